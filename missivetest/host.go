@@ -1,0 +1,227 @@
+package missivetest
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"strconv"
+	"syscall"
+
+	"github.com/missive/missive/route"
+)
+
+// A Host is a machine with one IPv4 address. It is a [route.Network], so a node
+// runs on it when given it as Config.Network.
+//
+// An unspecified or loopback address stands for the host's own, so
+// "127.0.0.1:0" listens where other hosts can reach it. Addresses are
+// [*net.UDPAddr] and [*net.TCPAddr]. No name but localhost resolves.
+type Host struct {
+	network *Network
+	ip      netip.Addr
+	nat     *NAT // nil on the open network
+
+	life       *life
+	down       bool // killed, and silent until it opens a socket again
+	udpBlocked bool
+	udp        map[uint16]*packetConn
+	tcp        map[uint16]*listener
+	ports      portCounter
+}
+
+var _ route.Network = (*Host)(nil)
+
+// Host adds a host with a fresh address in 198.18.0.0/16, a range kept for tests.
+func (n *Network) Host() *Host { return n.addHost(&n.lastPublic, nil) }
+
+func (n *Network) addHost(last *netip.Addr, nat *NAT) *Host {
+	n.clock.Lock()
+	defer n.clock.Unlock()
+	h := &Host{network: n, ip: nextIP(last), nat: nat}
+	h.reset()
+	n.hosts[h.ip] = h
+	return h
+}
+
+func (h *Host) reset() {
+	h.life = &life{h}
+	h.udp, h.tcp = map[uint16]*packetConn{}, map[uint16]*listener{}
+}
+
+// IP returns the host's own address.
+func (h *Host) IP() netip.Addr { return h.ip }
+
+// BlockUDP sets whether a firewall drops, in silence, all UDP to and from the host.
+func (h *Host) BlockUDP(blocked bool) {
+	h.network.change(func() { h.udpBlocked = blocked })
+}
+
+// Kill pulls the plug. Every open socket goes silent for good, with no goodbye
+// and no error, and its port is free again. The host answers nothing until it next
+// opens a socket; from then on it resets the TCP connections of its past.
+func (h *Host) Kill() {
+	h.network.change(func() {
+		h.reset()
+		h.down = true
+	})
+}
+
+// ListenPacket opens a UDP socket. Like a [net.UDPConn], it also has
+// ReadFromUDPAddrPort, WriteToUDPAddrPort and SetReadBuffer.
+func (h *Host) ListenPacket(ctx context.Context, network, address string) (net.PacketConn, error) {
+	return h.current().ListenPacket(ctx, network, address)
+}
+
+// Listen opens a TCP listener.
+func (h *Host) Listen(ctx context.Context, network, address string) (net.Listener, error) {
+	return h.current().Listen(ctx, network, address)
+}
+
+// DialContext opens a connected UDP socket, or a TCP connection, which takes a
+// round trip and also has CloseWrite. Where nothing answers, it gives up after
+// two minutes.
+func (h *Host) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	return h.current().DialContext(ctx, network, address)
+}
+
+func (h *Host) current() *life {
+	h.network.clock.Lock()
+	defer h.network.clock.Unlock()
+	return h.life
+}
+
+// A life is a host until it is next killed. Sockets belong to one, and those of
+// a life that is over reach nobody.
+type life struct{ host *Host }
+
+func (l *life) over() bool { return l.host.life != l }
+
+func (l *life) ListenPacket(_ context.Context, network, address string) (net.PacketConn, error) {
+	return open(l, "listen", "udp", network, address, func(at netip.AddrPort) (net.PacketConn, error) {
+		return l.listenUDP(at)
+	})
+}
+
+func (l *life) Listen(_ context.Context, network, address string) (net.Listener, error) {
+	return open(l, "listen", "tcp", network, address, l.listenTCP)
+}
+
+func (l *life) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	if network == "udp" || network == "udp4" {
+		return open(l, "dial", "udp", network, address, l.dialUDP)
+	}
+	return open(l, "dial", "tcp", network, address, func(to netip.AddrPort) (net.Conn, error) {
+		return l.dialTCP(ctx, to)
+	})
+}
+
+// open checks the arguments of a call that makes a socket, and makes it under the clock.
+func open[S any](l *life, op, protocol, network, address string, create func(netip.AddrPort) (S, error)) (S, error) {
+	var none S
+	h := l.host
+	if network != protocol && network != protocol+"4" {
+		return none, &net.OpError{Op: op, Net: network, Err: syscall.EAFNOSUPPORT}
+	}
+	at, err := h.parse(address)
+	if err != nil {
+		return none, &net.OpError{Op: op, Net: network, Err: err}
+	}
+	h.network.clock.Lock()
+	defer h.network.clock.Unlock()
+	if h.down && !l.over() {
+		h.down = false
+		h.network.retryStalled()
+	}
+	s, err := create(at)
+	if err != nil {
+		return none, &net.OpError{Op: op, Net: network, Addr: netAddr(protocol, at), Err: err}
+	}
+	return s, nil
+}
+
+func (h *Host) parse(address string) (netip.AddrPort, error) {
+	name, digits, err := net.SplitHostPort(address)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	port, err := strconv.ParseUint(digits, 10, 16)
+	if err != nil {
+		return netip.AddrPort{}, &net.AddrError{Err: "invalid port", Addr: digits}
+	}
+	ip := h.ip
+	if name != "" && name != "localhost" {
+		if ip, err = netip.ParseAddr(name); err != nil {
+			return netip.AddrPort{}, &net.DNSError{Err: "no such host", Name: name, IsNotFound: true}
+		}
+	}
+	return h.resolve(netip.AddrPortFrom(ip, uint16(port)))
+}
+
+// resolve turns the host's names for itself into its address.
+func (h *Host) resolve(a netip.AddrPort) (netip.AddrPort, error) {
+	a = unmap(a)
+	switch ip := a.Addr(); {
+	case !ip.IsValid() || ip.IsUnspecified() || ip.IsLoopback():
+		return netip.AddrPortFrom(h.ip, a.Port()), nil
+	case ip.Is6():
+		return a, syscall.ENETUNREACH
+	}
+	return a, nil
+}
+
+// bind gives s the address at, or a fresh port for port zero, in one of the
+// host's port tables.
+func bind[S any](s *socket, at netip.AddrPort, table map[uint16]*S, owner *S) error {
+	h := s.life.host
+	if at.Addr() != h.ip {
+		return syscall.EADDRNOTAVAIL
+	}
+	port := at.Port()
+	if port == 0 {
+		port = h.freshPort()
+	}
+	if port == 0 || table[port] != nil {
+		return syscall.EADDRINUSE
+	}
+	s.local = netip.AddrPortFrom(h.ip, port)
+	if !s.life.over() {
+		table[port] = owner
+	}
+	return nil
+}
+
+// freshPort returns a port that is free for both UDP and TCP, or zero.
+func (h *Host) freshPort() uint16 {
+	for range ephemeralPorts {
+		if port := h.ports.next(); h.udp[port] == nil && h.tcp[port] == nil {
+			return port
+		}
+	}
+	return 0
+}
+
+const ephemeralPorts = 1 << 15
+
+// A portCounter goes round the upper half of the ports.
+type portCounter uint16
+
+func (c *portCounter) next() uint16 {
+	*c++
+	return uint16(*c) | ephemeralPorts
+}
+
+func (h *Host) publicIP() netip.Addr {
+	if h.nat != nil {
+		return h.nat.ip
+	}
+	return h.ip
+}
+
+// leavesNAT reports whether what h sends to an address goes out through a NAT.
+func (h *Host) leavesNAT(to netip.Addr) bool {
+	if h.nat == nil {
+		return false
+	}
+	neighbour := h.network.hosts[to]
+	return neighbour == nil || neighbour.nat != h.nat
+}

@@ -1,0 +1,163 @@
+package missivetest
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// A Link describes one direction between two hosts. The zero Link is perfect:
+// instant, lossless and of unlimited rate.
+type Link struct {
+	// Delay is half a round trip. Jitter adds up to that much more, at random,
+	// but keeps packets in order.
+	Delay, Jitter time.Duration
+
+	// The chances, from 0 to 1, that a datagram is lost, arrives twice, is
+	// overtaken, or has one bit flipped. Of these, TCP feels only Loss.
+	Loss, Repeat, Reorder, Corrupt float64
+
+	// ReorderDepth is the most datagrams that overtake one; zero means 3. If too
+	// few follow, it arrives anyway, late by the longest of a millisecond, half
+	// of Delay, and the time that so many take to send.
+	ReorderDepth int
+
+	// BitsPerSecond is the rate, IP and UDP or TCP headers included; zero is unlimited.
+	BitsPerSecond int
+
+	// Buffer is how many bytes may wait for their turn at that rate; a datagram
+	// that does not fit is dropped. Zero means a round trip's worth, and at least 64 KiB.
+	Buffer int
+
+	// MTU is the largest UDP payload; larger ones vanish. Zero is unlimited.
+	MTU int
+
+	// Seed decides every chance. Each direction of each pair draws its own
+	// sequence from it, so the same packets meet the same fate in every run.
+	Seed uint64
+}
+
+const udpHeaders = 20 + 8
+
+// A link is a Link at work: a queue that drains at its rate, then a delay.
+type link struct {
+	Link
+	network *Network
+	ends    ends
+	custom  bool // not following the network's default
+	cut     bool
+	random  *rand.Rand
+	idleAt  time.Duration // when the queue will be empty
+	lastAt  time.Duration // when the last packet will arrive
+	held    []*straggler
+}
+
+// A straggler is a datagram that waits at the far end to be overtaken.
+type straggler struct {
+	Packet
+	places int
+}
+
+func (k *link) set(l Link) {
+	if k.random == nil || l.Seed != k.Seed {
+		from, to := k.ends.from.As4(), k.ends.to.As4()
+		k.random = rand.New(rand.NewPCG(l.Seed, binary.BigEndian.Uint64(append(from[:], to[:]...))))
+	}
+	k.Link = l
+	if l.Buffer == 0 {
+		k.Buffer = max(k.bytesIn(2*l.Delay), 64<<10)
+	}
+	if l.ReorderDepth == 0 {
+		k.ReorderDepth = 3
+	}
+}
+
+func (k *link) chance(p float64) bool { return p > 0 && k.random.Float64() < p }
+
+func (k *link) bytesIn(d time.Duration) int {
+	return int(d.Seconds() * float64(k.BitsPerSecond) / 8)
+}
+
+func (k *link) timeFor(size int) time.Duration {
+	if k.BitsPerSecond == 0 {
+		return 0
+	}
+	return time.Duration(size) * 8 * time.Second / time.Duration(k.BitsPerSecond)
+}
+
+// enqueue puts size bytes on the link, and returns when they will arrive.
+func (k *link) enqueue(size int) time.Duration {
+	k.idleAt = max(k.idleAt, k.network.clock.now) + k.timeFor(size)
+	at := k.idleAt + k.Delay
+	if k.Jitter > 0 {
+		at += time.Duration(k.random.Int64N(int64(k.Jitter)))
+	}
+	k.lastAt = max(k.lastAt, at)
+	return k.lastAt
+}
+
+func (k *link) overflows(size int) bool {
+	waiting := k.bytesIn(k.idleAt - k.network.clock.now)
+	return waiting > 0 && waiting+size > k.Buffer
+}
+
+// carry takes a datagram across, or not.
+func (k *link) carry(p Packet) {
+	size := len(p.Data) + udpHeaders
+	if k.cut || k.MTU > 0 && len(p.Data) > k.MTU || k.overflows(size) {
+		return
+	}
+	at := k.enqueue(size)
+	if k.chance(k.Loss) {
+		return
+	}
+	if k.chance(k.Corrupt) && len(p.Data) > 0 {
+		p.Data = bytes.Clone(p.Data) // the filter may have kept the original
+		bit := k.random.IntN(8 * len(p.Data))
+		p.Data[bit/8] ^= 1 << (bit % 8)
+	}
+	k.schedule(p, at)
+	if k.chance(k.Repeat) {
+		k.schedule(p, at)
+	}
+}
+
+func (k *link) schedule(p Packet, at time.Duration) {
+	places := 0
+	if k.chance(k.Reorder) {
+		places = 1 + k.random.IntN(k.ReorderDepth)
+	}
+	k.network.clock.at(at, func() { k.arrive(p, places) })
+}
+
+// arrive delivers p once so many later datagrams have arrived, and with it the
+// stragglers that were waiting for p.
+func (k *link) arrive(p Packet, places int) {
+	if places == 0 {
+		k.network.deliver(p)
+	}
+	k.release(func(s *straggler) bool {
+		s.places--
+		return s.places == 0
+	})
+	if places > 0 {
+		late := &straggler{p, places}
+		k.held = append(k.held, late)
+		patience := max(time.Millisecond, k.Delay/2, k.timeFor(k.ReorderDepth*(len(p.Data)+udpHeaders)))
+		k.network.clock.after(patience, func() {
+			k.release(func(s *straggler) bool { return s == late })
+		})
+	}
+}
+
+func (k *link) release(due func(*straggler) bool) {
+	k.held = slices.DeleteFunc(k.held, func(s *straggler) bool {
+		if !due(s) {
+			return false
+		}
+		k.network.deliver(s.Packet)
+		return true
+	})
+}

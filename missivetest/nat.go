@@ -1,0 +1,103 @@
+package missivetest
+
+import "net/netip"
+
+// A NATKind says whose datagrams a NAT lets in, in the terms of RFC 3489.
+type NATKind int
+
+// The kinds of NAT, from the most open to the least.
+const (
+	FullCone       NATKind = iota // anyone's, once the socket has sent to anyone
+	Restricted                    // those from an IP address that the socket has sent to
+	PortRestricted                // those from an address and port that the socket has sent to
+	Symmetric                     // the same, and each destination sees a different port
+)
+
+// A NAT hides hosts behind one public address. They reach each other directly,
+// and share the NAT's links to the rest. TCP connections only go out. Ports are
+// not preserved, and mappings last until [NAT.Rebind].
+type NAT struct {
+	network *Network
+	kind    NATKind
+	ip      netip.Addr
+
+	ports  portCounter
+	byFlow map[flow]*mapping
+	byPort map[uint16]*mapping
+}
+
+// A flow is what gets a port of its own. Only a symmetric NAT minds the destination.
+type flow struct{ inside, to netip.AddrPort }
+
+type mapping struct {
+	flow
+	port    uint16
+	invited map[netip.AddrPort]bool
+}
+
+// NAT adds a NAT with a fresh public address.
+func (n *Network) NAT(kind NATKind) *NAT {
+	n.clock.Lock()
+	defer n.clock.Unlock()
+	nat := &NAT{
+		network: n, kind: kind, ip: nextIP(&n.lastPublic),
+		ports:  1 << 14, // well away from the hosts' own
+		byFlow: map[flow]*mapping{}, byPort: map[uint16]*mapping{},
+	}
+	n.nats[nat.ip] = nat
+	return nat
+}
+
+// Host adds a host behind the NAT, with a fresh address in 198.19.0.0/16 that
+// nobody outside can reach.
+func (nat *NAT) Host() *Host { return nat.network.addHost(&nat.network.lastPrivate, nat) }
+
+// IP returns the NAT's public address.
+func (nat *NAT) IP() netip.Addr { return nat.ip }
+
+// Rebind forgets every UDP mapping: the old ports go dead, and each socket gets
+// a new one when it next sends. TCP connections carry on.
+func (nat *NAT) Rebind() {
+	nat.network.change(func() {
+		clear(nat.byFlow)
+		clear(nat.byPort)
+	})
+}
+
+// outbound returns the public source of a datagram on its way out.
+func (nat *NAT) outbound(inside, to netip.AddrPort) netip.AddrPort {
+	f := flow{inside: inside}
+	if nat.kind == Symmetric {
+		f.to = to
+	}
+	m := nat.byFlow[f]
+	if m == nil {
+		m = &mapping{flow: f, port: nat.ports.next(), invited: map[netip.AddrPort]bool{}}
+		if oldest := nat.byPort[m.port]; oldest != nil {
+			delete(nat.byFlow, oldest.flow)
+		}
+		nat.byFlow[f], nat.byPort[m.port] = m, m
+	}
+	m.invited[nat.invitation(to)] = true
+	return netip.AddrPortFrom(nat.ip, m.port)
+}
+
+// inbound returns the socket inside that a datagram goes to, or zero.
+func (nat *NAT) inbound(from netip.AddrPort, port uint16) netip.AddrPort {
+	if m := nat.byPort[port]; m != nil && m.invited[nat.invitation(from)] {
+		return m.inside
+	}
+	return netip.AddrPort{}
+}
+
+// invitation returns as much of an outside address as the NAT minds.
+func (nat *NAT) invitation(outside netip.AddrPort) netip.AddrPort {
+	switch nat.kind {
+	case FullCone:
+		return netip.AddrPort{}
+	case Restricted:
+		return netip.AddrPortFrom(outside.Addr(), 0)
+	default:
+		return outside
+	}
+}

@@ -1,0 +1,96 @@
+package missivetest
+
+import (
+	"net"
+	"net/netip"
+	"time"
+)
+
+// A socket is what UDP sockets, TCP connections and listeners have in common.
+type socket struct {
+	life          *life
+	network       *Network
+	protocol      string
+	local, remote netip.AddrPort // remote is zero unless connected
+	reads, writes gate
+	closed        bool
+}
+
+func (s *socket) init(l *life, protocol string) {
+	s.life, s.network, s.protocol = l, l.host.network, protocol
+	s.reads.L, s.writes.L = &s.network.clock, &s.network.clock
+}
+
+func (s *socket) LocalAddr() net.Addr  { return netAddr(s.protocol, s.local) }
+func (s *socket) RemoteAddr() net.Addr { return netAddr(s.protocol, s.remote) }
+
+func (s *socket) SetDeadline(t time.Time) error      { return s.setDeadline(t, &s.reads, &s.writes) }
+func (s *socket) SetReadDeadline(t time.Time) error  { return s.setDeadline(t, &s.reads) }
+func (s *socket) SetWriteDeadline(t time.Time) error { return s.setDeadline(t, &s.writes) }
+
+func (s *socket) setDeadline(t time.Time, gates ...*gate) error {
+	return s.whileOpen("set", func() {
+		for _, g := range gates {
+			g.setDeadline(t)
+		}
+	})
+}
+
+// whileOpen runs do under the clock, unless the socket is closed.
+func (s *socket) whileOpen(op string, do func()) error {
+	s.network.clock.Lock()
+	defer s.network.clock.Unlock()
+	if s.closed {
+		return s.fail(op, net.ErrClosed)
+	}
+	do()
+	return nil
+}
+
+// markClosed fails all present and future calls.
+func (s *socket) markClosed() {
+	s.closed = true
+	s.reads.setDeadline(time.Time{})
+	s.writes.setDeadline(time.Time{})
+}
+
+// await waits at g until ready, the deadline or Close.
+func (s *socket) await(op string, g *gate, ready func() bool) error {
+	for {
+		if s.closed {
+			return s.fail(op, net.ErrClosed)
+		}
+		if err := g.expired(); err != nil {
+			return s.fail(op, err)
+		}
+		if ready() {
+			return nil
+		}
+		g.Wait()
+	}
+}
+
+func (s *socket) fail(op string, err error) error {
+	return &net.OpError{Op: op, Net: s.protocol, Source: s.LocalAddr(), Addr: s.RemoteAddr(), Err: err}
+}
+
+func netAddr(protocol string, a netip.AddrPort) net.Addr {
+	switch {
+	case !a.IsValid():
+		return nil
+	case protocol == "udp":
+		return net.UDPAddrFromAddrPort(a)
+	}
+	return net.TCPAddrFromAddrPort(a)
+}
+
+// shift takes the first element off a queue, leaving nothing for it to keep alive.
+func shift[T any](queue *[]T) T {
+	var none T
+	first := (*queue)[0]
+	(*queue)[0] = none
+	if *queue = (*queue)[1:]; len(*queue) == 0 {
+		*queue = nil
+	}
+	return first
+}

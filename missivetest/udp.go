@@ -1,0 +1,121 @@
+package missivetest
+
+import (
+	"net"
+	"net/netip"
+	"syscall"
+)
+
+const (
+	maxDatagram       = 65535 - udpHeaders
+	defaultReadBuffer = 4 << 20
+	datagramCost      = 128 // what a queued datagram takes of the buffer, beside its bytes
+)
+
+// A packetConn is a UDP socket. Writes never wait; when its read buffer is full
+// it drops what arrives.
+type packetConn struct {
+	socket
+	inbox         []Packet
+	queued, limit int
+}
+
+func (l *life) listenUDP(at netip.AddrPort) (*packetConn, error) {
+	c := &packetConn{limit: defaultReadBuffer}
+	c.init(l, "udp")
+	return c, bind(&c.socket, at, l.host.udp, c)
+}
+
+func (l *life) dialUDP(to netip.AddrPort) (net.Conn, error) {
+	c, err := l.listenUDP(netip.AddrPortFrom(l.host.ip, 0))
+	c.remote = to
+	return c, err
+}
+
+func (c *packetConn) receive(p Packet) {
+	if c.queued >= c.limit || c.remote.IsValid() && p.From != c.remote {
+		return
+	}
+	c.inbox = append(c.inbox, p)
+	c.queued += len(p.Data) + datagramCost
+	c.reads.Broadcast()
+}
+
+func (c *packetConn) ReadFromUDPAddrPort(b []byte) (int, netip.AddrPort, error) {
+	c.network.clock.Lock()
+	defer c.network.clock.Unlock()
+	if err := c.await("read", &c.reads, func() bool { return len(c.inbox) > 0 }); err != nil {
+		return 0, netip.AddrPort{}, err
+	}
+	p := shift(&c.inbox)
+	c.queued -= len(p.Data) + datagramCost
+	return copy(b, p.Data), p.From, nil
+}
+
+func (c *packetConn) WriteToUDPAddrPort(b []byte, to netip.AddrPort) (int, error) {
+	n, h := c.network, c.life.host
+	if !to.IsValid() {
+		return 0, c.fail("write", syscall.EDESTADDRREQ)
+	}
+	if len(b) > maxDatagram {
+		return 0, c.fail("write", syscall.EMSGSIZE)
+	}
+	to, err := h.resolve(to)
+	if err != nil {
+		return 0, c.fail("write", err)
+	}
+	p := Packet{From: c.local, To: to, Data: append([]byte{}, b...)}
+
+	n.clock.Lock()
+	defer n.clock.Unlock()
+	if err := c.await("write", &c.writes, func() bool { return true }); err != nil {
+		return 0, err
+	}
+	if c.life.over() || h.udpBlocked {
+		return len(b), nil
+	}
+	if h.leavesNAT(to.Addr()) {
+		p.From = h.nat.outbound(c.local, to)
+	}
+	if n.passes(p) && (n.nats[to.Addr()] != nil || n.reachable(h, to.Addr()) != nil) {
+		n.link(h, to.Addr()).carry(p)
+	}
+	return len(b), nil
+}
+
+func (c *packetConn) ReadFrom(b []byte) (int, net.Addr, error) {
+	n, from, err := c.ReadFromUDPAddrPort(b)
+	return n, netAddr("udp", from), err
+}
+
+func (c *packetConn) WriteTo(b []byte, to net.Addr) (int, error) {
+	udp, ok := to.(*net.UDPAddr)
+	if !ok {
+		return 0, c.fail("write", syscall.EINVAL)
+	}
+	return c.WriteToUDPAddrPort(b, udp.AddrPort())
+}
+
+func (c *packetConn) Read(b []byte) (int, error) {
+	n, _, err := c.ReadFromUDPAddrPort(b)
+	return n, err
+}
+
+func (c *packetConn) Write(b []byte) (int, error) { return c.WriteToUDPAddrPort(b, c.remote) }
+
+func (c *packetConn) SetReadBuffer(size int) error {
+	return c.whileOpen("set", func() { c.limit = size })
+}
+
+// SetWriteBuffer has no effect, but quic-go logs a warning without it.
+func (c *packetConn) SetWriteBuffer(int) error { return nil }
+
+func (c *packetConn) Close() error {
+	return c.whileOpen("close", func() {
+		c.markClosed()
+		c.inbox = nil
+		if !c.life.over() {
+			delete(c.life.host.udp, c.local.Port())
+		}
+	})
+}
