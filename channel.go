@@ -1,0 +1,59 @@
+package missive
+
+import (
+	"context"
+
+	"github.com/missive/missive/internal/session"
+)
+
+// A Channel sends on one protocol to one peer, with everything settled once. It has
+// an order of its own, and lasts as long as its connection: after that every call
+// says why it ended, and it is for the caller to open another. It is safe for
+// concurrent use.
+type Channel struct {
+	sender   session.Sender
+	settings settings
+}
+
+// OpenChannel opens a channel, dialling if needed. Like Send, it does not wait for
+// the peer to accept the protocol.
+func (n *Node) OpenChannel(ctx context.Context, to Addr, protocol string, options ...Option) (*Channel, error) {
+	if err := session.CheckProtocol(protocol); err != nil {
+		return nil, err
+	}
+	c := &Channel{settings: settle(protocol, options)}
+	err := n.peers.Use(ctx, to.target(), nil, func(s session.Session) (err error) {
+		c.sender, err = s.Private(ctx, c.settings.key)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Send is [Node.Send] on the channel.
+func (c *Channel) Send(ctx context.Context, data []byte) error {
+	if err := c.settings.check(ctx, data); err != nil {
+		return err
+	}
+	return c.sender.Send(ctx, data, c.settings.lifetime)
+}
+
+// Request is [Node.Request] on the channel.
+func (c *Channel) Request(ctx context.Context, data []byte) ([]byte, error) {
+	if err := c.settings.check(ctx, data); err != nil {
+		return nil, err
+	}
+	return c.sender.Request(ctx, data, c.settings.lifetime)
+}
+
+// Flush is [Node.Flush] for the channel alone.
+func (c *Channel) Flush(ctx context.Context) error { return c.sender.Flush(ctx) }
+
+// Close returns at once. What was sent still goes out, and [Node.Flush] covers it.
+// Requests that are still waiting then fail.
+func (c *Channel) Close() error {
+	c.sender.Close()
+	return nil
+}

@@ -1,0 +1,123 @@
+package missive
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/congestion"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/route"
+)
+
+// Config describes a node. The zero value is a node that only dials, with a fresh key.
+type Config struct {
+	// Listen holds "host:port", for UDP and TCP on that port, or multiaddrs.
+	Listen []string
+	// Announce, in the same forms, replaces the listeners' addresses in [Node.Addr].
+	Announce []string
+	// Key is the node's identity. If nil, an Ed25519 key is made.
+	Key crypto.PrivKey
+
+	// Admit, if set, is asked about each peer that connects to the node. Its error is
+	// sent to the peer. It must be quick, and must not call the node. See [AllowOnly].
+	Admit func(peer.ID) error
+	// FindPeer, if set, looks up a peer's addresses when no other has worked.
+	FindPeer func(context.Context, peer.ID) ([]ma.Multiaddr, error)
+	// Table says how much the node tells its peers about the protocols it serves.
+	Table Table
+
+	// Transports and Layers are added to the built-in ones. A transport here takes
+	// the place of a built-in one for the addresses that it handles.
+	Transports []route.Transport
+	Layers     []route.Layer
+	// Network is where the built-in transports get sockets; nil is the operating system.
+	Network route.Network
+	// Congestion makes each datagram connection's controller; nil is [congestion.New].
+	Congestion func() congestion.Controller
+	// TestFragmentation has datagram connections find out whether IP fragments get
+	// through, for [ConnStats]. Nothing depends on the answer.
+	TestFragmentation bool
+
+	// Logger gets handlers' panics as errors, and the rest at debug level. Nil is [slog.Default].
+	Logger *slog.Logger
+	Limits Limits
+}
+
+// Table is how much a node discloses of the protocols it serves.
+type Table int
+
+const (
+	// IncompleteTable lists them, and says that there may be more.
+	IncompleteTable = Table(session.Incomplete)
+	// CompleteTable says that there are no more, so that a peer's call for another
+	// fails at once, with no round trip.
+	CompleteTable = Table(session.Complete)
+	// PrivateTable lists none.
+	PrivateTable = Table(session.Private)
+)
+
+// Limits bound what a node spends. A zero field means the default. A source is an
+// IPv4 address or an IPv6 /64.
+type Limits struct {
+	// Conns and ConnsPerSource bound accepted connections: 16,384 and 8,192.
+	Conns, ConnsPerSource int
+	// Handshakes and HandshakesPerSource bound those not yet proven: 1,024 and 256.
+	Handshakes, HandshakesPerSource int
+	// Channels bounds the channels and streams that each end opens on a connection: 1,024.
+	Channels int
+	// Requests bounds the request handlers running for one connection: 1,024. More wait.
+	Requests int
+	// PeerBuffer and NodeBuffer bound the bytes buffered in each direction, for one
+	// connection and for all: 128 MiB and 1 GiB.
+	PeerBuffer, NodeBuffer int
+
+	// HandshakeTimeout bounds an attempt to connect: 10 s.
+	HandshakeTimeout time.Duration
+	// PeerTimeout is how long a peer may be silent, despite heartbeats: 20 s.
+	PeerTimeout time.Duration
+	// IdleTimeout is how long a dialled connection stays open unused, at the least: 2 min.
+	IdleTimeout time.Duration
+	// CloseTimeout bounds [Node.Close] and [Node.Disconnect]: 5 s.
+	CloseTimeout time.Duration
+}
+
+// withDefaults fills in the limits that the router does not.
+func (l Limits) withDefaults() (Limits, error) {
+	if min(l.Channels, l.Requests) < 0 || min(l.PeerTimeout, l.IdleTimeout, l.CloseTimeout) < 0 {
+		return l, fmt.Errorf("a limit is negative: %+v", l)
+	}
+	l.Channels, l.Requests = cmp.Or(l.Channels, 1024), cmp.Or(l.Requests, 1024)
+	l.PeerTimeout = cmp.Or(l.PeerTimeout, 20*time.Second)
+	l.IdleTimeout = cmp.Or(l.IdleTimeout, 2*time.Minute)
+	l.CloseTimeout = cmp.Or(l.CloseTimeout, 5*time.Second)
+	return l, nil
+}
+
+func (l Limits) forRouter() route.Limits {
+	return route.Limits{
+		Conns: l.Conns, ConnsPerSource: l.ConnsPerSource,
+		Handshakes: l.Handshakes, HandshakesPerSource: l.HandshakesPerSource, HandshakeTimeout: l.HandshakeTimeout,
+		PeerBuffer: l.PeerBuffer, NodeBuffer: l.NodeBuffer,
+	}
+}
+
+// AllowOnly returns a [Config.Admit] that admits just the given peers.
+func AllowOnly(ids ...peer.ID) func(peer.ID) error {
+	allowed := make(map[peer.ID]bool, len(ids))
+	for _, id := range ids {
+		allowed[id] = true
+	}
+	return func(id peer.ID) error {
+		if !allowed[id] {
+			return fmt.Errorf("%s is not on the allow list", id)
+		}
+		return nil
+	}
+}

@@ -1,0 +1,134 @@
+package congestion
+
+import "time"
+
+const (
+	packet        = 1400
+	initialWindow = 32 * packet
+	minWindow     = 4 * packet
+	maxWindow     = 16 << 20
+	backoff       = 0.7
+	// minQueue is the least delay that is taken for a queue, and not for noise.
+	minQueue = 4 * time.Millisecond
+	// A round trip may lose this share, and half as much again as the background
+	// loss, before that alone counts as congestion.
+	tolerated     = 0.05
+	maxBackground = 0.15
+)
+
+// New returns the default controller, which tells congestion from random loss.
+//
+// A loss counts as congestion if a queue stands at the bottleneck, which shows as
+// delay, or if a round trip loses clearly more than the path does anyway, as it
+// will where buffers are too shallow to show delay. While a queue stands, the window
+// grows and shrinks as Reno's does, so a link is shared fairly with TCP and QUIC.
+func New() Controller { return &controller{window: initialWindow, slowStart: true} }
+
+type controller struct {
+	window    float64
+	slowStart bool
+	cutAt     time.Time // losses of what was sent before are old news
+
+	base        time.Duration // the round trip with no queue
+	round, last round
+	// background is the loss that a smaller window did not cure.
+	background float64
+	sinceCut   int // rounds
+}
+
+// A round lasts until something sent in it is acknowledged.
+type round struct {
+	start       time.Time
+	acked, lost float64
+	rtt         time.Duration // the least
+	samples     int
+}
+
+func (c *controller) Window() int { return int(c.window) }
+
+func (c *controller) Rate(rtt time.Duration) float64 {
+	gain := 1.25
+	if c.slowStart {
+		gain = 2
+	}
+	return gain * c.window / max(rtt, time.Microsecond).Seconds()
+}
+
+func (c *controller) Update(f Feedback) {
+	if f.Blackout {
+		*c = controller{window: minWindow, slowStart: true, cutAt: f.Now, base: c.base, background: c.background}
+		return
+	}
+	c.measure(f)
+	queue, threshold := c.rtt()-c.base, max(c.base/4, minQueue)
+	if f.Lost > 0 && f.LostSent.After(c.cutAt) {
+		c.round.lost += float64(f.Lost)
+		switch {
+		case c.round.lost > 3*packet+(tolerated+1.5*c.background)*max(c.window, c.round.acked):
+			c.cut(f.Now, backoff)
+		case queue > threshold: // giving up the queue is enough
+			c.cut(f.Now, max(backoff, float64(c.base)/float64(c.rtt())))
+		}
+	}
+	if !f.Limited || !f.AckedSent.After(c.cutAt) {
+		return
+	}
+	switch acked := float64(f.Acked); {
+	case c.slowStart && queue <= threshold:
+		c.window += acked
+	case queue <= threshold/2: // the link has room
+		c.window += max(acked/8, packet*acked/c.window)
+	default:
+		c.slowStart = false
+		c.window += packet * acked / c.window
+	}
+	c.window = min(c.window, maxWindow)
+}
+
+func (c *controller) measure(f Feedback) {
+	if f.Acked > 0 && !f.AckedSent.Before(c.round.start) {
+		c.endRound(f.Now)
+	}
+	c.round.acked += float64(f.Acked)
+	if f.RTT > 0 {
+		if c.round.samples++; c.round.samples == 1 || f.RTT < c.round.rtt {
+			c.round.rtt = f.RTT
+		}
+		if c.base == 0 || f.RTT < c.base {
+			c.base = f.RTT
+		}
+	}
+}
+
+func (c *controller) endRound(now time.Time) {
+	if total := c.round.acked + c.round.lost; total > 0 {
+		// The second round after a cut shows what is lost without congestion.
+		loss := c.round.lost / total
+		if c.sinceCut++; c.sinceCut == 2 && !c.cutAt.IsZero() {
+			c.background = min((c.background+loss)/2, maxBackground)
+		} else if loss < c.background/2 {
+			c.background *= 0.95
+		}
+	}
+	c.last, c.round = c.round, round{start: now}
+}
+
+// rtt returns the least recent round trip, which jitter does not raise.
+func (c *controller) rtt() time.Duration {
+	switch {
+	case c.round.samples >= 4 || c.last.samples == 0:
+		return c.round.rtt
+	case c.round.samples == 0:
+		return c.last.rtt
+	}
+	return min(c.round.rtt, c.last.rtt)
+}
+
+func (c *controller) cut(now time.Time, factor float64) {
+	if c.window *= factor; c.window <= minWindow {
+		// So small a window builds no queue: the path itself has grown longer.
+		c.window, c.base = minWindow, c.rtt()
+	}
+	c.endRound(now)
+	c.slowStart, c.cutAt, c.sinceCut = false, now, 0
+}

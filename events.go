@@ -1,0 +1,117 @@
+package missive
+
+import (
+	"context"
+	"iter"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/session"
+)
+
+// eventQueue is how many events wait for a subscriber before more are dropped.
+const eventQueue = 1024
+
+// An Event is news of one connection. A peer may have more than one at a time.
+type Event struct {
+	Kind   EventKind
+	Peer   peer.ID
+	Remote ma.Multiaddr
+	// Err is why the connection ended.
+	Err error
+}
+
+// EventKind tells events apart. Later versions may add kinds.
+type EventKind int
+
+// The kinds of event.
+const (
+	Connected EventKind = iota + 1
+	Disconnected
+)
+
+// String returns "connected" or "disconnected".
+func (k EventKind) String() string {
+	return map[EventKind]string{Connected: "connected", Disconnected: "disconnected"}[k]
+}
+
+// Events returns the events from this call on, until ctx ends or the node closes.
+// If 1,024 are waiting, newer ones are dropped and counted in [Stats].
+func (n *Node) Events(ctx context.Context) iter.Seq[Event] {
+	queue := n.events.subscribe()
+	stop := context.AfterFunc(ctx, func() { n.events.unsubscribe(queue) })
+	return func(yield func(Event) bool) {
+		for e := range queue {
+			if !yield(e) {
+				return
+			}
+		}
+		stop()
+	}
+}
+
+func (n *Node) notify(s session.Session, cause error) {
+	e := Event{Kind: Connected, Peer: s.Identity().Peer, Remote: s.Identity().Remote, Err: cause}
+	if cause != nil {
+		e.Kind = Disconnected
+	}
+	for range n.events.publish(e) {
+		n.env.Router.Drop(drop.SlowSubscriber)
+	}
+}
+
+type events struct {
+	mu     sync.Mutex
+	queues map[chan Event]struct{}
+	closed bool
+}
+
+func (e *events) subscribe() chan Event {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	queue := make(chan Event, eventQueue)
+	if e.closed {
+		close(queue)
+		return queue
+	}
+	if e.queues == nil {
+		e.queues = map[chan Event]struct{}{}
+	}
+	e.queues[queue] = struct{}{}
+	return queue
+}
+
+func (e *events) unsubscribe(queue chan Event) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if _, ok := e.queues[queue]; ok {
+		delete(e.queues, queue)
+		close(queue)
+	}
+}
+
+// publish returns how many subscribers had no room.
+func (e *events) publish(event Event) (dropped int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for queue := range e.queues {
+		select {
+		case queue <- event:
+		default:
+			dropped++
+		}
+	}
+	return dropped
+}
+
+func (e *events) close() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for queue := range e.queues {
+		close(queue)
+	}
+	e.queues, e.closed = nil, true
+}

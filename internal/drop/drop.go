@@ -1,0 +1,30 @@
+// Package drop names the reasons for which the built-in parts discard something.
+// The names are shown to users, in statistics and metrics.
+package drop
+
+// The reasons.
+const (
+	Malformed      = "malformed"          // not a packet of ours, or cut short
+	Forged         = "forged"             // failed authentication
+	Replayed       = "replayed"           // an authentic packet, seen before
+	UnknownConn    = "unknown_connection" // for no connection that exists
+	Unproven       = "unproven_address"   // would exceed three times what the address sent
+	HandshakeLimit = "handshake_limit"
+	ConnLimit      = "connection_limit"
+	Handshake      = "handshake_failed"
+	SendFailed     = "send_failed"
+	TooLarge       = "too_large"     // queued before the path's MTU shrank
+	UnknownFrame   = "unknown_frame" // from a newer version
+	ClosedChannel  = "closed_channel"
+	Duplicate      = "duplicate"
+	Stale          = "stale"      // overtaken on an ordered, unreliable channel
+	Incomplete     = "incomplete" // part of an unreliable message was lost
+	Expired        = "expired"
+	QueueFull      = "queue_full"    // the oldest unreliable message made room
+	ReceiverFull   = "receiver_full" // no flow control, and no room
+	Cancelled      = "cancelled"     // a request that nobody waited for any more
+	NoHandler      = "no_handler"
+	HandlerFailed  = "handler_failed"
+	Closing        = "closing"     // received, but the node closed before a handler ran
+	SlowSubscriber = "event_queue" // an event that its subscriber had no room for
+)

@@ -1,0 +1,171 @@
+// Package credit is flow control for one channel: a sender stays within what its
+// receiver has granted, and the receiver grants as its application takes.
+//
+// A frame is a kind and a 32-bit count of bytes, which wraps. Counts are totals, so
+// a lost frame is made good by any later one.
+package credit
+
+import (
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// Kinds of frame.
+const (
+	data    = iota // the total sent, with this message; then the message
+	grant          // the total that may be sent
+	blocked        // the total sent; asks for a grant
+)
+
+const (
+	headerSize    = 5
+	initialWindow = 64 << 10
+	maxWindow     = 4 << 20
+	// askEvery is how often a blocked sender asks, where a grant can be lost.
+	askEvery = 100 * time.Millisecond
+)
+
+// Layer is the layer.
+type Layer struct{}
+
+var grownKey = message.NewKey[*int]("credit grown")
+
+// Spec implements route.Layer.
+func (Layer) Spec() route.Spec {
+	return route.Spec{Name: "credit", Provides: message.FlowControl, Cost: 2, Depth: 200, Overhead: headerSize}
+}
+
+// Open implements route.Layer.
+func (Layer) Open(h *route.Hop) (route.Stage, error) {
+	grown, ok := grownKey.Get(h.Conn().Context())
+	if !ok {
+		grown = new(int)
+		grownKey.Set(h.Conn().Context(), grown)
+	}
+	return &stage{
+		hop: h, grown: grown, lossy: !h.Context().Provided().Has(message.Reliable),
+		allowed: initialWindow, granted: initialWindow, window: initialWindow,
+	}, nil
+}
+
+type stage struct {
+	hop   *route.Hop
+	grown *int // by how much the connection's windows exceed their initial size
+	lossy bool
+
+	sent, allowed uint32
+	waiting       bool // for a grant
+	askDue        bool
+
+	seen, granted uint32
+	window        int
+	asked         bool
+}
+
+// later returns whichever total is further on.
+func later(a, b uint32) uint32 {
+	if int32(b-a) > 0 {
+		return b
+	}
+	return a
+}
+
+func (s *stage) Down(m *message.Message) error {
+	s.sent += uint32(m.Len())
+	return s.send(m, data, s.sent)
+}
+
+func (s *stage) send(m *message.Message, kind byte, total uint32) error {
+	header := m.Push(headerSize)
+	header[0] = kind
+	binary.BigEndian.PutUint32(header[1:], total)
+	return s.hop.Down(m)
+}
+
+func (s *stage) Room(need message.Props) bool {
+	if int32(s.allowed-s.sent) > 0 {
+		return s.hop.Room(need)
+	}
+	if !s.waiting && s.lossy {
+		s.hop.SetDeadline(s.hop.Now().Add(askEvery))
+	}
+	s.waiting = true
+	return false
+}
+
+func (s *stage) Tick() {
+	if s.waiting {
+		s.waiting, s.askDue = false, true
+		s.hop.Wake()
+	}
+}
+
+func (s *stage) Up(m *message.Message) error {
+	header, ok := m.Pull(headerSize)
+	if !ok {
+		return fmt.Errorf("%w: a short credit frame", route.ErrMalformed)
+	}
+	switch total := binary.BigEndian.Uint32(header[1:]); header[0] {
+	case data:
+		s.seen = later(s.seen, total)
+		if err := s.hop.Up(m); err != nil {
+			return err
+		}
+		if _, due := s.offer(); due {
+			s.hop.Wake()
+		}
+	case blocked:
+		s.seen, s.asked = later(s.seen, total), true
+		s.hop.Wake()
+	case grant:
+		if s.allowed = later(s.allowed, total); s.waiting {
+			s.waiting = false
+			s.hop.Wake()
+		}
+	default:
+		s.hop.Drop(drop.UnknownFrame)
+	}
+	return nil
+}
+
+// offer returns what could be granted now, and whether that is worth a frame.
+func (s *stage) offer() (total uint32, due bool) {
+	if int(int32(s.granted-s.seen)) > s.window*3/4 {
+		return s.granted, false
+	}
+	total = later(s.granted, s.seen+uint32(s.window-s.hop.Backlog()))
+	return total, int(total-s.granted) >= s.window/4
+}
+
+func (s *stage) Pull() {
+	if total, due := s.offer(); due || s.asked {
+		// A receiver that keeps up is not what limits the rate, so let more be under way.
+		if s.window < maxWindow && s.hop.Backlog() < s.window/2 && s.hop.Fits(*s.grown+s.window) {
+			total += uint32(s.window)
+			*s.grown += s.window
+			s.window *= 2
+		}
+		s.granted, s.asked = total, false
+		s.tell(grant, total)
+	}
+	if s.askDue {
+		s.askDue = false
+		s.tell(blocked, s.sent)
+	}
+	s.hop.Pull()
+}
+
+func (s *stage) tell(kind byte, total uint32) {
+	m := message.New(nil)
+	defer m.Release()
+	if err := s.send(m, kind, total); err != nil {
+		s.hop.Fail(err)
+	}
+}
+
+func (s *stage) Close(error) { *s.grown -= s.window - initialWindow }

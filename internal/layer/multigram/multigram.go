@@ -1,0 +1,125 @@
+// Package multigram shares a connection among channels, by putting a small id
+// before each message, and decides whose turn it is to send.
+//
+// A frame is a uvarint of the id times two, plus one if a header follows; then that
+// header, with its length; then the payload.
+package multigram
+
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/mux"
+	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/prefix"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/ranges"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+const (
+	// maxBacklog is how much a channel without flow control holds before it refuses packets.
+	maxBacklog = 4 << 20
+	// maxGaps bounds the record of used ids against a peer that scatters them.
+	maxGaps = 16384
+)
+
+// Layer is the layer.
+type Layer struct{}
+
+// Spec implements route.Layer.
+func (Layer) Spec() route.Spec {
+	return route.Spec{Name: "multigram", Needs: message.Acknowledged | prop.Negotiated, Provides: prop.Multiplexed, Depth: 500}
+}
+
+// Open implements route.Layer.
+func (Layer) Open(h *route.Hop) (route.Stage, error) {
+	return &stage{hop: h, channels: map[mux.ID]*channel{}, lossy: !h.Context().Provided().Has(message.Reliable)}, nil
+}
+
+type stage struct {
+	hop      *route.Hop
+	owner    mux.Owner
+	lossy    bool
+	channels map[mux.ID]*channel
+	last     *channel      // that a frame arrived on
+	used     [4]ranges.Set // ids, by their flags
+	scheduler
+}
+
+func (s *stage) Serve(owner mux.Owner) { s.owner = owner }
+
+// Down is for the layer above, and there is none: channels send for themselves.
+func (s *stage) Down(*message.Message) error { return route.ErrClosed }
+
+func (s *stage) Refuse(id mux.ID) {
+	set := &s.used[id&(mux.ByResponder|mux.Transient)]
+	if set.Add(id.Number(), id.Number()+1); len(*set) > maxGaps {
+		s.hop.Fail(fmt.Errorf("%w: channel ids are scattered", route.ErrLimit))
+	}
+}
+
+func (s *stage) Up(m *message.Message) error {
+	data := m.Data()
+	tag, ok := prefix.Uvarint(&data)
+	if !ok {
+		return fmt.Errorf("%w: a frame with no channel", route.ErrMalformed)
+	}
+	id := mux.ID(tag >> 1)
+	if tag&1 != 0 {
+		size, ok := prefix.Uvarint(&data)
+		if !ok || size > uint64(len(data)) {
+			return fmt.Errorf("%w: a header runs past its frame", route.ErrMalformed)
+		}
+		if err := s.takeHeader(id, data[:size]); err != nil {
+			return err
+		}
+		if data = data[size:]; len(data) == 0 {
+			return nil
+		}
+	}
+	if s.last == nil || s.last.id != id {
+		s.last = s.channels[id]
+	}
+	c := s.last
+	if c == nil {
+		s.hop.Drop(drop.ClosedChannel)
+		return nil
+	}
+	if s.lossy && !c.hop.Need().Props.Has(message.FlowControl) && c.hop.Backlog() > maxBacklog {
+		return route.ErrBusy
+	}
+	m.SetData(data)
+	if err := c.hop.Up(m); err != nil {
+		s.hop.Fail(err) // even ErrBusy: a layer below may have counted the message as received
+		return err
+	}
+	return nil
+}
+
+func (s *stage) takeHeader(id mux.ID, data []byte) error {
+	c := s.channels[id]
+	if c != nil && c.heard || c == nil && s.used[id&(mux.ByResponder|mux.Transient)].Has(id.Number()) {
+		return nil
+	}
+	header := new(pb.StreamHeader)
+	if err := proto.Unmarshal(data, header); err != nil {
+		return fmt.Errorf("%w: stream header: %w", route.ErrMalformed, err)
+	}
+	if err := s.owner.Header(id, header); err != nil {
+		return err
+	}
+	if c = s.channels[id]; c != nil {
+		c.hearHeader(header.GetIsResponse())
+	}
+	return nil
+}
+
+func (s *stage) Close(cause error) {
+	for _, c := range s.channels {
+		c.Chain().Close(cause)
+	}
+}

@@ -1,0 +1,96 @@
+package noise
+
+import (
+	"bytes"
+	"crypto/ecdh"
+	"crypto/rand"
+	"io"
+
+	"github.com/flynn/noise"
+)
+
+// keyPairs is Curve25519 for one handshake. It keeps its keys parsed, which halves
+// the cost of each exchange, and it has one ephemeral key however often it is asked.
+type keyPairs struct{ static, ephemeral *ecdh.PrivateKey }
+
+func newKeyPairs(id *Identity) (keyPairs, error) {
+	ephemeral, err := ecdh.X25519().GenerateKey(rand.Reader)
+	return keyPairs{id.static, ephemeral}, err
+}
+
+func pair(key *ecdh.PrivateKey) noise.DHKey {
+	return noise.DHKey{Private: key.Bytes(), Public: key.PublicKey().Bytes()}
+}
+
+func (k keyPairs) GenerateKeypair(io.Reader) (noise.DHKey, error) { return pair(k.ephemeral), nil }
+
+func (k keyPairs) DH(private, public []byte) ([]byte, error) {
+	theirs, err := ecdh.X25519().NewPublicKey(public)
+	if err != nil {
+		return nil, err
+	}
+	if bytes.Equal(private, k.ephemeral.Bytes()) {
+		return k.ephemeral.ECDH(theirs)
+	}
+	return k.static.ECDH(theirs)
+}
+
+func (keyPairs) DHLen() int { return keySize }
+
+func (keyPairs) DHName() string { return "25519" }
+
+// A handshake is one run of a Noise pattern.
+type handshake struct {
+	config noise.Config
+	state  *noise.HandshakeState // nil after a message failed
+	steps  []step
+	// The keys for each direction, once the pattern is complete.
+	send, receive *noise.CipherState
+}
+
+// A step is a payload that we wrote, or a message that we read.
+type step struct {
+	wrote bool
+	data  []byte
+}
+
+// begin starts a handshake; config need only hold the pattern and what it knows ahead.
+func (k keyPairs) begin(config noise.Config) *handshake {
+	config.CipherSuite = noise.NewCipherSuite(k, noise.CipherChaChaPoly, noise.HashSHA256)
+	config.StaticKeypair, config.EphemeralKeypair = pair(k.static), pair(k.ephemeral)
+	return &handshake{config: config}
+}
+
+func (h *handshake) write(payload []byte) ([]byte, error) { return h.take(step{true, payload}) }
+
+// read returns a message's payload. A message that fails changes nothing, so a
+// forged one cannot spoil the handshake.
+func (h *handshake) read(message []byte) ([]byte, error) {
+	return h.take(step{false, bytes.Clone(message)})
+}
+
+func (h *handshake) take(next step) (out []byte, err error) {
+	todo := []step{next}
+	if h.state == nil { // the library cannot undo a failure, so go through the good steps again
+		if h.state, err = noise.NewHandshakeState(h.config); err != nil {
+			return nil, err
+		}
+		todo = append(h.steps[:len(h.steps):len(h.steps)], next)
+	}
+	for _, s := range todo {
+		if s.wrote {
+			out, h.send, h.receive, err = h.state.WriteMessage(nil, s.data)
+		} else {
+			out, h.send, h.receive, err = h.state.ReadMessage(nil, s.data)
+		}
+		if err != nil {
+			h.state = nil
+			return nil, err
+		}
+	}
+	if !h.config.Initiator {
+		h.send, h.receive = h.receive, h.send
+	}
+	h.steps = append(h.steps, next)
+	return out, nil
+}

@@ -1,0 +1,299 @@
+// Package pack merges small messages into chunks that fill a packet, and splits
+// large ones across chunks, so that the layers below work once a packet. It is a
+// channel's send queue. Boundaries are kept.
+//
+// A chunk is records. Each begins with a uvarint: 0 for a fragment, and otherwise one
+// more than the length of the whole message that follows. A fragment goes on with four
+// uvarints: its message's number and size, and its own offset and length. If its
+// bytes are missing, the message has expired.
+package pack
+
+// Down copies a message into the last chunk. Pull sends chunks while there is room
+// below. When a chunk is settled, so are its messages, in the order they were sent.
+
+import (
+	"encoding/binary"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	pool "github.com/libp2p/go-buffer-pool"
+
+	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/queue"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+const (
+	maxChunk = 16 << 10
+	// A reliable sender waits when its queue holds reliableQueue bytes. An unreliable
+	// one never waits: beyond lossyQueue, the oldest make room.
+	reliableQueue = 256 << 10
+	lossyQueue    = 1 << 20
+	// minFragment is the least room in a chunk that is worth splitting a message for.
+	minFragment       = 96
+	maxFragmentHeader = 1 + 5 + 3*4
+	// Messages share a chunk if they expire this close together, and then with the first.
+	sameExpiry = time.Millisecond
+)
+
+// Layer is the layer.
+type Layer struct{ large atomic.Int32 } // messages being reassembled, on all channels
+
+// Spec implements route.Layer.
+func (*Layer) Spec() route.Spec {
+	return route.Spec{Name: "pack", Needs: message.Acknowledged, Provides: prop.Packed, Depth: 100, MTU: prop.MaxMessage + prop.Envelope}
+}
+
+// Open implements route.Layer.
+func (l *Layer) Open(h *route.Hop) (route.Stage, error) {
+	need := h.Need().Props
+	s := &stage{layer: l, hop: h, reliable: need.Has(message.Reliable), ordered: need.Has(message.Ordered), limit: prop.MaxUnreliable + prop.Envelope}
+	if s.reliable {
+		s.limit = prop.MaxMessage + prop.Envelope
+	}
+	return s, nil
+}
+
+type stage struct {
+	layer             *Layer
+	hop               *route.Hop
+	reliable, ordered bool
+	limit             int
+
+	chunks  queue.Ring[chunk]
+	open    *chunk // the last, if more may be added to it
+	queued  int    // the chunks' capacity
+	tight   bool   // the connection or the node has too much queued
+	number  uint32 // of the next message that is split
+	partway bool   // the last chunk sent left a message unfinished
+
+	sent   queue.Ring[fate] // from first on
+	first  uint64
+	spoilt bool // a fragment of the next message to be settled did not arrive
+
+	expireAt, admitAt time.Time
+
+	partials []*partial
+	spare    *partial
+}
+
+type chunk struct {
+	data    []byte
+	size    int // that data may grow to
+	header  int // of the fragment that is all of an expiring chunk
+	expires time.Time
+	run
+	unfinished bool // it ends with a fragment that is not its message's last
+}
+
+// A run is the receipts of the messages that end in a chunk. Their tokens count up.
+type run struct {
+	receipt message.Receipt
+	count   uint64
+}
+
+type fate struct {
+	run
+	known, arrived bool
+}
+
+func (s *stage) Room(message.Props) bool {
+	return !s.reliable || s.queued == 0 || s.queued < reliableQueue && !s.tight
+}
+
+func (s *stage) Down(m *message.Message) error {
+	size := m.Len()
+	c := s.open
+	if c != nil && !c.admits(m) {
+		c = nil
+	}
+	if c == nil || len(c.data)+3+size > c.size {
+		return s.spill(m, c)
+	}
+	c.add(m)
+	return nil
+}
+
+func (c *chunk) admits(m *message.Message) bool {
+	if c.count > 0 && (m.Receipt.To != c.receipt.To || m.Receipt.To != nil && m.Receipt.Token != c.receipt.Token+c.count) {
+		return false
+	}
+	if c.expires.IsZero() || m.Expires.IsZero() {
+		return c.expires.IsZero() && m.Expires.IsZero()
+	}
+	later := m.Expires.Sub(c.expires)
+	return later >= 0 && later <= sameExpiry
+}
+
+func (c *chunk) add(m *message.Message) {
+	c.data = m.AppendTo(binary.AppendUvarint(c.data, uint64(m.Len())+1))
+	c.end(m)
+}
+
+func (c *chunk) end(m *message.Message) {
+	if c.count++; c.count == 1 {
+		c.receipt = m.Receipt
+	}
+}
+
+// spill queues a message that does not fit the open chunk c, which may be nil.
+func (s *stage) spill(m *message.Message, c *chunk) error {
+	if m.Len() > s.limit {
+		return &message.TooLargeError{Size: m.Len(), Limit: s.limit}
+	}
+	size := min(s.hop.MTU(), maxChunk)
+	// Where one loss holds up everything anyway, a message may as well straddle chunks.
+	straddle := s.reliable && s.ordered && m.Expires.IsZero()
+	if !straddle || c != nil && c.size-len(c.data) < minFragment {
+		c = nil
+	}
+	if c == nil && 3+m.Len() <= size {
+		s.newChunk(size, m).add(m)
+	} else {
+		s.split(m, c, size, straddle)
+	}
+	for !s.reliable && s.chunks.Len() > 1 && (s.queued > lossyQueue || s.tight && s.queued > 2*s.limit) {
+		s.discard(s.pop(), drop.QueueFull)
+	}
+	s.hop.Wake()
+	return nil
+}
+
+func (s *stage) split(m *message.Message, c *chunk, size int, straddle bool) {
+	total := m.Len()
+	head, body := m.Headers(), m.Body()
+	for offset := 0; offset < total; c = nil {
+		if c == nil {
+			c = s.newChunk(size, m)
+		}
+		n := min(total-offset, c.size-len(c.data)-maxFragmentHeader)
+		for _, v := range [...]uint64{0, uint64(s.number), uint64(total), uint64(offset), uint64(n)} {
+			c.data = binary.AppendUvarint(c.data, v)
+		}
+		if !m.Expires.IsZero() {
+			c.header = len(c.data)
+		}
+		fromHead := min(n, len(head))
+		c.data = append(append(c.data, head[:fromHead]...), body[:n-fromHead]...)
+		head, body, offset = head[fromHead:], body[n-fromHead:], offset+n
+		if c.unfinished = offset < total; !c.unfinished {
+			c.end(m)
+		}
+	}
+	if s.number++; !straddle {
+		s.open = nil
+	}
+}
+
+func (s *stage) newChunk(size int, m *message.Message) *chunk {
+	s.chunks.Push(chunk{data: pool.Get(size)[:0], size: size, expires: m.Expires})
+	s.open = s.chunks.Back()
+	s.account(size)
+	return s.open
+}
+
+func (s *stage) account(n int) {
+	s.queued += n
+	s.tight = !s.hop.Queue(n)
+}
+
+func (s *stage) pop() chunk {
+	c := s.chunks.Pop()
+	if s.chunks.Len() == 0 {
+		s.open = nil
+	}
+	s.account(-c.size)
+	return c
+}
+
+func (s *stage) Pull() {
+	for s.chunks.Len() > 0 {
+		expires := s.chunks.At(0).expires
+		expired := !expires.IsZero() && !s.hop.Now().Before(expires)
+		if expired && (!s.partway || !s.reliable) {
+			s.discard(s.pop(), drop.Expired)
+			continue
+		}
+		if !s.hop.Room(s.hop.Need().Props) {
+			if !expires.IsZero() && !expired {
+				s.expireAt = expires
+				s.schedule()
+			}
+			break
+		}
+		s.send(s.pop(), expired)
+	}
+	s.hop.Pull()
+}
+
+// send sends a chunk, or if it has expired just word of that.
+func (s *stage) send(c chunk, expired bool) {
+	m := message.New(c.data[c.header:])
+	if expired {
+		m.SetData(nil)
+	}
+	copy(m.Push(c.header), c.data)
+	m.Expires, s.partway = c.expires, c.unfinished
+	token := s.await(c.run)
+	if s.reliable && !expired {
+		m.Receipt = message.Receipt{To: s, Token: token}
+	}
+	err := s.hop.Down(m)
+	m.Release()
+	pool.Put(c.data)
+	if err != nil {
+		if _, shrunk := errors.AsType[*message.TooLargeError](err); s.reliable || !shrunk {
+			s.hop.Fail(err)
+			return
+		}
+		s.hop.Drop(drop.TooLarge)
+	}
+	if !s.reliable || expired {
+		s.Settle(token, err == nil && !expired)
+	}
+}
+
+func (s *stage) discard(c chunk, reason string) {
+	pool.Put(c.data)
+	if !s.reliable { // Settle counts the reliable ones
+		for range c.count {
+			s.hop.Drop(reason)
+		}
+	}
+	s.Settle(s.await(c.run), false)
+}
+
+func (s *stage) await(r run) (token uint64) {
+	s.sent.Push(fate{run: r})
+	return s.first + uint64(s.sent.Len()) - 1
+}
+
+// Settle hears a chunk's fate. An unreliable one counts as arrived once it is sent.
+func (s *stage) Settle(token uint64, arrived bool) {
+	f := s.sent.At(int(token - s.first))
+	f.known, f.arrived = true, arrived
+	for s.sent.Len() > 0 && s.sent.At(0).known {
+		f := s.sent.Pop()
+		s.first++
+		s.spoilt = s.spoilt || !f.arrived
+		for i := range f.count {
+			if s.spoilt && s.reliable {
+				s.hop.Drop(drop.Expired)
+			}
+			message.Receipt{To: f.receipt.To, Token: f.receipt.Token + i}.Settle(!s.spoilt)
+			s.spoilt = !f.arrived && i+1 < f.count
+		}
+	}
+}
+
+func (s *stage) Close(error) {
+	for s.chunks.Len() > 0 {
+		pool.Put(s.pop().data)
+	}
+	for len(s.partials) > 0 {
+		s.release(s.remove(0))
+	}
+}

@@ -1,0 +1,222 @@
+package path
+
+// Control messages: heartbeats, and the transport control that establishes a path,
+// tests fragmentation, verifies the MTU and validates a new address.
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	ma "github.com/multiformats/go-multiaddr"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+const (
+	maxControls = 16
+	// The fragmentation test is a datagram larger than any link's, sent this often.
+	fragmentationSize  = 60000
+	fragmentationEvery = 5 * time.Minute
+)
+
+type upkeep struct {
+	heard, beaten, giveUp time.Time
+	greeted               bool // we have told the peer that we hear it
+	established           bool // it has told us
+	controls              []*pendingControl
+
+	fragments bool
+	testedAt  time.Time
+
+	roams        bool         // the peer's address can change
+	source       ma.Multiaddr // as the transport last spelled the peer's address
+	candidate    ma.Multiaddr
+	challenge    uint64
+	challengedAt time.Time
+}
+
+// A pendingControl is sent until it is acknowledged.
+type pendingControl struct {
+	stage *stage
+	body  []byte
+}
+
+func (c *pendingControl) Settle(_ uint64, arrived bool) {
+	if !arrived {
+		c.stage.queue(c)
+	}
+}
+
+func (s *stage) startUpkeep() {
+	conn := s.hop.Conn().Context()
+	s.heard, s.roams = s.hop.Now(), conn.Parent().Conn() == nil
+	s.mtu.start(conn, conn.MTU()-s.hop.MTU())
+}
+
+func encode(message *pb.TransportControl) []byte {
+	opaque, _ := proto.Marshal(message) // neither has a required field
+	body, _ := proto.Marshal(&pb.PathControl{Kind: &pb.PathControl_TransportControl{TransportControl: opaque}})
+	return body
+}
+
+var heartbeat, _ = proto.Marshal(&pb.PathControl{Kind: &pb.PathControl_Heartbeat{Heartbeat: &pb.Heartbeat{}}})
+
+func (s *stage) tell(message *pb.TransportControl) { s.queue(&pendingControl{s, encode(message)}) }
+
+func (s *stage) queue(c *pendingControl) {
+	if len(s.controls) == maxControls {
+		s.hop.Drop(drop.QueueFull)
+		return
+	}
+	s.controls = append(s.controls, c)
+	s.hop.Wake()
+}
+
+func (s *stage) sendControls() {
+	if len(s.controls) == 0 || !s.Room(0) {
+		return
+	}
+	for _, c := range s.controls {
+		s.frame(control, c.body)
+		s.sent.track(message.Receipt{To: c})
+	}
+	s.controls = nil
+}
+
+// sendAlone sends a control message as m, in a packet of its own that is padded to
+// size if that is not zero. Its loss says nothing about congestion.
+func (s *stage) sendAlone(m *message.Message, body []byte, size int) {
+	s.seal()
+	s.open(max(size, numberSize+frameHeader+len(body)))
+	s.frame(control, body)
+	s.pad()
+	s.emit(m, false)
+}
+
+// hear notes a packet from the peer; newest says that none has overtaken it.
+func (s *stage) hear(m *message.Message, newest bool) {
+	s.heard, s.giveUp = s.hop.Now(), time.Time{}
+	if !s.greeted {
+		s.greeted = true
+		s.tell(&pb.TransportControl{ConnectionEstablished: new(true)})
+	}
+	source := m.Context().Source()
+	if !s.roams || !newest || len(source) == 0 || len(s.source) > 0 && &source[0] == &s.source[0] {
+		return
+	}
+	if source.Equal(s.hop.Conn().Remote()) {
+		s.source = source
+		return
+	}
+	// Nothing but this challenge, no larger than three of the smallest packets,
+	// goes to the new address until it has been answered (RFC 9000, 9).
+	if same := source.Equal(s.candidate); s.heard.Sub(s.challengedAt) >= s.sent.rtt.smoothed {
+		if !same {
+			var random [8]byte
+			rand.Read(random[:])
+			s.candidate, s.challenge = source, binary.BigEndian.Uint64(random[:])
+		}
+		s.challengedAt = s.heard
+		probe := message.New(nil)
+		probe.Context().SetDestination(source)
+		s.sendAlone(probe, encode(&pb.TransportControl{PathChallenge: &s.challenge}), 0)
+	}
+}
+
+func (s *stage) migrate() {
+	conn := s.hop.Conn()
+	if !s.candidate[0].Equal(&conn.Remote()[0]) { // more than a NAT's new port
+		s.sent.reset(s.layer.Congestion(), 0)
+		s.mtu.restart(s.hop.Now())
+	}
+	conn.Redirect(s.candidate)
+	s.source, s.candidate = nil, nil
+	s.Probe(0)
+}
+
+func (s *stage) takeControl(body []byte) error {
+	var outer pb.PathControl
+	var c pb.TransportControl
+	if proto.Unmarshal(body, &outer) != nil || proto.Unmarshal(outer.GetTransportControl(), &c) != nil {
+		return fmt.Errorf("%w: a path control message", route.ErrMalformed)
+	}
+	if outer.Kind == nil {
+		s.hop.Drop(drop.UnknownFrame)
+	}
+	now := s.hop.Now()
+	if c.GetConnectionEstablished() && !s.established {
+		s.established = true
+		s.mtu.restart(now)
+		s.testFragmentation(now)
+	}
+	if c.GetFragmentationTest() {
+		s.tell(&pb.TransportControl{FragmentationReceived: new(true)})
+	}
+	s.fragments = s.fragments || c.GetFragmentationReceived()
+	if c.PmtuProbe != nil {
+		s.tell(&pb.TransportControl{PmtuVerified: c.PmtuProbe})
+	}
+	if c.PmtuVerified != nil {
+		s.seal()
+		s.mtu.verified(now, int(c.GetPmtuVerified()))
+	}
+	if c.PathChallenge != nil {
+		s.tell(&pb.TransportControl{PathResponse: c.PathChallenge})
+	}
+	if c.PathResponse != nil && s.candidate != nil && c.GetPathResponse() == s.challenge {
+		s.migrate()
+	}
+	s.schedule()
+	return nil
+}
+
+func (s *stage) testFragmentation(now time.Time) {
+	if !s.layer.TestFragmentation || !s.established || !s.testedAt.IsZero() && now.Sub(s.testedAt) < fragmentationEvery {
+		return
+	}
+	s.fragments, s.testedAt = false, now
+	m := message.New(nil)
+	prop.Oversize.Set(m.Context(), true)
+	s.sendAlone(m, encode(&pb.TransportControl{FragmentationTest: new(true)}), fragmentationSize)
+}
+
+func (s *stage) probeMTU(now time.Time) {
+	s.seal()
+	s.testFragmentation(now)
+	if size := s.mtu.next(now, s.heard, s.sent.rtt.timeout()); size > 0 {
+		s.sendAlone(message.New(nil), encode(&pb.TransportControl{PmtuProbe: new(uint32(size))}), size-s.mtu.overhead)
+		s.frame(ping, nil) // its answer tells a lost probe from an outage
+		s.seal()
+	}
+}
+
+func (s *stage) heartbeatAt() time.Time {
+	if s.beaten.After(s.heard) {
+		return s.beaten.Add(s.layer.Timeout / 4)
+	}
+	return s.heard.Add(s.layer.Timeout / 4)
+}
+
+func (s *stage) beat(now time.Time) {
+	s.beaten = now
+	s.sent.shrink()
+	s.frame(control, heartbeat)
+}
+
+func (s *stage) deadAt() time.Time { return wait.Earliest(s.heard.Add(s.layer.Timeout), s.giveUp) }
+
+func (s *stage) Probe(patience time.Duration) {
+	s.pingDue = true
+	s.hop.Wake()
+	if patience > 0 && s.giveUp.IsZero() {
+		s.giveUp = s.hop.Now().Add(max(patience, 3*s.sent.rtt.timeout()))
+	}
+}

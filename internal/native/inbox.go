@@ -1,0 +1,238 @@
+package native
+
+// The reader copies each record into the inbox, and starts a dispatcher if there is
+// none. That takes a block of records at a time and runs their handlers without the
+// lock: one-way messages itself, in order, and requests each on its own goroutine.
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/queue"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// An inbox is the end of a message channel that accepted it.
+type inbox struct {
+	channel
+	entry *session.Entry
+	lane  session.Lane
+	// before is the lane's previous inbox, until that has drained.
+	before session.Inbox
+
+	records           queue.Records
+	received, handled int // bytes
+	dispatching       bool
+	message           session.Message // lent to one-way handlers
+
+	serving   map[uint64]*served
+	cancelled map[uint64]struct{} // before they started
+}
+
+func (in *inbox) begin(header *pb.StreamHeader, payload []byte) {
+	if in.kind == pb.StreamHeader_MESSAGES {
+		in.lane = session.Lane{Peer: in.s.identity.Peer, Protocol: in.protocol, Options: fmt.Sprint(in.terms, header.GetLayers())}
+	}
+	if in.s.confirmed {
+		in.confirm()
+	}
+	if payload == nil {
+		return
+	}
+	record := []byte{oneWay}
+	if header.GetIsRequest() {
+		record = binary.AppendUvarint([]byte{request}, 0)
+	}
+	in.take(append(record, payload...))
+}
+
+// confirm takes the inbox's place in its lane, which a replay must not.
+func (in *inbox) confirm() {
+	if in.kind == pb.StreamHeader_MESSAGES {
+		in.before = in.s.env.Lanes.Join(in.lane, in)
+	}
+	if in.before != nil || !in.records.Empty() {
+		in.dispatch()
+	}
+}
+
+func (in *inbox) Up(m *message.Message) error {
+	record := m.Data()
+	kind, _, _, err := in.readRecord(record)
+	switch {
+	case err != nil:
+		return err
+	case kind != oneWay && kind != request:
+		return in.skip()
+	case in.err != nil:
+		in.hop.Drop(drop.ClosedChannel)
+	case in.handler() == nil:
+		in.refuse()
+	default:
+		in.take(record)
+	}
+	return nil
+}
+
+// handler returns the protocol's handler, if it still takes this channel's messages.
+func (in *inbox) handler() *session.Handler {
+	if h := in.entry.Handler(); h != nil && h.Message != nil && in.hop.Context().Provided().Has(h.Demand) {
+		return h
+	}
+	return nil
+}
+
+// refuse drops a message whose handler has gone, and tells the sender.
+func (in *inbox) refuse() {
+	in.hop.Drop(drop.NoHandler)
+	in.quit(pb.Reset_UNSUPPORTED, "", session.ErrUnsupported)
+}
+
+func (in *inbox) take(record []byte) {
+	size := in.records.Push(record)
+	in.received += size
+	in.s.taken++
+	in.hop.Hold(size)
+	if in.dispatching {
+		return
+	}
+	if h := in.handler(); in.s.confirmed || in.terms.ReplaySafe && h != nil && h.ReplaySafe {
+		in.dispatch()
+	}
+}
+
+func (in *inbox) dispatch() {
+	if !in.dispatching {
+		in.dispatching = true
+		in.s.active = true
+		in.s.working++
+		in.s.env.Workers.Go(in)
+	}
+}
+
+// Run is the dispatcher.
+func (in *inbox) Run() {
+	s := in.s
+	s.conn.Lock()
+	if before := in.before; before != nil {
+		s.conn.Unlock()
+		before.Drain(s.instance.Load())
+		s.conn.Lock()
+		in.before = nil
+		in.changed.Broadcast()
+	}
+	var last *served // started late, so that this goroutine can be the one to run it
+	for !in.records.Empty() {
+		block := in.records.Take()
+		for rest := block; len(rest) > 0; {
+			if last != nil {
+				s.env.Workers.Go(last)
+			}
+			last, rest = in.handleNext(rest)
+		}
+		in.handled += len(block)
+		in.hop.Hold(-len(block))
+		block.Free()
+		in.changed.Broadcast()
+	}
+	in.dispatching = false
+	s.working--
+	in.tidy()
+	s.conn.Unlock()
+	if last != nil {
+		last.Run()
+	}
+}
+
+// handleNext admits one request, or handles a run of one-way messages.
+func (in *inbox) handleNext(block queue.Block) (admitted *served, rest queue.Block) {
+	s := in.s
+	if record, rest := block.Next(); record[0] == request {
+		_, number, data, _ := in.readRecord(record) // checked on arrival
+		s.started.Add(1)
+		return in.admit(number, data), rest
+	}
+	m := &in.message
+	in.describe(m)
+	confirmed := s.confirmed
+	s.conn.Unlock()
+	refused, cancelled := false, false
+	for len(block) > 0 {
+		record, rest := block.Next()
+		if record[0] != oneWay {
+			break
+		}
+		block = rest
+		m.Set(in.protocol, record[1:], nil)
+		s.started.Add(1)
+		h := in.handler()
+		if refused, cancelled = h == nil || !confirmed && !h.ReplaySafe, s.cancelled.Load(); refused || cancelled {
+			break
+		}
+		_ = s.env.Handle(s.ctx, h, m) // logged there; the sender does not wait for it
+	}
+	m.Set(in.protocol, nil, nil)
+	s.conn.Lock()
+	if cancelled {
+		in.hop.Drop(drop.Closing)
+	} else if refused {
+		in.refuse()
+	}
+	return nil, block
+}
+
+func (in *inbox) describe(m *session.Message) {
+	m.Context().Inherit(in.hop.Context())
+	m.Context().SetSource(in.s.conn.Remote())
+	m.Context().SetDestination(in.s.identity.Local)
+}
+
+// tidy lets go of a channel that has ended, once its messages are handled.
+func (in *inbox) tidy() {
+	if in.err != nil && !in.dispatching {
+		for !in.records.Empty() { // the connection was never confirmed
+			block := in.records.Take()
+			in.hop.Hold(-len(block))
+			in.hop.Drop(drop.Unproven)
+			in.s.started.Add(1)
+			block.Free()
+		}
+		in.s.env.Lanes.Leave(in.lane, in)
+		in.quit(pb.Reset_DONE, "", in.err)
+	}
+	in.s.stir()
+}
+
+// Drain implements session.Inbox.
+func (in *inbox) Drain(instance uint64) {
+	s := in.s
+	s.conn.Lock()
+	defer s.conn.Unlock()
+	if instance == s.instance.Load() {
+		in.quit(pb.Reset_ABORTED, "", route.ErrClosed)
+	}
+	for mark := in.received; in.handled < mark || in.before != nil; {
+		if in.changed.Wait(s.ctx, s.conn) != nil {
+			return
+		}
+	}
+}
+
+func (in *inbox) reset(r *pb.Reset) { in.end(in.refusal(r)) }
+
+func (in *inbox) ended() {
+	for _, r := range in.serving {
+		r.cancel()
+	}
+	if !in.dispatching {
+		in.tidy()
+	}
+}
+
+func (in *inbox) busy() bool {
+	return in.owes() || len(in.serving) > 0 || in.kind == pb.StreamHeader_PRIVATE_MESSAGES
+}

@@ -1,0 +1,288 @@
+package native
+
+// Multiselect 2's exchange. The initiator's request names its muxers and carries
+// the first payloads; the responder's answer picks the muxer. An initiator that
+// offers only one does not wait for the answer.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	ma "github.com/multiformats/go-multiaddr"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/missive/missive/internal/mux"
+	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// Limits of a connection request.
+const (
+	// MaxOffer is the most that one offer's payloads and protocol names may come to.
+	MaxOffer = 1024
+	// MaxAlternatives is how many an offer may have.
+	MaxAlternatives = 7
+	// MaxFirsts is how many offers and messages one request carries.
+	MaxFirsts = 16
+	maxMuxers = 16
+	maxAddrs  = 16
+)
+
+// muxerLayers names the layer of each muxer.
+var muxerLayers = map[string]string{prop.Multigram: "multigram"}
+
+// A negotiation is a mux.Party. It makes a session of its connection.
+type negotiation struct {
+	s       *Session
+	firsts  []*session.First
+	request *pb.ConnectionRequest // ours, or the peer's
+	muxer   string
+	failed  func(error)
+}
+
+// Dial negotiates on a secured chain as the initiator, and sends firsts with the
+// request. Unless it returns an error, either env.Host.Opened or failed follows.
+func Dial(env *session.Env, chain *route.Chain, firsts []*session.First, failed func(error)) error {
+	n := &negotiation{s: newSession(env, chain), firsts: firsts, failed: failed}
+	muxers := env.Muxers
+	security, _ := prop.Secured.Get(chain.Context())
+	if !chain.Context().Provided().Has(message.MergeSplit) || security.Multigram && muxers[0] == prop.Multigram {
+		muxers = []string{prop.Multigram}
+	}
+	n.request = newRequest(env, muxers, firsts)
+	n.request.SupportedProtos = ownTable(env.Handlers)
+	for _, addr := range env.Host.Addrs() {
+		if len(n.request.ListenAddrs) < maxAddrs {
+			n.request.ListenAddrs = append(n.request.ListenAddrs, addr.Bytes())
+		}
+	}
+	if len(muxers) == 1 {
+		n.muxer = muxers[0]
+	}
+	return n.run()
+}
+
+// Accept negotiates on a secured chain as the responder.
+func Accept(env *session.Env, chain *route.Chain) error {
+	n := &negotiation{s: newSession(env, chain)}
+	n.s.side = mux.ByResponder
+	return n.run()
+}
+
+// Early returns a request that carries firsts, for the handshake's first packet.
+// Dial must then be given the same firsts, for the peer reads only one of the two.
+func Early(env *session.Env, firsts []*session.First) ([]byte, error) {
+	return proto.Marshal(newRequest(env, []string{prop.Multigram}, firsts))
+}
+
+func newSession(env *session.Env, chain *route.Chain) *Session {
+	conn := chain.Conn()
+	security, _ := prop.Secured.Get(chain.Context())
+	s := &Session{env: env, conn: conn, chain: chain, ends: map[mux.ID]end{}, senders: map[session.Key]*sender{}}
+	s.identity = session.Identity{
+		Peer: chain.Context().Peer(), Key: security.Key,
+		Local: conn.Context().Source(), Remote: conn.Remote(), Outbound: conn.Outbound(),
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+func newRequest(env *session.Env, muxers []string, firsts []*session.First) *pb.ConnectionRequest {
+	request := &pb.ConnectionRequest{IsInitiator: new(true), ConnType: pb.ConnectionType_MULTIPLEXED.Enum(), Instance: &env.Instance}
+	for _, name := range muxers {
+		request.SupportedMuxers = append(request.SupportedMuxers, (&table{}).name(name))
+	}
+	var numbers [2]uint64
+	for _, f := range firsts {
+		kind := pb.StreamHeader_MESSAGES
+		if f.IsStream {
+			kind = pb.StreamHeader_STREAM
+		}
+		header := (&table{}).header(kind, f.Offer, f.Key.Terms)
+		header.Channel = new(uint64(nextID(&numbers, 0, kind)))
+		if !f.IsStream {
+			header.InitialPayload = append([]byte{}, f.Offer.Payload...) // present even if empty
+			header.IsRequest = optional(f.IsRequest)
+		}
+		request.StreamRequests = append(request.StreamRequests, header)
+	}
+	return request
+}
+
+// CanLead reports whether work may travel in a connection request, which is resent
+// until it arrives and passes through no layer of a channel's own.
+func CanLead(f *session.First) bool {
+	terms := f.Key.Terms
+	return terms.Require.Has(message.Reliable) && !terms.Expiring && !custom(terms) && CheckOffer(f.Offer) == nil
+}
+
+// CheckOffer says why an offer cannot be made.
+func CheckOffer(offer session.Offer) error {
+	if len(offer.Alternatives) > MaxAlternatives {
+		return fmt.Errorf("%w: %d alternatives, and the most is %d", route.ErrLimit, len(offer.Alternatives), MaxAlternatives)
+	}
+	size := 0
+	for i, o := range append([]session.Offer{offer}, offer.Alternatives...) {
+		if err := session.CheckProtocol(o.Protocol); err != nil {
+			return err
+		}
+		if i > 0 && len(o.Alternatives) > 0 {
+			return fmt.Errorf("alternative %s has alternatives of its own, which is not allowed", o.Protocol)
+		}
+		size += len(o.Protocol) + len(o.Payload)
+	}
+	if size > MaxOffer {
+		return &message.TooLargeError{Size: size, Limit: MaxOffer}
+	}
+	return nil
+}
+
+func (n *negotiation) run() error {
+	options := new(message.Context)
+	mux.PartyKey.Set(options, n)
+	need := route.Need{Props: prop.Negotiated | message.CongestionControl | message.MergeSplit, Options: options}
+	return n.s.chain.Extend(need, func(chain *route.Chain) error {
+		need := route.Need{Props: prop.Multiplexed | message.MergeSplit, Via: []string{muxerLayers[n.muxer]}}
+		err := chain.Extend(need, n.start)
+		if err != nil {
+			n.Failed(err)
+		}
+		return err
+	})
+}
+
+// start puts the session on top of the muxer, with the channels of the request.
+func (n *negotiation) start(chain *route.Chain) error {
+	s, request, firsts := n.s, n.request, n.firsts
+	n.request, n.firsts = nil, nil
+	s.muxer = chain.Top().(mux.Muxer)
+	s.muxer.Serve(s)
+	s.hop = chain.Attach(s)
+	for _, f := range firsts {
+		if err := s.adopt(f); err != nil {
+			return err
+		}
+	}
+	if s.conn.Proven() {
+		if err := s.announce(); err != nil {
+			return err
+		}
+	}
+	if n.failed = nil; s.side != mux.ByResponder {
+		return nil
+	}
+	for _, header := range request.GetStreamRequests() {
+		if err := s.Header(mux.ID(header.GetChannel()), header); err != nil {
+			return err
+		}
+	}
+	s.learn(request.GetListenAddrs())
+	return nil
+}
+
+func (s *Session) learn(encoded [][]byte) {
+	var addrs []ma.Multiaddr
+	for _, b := range encoded[:min(len(encoded), maxAddrs)] {
+		if addr, err := ma.NewMultiaddrBytes(b); err == nil { // of a kind that we could not dial anyway
+			addrs = append(addrs, addr)
+		}
+	}
+	if len(addrs) > 0 && s.confirmed {
+		s.env.Host.Learn(s, addrs)
+	}
+}
+
+func (n *negotiation) Request() (*pb.ConnectionRequest, bool) { return n.request, n.muxer != "" }
+
+func (n *negotiation) Failed(cause error) {
+	if failed := n.failed; failed != nil {
+		n.failed = nil
+		failed(cause)
+	}
+}
+
+func (n *negotiation) Responded(response *pb.ConnectionResponse) error {
+	if status := response.GetStatus(); status != pb.ConnectionResponse_OK {
+		return &session.StatusError{Status: status.String(), Message: response.GetErrorMsg()}
+	}
+	muxer := nameOf(response.GetMuxer())
+	if n.muxer == "" && slices.Contains(n.s.env.Muxers, muxer) {
+		n.muxer = muxer
+	}
+	if muxer != n.muxer || muxer == "" {
+		return fmt.Errorf("%w: it chose muxer %.64q, which we did not offer", route.ErrMalformed, muxer)
+	}
+	n.s.instance.Store(response.GetInstance())
+	if n.s.table.pushed { // that is newer
+		return nil
+	}
+	return n.s.table.take(response.GetProtos())
+}
+
+func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *pb.ConnectionResponse {
+	s := n.s
+	refuse := func(status pb.ConnectionResponse_Status, why error) *pb.ConnectionResponse {
+		s.env.Logger.Debug("refused a connection", "peer", s.identity.Peer, "status", status, "error", why)
+		return &pb.ConnectionResponse{Status: &status, ErrorMsg: new(session.Clip(why, 256))}
+	}
+	if s.env.Closing.Load() {
+		return refuse(pb.ConnectionResponse_ERR_UNKNOWN, errors.New("the node is closing"))
+	}
+	if err := s.env.Host.Admit(s.identity.Peer); err != nil {
+		return refuse(pb.ConnectionResponse_ERR_I_DONT_LIKE_YOU, err)
+	}
+	if malformed == nil {
+		malformed = n.check(request)
+	}
+	if malformed != nil {
+		return refuse(pb.ConnectionResponse_ERR_INVALID_REQUEST, malformed)
+	}
+	muxers := s.env.Muxers
+	if !s.chain.Context().Provided().Has(message.MergeSplit) {
+		muxers = []string{prop.Multigram}
+	}
+	i := slices.IndexFunc(muxers, func(name string) bool {
+		return slices.ContainsFunc(request.GetSupportedMuxers(), func(id *pb.ProtocolId) bool { return nameOf(id) == name })
+	})
+	if i < 0 {
+		return refuse(pb.ConnectionResponse_ERR_NO_SUPPORTED_MUXER, fmt.Errorf("it has %q", muxers))
+	}
+	n.request, n.muxer = request, muxers[i]
+	s.instance.Store(request.GetInstance())
+	return &pb.ConnectionResponse{
+		Status: pb.ConnectionResponse_OK.Enum(), Muxer: s.table.name(n.muxer),
+		Protos: ownTable(s.env.Handlers), Instance: &s.env.Instance,
+	}
+}
+
+// check validates a request, numbers the channels that it has not numbered itself,
+// and takes its table.
+func (n *negotiation) check(request *pb.ConnectionRequest) error {
+	switch {
+	case !request.GetIsInitiator():
+		return errors.New("the request is not from the initiator")
+	case request.GetConnType() != pb.ConnectionType_MULTIPLEXED:
+		return errors.New("unknown connection type")
+	case len(request.GetSupportedMuxers()) > maxMuxers:
+		return fmt.Errorf("more than %d muxers", maxMuxers)
+	case len(request.GetStreamRequests()) > MaxFirsts:
+		return fmt.Errorf("more than %d stream requests", MaxFirsts)
+	}
+	var numbers [2]uint64
+	for _, header := range request.GetStreamRequests() {
+		id := uint64(nextID(&numbers, 0, header.GetKind()))
+		if header.Channel != nil && header.GetChannel() != id || header.GetIsResponse() {
+			return errors.New("a stream request is out of sequence")
+		}
+		header.Channel = &id
+		if _, err := n.s.offers(header); err != nil {
+			return err
+		}
+	}
+	return n.s.table.take(request.GetSupportedProtos())
+}

@@ -1,0 +1,204 @@
+package native
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// A sender is the end of a message channel that opened it. One-way messages and
+// requests go out in one sequence; only replies come back, and they are handed to
+// their callers as they arrive.
+type sender struct {
+	channel
+	calls    map[uint64]*call
+	nextCall uint64
+}
+
+type call struct {
+	number, token uint64
+	done          chan struct{}
+	reply         []byte
+	err           error
+}
+
+// senderHandle is a sender as the node sees it. Its methods take the lock.
+type senderHandle struct{ c *sender }
+
+// admit waits until a record may be pushed.
+func (c *sender) admit(ctx context.Context) error {
+	for {
+		switch private := c.kind == pb.StreamHeader_PRIVATE_MESSAGES; {
+		case c.err == nil && !c.finishing && (!c.s.retiring || private && !c.s.closing):
+		case !private:
+			return session.ErrGone
+		case c.lost != nil:
+			return c.lost
+		case c.err != nil:
+			return c.err
+		default:
+			return route.ErrClosed
+		}
+		if c.hasRoom() {
+			return nil
+		}
+		if err := c.changed.Wait(ctx, c.s.conn); err != nil {
+			return err
+		}
+	}
+}
+
+func (h senderHandle) Send(ctx context.Context, data []byte, lifetime time.Duration) error {
+	c := h.c
+	c.s.conn.Lock()
+	err := c.admit(ctx)
+	if err == nil {
+		if err = c.push(oneWay, 0, data, lifetime); err == nil {
+			c.vouched = c.sent
+		}
+	}
+	c.s.conn.Unlock()
+	return err
+}
+
+func (h senderHandle) Request(ctx context.Context, data []byte, lifetime time.Duration) ([]byte, error) {
+	c := h.c
+	c.s.conn.Lock()
+	err := c.admit(ctx)
+	if err == nil {
+		err = c.push(request, c.nextCall, data, lifetime)
+	}
+	if err != nil {
+		c.s.conn.Unlock()
+		return nil, err
+	}
+	pending := c.newCall()
+	c.s.conn.Unlock()
+	return c.awaitReply(ctx, pending)
+}
+
+// newCall registers the request that was sent last.
+func (c *sender) newCall() *call {
+	pending := &call{number: c.nextCall, token: c.sent, done: make(chan struct{}, 1)}
+	if c.calls == nil {
+		c.calls = map[uint64]*call{}
+	}
+	c.calls[pending.number] = pending
+	c.nextCall++
+	return pending
+}
+
+// awaitReply is called without the lock.
+func (c *sender) awaitReply(ctx context.Context, pending *call) ([]byte, error) {
+	select {
+	case <-pending.done:
+	case <-ctx.Done():
+		c.s.conn.Lock()
+		if c.calls[pending.number] == pending {
+			c.s.tell(&pb.Control{Kind: &pb.Control_Cancel{Cancel: &pb.Cancel{Channel: new(uint64(c.id)), Request: new(pending.number)}}})
+			c.complete(pending, nil, context.Cause(ctx))
+		}
+		c.s.conn.Unlock()
+	}
+	return pending.reply, pending.err
+}
+
+func (c *sender) complete(pending *call, reply []byte, err error) {
+	delete(c.calls, pending.number)
+	pending.reply, pending.err = reply, err
+	pending.done <- struct{}{}
+	if c.s.retiring {
+		c.s.stir()
+	}
+}
+
+// failCall fails the request with this token, and reports whether there was one.
+func (c *sender) failCall(token uint64) bool {
+	for _, pending := range c.calls {
+		if pending.token == token {
+			c.complete(pending, nil, fmt.Errorf("the request %w", session.ErrExpired))
+			return true
+		}
+	}
+	return false
+}
+
+func (c *sender) Up(m *message.Message) error {
+	kind, number, data, err := c.readRecord(m.Data())
+	switch pending := c.calls[number]; {
+	case err != nil:
+		return err
+	case kind != reply && kind != failure:
+		return c.skip()
+	case pending == nil: // it was cancelled
+		c.hop.Drop(drop.Stale)
+	case kind == reply:
+		c.complete(pending, bytes.Clone(data), nil)
+	default:
+		c.complete(pending, nil, &session.RemoteError{Message: string(data[:min(len(data), session.MaxText)])})
+	}
+	return nil
+}
+
+func (h senderHandle) Flush(ctx context.Context) error {
+	c := h.c
+	c.s.conn.Lock()
+	defer c.s.conn.Unlock()
+	mark := c.vouched
+	if c.kind == pb.StreamHeader_MESSAGES { // a successor must not overtake requests either
+		mark = c.sent
+	}
+	if err := c.await(ctx, mark); err != nil {
+		return c.doubt(err)
+	}
+	if c.lost != nil {
+		return c.lost
+	}
+	if c.expired {
+		c.expired = false
+		return c.doubt(session.ErrExpired)
+	}
+	return nil
+}
+
+func (h senderHandle) Close() {
+	c := h.c
+	c.s.conn.Lock()
+	defer c.s.conn.Unlock()
+	c.finishing = true
+	c.changed.Broadcast()
+	c.progress()
+}
+
+func (c *sender) reset(r *pb.Reset) {
+	if r.GetReason() == pb.Reset_LAYER && c.err == nil && c.backtrack(session.Offer{Protocol: c.protocol}, r.GetDetail()) {
+		return
+	}
+	cause := c.refusal(r)
+	// What reached the peer's node was acknowledged there, and then refused.
+	if c.err == nil && r.GetReason() != pb.Reset_ABORTED && (c.vouched > 0 || c.led) {
+		c.report(cause)
+	}
+	c.end(cause)
+	c.release()
+}
+
+func (c *sender) ended() {
+	for _, pending := range c.calls {
+		c.complete(pending, nil, c.err)
+	}
+	if key := (session.Key{Protocol: c.protocol, Terms: c.terms}); c.s.senders[key] == c {
+		delete(c.s.senders, key)
+	}
+}
+
+func (c *sender) busy() bool {
+	return c.owes() || len(c.calls) > 0 || c.kind == pb.StreamHeader_PRIVATE_MESSAGES
+}

@@ -1,0 +1,127 @@
+package native
+
+// Protocol ids. A protocol goes by its static id if it has one, else by the
+// ephemeral id in the receiver's table, else by name.
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/route"
+)
+
+const (
+	controlProtocol = "/missive/control/1.0.0"
+	maxTable        = 512     // protocols
+	maxTableBytes   = 8 << 10 // of names, in a table that we send
+)
+
+// staticIDs lists protocols by static id. Ids below 1024 are reserved for it.
+var staticIDs = []string{
+	1: prop.Multigram,
+	2: prop.Yamux,
+	3: prop.Mplex,
+	4: controlProtocol,
+	5: "/ipfs/id/1.0.0",
+	6: "/ipfs/id/push/1.0.0",
+	7: "/ipfs/ping/1.0.0",
+	8: "/perf/1.0.0",
+}
+
+// A table is what the peer has said of its protocols.
+type table struct {
+	ids      map[string]int64 // 0 where it gave none
+	complete bool
+	pushed   bool
+}
+
+func (t *table) take(said *pb.ProtocolTable) error {
+	if len(said.GetProtos()) > maxTable {
+		return fmt.Errorf("%w: a table of more than %d protocols", route.ErrLimit, maxTable)
+	}
+	t.ids, t.complete = nil, said.GetIsComplete()
+	for _, id := range said.GetProtos() {
+		if name := nameOf(id); session.CheckProtocol(name) == nil { // we could not ask for any other
+			if t.ids == nil {
+				t.ids = make(map[string]int64, len(said.GetProtos()))
+			}
+			t.ids[name] = id.GetEphemeralId()
+		}
+	}
+	return nil
+}
+
+// rulesOut reports whether the peer has said that it serves nothing in the offer.
+func (t *table) rulesOut(offer session.Offer) bool {
+	_, listed := t.ids[offer.Protocol]
+	return t.complete && !listed && !slices.ContainsFunc(offer.Alternatives, func(o session.Offer) bool { return !t.rulesOut(o) })
+}
+
+// name returns the shortest way to name a protocol to the peer.
+func (t *table) name(protocol string) *pb.ProtocolId {
+	if static := slices.Index(staticIDs, protocol); static > 0 {
+		return &pb.ProtocolId{StaticId: new(int64(static))}
+	}
+	if ephemeral := t.ids[protocol]; ephemeral != 0 {
+		return &pb.ProtocolId{EphemeralId: &ephemeral}
+	}
+	return &pb.ProtocolId{Name: &protocol}
+}
+
+// nameOf returns the name that id holds or stands for, or "" if it is only ephemeral or unknown.
+func nameOf(id *pb.ProtocolId) string {
+	if static := id.GetStaticId(); id.GetName() == "" && static > 0 && static < int64(len(staticIDs)) {
+		return staticIDs[static]
+	}
+	return id.GetName()
+}
+
+// resolve returns the name of the protocol that the peer means.
+func (s *Session) resolve(id *pb.ProtocolId) (string, error) {
+	if name := nameOf(id); name != "" {
+		return name, session.CheckProtocol(name)
+	}
+	handlers := s.env.Handlers
+	if e := handlers.Numbered(id.GetEphemeralId()); e != nil && handlers.Disclosure != session.Private {
+		return e.Protocol, nil
+	}
+	return "", errors.New("unknown protocol id")
+}
+
+// ownTable returns what we tell peers of our protocols, which may be nothing.
+func ownTable(handlers *session.Handlers) *pb.ProtocolTable {
+	if handlers.Disclosure == session.Private {
+		return nil
+	}
+	own, size := &pb.ProtocolTable{IsComplete: optional(handlers.Disclosure == session.Complete)}, 0
+	for _, e := range handlers.Served() {
+		if size += len(e.Protocol); size > maxTableBytes || len(own.Protos) == maxTable {
+			own.IsComplete = nil
+			break
+		}
+		own.Protos = append(own.Protos, &pb.ProtocolId{Name: &e.Protocol, EphemeralId: &e.Number})
+	}
+	return own
+}
+
+// HandlersChanged implements session.Session.
+func (s *Session) HandlersChanged() {
+	s.conn.Lock()
+	defer s.conn.Unlock()
+	if own := ownTable(s.env.Handlers); own != nil {
+		s.tell(&pb.Control{Kind: &pb.Control_Table{Table: own}})
+	}
+}
+
+// optional leaves a zero value off the wire.
+func optional[T comparable](v T) *T {
+	var zero T
+	if v == zero {
+		return nil
+	}
+	return &v
+}

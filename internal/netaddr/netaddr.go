@@ -1,0 +1,59 @@
+// Package netaddr answers questions about multiaddrs.
+package netaddr
+
+import (
+	"net"
+	"net/netip"
+
+	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+)
+
+// Of returns addr in the standard library's type, where there is one.
+func Of(addr ma.Multiaddr) net.Addr {
+	if len(addr) > 0 {
+		if standard, err := manet.ToNetAddr(addr); err == nil {
+			return standard
+		}
+	}
+	return multiaddr{addr}
+}
+
+type multiaddr struct{ ma.Multiaddr }
+
+func (multiaddr) Network() string { return "multiaddr" }
+
+// IP returns the IP address that addr begins with, if it does.
+func IP(addr ma.Multiaddr) (netip.Addr, bool) {
+	if len(addr) == 0 || addr[0].Code() != ma.P_IP4 && addr[0].Code() != ma.P_IP6 {
+		return netip.Addr{}, false
+	}
+	ip, ok := netip.AddrFromSlice(addr[0].RawValue())
+	return ip.Unmap(), ok
+}
+
+// Has reports whether any part of addr is of the given protocol.
+func Has(addr ma.Multiaddr, protocol int) bool {
+	for i := range addr {
+		if addr[i].Code() == protocol {
+			return true
+		}
+	}
+	return false
+}
+
+// IsHostPort reports whether addr is an IP address or a DNS name, then a port of
+// the given protocol, and nothing else.
+func IsHostPort(addr ma.Multiaddr, protocol int) bool {
+	if len(addr) == 3 && addr[0].Code() == ma.P_IP6ZONE {
+		addr = addr[1:]
+	}
+	if len(addr) != 2 || addr[1].Code() != protocol {
+		return false
+	}
+	switch addr[0].Code() {
+	case ma.P_IP4, ma.P_IP6, ma.P_DNS, ma.P_DNS4, ma.P_DNS6:
+		return true
+	}
+	return false
+}

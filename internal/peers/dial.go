@@ -1,0 +1,249 @@
+package peers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/native"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// ErrNoAddress means that a peer is not connected, and no address of it is known.
+var ErrNoAddress = errors.New("no address is known")
+
+var errRedundant = errors.New("already connected")
+
+// Secured is what every connection of a node starts from. What goes on top depends
+// on what the handshake reveals about the peer.
+var Secured = route.Need{Props: message.Encrypted | message.MergeSplit}
+
+// A dial is shared by all who ask for a peer at the same addresses. The table's
+// lock guards it.
+type dial struct {
+	cancel  context.CancelCauseFunc
+	waiters int
+	// firsts is the work that will leave with the handshake. Once sealed, it has left, or may have.
+	firsts    []*session.First
+	sealed    bool
+	abandoned []*session.First // after that, by their callers
+	won       bool             // its connection is negotiating
+	outcome   chan error
+	session   session.Session
+	done      bool
+	err       error
+}
+
+// refusal says why no new work is taken for p.
+func (t *Table) refusal(p *record) error {
+	switch {
+	case t.env.Closing.Load():
+		return errNodeClosed
+	case p.leaving > 0:
+		return errDisconnected
+	case p.id == "":
+		return errors.New("the address names no peer")
+	}
+	return nil
+}
+
+// connect returns a session to p, which it dials if need be. It is called with the
+// lock, and lets go of it to wait. Those of firsts that have left have their results set.
+func (t *Table) connect(ctx context.Context, p *record, to Target, firsts []*session.First) (session.Session, error) {
+	for {
+		if err := t.refusal(p); err != nil {
+			return nil, err
+		}
+		if s := p.current(); s != nil {
+			return s, nil
+		}
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		if s, err := t.await(ctx, p, t.join(p, to, firsts), firsts); s != nil || err != nil {
+			return s, err
+		}
+	}
+}
+
+func (t *Table) join(p *record, to Target, firsts []*session.First) *dial {
+	name := fmt.Sprint(to.Addrs)
+	d := p.dials[name]
+	fresh := d == nil || d.waiters == 0 && !d.won // that one is being cancelled
+	if fresh {
+		d = &dial{outcome: make(chan error, 1)}
+	}
+	d.waiters++
+	for _, f := range firsts {
+		sameChannel := func(other *session.First) bool { return !f.IsStream && !other.IsStream && other.Key == f.Key }
+		if !d.sealed && len(d.firsts) < min(native.MaxFirsts, t.env.Channels) && !slices.ContainsFunc(d.firsts, sameChannel) {
+			d.firsts = append(d.firsts, f)
+		}
+	}
+	if !fresh {
+		return d
+	}
+	need := Secured
+	need.Peer = p.id
+	if len(firsts) > 0 && firsts[0].Key.ReplaySafe {
+		if early, err := native.Early(t.env, d.firsts); err == nil { // otherwise Dial will say why
+			need.Options, d.sealed = new(message.Context), true
+			prop.Early.Set(need.Options, early)
+		}
+	}
+	if p.dials == nil {
+		p.dials = map[string]*dial{}
+	}
+	p.dials[name] = d
+	var ctx context.Context
+	ctx, d.cancel = context.WithCancelCause(t.ctx)
+	t.dialing.Go(func() { t.finish(p, name, d, t.run(ctx, p, d, to, need)) })
+	return d
+}
+
+// await returns the dial's session if it has taken any of firsts, and otherwise
+// nothing as soon as the peer has a session at all.
+func (t *Table) await(ctx context.Context, p *record, d *dial, firsts []*session.First) (session.Session, error) {
+	mine := func(f *session.First) bool { return slices.Contains(firsts, f) }
+	var err error
+	for err == nil && !d.done && (p.current() == nil || d.sealed && slices.ContainsFunc(d.firsts, mine)) {
+		err = p.changed.Wait(ctx, &t.mu)
+	}
+	d.waiters--
+	switch {
+	case d.done && d.err == nil && d.session != nil && slices.ContainsFunc(d.firsts, mine):
+		return d.session, nil
+	case d.done && d.err != nil && (p.current() == nil || d.won && slices.ContainsFunc(d.firsts, mine)):
+		return nil, fmt.Errorf("dial %s: %w", p.id, d.err)
+	case d.done:
+		return nil, nil
+	case d.sealed:
+		d.abandoned = append(d.abandoned, slices.DeleteFunc(slices.Clone(d.firsts), func(f *session.First) bool { return !mine(f) })...)
+	default:
+		d.firsts = slices.DeleteFunc(d.firsts, mine)
+	}
+	if d.waiters == 0 {
+		d.cancel(context.Canceled)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("dial %s: %w", p.id, err)
+	}
+	return nil, nil
+}
+
+// run tries the given addresses, then those learned, then those that can be found.
+func (t *Table) run(ctx context.Context, p *record, d *dial, to Target, need route.Need) error {
+	sources := []func() ([]ma.Multiaddr, error){
+		func() ([]ma.Multiaddr, error) { return to.Addrs, nil },
+		func() ([]ma.Multiaddr, error) { known, _ := t.learned.Get(p.id); return known, nil },
+	}
+	if t.config.FindPeer != nil {
+		sources = append(sources, func() ([]ma.Multiaddr, error) { return t.config.FindPeer(ctx, p.id) })
+	}
+	var tried []ma.Multiaddr
+	var errs []error
+	for _, source := range sources {
+		addrs, err := source()
+		if addrs = without(addrs, tried); len(addrs) > 0 {
+			tried = append(tried, addrs...)
+			if _, err = t.env.Router.Dial(ctx, addrs, need, func(chain *route.Chain) error { return t.secured(p, d, chain) }); err == nil {
+				t.remember(p.id, addrs)
+				return t.negotiated(d)
+			}
+		}
+		t.mu.Lock()
+		over := d.won || errors.Is(err, errRedundant)
+		t.mu.Unlock()
+		if over {
+			return err
+		}
+		if errs = append(errs, err); ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+	}
+	if len(tried) == 0 {
+		errs = append(errs, ErrNoAddress)
+	}
+	return errors.Join(errs...)
+}
+
+// negotiated waits for the winning connection to become a session, which the
+// handshake's time limit bounds.
+func (t *Table) negotiated(d *dial) error {
+	select {
+	case err := <-d.outcome:
+		return err
+	case <-t.ctx.Done():
+		return context.Cause(t.ctx)
+	}
+}
+
+// secured takes the connection that won the race.
+func (t *Table) secured(p *record, d *dial, chain *route.Chain) error {
+	t.mu.Lock()
+	busy := slices.ContainsFunc(p.usable, func(s session.Session) bool { return s.Identity().Outbound })
+	for _, other := range p.dials {
+		busy = busy || other.won
+	}
+	if busy {
+		d.firsts = nil
+		t.mu.Unlock()
+		return errRedundant
+	}
+	d.sealed, d.won = true, true
+	firsts := d.firsts
+	t.mu.Unlock()
+	return native.Dial(t.env, chain, firsts, d.conclude)
+}
+
+// Accept takes a connection that a listener has secured.
+func (t *Table) Accept(chain *route.Chain) error { return native.Accept(t.env, chain) }
+
+func (d *dial) conclude(err error) {
+	select {
+	case d.outcome <- err:
+	default:
+	}
+}
+
+// opened hears of each new session of the dial's peer.
+func (d *dial) opened(s session.Session) {
+	if d.won && d.session == nil && s.Identity().Outbound {
+		d.session = s
+		d.conclude(nil)
+	}
+}
+
+func (t *Table) finish(p *record, name string, d *dial, err error) {
+	if errors.Is(err, errRedundant) {
+		err = nil
+	}
+	t.mu.Lock()
+	d.done, d.err = true, err
+	if p.dials[name] == d {
+		delete(p.dials, name)
+	}
+	p.changed.Broadcast()
+	t.prune(p)
+	abandoned := d.abandoned
+	t.mu.Unlock()
+	d.cancel(context.Canceled)
+	if err != nil {
+		return
+	}
+	cancelled, cancel := context.WithCancel(context.Background())
+	cancel()
+	for _, f := range abandoned { // their callers have had an error
+		if f.Await != nil {
+			_, _ = f.Await(cancelled)
+		} else if f.Stream != nil {
+			_ = f.Stream.Reset()
+		}
+	}
+}

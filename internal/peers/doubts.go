@@ -1,0 +1,142 @@
+package peers
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/missive/missive/internal/session"
+)
+
+// maxDoubts bounds the reports kept for a program that never asks for them.
+const maxDoubts = 16384
+
+// doubts is what may have been lost. Flush tells of each once, and so does the
+// protocol's next Send.
+type doubts struct {
+	byPeer map[peer.ID]map[string]*doubt
+	count  int
+	// forgotten counts those that had to make room before any Flush told of them.
+	forgotten int
+}
+
+type doubt struct {
+	flush, send *session.DeliveryError // nil once told
+	told        bool                   // by either
+}
+
+// Doubt implements session.Host.
+func (t *Table) Doubt(e *session.DeliveryError) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.doubts.add(e)
+	if !errors.Is(e, session.ErrExpired) {
+		t.env.Logger.Debug("messages in doubt", "peer", e.Peer, "protocol", e.Protocol, "cause", e.Err)
+	}
+}
+
+func (d *doubts) add(e *session.DeliveryError) {
+	entry := d.byPeer[e.Peer][e.Protocol]
+	if entry == nil {
+		d.makeRoom()
+		if d.byPeer[e.Peer] == nil {
+			d.byPeer[e.Peer] = map[string]*doubt{}
+		}
+		entry = new(doubt)
+		d.byPeer[e.Peer][e.Protocol] = entry
+		d.count++
+	}
+	expired := errors.Is(e, session.ErrExpired)
+	if entry.told = false; !expired {
+		entry.send = e
+	}
+	if !expired || entry.flush == nil {
+		entry.flush = e
+	}
+}
+
+func (d *doubts) makeRoom() {
+	if d.byPeer == nil {
+		d.byPeer = map[peer.ID]map[string]*doubt{}
+	}
+	for id, protocols := range d.byPeer {
+		if d.count < maxDoubts {
+			return
+		}
+		for _, entry := range protocols {
+			if d.count--; entry.flush != nil {
+				d.forgotten++
+			}
+		}
+		delete(d.byPeer, id)
+	}
+}
+
+func (d *doubts) tidy(id peer.ID, protocol string, entry *doubt) {
+	if entry.told = true; entry.flush == nil && entry.send == nil {
+		d.count--
+		if delete(d.byPeer[id], protocol); len(d.byPeer[id]) == 0 {
+			delete(d.byPeer, id)
+		}
+	}
+}
+
+// pending reports whether the protocol's next Send is to fail.
+func (d *doubts) pending(id peer.ID, protocol string) bool {
+	entry := d.byPeer[id][protocol]
+	return entry != nil && entry.send != nil
+}
+
+func (d *doubts) forSend(id peer.ID, protocol string) error {
+	if !d.pending(id, protocol) {
+		return nil
+	}
+	entry := d.byPeer[id][protocol]
+	err := entry.send
+	entry.send = nil
+	d.tidy(id, protocol, entry)
+	return err
+}
+
+func (d *doubts) forFlush(ids []peer.ID) error {
+	return d.collect(ids, func(entry *doubt) *session.DeliveryError {
+		err := entry.flush
+		entry.flush = nil
+		return err
+	})
+}
+
+// forClose returns what nobody has been told, and forgets everything.
+func (d *doubts) forClose(ids []peer.ID) error {
+	return d.collect(ids, func(entry *doubt) *session.DeliveryError {
+		err := entry.flush
+		if entry.flush, entry.send = nil, nil; entry.told {
+			return nil
+		}
+		return err
+	})
+}
+
+func (d *doubts) collect(ids []peer.ID, take func(*doubt) *session.DeliveryError) error {
+	var errs []error
+	if len(ids) == 0 {
+		ids = slices.Sorted(maps.Keys(d.byPeer))
+		if d.forgotten > 0 {
+			errs = append(errs, fmt.Errorf("messages on %d more channels may not have arrived; only %d are remembered", d.forgotten, maxDoubts))
+			d.forgotten = 0
+		}
+	}
+	for _, id := range ids {
+		for _, protocol := range slices.Sorted(maps.Keys(d.byPeer[id])) {
+			entry := d.byPeer[id][protocol]
+			if err := take(entry); err != nil {
+				errs = append(errs, err)
+			}
+			d.tidy(id, protocol, entry)
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,320 @@
+// Package peers keeps a node's sessions: which one serves each peer, when to dial
+// another, and what was lost between one and the next.
+package peers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/route"
+)
+
+const (
+	maxRemembered = 16384 // peers whose addresses are kept
+	maxLearned    = 16    // addresses for each
+)
+
+// Config is what a table needs of its node.
+type Config struct {
+	Self     peer.ID
+	Admit    func(peer.ID) error
+	FindPeer func(context.Context, peer.ID) ([]ma.Multiaddr, error)
+	// CloseTimeout bounds Close and Disconnect.
+	CloseTimeout time.Duration
+	// Notify hears that a session has opened, or with a cause that it has closed.
+	// It is called under the connection's lock.
+	Notify func(s session.Session, cause error)
+}
+
+// A Table is a session.Host. Its lock is taken after a connection's, so no session
+// is called under it.
+type Table struct {
+	env     *session.Env
+	config  Config
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	dialing sync.WaitGroup
+	addrs   atomic.Pointer[[]ma.Multiaddr]
+	learned *lru.Cache[peer.ID, []ma.Multiaddr]
+	latest  atomic.Pointer[outbox] // saves a look-up in a loop of Sends
+
+	mu       sync.RWMutex
+	peers    map[peer.ID]*record
+	outboxes map[outboxKey]*outbox
+	doubts   doubts
+}
+
+// A record is a peer with a session, or with somebody waiting for one.
+type record struct {
+	id       peer.ID
+	sessions []session.Session // until they have finished
+	usable   []session.Session // of those, the ones that take new work; the last is preferred
+	outboxes []*outbox
+	dials    map[string]*dial
+	changed  wait.Cond
+	users    int
+	leaving  int // calls of Disconnect
+}
+
+func (p *record) current() session.Session {
+	if len(p.usable) == 0 {
+		return nil
+	}
+	return p.usable[len(p.usable)-1]
+}
+
+// New returns a table, and makes it env's host.
+func New(env *session.Env, config Config) *Table {
+	t := &Table{env: env, config: config, peers: map[peer.ID]*record{}, outboxes: map[outboxKey]*outbox{}}
+	t.ctx, t.cancel = context.WithCancelCause(context.Background())
+	t.learned, _ = lru.New[peer.ID, []ma.Multiaddr](maxRemembered) // fails only for a size below 1
+	t.addrs.Store(new([]ma.Multiaddr))
+	env.Host = t
+	return t
+}
+
+func (t *Table) record(id peer.ID) *record {
+	p := t.peers[id]
+	if p == nil {
+		p = &record{id: id}
+		t.peers[id] = p
+	}
+	return p
+}
+
+func (t *Table) prune(p *record) {
+	if len(p.sessions) > 0 || len(p.dials) > 0 || p.users > 0 || t.peers[p.id] != p {
+		return
+	}
+	for _, o := range p.outboxes {
+		o.sender.Store(nil)
+		delete(t.outboxes, o.key)
+	}
+	delete(t.peers, p.id)
+}
+
+// Admit implements session.Host.
+func (t *Table) Admit(id peer.ID) error {
+	if t.config.Admit == nil {
+		return nil
+	}
+	return t.config.Admit(id)
+}
+
+// Addrs implements session.Host.
+func (t *Table) Addrs() []ma.Multiaddr { return *t.addrs.Load() }
+
+// SetAddrs replaces the addresses that the node announces.
+func (t *Table) SetAddrs(addrs []ma.Multiaddr) { t.addrs.Store(&addrs) }
+
+// Learn implements session.Host. It keeps only addresses on the host that the peer
+// is speaking from, so that a peer cannot point us at others.
+func (t *Table) Learn(s session.Session, addrs []ma.Multiaddr) {
+	id := s.Identity()
+	from, _ := netaddr.IP(id.Remote)
+	t.remember(id.Peer, slices.DeleteFunc(slices.Clone(addrs), func(addr ma.Multiaddr) bool {
+		ip, ok := netaddr.IP(addr)
+		return !ok || ip != from
+	}))
+}
+
+// remember puts addrs before those already known of the peer.
+func (t *Table) remember(id peer.ID, addrs []ma.Multiaddr) {
+	if len(addrs) > 0 {
+		known, _ := t.learned.Get(id)
+		addrs = slices.Concat(addrs, without(known, addrs))
+		t.learned.Add(id, addrs[:min(len(addrs), maxLearned)])
+	}
+}
+
+func without(addrs, others []ma.Multiaddr) []ma.Multiaddr {
+	return slices.DeleteFunc(slices.Clone(addrs), func(addr ma.Multiaddr) bool { return slices.ContainsFunc(others, addr.Equal) })
+}
+
+// Opened implements session.Host.
+func (t *Table) Opened(s session.Session) error {
+	t.mu.Lock()
+	if t.env.Closing.Load() {
+		t.mu.Unlock()
+		return route.ErrClosed
+	}
+	p := t.record(s.Identity().Peer)
+	old := p.current()
+	p.sessions, p.usable = append(p.sessions, s), append(p.usable, s)
+	if old != nil {
+		t.arbitrate(p, old, s)
+	}
+	for _, d := range p.dials {
+		d.opened(s)
+	}
+	p.changed.Broadcast()
+	t.mu.Unlock()
+	t.env.Logger.Debug("connected", "peer", p.id, "address", s.Identity().Remote)
+	t.config.Notify(s, nil)
+	return nil
+}
+
+// arbitrate decides between a peer's current session and a fresh one, which is
+// preferred unless it says otherwise.
+func (t *Table) arbitrate(p *record, old, fresh session.Session) {
+	was, is := old.Identity(), fresh.Identity()
+	keepOld := func() {
+		n := len(p.usable)
+		p.usable[n-2], p.usable[n-1] = fresh, old
+	}
+	switch wasRelayed, isRelayed := netaddr.Has(was.Remote, ma.P_CIRCUIT), netaddr.Has(is.Remote, ma.P_CIRCUIT); {
+	case was.Instance != 0 && is.Instance != 0 && was.Instance != is.Instance:
+		// A restart, or a second process with the same key. Nothing orders the two.
+		for _, o := range p.outboxes {
+			o.sender.Store(nil)
+		}
+	case wasRelayed && !isRelayed:
+		go old.Retire()
+	case isRelayed && !wasRelayed:
+		keepOld()
+	case was.Outbound == is.Outbound:
+	// Both dialled at once. The connection that the lower id dialled stays, and the
+	// other end gives up its own.
+	case t.config.Self <= p.id:
+		if was.Outbound {
+			keepOld()
+		}
+	case was.Outbound:
+		go old.Retire()
+	default:
+		keepOld()
+		go fresh.Retire()
+	}
+	go old.Probe() // the peer may have dialled because it lost this one
+}
+
+// Retiring implements session.Host.
+func (t *Table) Retiring(s session.Session) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.peers[s.Identity().Peer]
+	p.usable = slices.DeleteFunc(p.usable, func(other session.Session) bool { return other == s })
+}
+
+// Closed implements session.Host.
+func (t *Table) Closed(s session.Session, cause error) {
+	t.Retiring(s)
+	t.env.Logger.Debug("disconnected", "peer", s.Identity().Peer, "cause", cause)
+	t.config.Notify(s, cause)
+}
+
+// Finished implements session.Host.
+func (t *Table) Finished(s session.Session) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.peers[s.Identity().Peer]
+	p.sessions = slices.DeleteFunc(p.sessions, func(other session.Session) bool { return other == s })
+	t.prune(p)
+}
+
+// Sessions returns the sessions of the given peers, or of all if none is given.
+// Unless all is set, it returns only those that take new work.
+func (t *Table) Sessions(all bool, ids ...peer.ID) []session.Session {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	var sessions []session.Session
+	add := func(p *record) {
+		if p != nil && all {
+			sessions = append(sessions, p.sessions...)
+		} else if p != nil {
+			sessions = append(sessions, p.usable...)
+		}
+	}
+	for _, id := range ids {
+		add(t.peers[id])
+	}
+	if len(ids) == 0 {
+		for _, p := range t.peers {
+			add(p)
+		}
+	}
+	return sessions
+}
+
+// each runs do for the sessions at once, and joins the errors.
+func each(sessions []session.Session, do func(session.Session) error) error {
+	if len(sessions) == 1 {
+		return do(sessions[0])
+	}
+	errs := make([]error, len(sessions))
+	var all sync.WaitGroup
+	for i, s := range sessions {
+		all.Go(func() { errs[i] = do(s) })
+	}
+	all.Wait()
+	return errors.Join(errs...)
+}
+
+// Flush is Node.Flush.
+func (t *Table) Flush(ctx context.Context, ids ...peer.ID) error {
+	if t.env.Closing.Load() {
+		return errNodeClosed
+	}
+	waiting := each(t.Sessions(true, ids...), func(s session.Session) error { return s.Flush(ctx) })
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return errors.Join(waiting, t.doubts.forFlush(ids))
+}
+
+var (
+	errNodeClosed   = fmt.Errorf("the node is %w", route.ErrClosed)
+	errDisconnected = fmt.Errorf("the connection is being %w", route.ErrClosed)
+)
+
+// Disconnect is Node.Disconnect.
+func (t *Table) Disconnect(id peer.ID) error {
+	t.mu.Lock()
+	p := t.record(id)
+	p.users++
+	p.leaving++
+	for _, d := range p.dials {
+		d.cancel(errDisconnected)
+	}
+	p.changed.Broadcast()
+	t.mu.Unlock()
+	err := t.shutdown(id)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p.users--
+	p.leaving--
+	t.prune(p)
+	return err
+}
+
+// Close is Node.Close, but for releasing the router.
+func (t *Table) Close() error {
+	t.mu.Lock()
+	t.env.Closing.Store(true)
+	t.mu.Unlock()
+	t.cancel(errNodeClosed)
+	err := t.shutdown()
+	t.dialing.Wait()
+	return err
+}
+
+func (t *Table) shutdown(ids ...peer.ID) error {
+	limit := t.config.CloseTimeout
+	ctx, cancel := context.WithTimeoutCause(context.Background(), limit, fmt.Errorf("%w after %v", context.DeadlineExceeded, limit))
+	defer cancel()
+	unhandled := each(t.Sessions(true, ids...), func(s session.Session) error { return s.Shutdown(ctx) })
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return errors.Join(unhandled, t.doubts.forClose(ids))
+}

@@ -1,0 +1,100 @@
+// Package prefix cuts a byte stream into records that each begin with their length.
+package prefix
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	pool "github.com/libp2p/go-buffer-pool"
+
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// A Reader takes the stream in pieces. It copies only a record that spans two.
+type Reader struct {
+	// Max is the size of the largest record.
+	Max int
+	// Fixed means two bytes of length, big-endian, and not a uvarint.
+	Fixed bool
+
+	header [binary.MaxVarintLen32]byte
+	got    int    // bytes of header
+	body   []byte // of a record that spans pieces
+	size   int
+	lent   bool // body was returned, and is to be freed
+}
+
+// Next takes bytes from the front of *data until it has a record, which is good
+// until the next call. If it has none, it has taken them all.
+func (r *Reader) Next(data *[]byte) (record []byte, ok bool, err error) {
+	if r.lent {
+		r.Free()
+	}
+	if r.body == nil {
+		if ok, err := r.readSize(data); !ok {
+			return nil, false, err
+		}
+		if len(*data) >= r.size {
+			record, *data = (*data)[:r.size:r.size], (*data)[r.size:]
+			return record, true, nil
+		}
+		r.body = pool.Get(r.size)[:0]
+	}
+	n := min(r.size-len(r.body), len(*data))
+	r.body, *data = append(r.body, (*data)[:n]...), (*data)[n:]
+	r.lent = len(r.body) == r.size
+	return r.body, r.lent, nil
+}
+
+func (r *Reader) readSize(data *[]byte) (ok bool, err error) {
+	for len(*data) > 0 {
+		b := (*data)[0]
+		r.header[r.got], *data = b, (*data)[1:]
+		r.got++
+		var size uint64
+		switch {
+		case r.Fixed && r.got == 2:
+			size = uint64(binary.BigEndian.Uint16(r.header[:]))
+		case !r.Fixed && b < 0x80:
+			size, _ = binary.Uvarint(r.header[:r.got])
+		case r.got == len(r.header):
+			return false, fmt.Errorf("%w: a length that does not end", route.ErrMalformed)
+		default:
+			continue
+		}
+		if r.got = 0; size > uint64(r.Max) {
+			return false, fmt.Errorf("%w: %w", route.ErrMalformed, &message.TooLargeError{Size: int(min(size, message.Unlimited)), Limit: r.Max})
+		}
+		r.size = int(size)
+		return true, nil
+	}
+	return false, nil
+}
+
+// Free releases the last record.
+func (r *Reader) Free() {
+	pool.Put(r.body)
+	r.body, r.lent = nil, false
+}
+
+// PushUvarint adds n at the front of m.
+func PushUvarint(m *message.Message, n uint64) {
+	if n < 0x80 {
+		m.Push(1)[0] = byte(n)
+		return
+	}
+	var buf [binary.MaxVarintLen64]byte
+	size := binary.PutUvarint(buf[:], n)
+	copy(m.Push(size), buf[:size])
+}
+
+// Uvarint takes a number from the front of *data.
+func Uvarint(data *[]byte) (n uint64, ok bool) {
+	n, size := binary.Uvarint(*data)
+	if size <= 0 {
+		return 0, false
+	}
+	*data = (*data)[size:]
+	return n, true
+}

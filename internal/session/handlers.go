@@ -1,0 +1,149 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/message"
+)
+
+// MaxProtocol is the length of the longest protocol name.
+const MaxProtocol = 255
+
+// CheckProtocol says why name cannot be a protocol's.
+func CheckProtocol(name string) error {
+	if name == "" || len(name) > MaxProtocol || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("protocol %.64q: a name is 1 to %d bytes of text, with no control characters", name, MaxProtocol)
+	}
+	return nil
+}
+
+// A Handler serves a protocol's messages or its streams.
+type Handler struct {
+	Message func(context.Context, *Message) error
+	Stream  func(context.Context, Stream) error
+	// Demand is what traffic must have to be let through.
+	Demand     message.Props
+	ReplaySafe bool
+}
+
+// An Entry is a protocol's place in the table. It outlasts changes of handler.
+type Entry struct {
+	Protocol string
+	// Number counts entries from 1. It is the protocol's ephemeral id.
+	Number  int64
+	handler atomic.Pointer[Handler]
+}
+
+// Handler returns the protocol's handler, or nil.
+func (e *Entry) Handler() *Handler {
+	if e == nil {
+		return nil
+	}
+	return e.handler.Load()
+}
+
+// Disclosure is how much of its table a node shows its peers.
+type Disclosure int
+
+// The choices; see missive.Table.
+const (
+	Incomplete Disclosure = iota
+	Complete
+	Private
+)
+
+// Handlers is a node's table of protocols.
+type Handlers struct {
+	Disclosure Disclosure
+
+	mu      sync.RWMutex
+	entries []*Entry
+	byName  map[string]*Entry
+}
+
+// Set registers a handler, or removes one if h is nil. It reports whether the set of
+// protocols has changed.
+func (t *Handlers) Set(protocol string, h *Handler) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e := t.byName[protocol]
+	if e == nil {
+		if t.byName == nil {
+			t.byName = map[string]*Entry{}
+		}
+		e = &Entry{Protocol: protocol, Number: int64(len(t.entries) + 1)}
+		t.entries, t.byName[protocol] = append(t.entries, e), e
+	}
+	return (e.handler.Swap(h) == nil) != (h == nil)
+}
+
+// Named returns a protocol's entry, or nil.
+func (t *Handlers) Named(protocol string) *Entry {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.byName[protocol]
+}
+
+// Numbered returns the entry with that number, or nil.
+func (t *Handlers) Numbered(n int64) *Entry {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if n < 1 || n > int64(len(t.entries)) {
+		return nil
+	}
+	return t.entries[n-1]
+}
+
+// Served returns the entries that have a handler.
+func (t *Handlers) Served() []*Entry {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	var served []*Entry
+	for _, e := range t.entries {
+		if e.Handler() != nil {
+			served = append(served, e)
+		}
+	}
+	return served
+}
+
+// Handle runs a message handler. Its error is counted and logged, and a panic
+// becomes ErrPanicked.
+func (e *Env) Handle(ctx context.Context, h *Handler, m *Message) (err error) {
+	defer func() {
+		if panicked := recover(); panicked != nil || err != nil {
+			err = e.failed(m.ctx.Peer(), m.protocol, err, panicked)
+		}
+	}()
+	return h.Message(ctx, m)
+}
+
+// HandleStream is Handle for a stream.
+func (e *Env) HandleStream(ctx context.Context, h *Handler, s Stream) (err error) {
+	defer func() {
+		if panicked := recover(); panicked != nil || err != nil {
+			err = e.failed(s.Session().Identity().Peer, s.Protocol(), err, panicked)
+		}
+	}()
+	return h.Stream(ctx, s)
+}
+
+func (e *Env) failed(from peer.ID, protocol string, err error, panicked any) error {
+	e.Router.Drop(drop.HandlerFailed)
+	if panicked != nil {
+		e.Logger.Error("handler panicked", "peer", from, "protocol", protocol, "panic", panicked, "stack", string(debug.Stack()))
+		return ErrPanicked
+	}
+	e.Logger.Debug("handler failed", "peer", from, "protocol", protocol, "error", err)
+	return err
+}

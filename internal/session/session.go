@@ -1,0 +1,179 @@
+// Package session says what a connection to a peer offers a node, whichever
+// protocols it speaks, and holds what every kind of session shares.
+package session
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/work"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// Waivable is the guarantees that a sender may give up, and Default is what it
+// gets if it gives up none.
+const (
+	Waivable = message.Reliable | message.Ordered | message.FlowControl | message.CongestionControl
+	Default  = Waivable | message.Encrypted
+)
+
+// Terms are a message's options. Messages to one peer, with one protocol and the
+// same terms, share a channel.
+type Terms struct {
+	Require, Prefer      message.Props
+	Priority             int8
+	ReplaySafe, Expiring bool
+}
+
+// A Key names a channel to a peer.
+type Key struct {
+	Protocol string
+	Terms
+}
+
+// MaxSize returns the size of the largest message.
+func (t Terms) MaxSize() int {
+	if t.Require.Has(message.Reliable) {
+		return prop.MaxMessage
+	}
+	return prop.MaxUnreliable
+}
+
+// A Session is one connection to a peer. It is safe for concurrent use. Whatever
+// starts new work returns ErrGone once the session has ended or is retiring.
+type Session interface {
+	// Identity never blocks, and may be called under any lock.
+	Identity() Identity
+	// Sender returns the channel for key, which it opens if there is none.
+	Sender(ctx context.Context, key Key) (Sender, error)
+	// Private opens a channel that nobody else sends on.
+	Private(ctx context.Context, key Key) (Sender, error)
+	OpenStream(ctx context.Context, offer Offer, terms Terms) (Stream, error)
+	// Flush waits for the fate of everything accepted so far. What was lost goes
+	// to Host.Doubt. If ctx ends first, it returns what it was still waiting for.
+	Flush(ctx context.Context) error
+	// Route returns the chain that messages on these terms take, lowest first, and
+	// what it really provides.
+	Route(terms Terms) ([]route.Step, message.Props, error)
+	Stats() Stats
+	// HandlersChanged says that the node's protocols or addresses are different.
+	HandlersChanged()
+	// Probe ends the session unless the peer answers soon.
+	Probe()
+	// Retire closes the session once the work under way on it is done.
+	Retire()
+	// Shutdown refuses new work, waits until ctx ends for messages to arrive and
+	// handlers to return, and closes. It reports received messages that went unhandled.
+	Shutdown(ctx context.Context) error
+}
+
+// Identity tells a session from others.
+type Identity struct {
+	Peer          peer.ID
+	Key           crypto.PubKey
+	Local, Remote ma.Multiaddr // when the connection opened
+	Outbound      bool
+	// Instance differs between runs of the peer's node. It is 0 if unknown.
+	Instance uint64
+}
+
+// Stats is a snapshot of a session.
+type Stats struct {
+	prop.PathStats
+	Remote   ma.Multiaddr
+	Steps    []route.Step
+	Provided message.Props
+	MTU      int
+	Drops    map[string]uint64
+}
+
+// A Sender is the sending end of a channel. Sizes have been checked. A lifetime of
+// zero means none.
+type Sender interface {
+	Send(ctx context.Context, data []byte, lifetime time.Duration) error
+	Request(ctx context.Context, data []byte, lifetime time.Duration) ([]byte, error)
+	// Flush waits for the fate of what was accepted so far. It returns a
+	// *DeliveryError if some is in doubt or ctx ends.
+	Flush(ctx context.Context) error
+	// Close ends a private channel once what was sent has arrived.
+	Close()
+}
+
+// An Offer asks for a stream. See missive.Offer.
+type Offer struct {
+	Protocol     string
+	Payload      []byte
+	Alternatives []Offer
+}
+
+// A Stream is a byte stream to a peer. See missive.Stream.
+type Stream interface {
+	net.Conn
+	CloseWrite() error
+	Reset() error
+	Accepted(ctx context.Context) (protocol string, err error)
+	Protocol() string
+	Session() Session
+}
+
+// A First is work that waits for a dial, and may leave with the handshake. Either
+// Offer.Protocol is Key.Protocol and Offer.Payload a message, or Stream is asked for.
+type First struct {
+	Key       Key
+	Offer     Offer
+	IsRequest bool
+	IsStream  bool
+
+	// The session that took it sets these before it calls Host.Opened.
+	Sender Sender
+	Await  func(context.Context) ([]byte, error) // for a request's reply
+	Stream Stream
+}
+
+// A Host is the node, as its sessions see it. Its methods may be called under a
+// connection's lock.
+type Host interface {
+	// Admit says whether a peer that dialled may connect.
+	Admit(peer.ID) error
+	// Addrs returns the addresses that the node announces.
+	Addrs() []ma.Multiaddr
+	// Learn takes addresses that the peer of s has announced.
+	Learn(s Session, addrs []ma.Multiaddr)
+	// Opened says that a session is ready for use, and that its peer is proven.
+	Opened(Session) error
+	// Retiring, Closed and Finished follow, for a session that was opened: it takes
+	// no new work; its connection has ended; its last handler has returned.
+	Retiring(Session)
+	Closed(s Session, cause error)
+	Finished(Session)
+	// Doubt reports one-way messages that may not have arrived. Unless they only
+	// expired, the protocol's next Send is to fail too.
+	Doubt(*DeliveryError)
+}
+
+// Env is what all the sessions of a node share.
+type Env struct {
+	Host     Host
+	Router   *route.Router
+	Handlers *Handlers
+	Logger   *slog.Logger
+	Workers  work.Pool
+	Lanes    Lanes
+	Instance uint64
+	// Muxers are offered and chosen in this order.
+	Muxers []string
+	// Channels and Requests bound what one peer may have open and running.
+	Channels, Requests int
+	IdleTimeout        time.Duration
+	// Closing is set once the node refuses new work.
+	Closing atomic.Bool
+}

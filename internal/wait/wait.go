@@ -1,0 +1,89 @@
+// Package wait lets goroutines sleep on state that a lock guards, until it
+// changes, their context ends, or a deadline passes.
+package wait
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A Cond is like sync.Cond, with cancellation. The caller's lock guards it.
+type Cond struct{ asleep, spare []chan struct{} }
+
+// Wait releases l until Broadcast is called or ctx ends.
+func (c *Cond) Wait(ctx context.Context, l sync.Locker) error {
+	var wake chan struct{}
+	if n := len(c.spare); n > 0 {
+		wake, c.spare = c.spare[n-1], c.spare[:n-1]
+	} else {
+		wake = make(chan struct{}, 1)
+	}
+	c.asleep = append(c.asleep, wake)
+	l.Unlock()
+	select {
+	case <-wake:
+		l.Lock()
+		c.spare = append(c.spare, wake)
+		return nil
+	case <-ctx.Done():
+		l.Lock()
+		c.asleep = slices.DeleteFunc(c.asleep, func(other chan struct{}) bool { return other == wake })
+		return context.Cause(ctx)
+	}
+}
+
+// Waiting reports whether anybody waits.
+func (c *Cond) Waiting() bool { return len(c.asleep) > 0 }
+
+// Broadcast wakes every waiter.
+func (c *Cond) Broadcast() {
+	for _, wake := range c.asleep {
+		wake <- struct{}{}
+	}
+	c.asleep = c.asleep[:0]
+}
+
+// A Deadline is one direction's deadline of a net.Conn. The caller's lock guards it.
+type Deadline struct {
+	at    time.Time
+	timer *time.Timer
+}
+
+// Set moves the deadline; the zero time clears it. Waiters on c are woken now,
+// and again, under l, when the time comes.
+func (d *Deadline) Set(at time.Time, l sync.Locker, c *Cond) {
+	d.Stop()
+	d.at = at
+	if !at.IsZero() {
+		d.timer = time.AfterFunc(time.Until(at), func() {
+			l.Lock()
+			defer l.Unlock()
+			c.Broadcast()
+		})
+	}
+	c.Broadcast()
+}
+
+// Passed reports whether the deadline is set and has come.
+func (d *Deadline) Passed() bool { return !d.at.IsZero() && time.Until(d.at) <= 0 }
+
+// Stop releases the deadline's timer.
+func (d *Deadline) Stop() {
+	if d.timer != nil {
+		d.timer.Stop()
+		d.timer = nil
+	}
+}
+
+// Earliest returns the first of the times that are not zero, or zero.
+func Earliest(times ...time.Time) time.Time {
+	var first time.Time
+	for _, t := range times {
+		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
+			first = t
+		}
+	}
+	return first
+}

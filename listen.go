@@ -1,0 +1,150 @@
+package missive
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/peers"
+)
+
+var noiseSuffix = ma.StringCast("/noise")
+
+// listen binds config's listeners, and returns the addresses to announce.
+func (n *Node) listen(config *Config) ([]ma.Multiaddr, error) {
+	var bound []ma.Multiaddr
+	for _, text := range config.Listen {
+		groups, err := parseListen(text)
+		if err != nil {
+			return nil, fmt.Errorf("listen on %q: %w", text, err)
+		}
+		for i, group := range groups {
+			addrs, err := n.bind(group)
+			// ":port" asks for whatever families the host has.
+			if err != nil && (i == 0 || !errors.Is(err, syscall.EAFNOSUPPORT) && !errors.Is(err, syscall.EADDRNOTAVAIL)) {
+				return nil, fmt.Errorf("listen on %q: %w", text, err)
+			}
+			bound = append(bound, addrs...)
+		}
+	}
+	if len(config.Announce) == 0 {
+		return expand(bound)
+	}
+	var announced []ma.Multiaddr
+	for _, text := range config.Announce {
+		groups, err := parseListen(text)
+		if err != nil {
+			return nil, fmt.Errorf("announce %q: %w", text, err)
+		}
+		for _, addr := range slices.Concat(groups...) {
+			announced = append(announced, spell(addr))
+		}
+	}
+	return announced, nil
+}
+
+// bind listens on one multiaddr, or on a host's TCP and UDP addresses. Those share
+// a port, even if the system chooses it.
+func (n *Node) bind(group []ma.Multiaddr) ([]ma.Multiaddr, error) {
+	listen := func(addr ma.Multiaddr) (ma.Multiaddr, error) {
+		return n.env.Router.Listen(addr, peers.Secured, n.peers.Accept)
+	}
+	last := group[len(group)-1]
+	first, err := listen(last)
+	if err != nil {
+		return nil, err
+	}
+	if len(group) == 1 {
+		return []ma.Multiaddr{spell(first)}, nil
+	}
+	port, err := ma.NewComponent("udp", first[len(first)-1].Value())
+	if err != nil {
+		return nil, err
+	}
+	second, err := listen(slices.Concat(first[:len(first)-1], port.Multiaddr()))
+	if errors.Is(err, syscall.EADDRINUSE) && last[len(last)-1].Value() == "0" {
+		second, err = listen(group[0]) // the port was free for TCP only
+	}
+	if err != nil {
+		return nil, err
+	}
+	return []ma.Multiaddr{spell(second), first}, nil
+}
+
+// spell adds to a UDP address what listens there.
+func spell(addr ma.Multiaddr) ma.Multiaddr {
+	if netaddr.IsHostPort(addr, ma.P_UDP) {
+		return slices.Concat(addr, noiseSuffix)
+	}
+	return addr
+}
+
+// parseListen returns a multiaddr as a group of one, and "host:port" as a group of
+// UDP and TCP for each IP family that it means.
+func parseListen(text string) ([][]ma.Multiaddr, error) {
+	text = strings.TrimSpace(text)
+	if strings.HasPrefix(text, "/") {
+		addr, err := ma.NewMultiaddr(text)
+		return [][]ma.Multiaddr{{addr}}, err
+	}
+	host, port, err := net.SplitHostPort(text)
+	if err != nil {
+		return nil, fmt.Errorf("neither host:port nor a multiaddr: %w", err)
+	}
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return nil, fmt.Errorf("the port must be a number from 0 to 65535, not %q", port)
+	}
+	hosts := []string{"/dns/" + host}
+	if ip, err := netip.ParseAddr(host); err == nil {
+		addr, err := manet.FromIPAndZone(ip.AsSlice(), ip.Zone())
+		if err != nil {
+			return nil, err
+		}
+		hosts[0] = addr.String()
+	} else if host == "" {
+		hosts = []string{"/ip4/0.0.0.0", "/ip6/::"}
+	}
+	var groups [][]ma.Multiaddr
+	for _, host := range hosts {
+		udp, err1 := ma.NewMultiaddr(host + "/udp/" + port)
+		tcp, err2 := ma.NewMultiaddr(host + "/tcp/" + port)
+		if err := errors.Join(err1, err2); err != nil {
+			return nil, err
+		}
+		groups = append(groups, []ma.Multiaddr{udp, tcp})
+	}
+	return groups, nil
+}
+
+// expand replaces each wildcard address with those of the interfaces.
+func expand(bound []ma.Multiaddr) ([]ma.Multiaddr, error) {
+	if !slices.ContainsFunc(bound, manet.IsIPUnspecified) {
+		return bound, nil
+	}
+	interfaces, err := manet.InterfaceMultiaddrs()
+	if err != nil {
+		return nil, fmt.Errorf("list the interfaces: %w", err)
+	}
+	var addrs []ma.Multiaddr
+	for _, addr := range bound {
+		if !manet.IsIPUnspecified(addr) {
+			addrs = append(addrs, addr)
+			continue
+		}
+		for _, host := range interfaces {
+			if host[0].Code() == addr[0].Code() && !manet.IsIP6LinkLocal(host) {
+				addrs = append(addrs, slices.Concat(host, addr[1:]))
+			}
+		}
+	}
+	return addrs, nil
+}

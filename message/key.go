@@ -1,0 +1,51 @@
+package message
+
+// A Key names a value of type T in a [Context]. Keys are distinct even when
+// their names are equal. Values stay inside the node: none crosses the wire.
+type Key[T any] struct{ id *string }
+
+// value is an entry in a context's list, which is replaced and never altered.
+type value struct {
+	id   *string
+	data any // a T, for the Key[T] with this id
+	next *value
+}
+
+// NewKey returns a new key; name is only for printing.
+func NewKey[T any](name string) Key[T] { return Key[T]{&name} }
+
+// Get looks for the key in c and then in the contexts that c inherits from.
+func (k Key[T]) Get(c *Context) (v T, ok bool) {
+	for ; c != nil; c = c.parent {
+		for entry := c.values.Load(); entry != nil; entry = entry.next {
+			if entry.id == k.id {
+				v, _ = entry.data.(T) // fails only for a nil interface, which v already is
+				return v, true
+			}
+		}
+	}
+	return v, false
+}
+
+// Set stores v in c itself, hiding any inherited value.
+func (k Key[T]) Set(c *Context, v T) {
+	for {
+		old := c.values.Load()
+		if c.values.CompareAndSwap(old, &value{k.id, v, old.without(k.id)}) {
+			return
+		}
+	}
+}
+
+// String returns the key's name.
+func (k Key[T]) String() string { return *k.id }
+
+func (v *value) without(id *string) *value {
+	switch {
+	case v == nil:
+		return nil
+	case v.id == id:
+		return v.next
+	}
+	return &value{v.id, v.data, v.next.without(id)}
+}

@@ -1,0 +1,135 @@
+package missive
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"sync/atomic"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/missive/missive/internal/peers"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/route"
+)
+
+// A Node is one peer. It is safe for concurrent use, also from inside its handlers.
+type Node struct {
+	id     peer.ID
+	env    session.Env
+	peers  *peers.Table
+	events events
+	closed atomic.Bool
+}
+
+// Listen returns a node with a fresh key that listens on addrs, each "host:port" or
+// a multiaddr.
+func Listen(addrs ...string) (*Node, error) { return New(Config{Listen: addrs}) }
+
+// New returns a running node, which must be closed.
+func New(config Config) (*Node, error) {
+	var err error
+	if config.Limits, err = config.Limits.withDefaults(); err != nil {
+		return nil, err
+	}
+	if config.Key == nil {
+		if config.Key, _, err = crypto.GenerateEd25519Key(nil); err != nil {
+			return nil, err
+		}
+	}
+	n := &Node{env: session.Env{
+		Handlers: &session.Handlers{Disclosure: session.Disclosure(config.Table)},
+		Logger:   cmp.Or(config.Logger, slog.Default()),
+		Instance: rand.Uint64() | 1,
+		Muxers:   []string{prop.Multigram},
+		Channels: config.Limits.Channels, Requests: config.Limits.Requests, IdleTimeout: config.Limits.IdleTimeout,
+	}}
+	if n.id, err = peer.IDFromPrivateKey(config.Key); err != nil {
+		return nil, fmt.Errorf("key: %w", err)
+	}
+	if n.env.Router, err = newRouter(&config); err != nil {
+		return nil, err
+	}
+	n.peers = peers.New(&n.env, peers.Config{
+		Self: n.id, Admit: config.Admit, FindPeer: config.FindPeer, CloseTimeout: config.Limits.CloseTimeout, Notify: n.notify,
+	})
+	addrs, err := n.listen(&config)
+	if err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	n.peers.SetAddrs(addrs)
+	return n, nil
+}
+
+// ID returns the node's peer id.
+func (n *Node) ID() peer.ID { return n.id }
+
+// Addr returns the node's address. A wildcard listener appears once for each interface.
+func (n *Node) Addr() Addr { return Addr{n.id, n.peers.Addrs()} }
+
+// Router returns the node's router, with the built-in transports and layers. It can
+// dial and listen for connections that need less than a node's own, such as raw TCP.
+// Those never reach the node's handlers.
+func (n *Node) Router() *route.Router { return n.env.Router }
+
+// Connect makes sure that there is a connection to a peer. It is never needed, for
+// every call dials if it must.
+func (n *Node) Connect(ctx context.Context, to Addr) error {
+	return n.peers.Use(ctx, to.target(), nil, func(session.Session) error { return nil })
+}
+
+func (a Addr) target() peers.Target { return peers.Target{ID: a.id, Addrs: a.addrs} }
+
+// Send sends a one-way message. It dials if needed, copies data, and waits while the
+// queue is full. Nil means queued: [Node.Flush] says whether it arrived.
+//
+// Messages to one peer, on one protocol and with the same options, are handled one
+// at a time and, unless [Unordered], in order. If earlier ones were refused or are
+// in doubt, Send sends nothing and returns a [*DeliveryError], once.
+func (n *Node) Send(ctx context.Context, to Addr, protocol string, data []byte, options ...Option) error {
+	s := settle(protocol, options)
+	if err := s.check(ctx, data); err != nil {
+		return err
+	}
+	return n.peers.Send(ctx, to.target(), &s.key, data, s.lifetime)
+}
+
+// Request sends a message and returns the reply, or the handler's error as a
+// [*RemoteError]. Requests run concurrently, and each starts after earlier Sends
+// with its protocol and options. If ctx ends, so does the handler's.
+//
+// An [Unreliable] request or its reply may be lost, so give ctx a deadline.
+func (n *Node) Request(ctx context.Context, to Addr, protocol string, data []byte, options ...Option) ([]byte, error) {
+	s := settle(protocol, options)
+	if err := s.check(ctx, data); err != nil {
+		return nil, err
+	}
+	return n.peers.Request(ctx, to.target(), &s.key, data, s.lifetime)
+}
+
+// Flush waits for what has been sent to the given peers, or to all if none is given.
+// Nil means that every reliable message accepted so far has reached the peer's node,
+// and that every unreliable one has left this one. Otherwise the error holds a
+// [*DeliveryError] for each peer and protocol in doubt. A loss is reported once.
+func (n *Node) Flush(ctx context.Context, ids ...peer.ID) error { return n.peers.Flush(ctx, ids...) }
+
+// Disconnect does for one peer what Close does for all. A later call dials it again.
+func (n *Node) Disconnect(id peer.ID) error { return n.peers.Disconnect(id) }
+
+// Close refuses new work, and gives messages time to arrive and handlers time to
+// return, up to [Limits.CloseTimeout]. Then it cancels what is left, releases
+// everything, and reports what was not delivered. Closing again does nothing.
+func (n *Node) Close() error {
+	if n.closed.Swap(true) {
+		return nil
+	}
+	err := errors.Join(n.peers.Close(), n.env.Router.Close())
+	n.env.Workers.Close()
+	n.events.close()
+	return err
+}

@@ -1,0 +1,147 @@
+package missive
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/message"
+)
+
+// Sizes of the largest message.
+const (
+	MaxMessageSize    = prop.MaxMessage
+	MaxUnreliableSize = prop.MaxUnreliable
+)
+
+// An Option says what a message needs, or can do without. What it gives up is a
+// permission: over TCP an unreliable message may still be resent.
+type Option interface{ forMessage(settings) settings }
+
+// A HandleOption says what a handler needs of its messages, or can do without.
+type HandleOption interface{ forHandler(*session.Handler) }
+
+// A Term is an option for senders and handlers alike.
+type Term interface {
+	Option
+	HandleOption
+}
+
+const (
+	// Unreliable messages are never resent. One holds at most [MaxUnreliableSize]
+	// bytes, and Send never waits for room: the oldest in the queue is dropped. Unless
+	// they are also Unordered, one that is overtaken is dropped too.
+	Unreliable = waive(message.Reliable)
+	// Unordered messages never wait for an earlier one.
+	Unordered = waive(message.Ordered)
+
+	// Urgent messages overtake others to the same peer, and Background ones give way.
+	// Nothing starves.
+	Urgent, Background = priority(1), priority(-1)
+
+	// Redundant messages are sent twice, in different packets, so that one loss costs
+	// no round trip. It is meant for small messages whose delay matters.
+	Redundant = redundant(true)
+
+	// ReplaySafe is a [Term]. If both the caller and the handler give it, a small
+	// message to a peer that the node has met before travels in the handshake's first
+	// packet, and a reply takes one round trip. Such a message may run more than once,
+	// lacks forward secrecy, and can be forged by whoever holds the listener's key.
+	ReplaySafe = replaySafe(true)
+)
+
+// Lifetime gives a message d to arrive in. After that it is not sent or resent and
+// holds up no other. [Node.Flush], or the Request itself, reports [ErrExpired].
+func Lifetime(d time.Duration) Option { return lifetime(d) }
+
+// Require demands properties: of the route, for a sender, and of incoming traffic,
+// for a handler. Where they cannot be had the call fails, or the sender is refused.
+func Require(p message.Props) Term { return require(p) }
+
+// Prefer asks for properties that a layer in [Config.Layers] provides, and does
+// without them if either peer lacks it.
+func Prefer(p message.Props) Option { return prefer(p) }
+
+// Without gives up any of reliability, order, flow control and congestion control.
+// A handler takes traffic without congestion control only if it says this too.
+// Encryption cannot be given up here; see [Node.Router].
+func Without(p message.Props) Term { return without(p) }
+
+type (
+	waive      message.Props
+	without    message.Props
+	require    message.Props
+	prefer     message.Props
+	priority   int8
+	lifetime   time.Duration
+	redundant  bool
+	replaySafe bool
+)
+
+type settings struct {
+	key      session.Key
+	lifetime time.Duration
+}
+
+func settle(protocol string, options []Option) settings {
+	s := settings{key: session.Key{Protocol: protocol, Terms: session.Terms{Require: session.Default}}}
+	for _, option := range options {
+		s = option.forMessage(s)
+	}
+	return s
+}
+
+// check refuses a message before anything is spent on it.
+func (s *settings) check(ctx context.Context, data []byte) error {
+	switch limit := s.key.MaxSize(); {
+	case len(data) > limit:
+		return &TooLargeError{Size: len(data), Limit: limit}
+	case s.key.Expiring && s.lifetime <= 0:
+		return fmt.Errorf("a lifetime of %v: %w", s.lifetime, ErrExpired)
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	}
+	return nil
+}
+
+func (w waive) forMessage(s settings) settings {
+	s.key.Require &^= message.Props(w) & session.Waivable
+	return s
+}
+
+func (w without) forMessage(s settings) settings { return waive(w).forMessage(s) }
+
+func (w without) forHandler(h *session.Handler) { h.Demand &^= message.Props(w) & session.Waivable }
+
+func (r require) forMessage(s settings) settings {
+	s.key.Require |= message.Props(r) &^ message.MergeSplit
+	return s
+}
+
+func (r require) forHandler(h *session.Handler) { h.Demand |= message.Props(r) &^ message.MergeSplit }
+
+func (p prefer) forMessage(s settings) settings {
+	s.key.Prefer |= message.Props(p) &^ (session.Default | message.MergeSplit)
+	return s
+}
+
+func (p priority) forMessage(s settings) settings {
+	s.key.Priority = int8(p)
+	return s
+}
+
+func (l lifetime) forMessage(s settings) settings {
+	s.key.Expiring, s.lifetime = true, time.Duration(l)
+	return s
+}
+
+func (redundant) forMessage(s settings) settings { return prefer(prop.Redundant).forMessage(s) }
+
+func (replaySafe) forMessage(s settings) settings {
+	s.key.ReplaySafe = true
+	return s
+}
+
+func (replaySafe) forHandler(h *session.Handler) { h.ReplaySafe = true }

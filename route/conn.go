@@ -1,0 +1,297 @@
+package route
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/message"
+)
+
+// A Conn is a connection: one chain on a transport, the branches that grow from
+// it, and the lock that they all run under. It has no goroutine while idle.
+//
+// Work enters in three ways: the transport's reader brings messages, the timer
+// brings deadlines, and an endpoint takes the lock to send. Each ends in Unlock,
+// which starts the writer if there is anything to write.
+type Conn struct {
+	mu        sync.Mutex
+	router    *Router
+	transport *transport
+	root      Chain
+	ctx       message.Context
+	link      *message.Context // what outgoing messages inherit
+	outbound  bool
+	out       outQueue
+
+	now, armed time.Time
+	timer      *time.Timer
+	timed      []*Hop
+
+	dirty    bool // a stage wants to be pulled
+	writing  bool
+	paused   bool
+	resumed  wait.Cond
+	unproven *Hop
+	ended    []*Chain // closed, with stages yet to be told
+	released bool
+
+	received, queued account
+	drops            map[string]uint64
+
+	admission admission // guarded by the router
+	onClose   func(cause error)
+}
+
+func (r *Router) newConn(t *transport, link *message.Context, outbound bool) *Conn {
+	c := &Conn{router: r, transport: t, link: link, outbound: outbound}
+	c.ctx.Inherit(link)
+	c.ctx.SetConn(c)
+	c.ctx.SetProvided(t.spec.Provides)
+	c.ctx.SetMTU(t.spec.MTU)
+	c.out.conn = c
+	bottom := &Hop{conn: c, chain: &c.root, spec: &t.spec}
+	bottom.ctx.Inherit(&c.ctx)
+	bottom.set(&c.out, &c.out)
+	c.root = Chain{conn: c, bottom: bottom, top: bottom}
+	return c
+}
+
+// start opens the connection's chain, which has the handshake's time to get an endpoint.
+func (c *Conn) start(need Need, ready Ready) {
+	c.Lock()
+	defer c.Unlock()
+	if c.root.err != nil {
+		return
+	}
+	c.root.bottom.SetDeadline(c.clock().Add(c.router.limits.HandshakeTimeout))
+	var err error
+	if id := c.ctx.Peer(); id != "" { // the transport authenticates
+		err = need.admits(id)
+	}
+	if err == nil {
+		err = c.root.Extend(need, ready)
+	}
+	if err != nil {
+		c.root.Close(err)
+	}
+}
+
+// settle ends the handshake, once there is an endpoint and the peer is proven.
+func (c *Conn) settle() {
+	if c.unproven == nil && c.root.top.spec == &endpointSpec {
+		c.root.bottom.SetDeadline(noDeadline)
+		if err := c.router.establish(c); err != nil {
+			c.drop(drop.ConnLimit)
+			c.root.Close(err)
+		}
+	}
+}
+
+// Lock takes the lock under which the connection's stages run.
+func (c *Conn) Lock() { c.mu.Lock() }
+
+// Unlock releases the lock, and has whatever was sent or woken under it written.
+func (c *Conn) Unlock() {
+	if c.leave() {
+		c.router.writers.Go((*writer)(c))
+	}
+}
+
+// leave unlocks, and reports whether the caller must see to the writing.
+func (c *Conn) leave() (write bool) {
+	if len(c.ended) > 0 {
+		c.sweep()
+	}
+	if write = c.dirty && !c.writing; write {
+		c.writing = true
+	}
+	c.now = time.Time{}
+	c.mu.Unlock()
+	return write
+}
+
+// sweep tears down the chains that were closed under the lock.
+func (c *Conn) sweep() {
+	for len(c.ended) > 0 {
+		chain := c.ended[0]
+		c.ended = c.ended[1:]
+		if chain == &c.root && errors.Is(chain.err, ErrClosed) {
+			chain.bottom.Pull() // what is ready goes out before the end
+		}
+		chain.teardown()
+		if chain == &c.root {
+			c.finish()
+		}
+	}
+	c.ended = nil
+}
+
+// linger is how long a closed connection's last words may take to write.
+const linger = time.Second
+
+// finish follows the teardown of the connection's own chain. The writer releases
+// the transport after the last words, or the timer does if the writer is stuck.
+func (c *Conn) finish() {
+	c.dirty, c.paused = true, false
+	c.resumed.Broadcast()
+	c.arm(c.clock().Add(linger))
+	if !c.router.forget(c) && !c.outbound && !errors.Is(c.root.err, ErrClosed) {
+		c.drop(drop.Handshake)
+	}
+	if c.onClose != nil {
+		c.onClose(c.root.err)
+	}
+}
+
+func (c *Conn) release() {
+	c.mu.Lock()
+	first, link := !c.released, c.link.Conn()
+	c.released = true
+	c.timer.Stop()
+	c.mu.Unlock()
+	if !first {
+		return
+	}
+	if link != nil {
+		_ = link.Close() // the cause of closing is already known
+	}
+	c.router.open.Done()
+}
+
+// Close ends the connection at once, without waiting for acknowledgements. The
+// lock must not be held.
+func (c *Conn) Close() error {
+	c.fail(ErrClosed)
+	return nil
+}
+
+func (c *Conn) fail(cause error) {
+	c.Lock()
+	defer c.Unlock()
+	c.root.Close(cause)
+}
+
+// Context returns the connection's context. Its MTU is that of the transport, or
+// what a layer has verified the path to carry.
+func (c *Conn) Context() *message.Context { return &c.ctx }
+
+// Outbound reports whether this end dialled.
+func (c *Conn) Outbound() bool { return c.outbound }
+
+// Proven reports whether the handshake is known not to be a replay; see
+// [Hop.ReadyEarly]. It needs the lock.
+func (c *Conn) Proven() bool { return c.unproven == nil }
+
+// Remote returns where messages go now. It needs the lock.
+func (c *Conn) Remote() ma.Multiaddr { return c.link.Destination() }
+
+// Redirect sends later datagrams to addr. It needs the lock.
+func (c *Conn) Redirect(addr ma.Multiaddr) {
+	link := new(message.Context)
+	link.Inherit(c.ctx.Parent())
+	link.SetDestination(addr)
+	c.link = link
+}
+
+// Pause stops taking messages from the transport, or resumes. A connection's
+// reader waits; datagrams are dropped. It needs the lock.
+func (c *Conn) Pause(paused bool) {
+	c.paused = paused && c.root.err == nil
+	if !c.paused {
+		c.resumed.Broadcast()
+	}
+}
+
+// Drops returns how much the connection has discarded, by reason. It needs the lock.
+func (c *Conn) Drops() map[string]uint64 { return maps.Clone(c.drops) }
+
+func (c *Conn) drop(reason string) {
+	if c.drops == nil {
+		c.drops = map[string]uint64{}
+	}
+	c.drops[reason]++
+	c.router.Drop(reason)
+}
+
+// receive passes messages from the transport up the chain.
+func (c *Conn) receive(batch []*message.Message) {
+	c.Lock()
+	defer c.Unlock()
+	for _, m := range batch {
+		switch {
+		case c.root.err != nil:
+			return
+		case c.root.top == c.root.bottom: // not yet started
+			c.drop(drop.UnknownConn)
+		case c.paused && c.transport.spec.Datagram:
+			c.drop(drop.ReceiverFull)
+		default:
+			if err := c.root.bottom.Up(m); errors.Is(err, ErrBusy) {
+				c.drop(drop.ReceiverFull)
+			} else if err != nil {
+				c.root.Close(err)
+			}
+		}
+	}
+	for c.paused && !c.transport.spec.Datagram {
+		if c.resumed.Wait(c.router.ctx, c) != nil {
+			return
+		}
+	}
+}
+
+func (c *Conn) clock() time.Time {
+	if c.now.IsZero() {
+		c.now = time.Now()
+	}
+	return c.now
+}
+
+// arm makes the timer fire no later than t. Deadlines mostly move later, and then
+// the timer is left to fire early.
+func (c *Conn) arm(t time.Time) {
+	if t.IsZero() || !c.armed.IsZero() && !t.Before(c.armed) {
+		return
+	}
+	c.armed = t
+	if c.timer == nil {
+		c.timer = time.AfterFunc(t.Sub(c.clock()), c.tick)
+	} else {
+		c.timer.Reset(t.Sub(c.clock()))
+	}
+}
+
+func (c *Conn) tick() {
+	c.Lock()
+	c.armed = time.Time{}
+	if c.root.err != nil {
+		c.mu.Unlock()
+		c.release()
+		return
+	}
+	defer c.Unlock()
+	now := c.clock()
+	var room [4]*Hop
+	for _, h := range append(room[:0], c.timed...) {
+		if h.deadline.IsZero() || h.deadline.After(now) || h.chain.err != nil || c.root.err != nil {
+			continue
+		}
+		h.SetDeadline(noDeadline)
+		if h == c.root.bottom {
+			c.root.Close(fmt.Errorf("handshake: %w (%v)", ErrTimeout, c.router.limits.HandshakeTimeout))
+		} else if ticker, ok := h.up.(Ticker); ok {
+			ticker.Tick()
+		}
+	}
+	if len(c.timed) > 0 && c.root.err == nil {
+		c.arm(slices.MinFunc(c.timed, func(a, b *Hop) int { return a.deadline.Compare(b.deadline) }).deadline)
+	}
+}

@@ -1,0 +1,249 @@
+package route
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/message"
+)
+
+// headStart is how long an attempt runs before the next begins, unless it fails sooner.
+const headStart = 150 * time.Millisecond
+
+var errLostRace = errors.New("another address answered first")
+
+// Dial races addrs, cheapest transport first, for a connection whose chain gives
+// need. Only handshakes race: ready is called for the first chain that is
+// complete, and the others are closed. The error is a [*DialError], the cause of
+// ctx's end, or what ready returned.
+func (r *Router) Dial(ctx context.Context, addrs []ma.Multiaddr, need Need, ready Ready) (*Conn, error) {
+	d := &dial{router: r, ready: ready, results: make(chan result)}
+	for _, addr := range addrs {
+		t, plain, need, err := r.transportFor(addr, need)
+		if err == nil {
+			_, err = r.planOver(t, need)
+		}
+		if err != nil {
+			d.failed = append(d.failed, &AddrError{addr, err})
+			continue
+		}
+		d.queue = append(d.queue, target{t, plain, need})
+	}
+	slices.SortStableFunc(d.queue, func(a, b target) int { return cmp.Compare(a.transport.spec.Cost, b.transport.spec.Cost) })
+	return d.race(ctx)
+}
+
+type target struct {
+	transport *transport
+	addr      ma.Multiaddr
+	need      Need
+}
+
+// A result ends an attempt, or the look-up of a name.
+type result struct {
+	target
+	resolved []ma.Multiaddr
+	conn     *Conn // the winner
+	err      error
+}
+
+type dial struct {
+	router  *Router
+	ready   Ready
+	queue   []target
+	running int
+	results chan result
+	failed  []*AddrError
+	won     atomic.Bool
+}
+
+func (d *dial) race(caller context.Context) (*Conn, error) {
+	ctx, cancel := context.WithCancelCause(caller)
+	defer context.AfterFunc(d.router.ctx, func() { cancel(ErrClosed) })()
+	defer cancel(errLostRace)
+	var winner *result
+	timer := time.NewTimer(headStart)
+	defer timer.Stop()
+	for next := true; d.running > 0 || len(d.queue) > 0 && ctx.Err() == nil; {
+		if next && len(d.queue) > 0 && ctx.Err() == nil {
+			t := d.queue[0]
+			d.queue = d.queue[1:]
+			d.running++
+			go func() { d.results <- d.try(ctx, t) }()
+			timer.Reset(headStart)
+		}
+		select {
+		case <-timer.C:
+			next = !d.won.Load()
+		case res := <-d.results:
+			d.running--
+			next = true
+			switch {
+			case res.conn != nil:
+				winner = &res
+				cancel(errLostRace)
+			case res.err != nil:
+				d.failed = append(d.failed, &AddrError{res.addr, res.err})
+			}
+			for _, addr := range slices.Backward(res.resolved) {
+				d.queue = slices.Insert(d.queue, 0, target{res.transport, addr, res.need})
+			}
+		}
+	}
+	switch {
+	case winner != nil && winner.err == nil:
+		return winner.conn, nil
+	case winner != nil:
+		return nil, winner.err
+	case ctx.Err() != nil && len(d.failed) == 0:
+		return nil, context.Cause(ctx)
+	}
+	return nil, &DialError{d.failed}
+}
+
+func (d *dial) try(ctx context.Context, t target) result {
+	limit := d.router.limits.HandshakeTimeout
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w (%v)", ErrTimeout, limit))
+	defer cancel()
+	if code := t.addr[0].Code(); !t.transport.spec.Names && (code == ma.P_DNS || code == ma.P_DNS4 || code == ma.P_DNS6) {
+		resolved, err := resolve(ctx, t.addr)
+		return result{target: t, resolved: resolved, err: err}
+	}
+	a := &attempt{dial: d, target: t, done: make(chan struct{})}
+	if err := a.connect(ctx); err != nil {
+		return result{target: t, err: cmp.Or(context.Cause(ctx), err)}
+	}
+	select {
+	case <-a.done:
+	case <-ctx.Done():
+		a.abandon(context.Cause(ctx))
+	}
+	t.transport.watch(a, false)
+	return a.result
+}
+
+// An attempt is the dialling of one address. For a transport with connections it
+// is also the receiver of the one that it opens.
+type attempt struct {
+	dial *dial
+	target
+	conn   *Conn
+	once   sync.Once
+	result result
+	done   chan struct{}
+}
+
+func (a *attempt) connect(ctx context.Context) error {
+	t := a.transport
+	if !t.spec.Datagram {
+		_, err := t.Dial(ctx, a.addr, a)
+		return err
+	}
+	link, err := t.Dial(ctx, a.addr, t.dialer)
+	if err == nil {
+		a.open(link)
+	}
+	return err
+}
+
+func (a *attempt) open(link *message.Context) {
+	r, t := a.dial.router, a.transport
+	c := r.newConn(t, link, true)
+	c.onClose = func(cause error) { a.end(nil, cause) }
+	if err := r.enrol(c); err != nil {
+		if conn := link.Conn(); conn != nil {
+			_ = conn.Close() // never used
+		}
+		a.end(nil, err)
+		return
+	}
+	a.conn = c
+	if t.spec.Datagram {
+		t.watch(a, true)
+		if plan, _ := r.planOver(t, a.need); !sorts(plan) { // Dial has planned it once
+			if err := t.addFlow(c); err != nil {
+				c.fail(err)
+			}
+		}
+	}
+	c.start(a.need, a.complete)
+}
+
+func (a *attempt) complete(chain *Chain) error {
+	if !a.dial.won.CompareAndSwap(false, true) {
+		return errLostRace
+	}
+	a.conn.onClose = nil
+	err := a.dial.ready(chain)
+	a.end(a.conn, err)
+	return err
+}
+
+func (a *attempt) end(winner *Conn, err error) {
+	a.once.Do(func() {
+		a.result = result{target: a.target, conn: winner, err: err}
+		close(a.done)
+	})
+}
+
+// abandon ends the attempt, unless it has just won.
+func (a *attempt) abandon(cause error) {
+	if c := a.conn; c != nil {
+		c.Lock()
+		if c.onClose != nil {
+			c.root.Close(cause)
+		}
+		c.Unlock()
+	}
+	a.end(nil, cause)
+}
+
+func (a *attempt) Receive(batch ...*message.Message) {
+	if a.conn != nil {
+		a.conn.receive(batch)
+	}
+}
+
+func (a *attempt) Notify(e Event) {
+	switch {
+	case e.Kind == Opened:
+		a.open(e.Context)
+	case e.Kind == Closed && a.conn != nil:
+		a.conn.lost(e.Err)
+	}
+}
+
+// watch says whether a is to hear that its address is unreachable.
+func (t *transport) watch(a *attempt, on bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if on {
+		t.dials[a] = struct{}{}
+	} else {
+		delete(t.dials, a)
+	}
+}
+
+// unreachable ends the attempts to reach addr. Such news is not authenticated, so
+// it never ends a connection.
+func (t *transport) unreachable(addr ma.Multiaddr, cause error) {
+	var doomed []*attempt
+	t.mu.RLock()
+	for a := range t.dials {
+		if a.addr.Equal(addr) {
+			doomed = append(doomed, a)
+		}
+	}
+	t.mu.RUnlock()
+	for _, a := range doomed {
+		a.abandon(cause)
+	}
+}

@@ -1,0 +1,223 @@
+package route
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/missive/missive/message"
+)
+
+// A Hop is a stage's way back into the router, which knows what comes next in
+// either direction. Its methods need the connection's lock, which is held
+// whenever the router calls the stage.
+type Hop struct {
+	conn         *Conn
+	chain        *Chain
+	above, below *Hop
+	stage        Stage // nil for an endpoint
+	up           Endpoint
+	puller       Puller
+	gate         Gate
+	spec         *Spec
+	ctx          message.Context // of messages above the stage
+	overhead     int
+	deadline     time.Time
+
+	held, pinned, queued int
+}
+
+var noDeadline time.Time
+
+func (h *Hop) set(stage Stage, up Endpoint) {
+	h.stage, h.up = stage, up
+	h.puller, _ = up.(Puller)
+	h.gate, _ = up.(Gate)
+}
+
+// Down sends m towards the peer.
+func (h *Hop) Down(m *message.Message) error { return h.below.stage.Down(m) }
+
+// Up passes m towards the application.
+func (h *Hop) Up(m *message.Message) error {
+	if h.above == nil || h.above.up == nil {
+		return fmt.Errorf("%w: data before %s was ready", ErrMalformed, h.spec.Name)
+	}
+	m.Context().Inherit(&h.ctx)
+	return h.above.up.Up(m)
+}
+
+// Pull asks the stages above to send what they hold, as far as there is room.
+func (h *Hop) Pull() {
+	for h = h.above; h != nil; h = h.above {
+		if h.puller != nil {
+			h.puller.Pull()
+			return
+		}
+	}
+}
+
+// Wake asks for the chain to be pulled soon.
+func (h *Hop) Wake() {
+	if h.chain.wake != nil {
+		h.chain.wake()
+		return
+	}
+	h.conn.dirty = true
+}
+
+// Room reports whether the stages below would take another message with the
+// given needs. After a no, the chain is pulled when that may have changed.
+func (h *Hop) Room(need message.Props) bool {
+	for h = h.below; h != nil; h = h.below {
+		if h.gate != nil {
+			return h.gate.Room(need)
+		}
+	}
+	return true
+}
+
+// MTU returns the size of the largest message that Down takes now.
+func (h *Hop) MTU() int {
+	overhead := 0
+	for {
+		if h.below != nil {
+			h = h.below
+		} else {
+			h = h.chain.trunk
+		}
+		if h == h.conn.root.bottom {
+			return h.conn.ctx.MTU() - overhead
+		}
+		if h.spec.MTU != 0 {
+			return h.spec.MTU - overhead
+		}
+		overhead += h.overhead
+	}
+}
+
+// SetOverhead replaces [Spec.Overhead] for this stage.
+func (h *Hop) SetOverhead(n int) { h.overhead = n }
+
+// Buffer returns an empty slice with room for n bytes, good until the next Down.
+// If it is built into a message for the transport, that is not copied again.
+func (h *Hop) Buffer(n int) []byte { return h.conn.out.buffer(n) }
+
+// Conn returns the connection.
+func (h *Hop) Conn() *Conn { return h.conn }
+
+// Chain returns the chain.
+func (h *Hop) Chain() *Chain { return h.chain }
+
+// Context returns the stateful context of messages above the stage. Its parent
+// is that of messages below.
+func (h *Hop) Context() *message.Context { return &h.ctx }
+
+// Need returns what the chain was last asked to provide.
+func (h *Hop) Need() *Need { return &h.chain.need }
+
+// Now returns the time. The clock is read once each time the lock is taken.
+func (h *Hop) Now() time.Time { return h.conn.clock() }
+
+// SetDeadline asks for one Tick at t, in place of any other. The zero time asks for none.
+func (h *Hop) SetDeadline(t time.Time) {
+	c := h.conn
+	switch was := h.deadline; {
+	case was.IsZero() && !t.IsZero():
+		c.timed = append(c.timed, h)
+	case !was.IsZero() && t.IsZero():
+		c.timed = slices.DeleteFunc(c.timed, func(other *Hop) bool { return other == h })
+	}
+	h.deadline = t
+	c.arm(t)
+}
+
+// Drop counts something that the stage discarded, under a short, fixed reason.
+func (h *Hop) Drop(reason string) { h.conn.drop(reason) }
+
+// Fail ends the connection.
+func (h *Hop) Fail(cause error) { h.conn.root.Close(cause) }
+
+// Authenticated records who is at the other end, or fails if that is not who was dialled.
+func (h *Hop) Authenticated(id peer.ID) error {
+	if err := h.chain.need.admits(id); err != nil {
+		return err
+	}
+	h.ctx.SetPeer(id)
+	h.conn.ctx.SetPeer(id)
+	return nil
+}
+
+func (n *Need) admits(id peer.ID) error {
+	if n.Peer != "" && n.Peer != id {
+		return fmt.Errorf("%w: dialled %s, reached %s", ErrWrongPeer, n.Peer, id)
+	}
+	return nil
+}
+
+// Ready says that the stage's handshake is done, and opens what lies above.
+func (h *Hop) Ready() error {
+	c := h.conn
+	if c.unproven == h {
+		c.unproven = nil
+		c.settle()
+		if confirmer, ok := c.root.top.up.(Confirmer); ok {
+			confirmer.Confirm()
+		}
+		return nil
+	}
+	h.chain.waiting = false
+	if h.chain.opening {
+		return nil
+	}
+	return h.chain.advance()
+}
+
+// ReadyEarly opens what lies above while the handshake may still be a replay.
+// The connection counts as pending until the stage also calls Ready.
+func (h *Hop) ReadyEarly() error {
+	h.conn.unproven = h
+	h.chain.waiting = false
+	return h.chain.advance()
+}
+
+// Next returns the name of the layer planned above the stage, or "".
+func (h *Hop) Next() string {
+	if len(h.chain.planned) == 0 {
+		return ""
+	}
+	return h.chain.planned[0].spec.Name
+}
+
+// Replan changes the plan above a stage that is not yet ready, so that the layer
+// with the given name comes next. It is for layers that negotiate.
+func (h *Hop) Replan(next string) error {
+	c, planner := h.chain, &h.conn.router.planner
+	need := c.need
+	need.Via = []string{next}
+	plan, err := planner.plan(h.spec.Name, h.ctx.Provided(), need, planner.index(h.spec.Name)+1)
+	if err != nil {
+		return err
+	}
+	if plan[0].spec.Name != next {
+		return &PlanError{Over: h.spec.Name, Has: h.ctx.Provided(), Layer: next}
+	}
+	c.planned = plan
+	return nil
+}
+
+// Branch starts a chain for one channel of a multiplexer, whose stage h is. The
+// chain's lowest stage is base, which spec describes: it takes what is sent on the
+// channel, and passes what arrives to the returned hop's Up. The router calls wake
+// when the channel wants to be pulled.
+func (h *Hop) Branch(spec *Spec, base Stage, wake func()) *Hop {
+	chain := &Chain{conn: h.conn, trunk: h, wake: wake}
+	bottom := &Hop{conn: h.conn, chain: chain, spec: spec, overhead: spec.Overhead}
+	bottom.ctx.Inherit(&h.ctx)
+	bottom.ctx.SetProvided(spec.above(h.ctx.Provided()))
+	bottom.set(base, base)
+	chain.bottom, chain.top = bottom, bottom
+	return bottom
+}

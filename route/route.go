@@ -1,0 +1,158 @@
+// Package route is the data path of a node, and the interface for extending it.
+//
+// A [Transport] moves bytes and adds nothing. A [Layer] needs some properties
+// below it and provides others above it. Given a [Need], the [Router] plans the
+// cheapest [Chain] of layers over a transport, opens a [Stage] of each, and from
+// then on passes every message that a stage emits to the next.
+//
+// All the stages of a connection run under that connection's lock, one call at a
+// time. So a stage needs no lock, goroutine or clock of its own, and must not block.
+package route
+
+import (
+	"context"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/message"
+)
+
+// A Spec describes a transport or a layer to the dialer.
+type Spec struct {
+	// Name identifies it in routes and, for a layer, to the peer.
+	Name string
+	// Provides is what it adds to the properties below it.
+	Provides message.Props
+	// Cost ranks it against others that would do. A chain costs the sum of its
+	// layers, each at least 1; addresses are tried in order of their transport's cost.
+	Cost int
+	// MTU is the largest message that it takes. Zero means no limit for a
+	// transport, and for a layer what fits below it, less Overhead.
+	MTU int
+
+	// Datagram marks a transport that has no connections.
+	Datagram bool
+	// Names marks a transport that wants DNS names, which are otherwise resolved for it.
+	Names bool
+
+	// Needs is what a layer must have below it. Unless that includes
+	// MergeSplit, boundaries must be kept there.
+	Needs message.Props
+	// Removes is what stops being true above a layer.
+	Removes message.Props
+	// Depth orders layers: the deeper, the nearer the wire. Zero, the top, sees
+	// each whole message of a protocol. The built-in layers lie from 100 to 1000.
+	Depth int
+	// Overhead is the most that a layer adds to a message.
+	Overhead int
+	// Handshake marks a layer above which nothing opens until its stage calls [Hop.Ready].
+	Handshake bool
+}
+
+// A Need says what a chain must provide.
+type Need struct {
+	Props message.Props
+	// Peer, if set, is who must be authenticated at the other end.
+	Peer peer.ID
+	// Via names layers that the chain must have, and Avoid those that it must not.
+	Via, Avoid []string
+	// Options holds typed keys for the layers to read.
+	Options *message.Context
+}
+
+// A Transport moves messages between addresses. It must be safe for concurrent use.
+type Transport interface {
+	Spec() Spec
+	// Handles reports whether addr is of this transport's kind.
+	Handles(addr ma.Multiaddr) bool
+	// Listen passes what arrives at addr to r until Close, and returns the bound address.
+	Listen(addr ma.Multiaddr, r Receiver) (ma.Multiaddr, error)
+	// Dial returns the context that messages to addr must inherit; what comes back
+	// goes to r. A transport with connections opens one and reports it to r before
+	// returning. A datagram transport only chooses the socket, as the context's
+	// source; a socket that exists keeps the receiver it has.
+	Dial(ctx context.Context, addr ma.Multiaddr, r Receiver) (*message.Context, error)
+	// Send sends messages, in order, to where their contexts point. It may block.
+	Send(batch ...*message.Message) error
+	// Close releases every socket, and returns when no receiver will be called again.
+	Close() error
+}
+
+// A Receiver takes what a transport emits. For one connection, calls come one at a time.
+type Receiver interface {
+	// Receive borrows the messages. Blocking in it holds back the sender.
+	Receive(batch ...*message.Message)
+	Notify(Event)
+}
+
+// An Event is news from a transport that is not a message.
+type Event struct {
+	Kind EventKind
+	// Context is that of the connection. For Unreachable it holds only the destination.
+	Context *message.Context
+	// Err is why a connection closed, which is io.EOF if the peer closed it,
+	// or why an address is unreachable.
+	Err error
+}
+
+// EventKind tells events apart.
+type EventKind int
+
+// The kinds of event.
+const (
+	Opened      EventKind = iota + 1 // before the connection's first message
+	Closed                           // after its last
+	Unreachable                      // the network refused a datagram
+)
+
+// A Layer makes a stage for each chain that it is part of.
+type Layer interface {
+	Spec() Spec
+	// Open may send down h at once.
+	Open(h *Hop) (Stage, error)
+}
+
+// A Stage is a layer's place in one chain. It takes messages from both sides and
+// hands what it makes of them to its [Hop]. It may also be a [Puller], a [Gate], a
+// [Ticker] or a [Closer].
+type Stage interface {
+	// Down takes a message bound for the peer. A stage that replaces the message
+	// with another must carry over its Receipt and Expires.
+	Down(m *message.Message) error
+	Endpoint
+}
+
+// An Endpoint is the top of a chain. It may also be a [Puller], a [Ticker], a
+// [Closer] or a [Confirmer].
+type Endpoint interface {
+	// Up takes a message from the peer. Any error but [ErrBusy] ends the connection.
+	Up(m *message.Message) error
+}
+
+// A Puller holds messages back, to batch them or to wait for room. Pull is called
+// when the connection is about to write, and must in turn call [Hop.Pull].
+type Puller interface{ Pull() }
+
+// A Gate limits how much is sent through it. Room reports whether it would take
+// another message with the given needs. It is advice: Down is never refused for it.
+type Gate interface {
+	Room(need message.Props) bool
+}
+
+// A Ticker is called when the time given to [Hop.SetDeadline] has come.
+type Ticker interface{ Tick() }
+
+// A Closer is told when its chain ends, from the top down. It may send last words.
+type Closer interface{ Close(cause error) }
+
+// A Confirmer is told when a connection that opened through [Hop.ReadyEarly] is proven.
+type Confirmer interface{ Confirm() }
+
+// A Sorter is a layer that lies directly on a datagram transport and tells its
+// connections apart by something other than their address.
+type Sorter interface {
+	// Sort returns the connection that m belongs to, or nil if it has dealt with m.
+	// No connection's lock is held.
+	Sort(p *Port, m *message.Message) *Conn
+}

@@ -1,0 +1,193 @@
+package route
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/work"
+)
+
+// Config is what a router is made from.
+type Config struct {
+	// Transports are asked in order whether they handle an address.
+	Transports []Transport
+	Layers     []Layer
+	Limits     Limits
+}
+
+// Limits bound what peers can make a router spend. Zero means the default.
+// A source is an IPv4 address or an IPv6 /64.
+type Limits struct {
+	// Conns and ConnsPerSource bound accepted connections: 16,384 and 8,192.
+	Conns, ConnsPerSource int
+	// Handshakes and HandshakesPerSource bound those not yet proven: 1,024 and 256.
+	Handshakes, HandshakesPerSource int
+	// HandshakeTimeout bounds an attempt to connect, in either role: 10 s.
+	HandshakeTimeout time.Duration
+	// PeerBuffer and NodeBuffer bound the bytes buffered in each direction, for one
+	// connection and for all: 128 MiB and 1 GiB.
+	PeerBuffer, NodeBuffer int
+}
+
+func (l Limits) withDefaults() Limits {
+	return Limits{
+		Conns:               cmp.Or(l.Conns, 16384),
+		ConnsPerSource:      cmp.Or(l.ConnsPerSource, 8192),
+		Handshakes:          cmp.Or(l.Handshakes, 1024),
+		HandshakesPerSource: cmp.Or(l.HandshakesPerSource, 256),
+		HandshakeTimeout:    cmp.Or(l.HandshakeTimeout, 10*time.Second),
+		PeerBuffer:          cmp.Or(l.PeerBuffer, 128<<20),
+		NodeBuffer:          cmp.Or(l.NodeBuffer, 1<<30),
+	}
+}
+
+// A Router owns transports and layers, and the connections made of them.
+type Router struct {
+	transports []*transport
+	planner    planner
+	sorter     Sorter
+	limits     Limits
+	fairShare  int // what a connection may buffer even when the node is full
+	writers    work.Pool
+	ctx        context.Context
+	cancel     context.CancelFunc
+	open       sync.WaitGroup // connections that have not released their transport
+
+	received, queued atomic.Int64
+
+	mu     sync.Mutex // taken after a connection's lock
+	closed bool
+	conns  map[*Conn]struct{}
+	tally  tally
+	drops  map[string]uint64
+}
+
+type transport struct {
+	Transport
+	spec   Spec
+	dialer *Port // receives on sockets that only dial
+
+	mu    sync.RWMutex
+	flows map[flowKey]*Conn // datagram connections that no Sorter looks after
+	dials map[*attempt]struct{}
+}
+
+// New returns a router, which from then on owns the transports.
+func New(config Config) (*Router, error) {
+	l := config.Limits
+	if min(l.Conns, l.ConnsPerSource, l.Handshakes, l.HandshakesPerSource, l.PeerBuffer, l.NodeBuffer) < 0 || l.HandshakeTimeout < 0 {
+		return nil, fmt.Errorf("a limit is negative: %+v", l)
+	}
+	r := &Router{limits: l.withDefaults(), conns: map[*Conn]struct{}{}, drops: map[string]uint64{}}
+	r.fairShare = min(r.limits.NodeBuffer/r.limits.Conns, r.limits.PeerBuffer)
+	if err := r.planner.init(config.Layers); err != nil {
+		return nil, err
+	}
+	for _, l := range r.planner.layers {
+		if sorter, ok := l.Layer.(Sorter); ok {
+			if r.sorter != nil {
+				return nil, fmt.Errorf("layer %s: only one layer can sort datagrams", l.spec.Name)
+			}
+			r.sorter = sorter
+		}
+	}
+	for _, t := range config.Transports {
+		entry := &transport{Transport: t, spec: t.Spec(), flows: map[flowKey]*Conn{}, dials: map[*attempt]struct{}{}}
+		entry.dialer = &Port{router: r, transport: entry}
+		r.transports = append(r.transports, entry)
+	}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	return r, nil
+}
+
+// Plan returns the chain that Dial would build to addr, lowest first, and builds nothing.
+func (r *Router) Plan(addr ma.Multiaddr, need Need) ([]Step, error) {
+	t, _, need, err := r.transportFor(addr, need)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := r.planOver(t, need)
+	if err != nil {
+		return nil, err
+	}
+	has := t.spec.Provides
+	steps := []Step{{t.spec.Name, has}}
+	for _, l := range plan {
+		above := l.spec.above(has)
+		steps, has = append(steps, Step{l.spec.Name, above &^ has}), above
+	}
+	return steps, nil
+}
+
+func (r *Router) planOver(t *transport, need Need) ([]*layer, error) {
+	return r.planner.plan(t.spec.Name, t.spec.Provides, need, 0)
+}
+
+// Listen accepts connections at addr until the router closes. Each gets the chain
+// that gives need, and then ready is called. Listen returns the bound address.
+func (r *Router) Listen(addr ma.Multiaddr, need Need, ready Ready) (ma.Multiaddr, error) {
+	t, addr, need, err := r.transportFor(addr, need)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := r.planOver(t, need)
+	if err != nil {
+		return nil, err
+	}
+	return t.Listen(addr, &Port{router: r, transport: t, need: need, ready: ready, sorted: sorts(plan)})
+}
+
+// sorts reports whether a chain's lowest layer is the Sorter.
+func sorts(plan []*layer) bool {
+	if len(plan) == 0 {
+		return false
+	}
+	_, ok := plan[0].Layer.(Sorter)
+	return ok
+}
+
+// Drop counts something discarded outside any connection.
+func (r *Router) Drop(reason string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.drops[reason]++
+}
+
+// Drops returns how much has been discarded, by reason, on all connections and outside them.
+func (r *Router) Drops() map[string]uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.drops)
+}
+
+// Close ends every connection and closes the transports.
+func (r *Router) Close() error {
+	r.mu.Lock()
+	again := r.closed
+	r.closed = true
+	conns := slices.Collect(maps.Keys(r.conns))
+	r.mu.Unlock()
+	if again {
+		return nil
+	}
+	r.cancel()
+	for _, c := range conns {
+		c.fail(ErrClosed)
+	}
+	r.open.Wait()
+	var errs []error
+	for _, t := range r.transports {
+		errs = append(errs, t.Close())
+	}
+	r.writers.Close()
+	return errors.Join(errs...)
+}

@@ -1,0 +1,146 @@
+package route
+
+// The way out. Stages push messages into the connection's queue, which copies
+// them into one buffer. The writer takes the lock, pulls the chain until that
+// buffer holds a batch, lets go of the lock, and hands the batch to the transport.
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/message"
+)
+
+const (
+	// A batch of datagrams should fit one segmentation offload call, with room
+	// for the packet that is being filled.
+	datagramBatch = 43 * 1452
+	streamBatch   = 128 << 10
+	// maxQueued bounds the queue against stages that ignore Room.
+	maxQueued = 32 << 20
+)
+
+// A batch is messages laid end to end.
+type batch struct {
+	data     []byte
+	ends     []int
+	messages []*message.Message // at least as many as ends; kept for reuse
+}
+
+var batches = sync.Pool{New: func() any { return &batch{data: make([]byte, 0, 4<<10)} }}
+
+// outQueue is the lowest stage of a connection.
+type outQueue struct {
+	conn  *Conn
+	batch *batch // nil while idle
+}
+
+func (q *outQueue) buffer(n int) []byte {
+	if q.batch == nil {
+		q.batch = batches.Get().(*batch)
+	}
+	b := q.batch
+	b.data = slices.Grow(b.data, n)
+	return b.data[len(b.data):]
+}
+
+func (q *outQueue) Up(m *message.Message) error { return q.conn.root.bottom.Up(m) }
+
+func (q *outQueue) Room(message.Props) bool {
+	if q.conn.transport.spec.Datagram {
+		return q.batch == nil || len(q.batch.data) < datagramBatch
+	}
+	return q.batch == nil || len(q.batch.data) < streamBatch
+}
+
+func (q *outQueue) Down(m *message.Message) error {
+	c := q.conn
+	if q.batch != nil && len(q.batch.data) > maxQueued {
+		err := fmt.Errorf("%w: %d bytes wait for the transport", ErrLimit, maxQueued)
+		c.root.Close(err)
+		return err
+	}
+	q.buffer(m.Len())
+	b := q.batch
+	b.data = m.AppendTo(b.data)
+	c.dirty = true
+	if len(b.ends) > 0 && c.transport.spec.Provides.Has(message.MergeSplit) {
+		b.ends[0] = len(b.data)
+		return nil
+	}
+	if len(b.ends) == len(b.messages) {
+		b.messages = append(b.messages, new(message.Message))
+	}
+	ctx := b.messages[len(b.ends)].Context()
+	b.ends = append(b.ends, len(b.data))
+	ctx.Inherit(c.link)
+	if own := m.Context(); own.Parent() == nil { // a probe may go elsewhere, or be oversize
+		ctx.SetDestination(own.Destination())
+		if oversize, _ := prop.Oversize.Get(own); oversize {
+			prop.Oversize.Set(ctx, true)
+		}
+	}
+	return nil
+}
+
+// writer is a connection in its role as a task.
+type writer Conn
+
+func (w *writer) Run() {
+	c := (*Conn)(w)
+	// Let senders that are ready to run add to the batch.
+	runtime.Gosched()
+	for c.writeBatch() {
+	}
+}
+
+// writeBatch writes once, and reports whether to try again.
+func (c *Conn) writeBatch() bool {
+	c.mu.Lock()
+	c.dirty = false
+	if c.root.err == nil {
+		c.root.bottom.Pull()
+	}
+	c.sweep()
+	b, ended := c.out.batch, c.root.err != nil
+	again := b != nil || c.dirty && !ended
+	c.out.batch, c.dirty, c.writing, c.now = nil, false, again, noDeadline
+	c.mu.Unlock()
+	switch {
+	case b != nil:
+		c.send(b)
+	case ended:
+		c.release()
+	}
+	return again
+}
+
+func (c *Conn) send(b *batch) {
+	messages, start := b.messages[:len(b.ends)], 0
+	for i, end := range b.ends {
+		messages[i].SetData(b.data[start:end])
+		start = end
+	}
+	err := c.transport.Send(messages...)
+	for _, m := range messages {
+		m.Reset(nil)
+	}
+	if b.data, b.ends = b.data[:0], b.ends[:0]; cap(b.data) <= 4*streamBatch {
+		batches.Put(b)
+	}
+	if err == nil {
+		return
+	}
+	c.Lock()
+	defer c.Unlock()
+	// An established path outlives a failure to send, as it does a loss.
+	if c.transport.spec.Datagram && c.root.bottom.deadline.IsZero() {
+		c.drop(drop.SendFailed)
+	} else {
+		c.root.Close(err)
+	}
+}

@@ -1,0 +1,61 @@
+package missive
+
+import (
+	"slices"
+
+	"github.com/missive/missive/congestion"
+	"github.com/missive/missive/internal/layer/credit"
+	"github.com/missive/missive/internal/layer/frame"
+	"github.com/missive/missive/internal/layer/multigram"
+	"github.com/missive/missive/internal/layer/multiselect"
+	"github.com/missive/missive/internal/layer/multistream"
+	"github.com/missive/missive/internal/layer/noise"
+	"github.com/missive/missive/internal/layer/order"
+	"github.com/missive/missive/internal/layer/pack"
+	"github.com/missive/missive/internal/layer/path"
+	"github.com/missive/missive/internal/layer/receipt"
+	"github.com/missive/missive/internal/layer/repeat"
+	"github.com/missive/missive/internal/layer/retransmit"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/route"
+	"github.com/missive/missive/transport/tcp"
+	"github.com/missive/missive/transport/udp"
+)
+
+// newRouter assembles the built-in transports and layers, and the user's.
+func newRouter(config *Config) (*route.Router, error) {
+	identity, err := noise.NewIdentity(config.Key, true)
+	if err != nil {
+		return nil, err
+	}
+	paths := &path.Layer{Congestion: config.Congestion, Timeout: config.Limits.PeerTimeout, TestFragmentation: config.TestFragmentation}
+	if paths.Congestion == nil {
+		paths.Congestion = congestion.New
+	}
+	transports := []route.Transport{
+		udp.New(udp.Config{Network: config.Network}),
+		tcp.New(tcp.Config{Network: config.Network}),
+	}
+	layers := []route.Layer{
+		// For a connection, from the wire up.
+		multistream.Layer{},
+		noise.Stream(identity, prop.Multiselect),
+		noise.Datagram(identity),
+		paths,
+		multiselect.Layer{},
+		frame.Layer{},
+		receipt.Layer{Timeout: config.Limits.PeerTimeout},
+		multigram.Layer{},
+		// For each protocol.
+		repeat.Layer{},
+		retransmit.Layer{},
+		order.Layer{},
+		credit.Layer{},
+		&pack.Layer{},
+	}
+	return route.New(route.Config{
+		Transports: slices.Concat(config.Transports, transports),
+		Layers:     slices.Concat(config.Layers, layers),
+		Limits:     config.Limits.forRouter(),
+	})
+}

@@ -1,0 +1,94 @@
+package missive
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// A Route is the chain that messages take to a peer.
+type Route struct {
+	// Remote is the address that the connection goes to.
+	Remote ma.Multiaddr
+	// Steps is the transport and the layers above it, each with what it is there for.
+	Steps []route.Step
+	// Provides is what the messages really get.
+	Provides message.Props
+}
+
+// String names the steps, from the wire up.
+func (r Route) String() string {
+	names := make([]string, len(r.Steps))
+	for i, step := range r.Steps {
+		names[i] = step.Name
+	}
+	return strings.Join(names, " > ")
+}
+
+// Route returns the chain that messages with the given options take to a peer,
+// dialling if needed.
+func (n *Node) Route(ctx context.Context, to Addr, options ...Option) (Route, error) {
+	var r Route
+	err := n.peers.Use(ctx, to.target(), nil, func(s session.Session) (err error) {
+		r.Remote = spell(s.Stats().Remote)
+		r.Steps, r.Provides, err = s.Route(settle("", options).key.Terms)
+		return err
+	})
+	return r, err
+}
+
+// Stats is a snapshot of a node.
+type Stats struct {
+	// Conns is the open connections, in order of peer.
+	Conns []ConnStats
+	// Drops counts, by reason, all that the node has discarded since it started.
+	Drops map[string]uint64
+}
+
+// ConnStats is a snapshot of one connection. What its transport does not reveal is zero.
+type ConnStats struct {
+	Peer     peer.ID
+	Outbound bool
+	// Route is the part that all of the connection's channels share.
+	Route Route
+	// RTT is the smoothed round trip.
+	RTT time.Duration
+	// Sent and Lost count packets.
+	Sent, Lost uint64
+	// MTU is the largest datagram that the path has been seen to carry.
+	MTU int
+	// Window is how many bytes congestion control lets be in flight.
+	Window int
+	// Established says that the peer has confirmed that it hears us.
+	Established bool
+	// Fragments says that IP fragments get through; see [Config.TestFragmentation].
+	Fragments bool
+	Drops     map[string]uint64
+}
+
+// Stats returns a snapshot of the node.
+func (n *Node) Stats() Stats {
+	stats := Stats{Drops: n.env.Router.Drops()}
+	for _, s := range n.peers.Sessions(false) {
+		id, of := s.Identity(), s.Stats()
+		if of.MTU == message.Unlimited {
+			of.MTU = 0
+		}
+		stats.Conns = append(stats.Conns, ConnStats{
+			Peer: id.Peer, Outbound: id.Outbound, Route: Route{spell(of.Remote), of.Steps, of.Provided},
+			RTT: of.RTT, Sent: of.Sent, Lost: of.Lost, MTU: of.MTU, Window: of.Window,
+			Established: of.Established, Fragments: of.Fragmentation, Drops: of.Drops,
+		})
+	}
+	slices.SortStableFunc(stats.Conns, func(a, b ConnStats) int { return cmp.Compare(a.Peer, b.Peer) })
+	return stats
+}

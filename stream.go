@@ -1,0 +1,131 @@
+package missive
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/missive/missive/internal/native"
+	"github.com/missive/missive/internal/session"
+)
+
+// MaxOfferSize is the most that an [Offer]'s payloads and protocol names, its
+// alternatives' included, may come to.
+const MaxOfferSize = native.MaxOffer
+
+// An Offer asks a peer for a stream.
+type Offer struct {
+	Protocol string
+	// Payload is the stream's first bytes, if the peer chooses this protocol.
+	Payload []byte
+	// Alternatives are what else would do, the least wanted last: at most 7, with no
+	// alternatives of their own. The peer runs the first that it serves.
+	Alternatives []Offer
+}
+
+// internal returns a deep copy.
+func (o Offer) internal() session.Offer {
+	offer := session.Offer{Protocol: o.Protocol, Payload: bytes.Clone(o.Payload)}
+	for _, alternative := range o.Alternatives {
+		offer.Alternatives = append(offer.Alternatives, alternative.internal())
+	}
+	return offer
+}
+
+// A Stream is a reliable byte stream to a peer, and a net.Conn.
+type Stream struct{ s session.Stream }
+
+var _ net.Conn = (*Stream)(nil)
+
+// OpenStream opens a stream, dialling if needed. It does not wait for the peer to
+// accept the protocol: a refusal shows at Read, Write or Accepted.
+func (n *Node) OpenStream(ctx context.Context, to Addr, protocol string, options ...Option) (*Stream, error) {
+	streams, err := n.OpenStreams(ctx, to, []Offer{{Protocol: protocol}}, options...)
+	if err != nil {
+		return nil, err
+	}
+	return streams[0], nil
+}
+
+// OpenStreams opens a stream for each offer. If it has to dial, the first 16 offers
+// and their payloads leave with the handshake. A wrong first guess among an offer's
+// alternatives costs no round trip.
+func (n *Node) OpenStreams(ctx context.Context, to Addr, offers []Offer, options ...Option) ([]*Stream, error) {
+	terms := settle("", options).key.Terms
+	if !terms.Require.Has(session.Default) || terms.Expiring {
+		return nil, errors.New("a stream cannot give up a guarantee, or have a lifetime")
+	}
+	firsts := make([]*session.First, len(offers))
+	for i, offer := range offers {
+		firsts[i] = &session.First{Key: session.Key{Protocol: offer.Protocol, Terms: terms}, Offer: offer.internal(), IsStream: true}
+		if err := native.CheckOffer(firsts[i].Offer); err != nil {
+			return nil, err
+		}
+	}
+	leaders := slices.DeleteFunc(slices.Clone(firsts), func(f *session.First) bool { return !native.CanLead(f) })
+	streams := make([]*Stream, 0, len(offers))
+	err := n.peers.Use(ctx, to.target(), leaders, func(s session.Session) (err error) {
+		for _, f := range firsts[len(streams):] {
+			stream := f.Stream
+			if stream == nil {
+				if stream, err = s.OpenStream(ctx, f.Offer, terms); err != nil {
+					return err
+				}
+			}
+			streams = append(streams, &Stream{stream})
+		}
+		return nil
+	})
+	if err != nil {
+		for _, s := range streams {
+			err = errors.Join(err, s.Reset())
+		}
+		return nil, err
+	}
+	return streams, nil
+}
+
+// Accepted waits for the peer to accept the stream, and returns the protocol that it chose.
+func (s *Stream) Accepted(ctx context.Context) (protocol string, err error) { return s.s.Accepted(ctx) }
+
+// Protocol returns the stream's protocol: the one most wanted, until the peer has chosen.
+func (s *Stream) Protocol() string { return s.s.Protocol() }
+
+// Peer returns who is at the other end.
+func (s *Stream) Peer() peer.ID { return s.s.Session().Identity().Peer }
+
+// Read returns io.EOF once the peer has closed its direction.
+func (s *Stream) Read(b []byte) (int, error) { return s.s.Read(b) }
+
+// Write returns once b is queued.
+func (s *Stream) Write(b []byte) (int, error) { return s.s.Write(b) }
+
+// CloseWrite ends our direction, and leaves the peer's open.
+func (s *Stream) CloseWrite() error { return s.s.CloseWrite() }
+
+// Close ends both directions and returns at once. What was written still goes out,
+// and [Node.Flush] covers it. The peer's later writes fail.
+func (s *Stream) Close() error { return s.s.Close() }
+
+// Reset abandons the stream, and whatever has not arrived. Both ends get [ErrReset].
+func (s *Stream) Reset() error { return s.s.Reset() }
+
+// SetDeadline implements net.Conn.
+func (s *Stream) SetDeadline(t time.Time) error { return s.s.SetDeadline(t) }
+
+// SetReadDeadline implements net.Conn.
+func (s *Stream) SetReadDeadline(t time.Time) error { return s.s.SetReadDeadline(t) }
+
+// SetWriteDeadline implements net.Conn.
+func (s *Stream) SetWriteDeadline(t time.Time) error { return s.s.SetWriteDeadline(t) }
+
+// LocalAddr returns this end of the connection.
+func (s *Stream) LocalAddr() net.Addr { return s.s.LocalAddr() }
+
+// RemoteAddr returns the peer's end of the connection.
+func (s *Stream) RemoteAddr() net.Addr { return s.s.RemoteAddr() }

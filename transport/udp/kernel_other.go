@@ -1,0 +1,21 @@
+//go:build !linux
+
+package udp
+
+import (
+	"errors"
+	"net/netip"
+
+	"github.com/missive/missive/message"
+)
+
+// kernel is never made here: sockets move one datagram at a time.
+type kernel struct{}
+
+func newKernel(*socket) *kernel { return nil }
+
+func (*kernel) read() {}
+
+func (*kernel) write([]*message.Message, netip.AddrPort) error { return errors.ErrUnsupported }
+
+func (*kernel) allowFragments() (restore func()) { return func() {} }

@@ -1,0 +1,241 @@
+// Package udp is the raw UDP transport. It adds nothing: a plain net.UDPConn at the
+// other end sees just the payload.
+//
+// A message that it emits holds its source and destination, and inherits UDP's
+// context, in which every flag is clear. A message that it sends must have a
+// destination, no flag, and at most the MTU's bytes. On Linux it sends and receives
+// in batches, with segmentation offload where the kernel and the interface allow.
+package udp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/osnet"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// Why Send refuses a message, besides a [*message.TooLargeError].
+var (
+	ErrNoDestination = errors.New("udp: the message has no destination")
+	ErrFlags         = errors.New("udp: the message has flags that UDP does not give")
+)
+
+// Config adjusts the transport. The zero value is right for most uses.
+type Config struct {
+	// Network is where sockets come from; nil is the operating system.
+	Network route.Network
+	// MTU is the largest payload. The default, 1,452, fits Ethernet under IPv6.
+	MTU int
+	// NoGSO and NoGRO turn off segmentation offload for sending and for receiving.
+	NoGSO, NoGRO bool
+}
+
+// New returns a transport for addresses such as /ip4/192.0.2.1/udp/4001.
+func New(config Config) route.Transport {
+	config.Network, config.MTU = osnet.Or(config.Network), min(cmp.Or(config.MTU, 1452), maxPayload)
+	t := &transport{config: config}
+	t.ctx.SetProvided(0)
+	t.ctx.SetMTU(config.MTU)
+	t.sockets.Store(new([]*socket))
+	return t
+}
+
+type transport struct {
+	config  Config
+	ctx     message.Context
+	readers sync.WaitGroup
+	sockets atomic.Pointer[[]*socket] // replaced under mu
+
+	mu     sync.Mutex
+	closed bool
+}
+
+func (t *transport) Spec() route.Spec {
+	return route.Spec{Name: "udp", Cost: 10, MTU: t.config.MTU, Datagram: true}
+}
+
+func (*transport) Handles(addr ma.Multiaddr) bool { return netaddr.IsHostPort(addr, ma.P_UDP) }
+
+func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, error) {
+	local, err := parse(addr)
+	if err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s, err := t.open(local, r)
+	if err != nil {
+		return nil, err
+	}
+	return s.addr, nil
+}
+
+func (t *transport) Dial(_ context.Context, addr ma.Multiaddr, r route.Receiver) (*message.Context, error) {
+	remote, err := parse(addr)
+	if err != nil {
+		return nil, err
+	}
+	s, err := t.socketTo(remote, r)
+	if err != nil {
+		return nil, err
+	}
+	ctx := new(message.Context)
+	ctx.Inherit(&t.ctx)
+	ctx.SetSource(s.addr)
+	ctx.SetDestination(format(remote))
+	return ctx, nil
+}
+
+// socketTo returns a socket that reaches remote, or opens one that r receives
+// from. A listening socket is preferred, so that peers see the port they can dial.
+func (t *transport) socketTo(remote netip.AddrPort, r route.Receiver) (*socket, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, s := range *t.sockets.Load() {
+		if s.reaches(remote.Addr()) && (s.receiver != nil || r == nil) {
+			return s, nil
+		}
+	}
+	local := netip.IPv6Unspecified()
+	switch ip := remote.Addr(); {
+	case ip.IsLoopback() && ip.Is4():
+		local = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	case ip.IsLoopback():
+		local = ip
+	case ip.Is4():
+		local = netip.IPv4Unspecified()
+	}
+	return t.open(netip.AddrPortFrom(local, 0), r)
+}
+
+func (t *transport) open(local netip.AddrPort, r route.Receiver) (*socket, error) {
+	if t.closed {
+		return nil, route.ErrClosed
+	}
+	network := "udp6"
+	if local.Addr().Is4() {
+		network = "udp4"
+	}
+	conn, err := t.config.Network.ListenPacket(context.Background(), network, local.String())
+	if err != nil {
+		return nil, err
+	}
+	s, err := newSocket(t, conn, r)
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	t.sockets.Store(new(append(*t.sockets.Load(), s)))
+	if r != nil {
+		t.readers.Go(s.read)
+	}
+	return s, nil
+}
+
+// Send sends every message that it can, and returns the first error.
+func (t *transport) Send(batch ...*message.Message) error {
+	var first error
+	for len(batch) > 0 {
+		n, err := t.sendRun(batch)
+		batch, first = batch[n:], cmp.Or(first, err)
+	}
+	return first
+}
+
+// sendRun sends the first message, and with it those that follow and go the same
+// way. It returns how many it dealt with.
+func (t *transport) sendRun(batch []*message.Message) (int, error) {
+	ctx := batch[0].Context()
+	oversize, _ := prop.Oversize.Get(ctx)
+	if err := t.check(batch[0], oversize); err != nil {
+		return 1, err
+	}
+	source, destination := ctx.Source(), ctx.Destination()
+	remote, err := parse(destination)
+	if err != nil {
+		return 1, err
+	}
+	s, err := t.socketFrom(source, remote)
+	if err != nil {
+		return 1, err
+	}
+	if oversize {
+		return 1, s.writeFragmented(batch[0].Data(), remote)
+	}
+	n := 1
+	for n < len(batch) && t.check(batch[n], false) == nil &&
+		same(batch[n].Context().Destination(), destination) && same(batch[n].Context().Source(), source) {
+		n++
+	}
+	return n, s.write(batch[:n], remote)
+}
+
+func (t *transport) check(m *message.Message, oversize bool) error {
+	switch ctx := m.Context(); {
+	case ctx.Required()|ctx.Provided() != 0:
+		return fmt.Errorf("%w: %v", ErrFlags, ctx.Required()|ctx.Provided())
+	case len(ctx.Destination()) == 0:
+		return ErrNoDestination
+	case m.Len() > t.config.MTU && !oversize:
+		return &message.TooLargeError{Size: m.Len(), Limit: t.config.MTU}
+	}
+	return nil
+}
+
+func (t *transport) socketFrom(source ma.Multiaddr, remote netip.AddrPort) (*socket, error) {
+	if source == nil {
+		return t.socketTo(remote, nil)
+	}
+	for _, s := range *t.sockets.Load() {
+		if same(s.addr, source) {
+			return s, nil
+		}
+	}
+	return nil, fmt.Errorf("udp: no socket is bound to the message's source %v", source)
+}
+
+func (t *transport) Close() error {
+	t.mu.Lock()
+	var errs []error
+	for _, s := range *t.sockets.Swap(new([]*socket)) {
+		s.closed.Store(true)
+		errs = append(errs, s.conn.Close())
+	}
+	t.closed = true
+	t.mu.Unlock()
+	t.readers.Wait()
+	return errors.Join(errs...)
+}
+
+// same is Equal, and quick for an address that is shared.
+func same(a, b ma.Multiaddr) bool {
+	return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0] || a.Equal(b))
+}
+
+// parse turns an address into numbers, resolving a name if it has one.
+func parse(addr ma.Multiaddr) (netip.AddrPort, error) {
+	if !netaddr.IsHostPort(addr, ma.P_UDP) {
+		return netip.AddrPort{}, fmt.Errorf("%v is not a UDP address", addr)
+	}
+	if code := addr[0].Code(); code == ma.P_IP4 || code == ma.P_IP6 {
+		ip, _ := netip.AddrFromSlice(addr[0].RawValue())
+		port := addr[1].RawValue()
+		return netip.AddrPortFrom(ip.Unmap(), uint16(port[0])<<8|uint16(port[1])), nil
+	}
+	resolved, err := manet.ToNetAddr(addr)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	return addrPort(resolved)
+}
