@@ -1,0 +1,154 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/missive/missive/bench/internal/report"
+	"github.com/missive/missive/bench/internal/stack"
+	"github.com/missive/missive/bench/internal/trial"
+)
+
+// hubVariable, set to a peer's name, makes this program a hub: a server in a
+// process of its own, so that its memory is not mixed with its clients'.
+const hubVariable = "MISSIVE_BENCH_HUB"
+
+// idle weighs a hub before and after many clients have each made one request.
+// It counts live heap and stacks. The kernel's sockets, of which TCP needs one
+// for each connection, are left out.
+func idle(connections, maxRuns int, peers []string) trial.Work {
+	name := fmt.Sprint("idle-", connections)
+	return trial.Work{
+		Name: name, Peers: peers, MaxRuns: maxRuns,
+		Measures: []report.Measure{{
+			Name: name, Title: fmt.Sprintf("Memory of a listener with %d idle connections", connections),
+			Unit: "kB each", LowerIsBetter: true,
+		}},
+		Run: func(ctx context.Context, r trial.Run) ([]float64, error) {
+			ctx, cancel := context.WithTimeoutCause(ctx, 6*patience, errStuck)
+			defer cancel()
+			h, err := startHub(ctx, r.Peer)
+			if err != nil {
+				return nil, err
+			}
+			each, err := h.weighConnections(ctx, connections, r.Time)
+			return []float64{each / 1e3}, errors.Join(err, h.close())
+		},
+	}
+}
+
+// A hub is the parent's handle on a process that runs [serveHub].
+type hub struct {
+	peer, addr string
+	process    *exec.Cmd
+	in         io.WriteCloser
+	out        io.Reader
+}
+
+func startHub(ctx context.Context, peer string) (*hub, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	h := &hub{peer: peer, process: exec.CommandContext(ctx, self)}
+	h.process.Env, h.process.Stderr = append(os.Environ(), hubVariable+"="+peer), os.Stderr
+	if h.in, err = h.process.StdinPipe(); err != nil {
+		return nil, err
+	}
+	if h.out, err = h.process.StdoutPipe(); err != nil {
+		return nil, err
+	}
+	if err := h.process.Start(); err != nil {
+		return nil, err
+	}
+	if _, err := fmt.Fscanln(h.out, &h.addr); err != nil {
+		return nil, errors.Join(fmt.Errorf("the hub gave no address: %w", err), h.close())
+	}
+	return h, nil
+}
+
+func (h *hub) close() error { return errors.Join(h.in.Close(), h.process.Wait()) }
+
+// weighConnections returns the bytes that each of n connections adds. One more
+// is made beforehand, so that what is set up once is not shared out among them.
+func (h *hub) weighConnections(ctx context.Context, n int, settle time.Duration) (each float64, err error) {
+	clients := make([]io.Closer, 1+n)
+	defer func() {
+		made := slices.DeleteFunc(clients, func(c io.Closer) bool { return c == nil })
+		err = errors.Join(err, closeAll(made))
+	}()
+	var weights [2]int64
+	connected := 0
+	for i, batch := range [][]io.Closer{clients[:1], clients[1:]} {
+		if err := h.call(ctx, batch); err != nil {
+			return 0, err
+		}
+		connected += len(batch)
+		time.Sleep(settle)
+		if weights[i], err = h.weigh(connected); err != nil {
+			return 0, err
+		}
+	}
+	return float64(weights[1]-weights[0]) / float64(n), nil
+}
+
+// call fills clients with new ones, each of which has had a reply from the hub.
+func (h *hub) call(ctx context.Context, clients []io.Closer) error {
+	calls, ctx := errgroup.WithContext(ctx)
+	calls.SetLimit(4)
+	for i := 0; i < len(clients) && ctx.Err() == nil; i++ {
+		calls.Go(func() error {
+			client, err := stacks[h.peer].NewClient(h.addr)
+			if err != nil {
+				return err
+			}
+			clients[i] = client
+			return askOnce(ctx, client.(stack.Requester))
+		})
+	}
+	return calls.Wait()
+}
+
+func (h *hub) weigh(connected int) (bytes int64, err error) {
+	if _, err := fmt.Fprintln(h.in); err != nil {
+		return 0, err
+	}
+	var peers int
+	if _, err := fmt.Fscanln(h.out, &bytes, &peers); err != nil {
+		return 0, fmt.Errorf("the hub gave no weight: %w", err)
+	}
+	if peers != connected {
+		return 0, fmt.Errorf("the hub holds %d of its %d connections", peers, connected)
+	}
+	return bytes, nil
+}
+
+// serveHub prints its address, then answers each line of input with its weight
+// and its number of peers.
+func serveHub(peer string) error {
+	server, err := stacks[peer].Listen(new(stack.Sink))
+	if err != nil {
+		return err
+	}
+	fmt.Println(server.Addr)
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		// Emptying a pool takes two collections, and each at most halves a stack.
+		for range 4 {
+			runtime.GC()
+		}
+		var m runtime.MemStats
+		runtime.ReadMemStats(&m)
+		fmt.Println(m.HeapAlloc+m.StackInuse, server.Peers())
+	}
+	return server.Close()
+}

@@ -1,0 +1,91 @@
+package stack
+
+import (
+	"context"
+	"io"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/route"
+	"github.com/missive/missive/transport/udp"
+)
+
+// Missive is Missive with default options, over UDP unless told otherwise.
+type Missive struct {
+	TCP      bool
+	NodeSend bool // send messages through Node.Send rather than on a channel
+	NoGRO    bool
+}
+
+func (m Missive) config() missive.Config {
+	var config missive.Config
+	if m.NoGRO {
+		config.Transports = []route.Transport{udp.New(udp.Config{NoGRO: true})}
+	}
+	return config
+}
+
+// Listen implements [Stack]. The server listens on one transport, so that the
+// dialer cannot pick the other.
+func (m Missive) Listen(sink *Sink) (Server, error) {
+	config := m.config()
+	config.Listen = []string{"/ip4/127.0.0.1/udp/0/noise"}
+	if m.TCP {
+		config.Listen = []string{"/ip4/127.0.0.1/tcp/0"}
+	}
+	node, err := missive.New(config)
+	if err != nil {
+		return Server{}, err
+	}
+	node.Handle(messageProtocol, func(_ context.Context, m *missive.Message) error {
+		sink.Count(m.Data())
+		return nil
+	})
+	node.Handle(requestProtocol, func(_ context.Context, m *missive.Message) error { return m.Reply(m.Data()) })
+	node.HandleStream(streamProtocol, func(_ context.Context, s *missive.Stream) error { return sink.drain(s) })
+	return Server{
+		Addr:  node.Addr().String(),
+		Close: node.Close,
+		Peers: func() int { return len(node.Stats().Conns) },
+	}, nil
+}
+
+// NewClient implements [Stack].
+func (m Missive) NewClient(addr string) (io.Closer, error) {
+	server, err := missive.ParseAddr(addr)
+	if err != nil {
+		return nil, err
+	}
+	node, err := missive.New(m.config())
+	if err != nil {
+		return nil, err
+	}
+	return &missiveClient{closers{node.Close}, node, server, m.NodeSend}, nil
+}
+
+type missiveClient struct {
+	closers
+	node     *missive.Node
+	server   missive.Addr
+	nodeSend bool
+}
+
+func (c *missiveClient) Messages(ctx context.Context) (Send, error) {
+	if c.nodeSend {
+		return func(data []byte) error { return c.node.Send(ctx, c.server, messageProtocol, data) }, nil
+	}
+	channel, err := c.node.OpenChannel(ctx, c.server, messageProtocol)
+	return func(data []byte) error { return channel.Send(ctx, data) }, err
+}
+
+func (c *missiveClient) Requests(ctx context.Context) (Request, error) {
+	return func(data []byte) ([]byte, error) { return c.node.Request(ctx, c.server, requestProtocol, data) }, nil
+}
+
+func (c *missiveClient) Stream(ctx context.Context) (Send, error) {
+	s, err := c.node.OpenStream(ctx, c.server, streamProtocol)
+	if err != nil {
+		return nil, err
+	}
+	c.add(s.Close)
+	return writeTo(s), nil
+}

@@ -1,0 +1,77 @@
+package link
+
+import (
+	"context"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/bench/internal/report"
+	"github.com/missive/missive/bench/internal/trial"
+	"github.com/missive/missive/missivetest"
+)
+
+// The peers, by the names that -peers matches.
+const (
+	missiveUDP        = "missive-udp"
+	missiveTCP        = "missive-tcp"
+	missiveRedundant  = "missive-redundant"
+	missiveReplaySafe = "missive-replaysafe"
+	quicGo            = "quic-go"
+)
+
+var stacks = map[string]func(ctx context.Context, from, to *missivetest.Host, r receiver) (flow, error){
+	missiveUDP:        missiveStack{listen: udpAddr, onRequest: []missive.Option{missive.Urgent}}.open,
+	missiveTCP:        missiveStack{listen: tcpAddr}.open,
+	missiveRedundant:  missiveStack{listen: udpAddr, onSend: []missive.Option{missive.Redundant}}.open,
+	missiveReplaySafe: missiveStack{listen: udpAddr, onRequest: []missive.Option{missive.ReplaySafe}}.open,
+	quicGo:            openQUIC,
+}
+
+// Suite returns the comparisons and their targets.
+func Suite(virtual Clock) trial.Suite {
+	const third = bitsPerSecond / 1e6 / 3
+	clean, lossy := linkWithLoss(0), linkWithLoss(0.02)
+	both := []string{missiveUDP, quicGo}
+	return trial.Suite{
+		Works: []trial.Work{{
+			Name: "bulk-clean", Peers: both, Run: virtual.scene(clean, bulk),
+			Measures: []report.Measure{{Name: "bulk-clean", Title: "Bulk goodput with no loss", Unit: "Mbit/s"}},
+		}, {
+			Name: "bulk-lossy", Peers: both, Run: virtual.scene(lossy, bulk),
+			Measures: []report.Measure{{Name: "bulk-lossy", Title: "Bulk goodput at 2% loss", Unit: "Mbit/s"}},
+		}, {
+			Name: "share", Peers: both, Run: virtual.scene(clean, share),
+			Measures: []report.Measure{
+				{Name: "share-own", Title: "Sharing the link with a quic-go flow: the peer keeps", Unit: "Mbit/s"},
+				{Name: "share-rival", Title: "Sharing the link with a quic-go flow: that flow keeps", Unit: "Mbit/s"},
+			},
+		}, {
+			Name: "delay", Peers: []string{missiveRedundant, missiveUDP, quicGo}, Run: virtual.scene(lossy, delay),
+			Measures: []report.Measure{
+				{Name: "delay", Title: "p99 delay of 200 small messages a second at 2% loss", Unit: "ms", LowerIsBetter: true},
+			},
+		}, {
+			Name: "urgent", Peers: both, Run: virtual.scene(clean, urgent),
+			Measures: []report.Measure{
+				{Name: "urgent", Title: "p99 of an urgent request beside a bulk transfer", Unit: "ms", LowerIsBetter: true},
+				{Name: "idle-request", Title: "The same request on the idle link", Unit: "ms", LowerIsBetter: true, Minor: true},
+				{Name: "urgent-bulk", Title: "The transfer's goodput beside the requests", Unit: "Mbit/s", Minor: true},
+			},
+		}, {
+			Name: "first-reply", Peers: []string{missiveUDP, missiveTCP, missiveReplaySafe, quicGo}, MaxRuns: 1,
+			Run:      virtual.scene(clean, firstReply),
+			Measures: []report.Measure{{Name: "first-reply", Title: "First reply on a new connection", Unit: "round trips", LowerIsBetter: true}},
+		}},
+		Targets: []report.Target{
+			{Measure: "bulk-clean", Peer: missiveUDP, Against: quicGo, AtLeast: 0.9},
+			{Measure: "bulk-lossy", Peer: missiveUDP, Against: quicGo, AtLeast: 20},
+			{Measure: "share-own", Peer: missiveUDP, AtLeast: third},
+			{Measure: "share-rival", Peer: missiveUDP, AtLeast: third},
+			{Measure: "delay", Peer: missiveRedundant, Against: quicGo, AtMost: 0.5},
+			{Measure: "urgent", Peer: missiveUDP, AgainstMeasure: "idle-request", AtMost: 2.5},
+			{Measure: "first-reply", Peer: missiveUDP, AtMost: 2},
+			{Measure: "first-reply", Peer: missiveTCP, AtMost: 3},
+			{Measure: "first-reply", Peer: missiveReplaySafe, AtMost: 1},
+		},
+		References: []string{quicGo},
+	}
+}

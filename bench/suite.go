@@ -1,0 +1,121 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/missive/missive/bench/internal/report"
+	"github.com/missive/missive/bench/internal/stack"
+	"github.com/missive/missive/bench/internal/trial"
+)
+
+// The peers, by the names that -peers matches.
+const (
+	missiveUDP     = "missive-udp"
+	missiveTCP     = "missive-tcp"
+	missiveUDPSend = "missive-udp-send"
+	missiveTCPSend = "missive-tcp-send"
+	missiveNoGRO   = "missive-udp-nogro"
+	plainTCP       = "libp2p-tcp-plain"
+	bufferedTCP    = "libp2p-tcp-bufio"
+	tunedTCP       = "libp2p-tcp-tuned"
+	plainNoise     = "libp2p-noise-plain"
+	plainQUIC      = "libp2p-quic-plain"
+	tunedQUIC      = "libp2p-quic-tuned"
+	quicDatagrams  = "quic-go-datagrams"
+	kcp            = "kcp-go"
+	grpc           = "grpc"
+	nats           = "nats"
+	floorTLS       = "floor-tls"
+	floorUDP       = "floor-udp"
+	floorGSO       = "floor-udp-gso"
+	floorGRO       = "floor-udp-gso-gro"
+)
+
+var stacks = map[string]stack.Stack{
+	missiveUDP:     stack.Missive{},
+	missiveTCP:     stack.Missive{TCP: true},
+	missiveUDPSend: stack.Missive{NodeSend: true},
+	missiveTCPSend: stack.Missive{NodeSend: true, TCP: true},
+	missiveNoGRO:   stack.Missive{NoGRO: true},
+	plainTCP:       stack.Libp2p{},
+	bufferedTCP:    stack.Libp2p{Tuning: stack.Buffered},
+	tunedTCP:       stack.Libp2p{Tuning: stack.Tuned},
+	plainNoise:     stack.Libp2p{Noise: true},
+	plainQUIC:      stack.Libp2p{QUIC: true},
+	tunedQUIC:      stack.Libp2p{QUIC: true, Tuning: stack.Tuned},
+	quicDatagrams:  stack.QUICDatagrams{},
+	kcp:            stack.KCP{},
+	grpc:           stack.GRPC{},
+	nats:           stack.NATS{},
+	floorTLS:       stack.TLSFloor{},
+	floorUDP:       stack.UDPFloor{},
+	floorGSO:       stack.PackedFloor{},
+	floorGRO:       stack.PackedFloor{GRO: true},
+}
+
+func suite() trial.Suite {
+	// Peers that a target compares stand close together, and so run close in time.
+	messengers := []string{
+		missiveUDPSend, missiveTCPSend, plainTCP, missiveNoGRO, missiveUDP, tunedTCP, missiveTCP, grpc, nats,
+		bufferedTCP, plainQUIC, tunedQUIC, quicDatagrams, kcp, floorTLS, floorUDP, floorGSO, floorGRO,
+	}
+	requesters := []string{plainTCP, missiveUDP, tunedTCP, missiveTCP, nats, grpc, plainQUIC, tunedQUIC, floorTLS, floorUDP}
+	return trial.Suite{
+		Works: []trial.Work{
+			messages("64B", "One-way messages of 64 B", 64, messengers),
+			messages("1KiB", "One-way messages of 1 KiB", 1024, messengers),
+			latency(requesters),
+			requests(requesters),
+			bulk([]string{missiveNoGRO, missiveUDP, plainQUIC, missiveTCP, plainTCP, tunedTCP, grpc, kcp, floorTLS, floorGSO, floorGRO}),
+			connect([]string{plainQUIC, missiveUDP, plainTCP, missiveTCP, plainNoise}),
+			fanIn(100, []string{missiveUDP, tunedTCP, missiveTCP, tunedQUIC}),
+			idle(500, 3, []string{missiveUDP, missiveTCP, plainNoise}),
+			idle(5000, 1, []string{missiveUDP, plainNoise}), // making 5,000 go-libp2p hosts is slow
+			binarySize(),
+		},
+		Targets:    targets(),
+		References: []string{tunedTCP, plainTCP, plainNoise, helloLibp2p},
+	}
+}
+
+func targets() []report.Target {
+	// Nothing is to be allocated for a message. The bound leaves room for the
+	// runtime and the harness, which share the process.
+	const noAllocation = 0.001
+
+	var oneWay, both []report.Target
+	for _, send := range []string{missiveUDPSend, missiveTCPSend} {
+		oneWay = append(oneWay,
+			report.Target{Measure: "64B", Peer: send, Against: plainTCP, AtLeast: 20},
+			report.Target{Measure: "64B", Peer: send, Against: plainTCP, AtLeast: 30},
+			report.Target{Measure: "1KiB", Peer: send, Against: plainTCP, AtLeast: 4},
+			report.Target{Measure: "64B-allocs", Peer: send, AtMost: noAllocation},
+			report.Target{Measure: "1KiB-allocs", Peer: send, AtMost: noAllocation})
+	}
+	for _, size := range []string{"64B", "1KiB"} {
+		oneWay = append(oneWay,
+			report.Target{Measure: size, Peer: missiveTCP, Against: tunedTCP, AtLeast: 0.9},
+			report.Target{Measure: size, Peer: missiveTCP, Against: grpc, AtLeast: 1},
+			report.Target{Measure: size, Peer: missiveTCP, Against: nats, AtLeast: 1})
+	}
+	for _, peer := range []string{missiveUDP, missiveTCP} {
+		both = append(both,
+			report.Target{Measure: "latency", Peer: peer, Against: plainTCP, AtMost: 1.0 / 3},
+			report.Target{Measure: "latency", Peer: peer, Against: tunedTCP, AtMost: 1.3},
+			report.Target{Measure: "requests", Peer: peer, Against: plainTCP, AtLeast: 10},
+			report.Target{Measure: "requests", Peer: peer, Against: plainTCP, AtLeast: 30},
+			report.Target{Measure: "requests", Peer: peer, Against: tunedTCP, AtLeast: 0.6},
+			report.Target{Measure: "requests", Peer: peer, Against: nats, AtLeast: 4},
+			report.Target{Measure: "connect", Peer: peer, Against: plainTCP, AtLeast: 2},
+			report.Target{Measure: "connect", Peer: peer, Against: plainNoise, AtLeast: 2})
+	}
+	return slices.Concat(oneWay, both, []report.Target{
+		{Measure: "64B", Peer: missiveUDP, Against: tunedTCP, AtLeast: 1.2},
+		{Measure: "1KiB", Peer: missiveUDP, Against: tunedTCP, AtLeast: 1},
+		{Measure: "bulk", Peer: missiveUDP, Against: plainQUIC, AtLeast: 2},
+		{Measure: "connect", Peer: missiveUDP, Against: plainQUIC, AtLeast: 2},
+		{Measure: "idle-5000", Peer: missiveUDP, Against: plainNoise, AtMost: 0.5},
+		{Measure: "idle-5000", Peer: missiveUDP, AgainstMeasure: "idle-500", AtMost: 1},
+		{Measure: "binary", Peer: helloMissive, Against: helloLibp2p, AtMost: 2.0 / 3},
+	})
+}
