@@ -1,6 +1,9 @@
 package congestion
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	packet        = 1400
@@ -30,18 +33,19 @@ type controller struct {
 	cutAt     time.Time // losses of what was sent before are old news
 
 	base        time.Duration // the round trip with no queue
+	recent      [8]time.Duration
+	samples     int
 	round, last round
 	// background is the loss that a smaller window did not cure.
 	background float64
-	sinceCut   int // rounds
+	capacity   float64 // what the path held when it last overflowed
+	sinceCut   int     // rounds
 }
 
 // A round lasts until something sent in it is acknowledged.
 type round struct {
 	start       time.Time
 	acked, lost float64
-	rtt         time.Duration // the least
-	samples     int
 }
 
 func (c *controller) Window() int { return int(c.window) }
@@ -65,7 +69,10 @@ func (c *controller) Update(f Feedback) {
 		c.round.lost += float64(f.Lost)
 		switch {
 		case c.round.lost > 3*packet+(tolerated+1.5*c.background)*max(c.window, c.round.acked):
-			c.cut(f.Now, backoff)
+			// What got through is all that the path holds, however large the window.
+			delivered := max(c.last.acked, c.round.acked, c.window/2)
+			c.capacity = delivered
+			c.cut(f.Now, backoff*min(1, delivered/c.window))
 		case queue > threshold: // giving up the queue is enough
 			c.cut(f.Now, max(backoff, float64(c.base)/float64(c.rtt())))
 		}
@@ -76,7 +83,7 @@ func (c *controller) Update(f Feedback) {
 	switch acked := float64(f.Acked); {
 	case c.slowStart && queue <= threshold:
 		c.window += acked
-	case queue <= threshold/2: // the link has room
+	case queue <= threshold/2 && (c.window < 0.9*c.capacity || c.window > 1.25*c.capacity): // the link has room
 		c.window += max(acked/8, packet*acked/c.window)
 	default:
 		c.slowStart = false
@@ -91,9 +98,8 @@ func (c *controller) measure(f Feedback) {
 	}
 	c.round.acked += float64(f.Acked)
 	if f.RTT > 0 {
-		if c.round.samples++; c.round.samples == 1 || f.RTT < c.round.rtt {
-			c.round.rtt = f.RTT
-		}
+		c.recent[c.samples%len(c.recent)] = f.RTT
+		c.samples++
 		if c.base == 0 || f.RTT < c.base {
 			c.base = f.RTT
 		}
@@ -113,15 +119,9 @@ func (c *controller) endRound(now time.Time) {
 	c.last, c.round = c.round, round{start: now}
 }
 
-// rtt returns the least recent round trip, which jitter does not raise.
+// rtt returns the least of the latest round trips, which jitter hardly raises.
 func (c *controller) rtt() time.Duration {
-	switch {
-	case c.round.samples >= 4 || c.last.samples == 0:
-		return c.round.rtt
-	case c.round.samples == 0:
-		return c.last.rtt
-	}
-	return min(c.round.rtt, c.last.rtt)
+	return slices.Min(c.recent[:max(1, min(c.samples, len(c.recent)))])
 }
 
 func (c *controller) cut(now time.Time, factor float64) {

@@ -128,6 +128,9 @@ func (c *Chain) Close(cause error) {
 	c.conn.ended = append(c.conn.ended, c)
 }
 
+// Err returns why the chain was closed, or nil.
+func (c *Chain) Err() error { return c.err }
+
 // teardown tells the stages that the chain has ended.
 func (c *Chain) teardown() {
 	for h := c.top; h != nil; h = h.below {

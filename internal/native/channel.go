@@ -269,14 +269,11 @@ func (c *channel) end(cause error) {
 // quit ends the channel and tells the peer. The opener keeps its place until the
 // acceptor has said the same, so it never has more channels than the acceptor allows.
 func (c *channel) quit(reason pb.Reset_Reason, detail string, cause error) {
-	// Decided first: ending may quit again, and the peer must hear this reason.
-	tell := !c.saidReset && c.s.ends[c.id] == c.self
-	c.saidReset = c.saidReset || tell
-	c.end(cause)
-	if tell {
+	if !c.saidReset && c.s.ends[c.id] == c.self {
+		c.saidReset = true
 		c.s.sendReset(c.id, reason, detail)
 	}
-	if !c.ours {
+	if c.end(cause); !c.ours {
 		c.release()
 	}
 }

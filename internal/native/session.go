@@ -121,12 +121,11 @@ func (s *Session) Tick() {
 
 // Close implements route.Closer. The muxer closes the channels next.
 func (s *Session) Close(cause error) {
-	s.err = cause
+	if s.err = cause; s.announced {
+		s.env.Host.Closed(s, cause)
+	}
 	for _, e := range s.ends {
 		e.base().end(cause)
-	}
-	if s.announced {
-		s.env.Host.Closed(s, cause)
 	}
 	s.stir()
 }

@@ -85,7 +85,7 @@ func (s *stage) Up(m *message.Message) error {
 		s.last = s.channels[id]
 	}
 	c := s.last
-	if c == nil {
+	if c == nil || c.Chain().Err() != nil {
 		s.hop.Drop(drop.ClosedChannel)
 		return nil
 	}

@@ -273,6 +273,9 @@ func (s *stage) await(r run) (token uint64) {
 
 // Settle hears a chunk's fate. An unreliable one counts as arrived once it is sent.
 func (s *stage) Settle(token uint64, arrived bool) {
+	if s.hop.Chain().Err() != nil { // whoever sent has moved on
+		return
+	}
 	f := s.sent.At(int(token - s.first))
 	f.known, f.arrived = true, arrived
 	for s.sent.Len() > 0 && s.sent.At(0).known {

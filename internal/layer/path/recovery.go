@@ -24,7 +24,7 @@ const (
 	fullPacket    = 1400
 	// Pacing lets out at once what the rate gives in burstTime, and at least minBurst.
 	burstTime = 2 * time.Millisecond
-	minBurst  = 10 * fullPacket
+	minBurst  = 4 * fullPacket
 	// urgentExtra is how far an urgent message may pass the window and the pace.
 	urgentExtra = 4 * fullPacket
 )
