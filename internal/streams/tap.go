@@ -1,0 +1,139 @@
+package streams
+
+// The yamux library queues what is written, lets pings overtake that queue, and
+// answers a new ping with an older one's pong. So its Ping proves nothing about data.
+// A tap reads the frame headers that pass, to learn which ping left after which bytes.
+
+import (
+	"context"
+	"encoding/binary"
+	"net"
+	"sync"
+
+	"github.com/missive/missive/internal/wait"
+)
+
+// From the yamux specification.
+const (
+	typeData         = 0
+	typeWindowUpdate = 1
+	typePing         = 2
+
+	flagSYN = 1
+	flagACK = 2
+	flagFIN = 4
+	flagRST = 8
+)
+
+type header [12]byte
+
+func (h *header) kind() byte { return h[1] }
+
+func (h *header) has(flag uint16) bool { return binary.BigEndian.Uint16(h[2:])&flag != 0 }
+
+func (h *header) stream() uint32 { return binary.BigEndian.Uint32(h[4:]) }
+
+func (h *header) length() uint32 { return binary.BigEndian.Uint32(h[8:]) }
+
+// A scanner finds the headers in one direction's bytes.
+type scanner struct {
+	header header
+	got    int
+	body   int64 // bytes to skip
+}
+
+func (s *scanner) scan(data []byte, found func(*header)) {
+	for len(data) > 0 {
+		skipped := min(s.body, int64(len(data)))
+		n := copy(s.header[s.got:], data[skipped:])
+		s.body, s.got, data = s.body-skipped, s.got+n, data[int(skipped)+n:]
+		if s.got == len(s.header) {
+			if s.got = 0; s.header.kind() == typeData {
+				s.body = int64(s.header.length())
+			}
+			found(&s.header)
+		}
+	}
+}
+
+type tap struct {
+	net.Conn
+	in, out scanner
+
+	mu      sync.Mutex
+	changed wait.Cond
+	streams map[uint32]*yamuxStream // until they are released and their queue has left
+	// Pings are counted from 1.
+	pinged, answered uint64
+	pingID           uint32
+	pinging          bool
+	err              error
+}
+
+func (t *tap) Read(b []byte) (int, error) {
+	n, err := t.Conn.Read(b)
+	t.in.scan(b[:n], t.heard)
+	return n, err
+}
+
+func (t *tap) Write(b []byte) (int, error) {
+	t.out.scan(b, t.said) // first, for the answer may come before Write returns
+	return t.Conn.Write(b)
+}
+
+func (t *tap) said(h *header) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch s := t.streams[h.stream()]; {
+	case h.kind() == typePing && h.has(flagSYN):
+		t.pinged++
+		t.pingID = h.length()
+	case h.kind() <= typeWindowUpdate && s != nil:
+		if h.kind() == typeData {
+			s.left += int64(h.length())
+		}
+		if h.has(flagFIN) {
+			s.left++
+			s.finLeft = true
+		}
+		t.tidy(s)
+		t.changed.Broadcast()
+	}
+}
+
+func (t *tap) heard(h *header) {
+	if h.kind() != typePing && !h.has(flagFIN|flagRST) {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch s := t.streams[h.stream()]; {
+	case h.kind() == typePing && h.has(flagACK) && h.length() == t.pingID:
+		t.answered = t.pinged
+	case h.kind() > typeWindowUpdate || s == nil:
+	case h.has(flagRST):
+		s.abort(&ResetError{Code: uint64(h.length())})
+	default:
+		s.finHeard, s.closedAfterUs = true, s.finLeft
+	}
+	t.changed.Broadcast()
+}
+
+func (t *tap) tidy(s *yamuxStream) {
+	if s.released && s.left >= s.queued {
+		delete(t.streams, s.StreamID())
+	}
+}
+
+// await waits, under the lock, until done holds.
+func (t *tap) await(ctx context.Context, done func() bool) error {
+	for !done() {
+		if t.err != nil {
+			return t.err
+		}
+		if err := t.changed.Wait(ctx, &t.mu); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,292 @@
+package streams
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-yamux/v5"
+
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/route"
+)
+
+// discardTime is how long a closed stream is watched for writes, to refuse them.
+const discardTime = 10 * time.Second
+
+// Limits bound a yamux connection. A zero field means the node's default.
+type Limits struct {
+	// Streams is how many the peer may have open, each with a window of 256 KiB.
+	Streams int
+	// Growth is the most that all windows together may grow by.
+	Growth int
+	// Timeout is how long the peer may be silent, despite pings.
+	Timeout time.Duration
+}
+
+// Yamux runs yamux on conn, which it then owns. The muxer is a [Conn].
+func Yamux(conn net.Conn, initiator bool) (Muxer, error) { return Limits{}.Yamux(conn, initiator) }
+
+// Yamux is the function of that name, within the limits.
+func (l Limits) Yamux(conn net.Conn, initiator bool) (Conn, error) {
+	config := yamux.DefaultConfig()
+	config.LogOutput = io.Discard // every failure also comes back as an error
+	config.ReadBufSize = 0        // conn is in memory
+	config.MaxIncomingStreams = uint32(cmp.Or(l.Streams, 1024))
+	config.KeepAliveInterval = cmp.Or(l.Timeout, 20*time.Second) / 2
+	config.ConnectionWriteTimeout = config.KeepAliveInterval
+	m := &yamuxConn{tap: tap{Conn: conn, streams: map[uint32]*yamuxStream{}}}
+	m.spare.Store(int64(cmp.Or(l.Growth, 64<<20)))
+	start := yamux.Server
+	if initiator {
+		start = yamux.Client
+	}
+	var err error
+	if m.session, err = start(&m.tap, config, func() (yamux.MemoryManager, error) { return &window{spare: &m.spare}, nil }); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	go m.watch()
+	return m, nil
+}
+
+// A window is a stream's share of what its connection's windows may grow by.
+type window struct {
+	spare *atomic.Int64
+	grown atomic.Int64
+}
+
+func (w *window) ReserveMemory(size int, priority uint8) error {
+	if priority == 255 { // a stream's first window, which cannot be refused
+		return nil
+	}
+	if w.spare.Add(-int64(size)) < 0 {
+		w.spare.Add(int64(size))
+		return route.ErrLimit
+	}
+	w.grown.Add(int64(size))
+	return nil
+}
+
+func (*window) ReleaseMemory(int) {} // windows never shrink
+
+func (w *window) Done() { w.spare.Add(w.grown.Swap(0)) }
+
+type yamuxConn struct {
+	tap     tap
+	session *yamux.Session
+	spare   atomic.Int64
+}
+
+// watch tells those who wait on the tap that the session has ended.
+func (m *yamuxConn) watch() {
+	<-m.session.CloseChan()
+	_, err := m.session.OpenStream(context.Background()) // the only way to learn the cause
+	m.tap.mu.Lock()
+	defer m.tap.mu.Unlock()
+	m.tap.err = connCause(err)
+	m.tap.changed.Broadcast()
+}
+
+// connCause puts the library's reason for a session's end in our terms.
+func connCause(err error) error {
+	goAway, isGoAway := errors.AsType[*yamux.GoAwayError](err)
+	switch {
+	case isGoAway && goAway.Remote:
+		return PeerClosed(uint64(goAway.ErrorCode))
+	case isGoAway || errors.Is(err, net.ErrClosed):
+		return route.ErrClosed
+	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
+		return route.ErrPeerClosed
+	case errors.Is(err, yamux.ErrKeepAliveTimeout) || errors.Is(err, yamux.ErrConnectionWriteTimeout):
+		return route.ErrTimeout
+	}
+	return fmt.Errorf("yamux: %w", err)
+}
+
+// streamCause is connCause for a call on a stream.
+func streamCause(err error) error {
+	reset, isReset := errors.AsType[*yamux.StreamError](err)
+	switch {
+	case err == nil || err == io.EOF: //nolint:errorlint // a wrapped EOF is the connection's
+		return err
+	case isReset && reset.Remote:
+		return &ResetError{Code: uint64(reset.ErrorCode)}
+	case isReset || err == yamux.ErrStreamReset: //nolint:errorlint // wrapped, it is the connection's end
+		return session.ErrReset
+	case errors.Is(err, yamux.ErrTimeout):
+		return os.ErrDeadlineExceeded
+	}
+	return connCause(err)
+}
+
+func (m *yamuxConn) OpenStream(ctx context.Context) (Stream, error) {
+	s, err := m.session.OpenStream(ctx)
+	if err != nil && ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return m.adopt(s, err)
+}
+
+func (m *yamuxConn) AcceptStream() (Stream, error) { return m.adopt(m.session.AcceptStream()) }
+
+func (m *yamuxConn) adopt(stream *yamux.Stream, err error) (Stream, error) {
+	if err != nil {
+		return nil, connCause(err)
+	}
+	s := &yamuxStream{Stream: stream, conn: m}
+	s.aborted, s.abort = context.WithCancelCause(context.Background())
+	m.tap.mu.Lock()
+	defer m.tap.mu.Unlock()
+	m.tap.streams[s.StreamID()] = s
+	return Wrap(s), nil
+}
+
+func (m *yamuxConn) Ping(ctx context.Context) (time.Duration, error) {
+	start := time.Now()
+	m.tap.mu.Lock()
+	defer m.tap.mu.Unlock()
+	err := m.roundTrip(ctx, func() bool { return false })
+	return time.Since(start), err
+}
+
+// roundTrip waits, under the tap's lock, for the answer to a ping that has not yet
+// left, or until moot holds. Callers share pings, for peers answer only so many.
+func (m *yamuxConn) roundTrip(ctx context.Context, moot func() bool) error {
+	t := &m.tap
+	want := t.pinged + 1
+	return t.await(ctx, func() bool {
+		done := t.answered >= want || moot()
+		if !done && !t.pinging && t.err == nil {
+			t.pinging = true
+			go m.ping()
+		}
+		return done
+	})
+}
+
+func (m *yamuxConn) ping() {
+	_, _ = m.session.Ping() // the tap sees the answer, and the keep-alive a lack of one
+	m.tap.mu.Lock()
+	defer m.tap.mu.Unlock()
+	if m.tap.pinging = m.session.IsClosed(); !m.tap.pinging {
+		m.tap.changed.Broadcast()
+	}
+}
+
+func (m *yamuxConn) Flush(ctx context.Context) error {
+	t := &m.tap
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	marks := map[*yamuxStream]int64{}
+	for _, s := range t.streams {
+		marks[s] = s.queued
+	}
+	for s, mark := range marks {
+		if err := t.await(ctx, func() bool { return s.left >= mark }); err != nil {
+			return err
+		}
+	}
+	return m.roundTrip(ctx, func() bool { return false })
+}
+
+func (m *yamuxConn) RTT() time.Duration { return m.session.RTT() }
+
+func (m *yamuxConn) Refuse() error { return m.session.CloseWithError(CodeGated) }
+
+func (m *yamuxConn) Close() error { return m.session.Close() }
+
+// A yamuxStream is a Raw. The tap's lock guards its counts, in which the end of the
+// stream is one more byte.
+type yamuxStream struct {
+	*yamux.Stream
+	conn    *yamuxConn
+	aborted context.Context
+	abort   context.CancelCauseFunc
+
+	queued, left      int64
+	finLeft, finHeard bool
+	closedAfterUs     bool
+	released          bool
+}
+
+func (s *yamuxStream) Read(b []byte) (int, error) {
+	n, err := s.Stream.Read(b)
+	if n > 0 { // an error is then the window update's, and the bytes behind these are still good
+		return n, nil
+	}
+	return 0, streamCause(err)
+}
+
+func (s *yamuxStream) Write(b []byte) (int, error) {
+	n, err := s.Stream.Write(b)
+	s.count(n)
+	return n, streamCause(err)
+}
+
+func (s *yamuxStream) CloseWrite() error {
+	err := s.Stream.CloseWrite()
+	if err == nil {
+		s.count(1)
+	}
+	return streamCause(err)
+}
+
+func (s *yamuxStream) count(n int) {
+	s.conn.tap.mu.Lock()
+	defer s.conn.tap.mu.Unlock()
+	s.queued += int64(n)
+}
+
+// Discard answers more data with a reset, for yamux has no other way to stop a writer.
+// Our own data is safe from it, since its end went first.
+func (s *yamuxStream) Discard() {
+	t := &s.conn.tap
+	t.mu.Lock()
+	finished := s.finHeard
+	t.mu.Unlock()
+	if !finished {
+		_ = s.SetReadDeadline(time.Now().Add(discardTime)) // never fails
+		if n, _ := s.Stream.Read(make([]byte, 1)); n > 0 {
+			_ = s.Stream.Reset() // never fails
+		}
+	}
+	_ = s.CloseRead() // never fails
+	s.release()
+}
+
+func (s *yamuxStream) Reset() {
+	_ = s.Stream.Reset() // never fails
+	s.release()
+}
+
+func (s *yamuxStream) release() {
+	t := &s.conn.tap
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s.released = true
+	t.tidy(s)
+}
+
+func (s *yamuxStream) Flush(ctx context.Context) error {
+	t := &s.conn.tap
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	mark := s.queued
+	known := func() bool { return s.closedAfterUs || s.aborted.Err() != nil }
+	err := t.await(ctx, func() bool { return s.left >= mark || known() })
+	if err == nil {
+		err = s.conn.roundTrip(ctx, known)
+	}
+	if s.closedAfterUs {
+		return nil
+	}
+	return cmp.Or(err, context.Cause(s.aborted))
+}
+
+func (s *yamuxStream) Aborted() context.Context { return s.aborted }
