@@ -1,0 +1,55 @@
+package main
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func TestDemo(t *testing.T) {
+	out := execute(t, "", "demo", tempFile(t, string(sample()[:1<<20]))).exits(0)
+	for text, want := range map[string]int{"checksum matches": 12, "route: ": 12, "Every guarantee held": 1} {
+		if got := strings.Count(out, text); got != want {
+			t.Errorf("%q appears %d times, want %d:\n%s", text, got, want, out)
+		}
+	}
+	_, lossy, _ := strings.Cut(out, "losing")
+	if !regexp.MustCompile(`unreliable, unordered +\d{3} of 1024`).MatchString(lossy) {
+		t.Errorf("the lossy link lost nothing, or nearly all:\n%s", out)
+	}
+}
+
+func TestDemoOfAnEmptyFile(t *testing.T) {
+	if out := execute(t, "", "demo", tempFile(t, "")).exits(0); !strings.Contains(out, "1 of 1 arrived") {
+		t.Error(out)
+	}
+}
+
+func TestDemoNoticesBrokenGuarantees(t *testing.T) {
+	sent := [][]byte{{'a'}, {'b'}}
+	a, b := number(nil, 0, sent[0]), number(nil, 1, sent[1])
+	loose := deliveryFlags{unreliable: true, unordered: true}
+	for _, c := range []struct {
+		mode     deliveryFlags
+		arrivals [][]byte
+		want     string
+	}{
+		{deliveryFlags{}, [][]byte{a, b}, "<nil>"},
+		{loose, [][]byte{b}, "<nil>"},
+		{loose, [][]byte{b, a}, "<nil>"},
+		{deliveryFlags{unordered: true}, [][]byte{b}, "1 never arrived"},
+		{deliveryFlags{unreliable: true}, [][]byte{b, a}, "1 arrived out of order"},
+		{loose, [][]byte{a, a}, "1 arrived twice"},
+		{loose, [][]byte{number(nil, 0, sent[1])}, "what arrived is not what was sent"},
+		{loose, [][]byte{number(nil, 2, nil)}, "what arrived is not what was sent"},
+	} {
+		tally := newTally(sent)
+		for _, message := range c.arrivals {
+			tally.record(message)
+		}
+		if got := fmt.Sprint(tally.check(c.mode)); got != c.want {
+			t.Errorf("%s, %q: got %q, want %q", describeMode(c.mode), c.arrivals, got, c.want)
+		}
+	}
+}

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// maxKeyFile is well above the largest RSA key, even as hex in UTF-16.
+const maxKeyFile = 64 << 10
+
+// loadKey reads a libp2p private key, first creating the file if there is none.
+// It never overwrites one.
+func loadKey(path string) (key crypto.PrivKey, created bool, err error) {
+	if key, err = readKey(path); errors.Is(err, fs.ErrNotExist) {
+		key, err = createKey(path)
+		created = true
+	}
+	if err != nil {
+		if inner, ok := errors.AsType[*fs.PathError](err); ok {
+			err = inner.Err
+		}
+		if created {
+			return nil, false, fmt.Errorf("cannot create key file %s: %w", path, err)
+		}
+		return nil, false, fmt.Errorf("key file %s: %w", path, err)
+	}
+	return key, created, nil
+}
+
+func createKey(path string) (crypto.PrivKey, error) {
+	key, _, err := crypto.GenerateKeyPair(crypto.Ed25519, 0)
+	if err != nil {
+		return nil, err
+	}
+	data, err := crypto.MarshalPrivateKey(key)
+	if err != nil {
+		return nil, err
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	_, err = f.Write(data)
+	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return nil, errors.Join(err, os.Remove(path))
+	}
+	return key, nil
+}
+
+func readKey(path string) (crypto.PrivKey, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxKeyFile+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxKeyFile {
+		return nil, fmt.Errorf("over %d bytes, which is too large for a key", maxKeyFile)
+	}
+	return parseKey(data)
+}
+
+// parseKey takes libp2p's protobuf, or that as base64 or hex text.
+func parseKey(data []byte) (crypto.PrivKey, error) {
+	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, err
+	}
+	text := strings.Join(strings.Fields(unwrap(string(decoded))), "")
+	switch {
+	case text == "":
+		return nil, errors.New("it is empty; remove it to have a new key made")
+	case strings.HasPrefix(text, "-----BEGIN"):
+		return nil, errors.New("it holds PEM, not a libp2p protobuf private key")
+	}
+
+	// An editor may have ended even a binary file with a newline.
+	forms := [][]byte{data, bytes.TrimSuffix(data, []byte("\n")), bytes.TrimSuffix(data, []byte("\r\n"))}
+	for _, decode := range []func(string) ([]byte, error){
+		hex.DecodeString, base64.RawStdEncoding.DecodeString, base64.RawURLEncoding.DecodeString,
+	} {
+		if form, err := decode(strings.TrimRight(strings.TrimPrefix(text, "0x"), "=")); err == nil {
+			forms = append(forms, form)
+		}
+	}
+	for _, form := range forms {
+		if _, err := crypto.UnmarshalPublicKey(form); err == nil {
+			return nil, errors.New("it holds a public key, not a private one")
+		}
+		if key, err := crypto.UnmarshalPrivateKey(form); err == nil {
+			return key, checkKey(key)
+		}
+	}
+	return nil, errors.New("it is not a whole libp2p protobuf private key, in binary, base64 or hex")
+}
+
+// checkKey catches damage that would otherwise show as handshakes that every peer refuses.
+func checkKey(key crypto.PrivKey) error {
+	signature, err := key.Sign(nil)
+	if err != nil {
+		return err
+	}
+	if ok, err := key.GetPublic().Verify(nil, signature); !ok || err != nil {
+		return errors.New("the key is damaged: its public and private halves do not match")
+	}
+	return nil
+}

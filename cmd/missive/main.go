@@ -1,0 +1,76 @@
+// Command missive sends, receives and inspects messages between peers.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	os.Exit(run(signalContext(), newRootCommand()))
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "missive",
+		Short: "Send, receive and inspect messages between peers",
+		Long: `Missive is a peer-to-peer networking stack whose unit is the message.
+
+Try "missive demo". Then run "missive listen" in one terminal, and give the
+address that it prints to "missive send" in another.`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(
+		newDemoCommand(),
+		newIDCommand(),
+		newListenCommand(),
+		newRequestCommand(),
+		newRouteCommand(),
+		newSendCommand(),
+	)
+	return root
+}
+
+// Exit statuses, beside zero.
+const (
+	exitFailure     = 1
+	exitUsage       = 2
+	exitInterrupted = 130
+)
+
+// run executes the command line, reports what went wrong, and returns the exit status.
+func run(ctx context.Context, root *cobra.Command) int {
+	started := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		started = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	// Indented, the lines of a peer's error cannot pass for ours.
+	text := strings.ReplaceAll(printable(strings.TrimSpace(err.Error())), "\n", "\n  ")
+	switch {
+	case ctx.Err() != nil:
+		fmt.Fprintf(root.ErrOrStderr(), "missive: interrupted: %s\n", text)
+		return exitInterrupted
+	case !started || errors.As(err, new(usageError)):
+		fmt.Fprintf(root.ErrOrStderr(), "missive: %s\nSee '%s --help'.\n", text, cmd.CommandPath())
+		return exitUsage
+	}
+	fmt.Fprintf(root.ErrOrStderr(), "missive: %s\n", text)
+	return exitFailure
+}
+
+// A usageError is a mistake in the command line itself.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/spf13/cobra"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/internal/session"
+)
+
+// nodeFlags are the flags that configure a command's node.
+type nodeFlags struct {
+	keyFile string
+	verbose bool
+	addrs   []string
+	allow   []string
+}
+
+// addKey declares --key alone.
+func (f *nodeFlags) addKey(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.keyFile, "key", "", "keep this node's identity in `FILE`, which is created if missing")
+}
+
+// addDialing declares the flags of a command that only dials.
+func (f *nodeFlags) addDialing(cmd *cobra.Command) {
+	f.addKey(cmd)
+	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "log what the node does, on standard error")
+}
+
+// addListening declares the flags of a command that also listens.
+func (f *nodeFlags) addListening(cmd *cobra.Command) {
+	f.addDialing(cmd)
+	cmd.Flags().StringArrayVar(&f.addrs, "addr", []string{"127.0.0.1:0"}, "listen on `ADDR`, a host:port or a multiaddr; repeatable")
+	cmd.Flags().StringArrayVar(&f.allow, "allow", nil, "admit only this `PEER` id; repeatable (default anyone)")
+}
+
+// key returns the key that --key names, or nil without the flag.
+func (f *nodeFlags) key(cmd *cobra.Command) (crypto.PrivKey, error) {
+	if !cmd.Flags().Changed("key") {
+		return nil, nil
+	}
+	if f.keyFile == "" {
+		return nil, usagef("--key is empty: it needs a file name")
+	}
+	key, created, err := loadKey(f.keyFile)
+	// Only to a person: a script expects a listener's address first.
+	if created && isTerminal(cmd.ErrOrStderr()) {
+		fmt.Fprintf(cmd.ErrOrStderr(), "Created a new key in %s.\n", f.keyFile)
+	}
+	return key, err
+}
+
+// config returns what the flags ask for.
+func (f *nodeFlags) config(cmd *cobra.Command) (missive.Config, error) {
+	config := missive.Config{Listen: splitList(f.addrs...)}
+	if len(f.addrs) > 0 && len(config.Listen) == 0 {
+		return config, usagef("--addr is empty: it needs a host:port or a multiaddr")
+	}
+	allowed, err := parsePeers("allow", f.allow)
+	if err != nil {
+		return config, err
+	}
+	if len(allowed) > 0 {
+		config.Admit = missive.AllowOnly(allowed...)
+	}
+	if f.verbose {
+		config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelDebug}))
+	}
+	config.Key, err = f.key(cmd)
+	return config, err
+}
+
+// withNode starts a node, uses it and closes it.
+func (f *nodeFlags) withNode(cmd *cobra.Command, use func(*missive.Node) error) error {
+	config, err := f.config(cmd)
+	if err != nil {
+		return err
+	}
+	node, err := missive.New(config)
+	if err != nil {
+		return err
+	}
+	err = use(node)
+	closeErr := node.Close()
+	if cmd.Context().Err() != nil {
+		return errors.Join(err, closeErr) // only Close knows what an interruption left undelivered
+	}
+	return cmp.Or(err, closeErr)
+}
+
+// awaitAnswer returns once the peer has answered all that was asked of it so far.
+// Dialling alone does not wait to hear whether the peer admits us.
+func awaitAnswer(ctx context.Context, node *missive.Node, to missive.Addr) error {
+	const unserved = "/missive/nobody-serves-this/1"
+	if _, err := node.Request(ctx, to, unserved, nil); !errors.Is(err, missive.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
+
+// pipeProtocol is the default. Its payloads are pieces of a byte stream, and the
+// reply to an empty request says that those before it have been written out.
+const pipeProtocol = "/missive/pipe/1"
+
+func addProtocolFlag(cmd *cobra.Command, protocol *string) {
+	*protocol = pipeProtocol
+	cmd.Flags().Var((*protocolValue)(protocol), "protocol", "the protocol's `NAME`, which both ends must agree on")
+}
+
+// A protocolValue is a flag that takes only what a node can serve.
+type protocolValue string
+
+func (p *protocolValue) String() string { return string(*p) }
+func (p *protocolValue) Type() string   { return "protocol" }
+
+func (p *protocolValue) Set(text string) error {
+	*p = protocolValue(unwrap(text))
+	return session.CheckProtocol(p.String())
+}
+
+// deliveryFlags are the guarantees that a user may give up.
+type deliveryFlags struct{ unreliable, unordered bool }
+
+func (f *deliveryFlags) add(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.unreliable, "unreliable", false, "do not resend what is lost")
+	cmd.Flags().BoolVar(&f.unordered, "unordered", false, "deliver each message as soon as it arrives")
+}
+
+func (f *deliveryFlags) options() []missive.Option {
+	var options []missive.Option
+	if f.unreliable {
+		options = append(options, missive.Unreliable)
+	}
+	if f.unordered {
+		options = append(options, missive.Unordered)
+	}
+	return options
+}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/message"
+)
+
+func newRouteCommand() *cobra.Command {
+	var (
+		flags    nodeFlags
+		delivery deliveryFlags
+	)
+	cmd := &cobra.Command{
+		Use:   "route ADDR",
+		Short: "Explain the chain that messages take to a peer",
+		Long: `Connect to the peer at ADDR, and explain the chain that messages would take: the
+address that won, what they need, and what each layer is there for. Give up a
+guarantee with a flag to see which layers are then left out.`,
+		Example: `  missive route "$ADDR" --unreliable --unordered`,
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			to, err := parseAddr(args[0])
+			if err != nil {
+				return err
+			}
+			return flags.withNode(cmd, func(node *missive.Node) error {
+				if err := awaitAnswer(cmd.Context(), node, to); err != nil {
+					return err
+				}
+				chosen, err := node.Route(cmd.Context(), to, delivery.options()...)
+				if err != nil {
+					return err
+				}
+				return explain(cmd.OutOrStdout(), to, delivery, chosen)
+			})
+		},
+	}
+	flags.addDialing(cmd)
+	delivery.add(cmd)
+	return cmd
+}
+
+// purposes says what built-in layers do, where the properties they add do not.
+var purposes = map[string]string{
+	"udp":         "moves datagrams, and adds nothing",
+	"tcp":         "moves a stream of bytes",
+	"multistream": "opens as every libp2p peer expects",
+	"path":        "finds losses, paces packets and keeps the path alive",
+	"multiselect": "agrees on the rest, in the handshake's last flight",
+	"frame":       "restores the boundaries between messages",
+	"receipt":     "tells the sender what has arrived",
+	"multigram":   "carries many protocols, each under a small id",
+	"credit":      "keeps a slow handler from holding up other protocols",
+	"pack":        "merges small messages and splits large ones",
+}
+
+// guarantees leaves out the properties that layers use among themselves.
+const guarantees = message.Reliable | message.Ordered | message.FlowControl | message.CongestionControl | message.Encrypted
+
+func explain(out io.Writer, to missive.Addr, delivery deliveryFlags, chosen missive.Route) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(w, "peer\t%s\naddress\t%s", to.ID(), printable(chosen.Remote.String()))
+	if n := len(to.Multiaddrs()); n > 1 {
+		fmt.Fprintf(w, " (of %d, tried cheapest first, the first to answer)", n)
+	}
+	fmt.Fprintf(w, "\nasked\t%s\ngets\t%s\nroute\t%s\n\nThat is the cheapest chain for it. From the wire up:\n", describeMode(delivery), chosen.Provides, chosen)
+	for _, step := range chosen.Steps {
+		var reasons []string
+		if purpose := purposes[step.Name]; purpose != "" {
+			reasons = append(reasons, purpose)
+		}
+		if adds := step.Adds & guarantees; adds != 0 {
+			reasons = append(reasons, "provides: "+adds.String())
+		}
+		fmt.Fprintf(w, "  %s\t%s\n", step.Name, strings.Join(reasons, "; "))
+	}
+	return w.Flush()
+}
