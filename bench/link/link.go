@@ -4,7 +4,7 @@
 // It runs in virtual time, so its figures do not depend on the machine. Only a
 // test can have virtual time, so the command is:
 //
-//	go test ./link -v -runs 4 -time 10s
+//	go test ./link -v -runs 3 -time 10s
 //
 // It takes the same flags as the loopback suite. Without them it runs each work
 // for too short a time to judge it.

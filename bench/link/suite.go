@@ -39,11 +39,11 @@ func Suite(virtual Clock) trial.Suite {
 			Name: "bulk-lossy", Peers: both, Run: virtual.scene(lossy, bulk),
 			Measures: []report.Measure{{Name: "bulk-lossy", Title: "Bulk goodput at 2% loss", Unit: "Mbit/s"}},
 		}, {
-			Name: "share", Peers: both, Run: virtual.scene(clean, share),
-			Measures: []report.Measure{
-				{Name: "share-own", Title: "Sharing the link with a quic-go flow: the peer keeps", Unit: "Mbit/s"},
-				{Name: "share-rival", Title: "Sharing the link with a quic-go flow: that flow keeps", Unit: "Mbit/s"},
-			},
+			Name: "share-first", Peers: both, Run: virtual.scene(clean, share(true)),
+			Measures: shares("share-first", "Joined by a quic-go flow"),
+		}, {
+			Name: "share-second", Peers: both, Run: virtual.scene(clean, share(false)),
+			Measures: shares("share-second", "Joining a quic-go flow"),
 		}, {
 			Name: "delay", Peers: []string{missiveRedundant, missiveUDP, quicGo}, Run: virtual.scene(lossy, delay),
 			Measures: []report.Measure{
@@ -64,8 +64,10 @@ func Suite(virtual Clock) trial.Suite {
 		Targets: []report.Target{
 			{Measure: "bulk-clean", Peer: missiveUDP, Against: quicGo, AtLeast: 0.9},
 			{Measure: "bulk-lossy", Peer: missiveUDP, Against: quicGo, AtLeast: 20},
-			{Measure: "share-own", Peer: missiveUDP, AtLeast: third},
-			{Measure: "share-rival", Peer: missiveUDP, AtLeast: third},
+			{Measure: "share-first", Peer: missiveUDP, AtLeast: third},
+			{Measure: "share-first-rival", Peer: missiveUDP, AtLeast: third},
+			{Measure: "share-second", Peer: missiveUDP, AtLeast: third},
+			{Measure: "share-second-rival", Peer: missiveUDP, AtLeast: third},
 			{Measure: "delay", Peer: missiveRedundant, Against: quicGo, AtMost: 0.5},
 			{Measure: "urgent", Peer: missiveUDP, AgainstMeasure: "idle-request", AtMost: 2.5},
 			{Measure: "first-reply", Peer: missiveUDP, AtMost: 2},
@@ -73,5 +75,12 @@ func Suite(virtual Clock) trial.Suite {
 			{Measure: "first-reply", Peer: missiveReplaySafe, AtMost: 1},
 		},
 		References: []string{quicGo},
+	}
+}
+
+func shares(name, title string) []report.Measure {
+	return []report.Measure{
+		{Name: name, Title: title + ": what the peer keeps", Unit: "Mbit/s"},
+		{Name: name + "-rival", Title: title + ": what that flow keeps", Unit: "Mbit/s"},
 	}
 }

@@ -3,6 +3,7 @@ package link
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -61,17 +62,24 @@ func bulk(s *scene) ([]float64, error) {
 	return goodputs(s.Time, m), nil
 }
 
-// share runs the peer beside a quic-go flow. They take turns at starting first.
-func share(s *scene) ([]float64, error) {
-	peers, meters := []string{s.Peer, quicGo}, []*meter{new(meter), new(meter)}
-	for i := range peers {
-		next := (i + s.Round) % 2
-		if err := s.transfer(peers[next], meters[next]); err != nil {
-			return nil, err
+// share runs the peer beside a quic-go flow. One has a head start, which may
+// give it the upper hand for long.
+func share(peerLeads bool) func(*scene) ([]float64, error) {
+	return func(s *scene) ([]float64, error) {
+		peers, meters := []string{s.Peer, quicGo}, []*meter{new(meter), new(meter)}
+		order := slices.Backward(peers)
+		if peerLeads {
+			order = slices.All(peers)
 		}
-		time.Sleep(s.Time / 20)
+		for i, peer := range order {
+			if err := s.transfer(peer, meters[i]); err != nil {
+				return nil, err
+			}
+			// The link is clean, so it is the head start that varies with the round.
+			time.Sleep(s.Time/20 + time.Duration(s.Round)*s.Time/47)
+		}
+		return goodputs(2*s.Time, meters...), nil
 	}
-	return goodputs(2*s.Time, meters...), nil
 }
 
 // delay sends 200 messages a second, and times each from when it was due.
