@@ -282,7 +282,7 @@ func TestCloseReportsWhatItAbandons(t *testing.T) {
 		if _, ok := errors.AsType[*missive.DeliveryError](p.alice.Close()); !ok || time.Since(start) > 6*time.Second {
 			p.Errorf("no doubt was reported, or not within the limit: %v", time.Since(start))
 		}
-		wantText(p, p.bob.Close(), "1 messages from "+p.alice.ID().String())
+		wantText(p, p.bob.Close(), "messages from "+p.alice.ID().String()+" were received and not handled")
 	})
 }
 

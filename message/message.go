@@ -28,6 +28,7 @@ type Message struct {
 	body   []byte
 	room   []byte // headers fill it from the end
 	pushed int
+	stable bool
 }
 
 // A Receipt asks to be told what became of a message.
@@ -36,7 +37,9 @@ type Receipt struct {
 	Token uint64
 }
 
-// A Tracker hears the fate of the messages that it sent, once for each.
+// A Tracker hears the fate of the messages that it sent, once for each. A layer that
+// merges messages settles them in order, and where the tokens of several that have
+// arrived count up by one, it may name only the last.
 type Tracker interface {
 	Settle(token uint64, arrived bool)
 }
@@ -82,13 +85,22 @@ func (m *Message) Len() int { return m.pushed + len(m.body) }
 // which allocates; AppendTo does not.
 func (m *Message) Data() []byte {
 	if m.pushed > 0 {
-		m.SetData(slices.Concat(m.Headers(), m.body))
+		m.join()
 	}
 	return m.body
 }
 
+func (m *Message) join() { m.SetData(slices.Concat(m.Headers(), m.body)) }
+
 // SetData replaces all the bytes and keeps the rest of the message.
-func (m *Message) SetData(data []byte) { m.body, m.pushed = data, 0 }
+func (m *Message) SetData(data []byte) { m.body, m.pushed, m.stable = data, 0, false }
+
+// SetStable is SetData, with a promise that data stays as it is until the receipt is
+// settled or the route ends. Whoever must resend the message need not copy it.
+func (m *Message) SetStable(data []byte) { m.body, m.pushed, m.stable = data, 0, true }
+
+// Stable reports whether the body was set by SetStable.
+func (m *Message) Stable() bool { return m.stable }
 
 // Headers returns the bytes pushed since the data was set.
 func (m *Message) Headers() []byte { return m.room[len(m.room)-m.pushed:] }
@@ -98,6 +110,9 @@ func (m *Message) Body() []byte { return m.body }
 
 // AppendTo appends all the bytes to dst.
 func (m *Message) AppendTo(dst []byte) []byte {
+	if m.pushed == 1 { // common, and far quicker than a copy
+		return append(append(dst, m.room[len(m.room)-1]), m.body...)
+	}
 	return append(append(dst, m.Headers()...), m.body...)
 }
 

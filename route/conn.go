@@ -100,22 +100,15 @@ func (c *Conn) Lock() { c.mu.Lock() }
 
 // Unlock releases the lock, and has whatever was sent or woken under it written.
 func (c *Conn) Unlock() {
-	if c.leave() {
-		c.router.writers.Go((*writer)(c))
-	}
-}
-
-// leave unlocks, and reports whether the caller must see to the writing.
-func (c *Conn) leave() (write bool) {
 	if len(c.ended) > 0 {
 		c.sweep()
 	}
-	if write = c.dirty && !c.writing; write {
-		c.writing = true
-	}
-	c.now = time.Time{}
+	write := !c.writing && (c.dirty || c.out.batch != nil)
+	c.writing, c.now = c.writing || write, time.Time{}
 	c.mu.Unlock()
-	return write
+	if write {
+		c.router.writers.Go((*writer)(c))
+	}
 }
 
 // sweep tears down the chains that were closed under the lock.

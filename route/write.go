@@ -35,8 +35,9 @@ var batches = sync.Pool{New: func() any { return &batch{data: make([]byte, 0, 4<
 
 // outQueue is the lowest stage of a connection.
 type outQueue struct {
-	conn  *Conn
-	batch *batch // nil while idle
+	conn    *Conn
+	batch   *batch // nil while idle
+	refused bool   // Room has said no since the last pull began
 }
 
 func (q *outQueue) buffer(n int) []byte {
@@ -51,10 +52,13 @@ func (q *outQueue) buffer(n int) []byte {
 func (q *outQueue) Up(m *message.Message) error { return q.conn.root.bottom.Up(m) }
 
 func (q *outQueue) Room(message.Props) bool {
+	limit := streamBatch
 	if q.conn.transport.spec.Datagram {
-		return q.batch == nil || len(q.batch.data) < datagramBatch
+		limit = datagramBatch
 	}
-	return q.batch == nil || len(q.batch.data) < streamBatch
+	full := q.batch != nil && len(q.batch.data) >= limit
+	q.refused = q.refused || full
+	return !full
 }
 
 func (q *outQueue) Down(m *message.Message) error {
@@ -67,7 +71,6 @@ func (q *outQueue) Down(m *message.Message) error {
 	q.buffer(m.Len())
 	b := q.batch
 	b.data = m.AppendTo(b.data)
-	c.dirty = true
 	if len(b.ends) > 0 && c.transport.spec.Provides.Has(message.MergeSplit) {
 		b.ends[0] = len(b.data)
 		return nil
@@ -91,32 +94,34 @@ func (q *outQueue) Down(m *message.Message) error {
 type writer Conn
 
 func (w *writer) Run() {
-	c := (*Conn)(w)
-	// Let senders that are ready to run add to the batch.
-	runtime.Gosched()
-	for c.writeBatch() {
+	runtime.Gosched() // let senders that are ready to run add to the batch
+	for (*Conn)(w).writeBatch() {
 	}
 }
 
-// writeBatch writes once, and reports whether to try again.
-func (c *Conn) writeBatch() bool {
+// writeBatch writes once, and reports whether there is more. Until it says no, the
+// caller is the connection's only writer.
+func (c *Conn) writeBatch() (more bool) {
 	c.mu.Lock()
-	c.dirty = false
+	c.dirty, c.out.refused = false, false
 	if c.root.err == nil {
 		c.root.bottom.Pull()
 	}
 	c.sweep()
-	b, ended := c.out.batch, c.root.err != nil
-	again := b != nil || c.dirty && !ended
-	c.out.batch, c.dirty, c.writing, c.now = nil, false, again, noDeadline
-	c.mu.Unlock()
-	switch {
-	case b != nil:
+	if b := c.out.batch; b != nil {
+		c.out.batch, c.now = nil, noDeadline
+		c.mu.Unlock()
 		c.send(b)
-	case ended:
+		c.mu.Lock()
+	}
+	ended := c.root.err != nil
+	more = c.out.batch != nil || !ended && (c.dirty || c.out.refused)
+	c.dirty, c.writing, c.now = false, more, noDeadline
+	c.mu.Unlock()
+	if ended && !more {
 		c.release()
 	}
-	return again
+	return more
 }
 
 func (c *Conn) send(b *batch) {

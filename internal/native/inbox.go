@@ -10,11 +10,15 @@ import (
 
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/queue"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
+
+// countStep is how much may arrive before the router is told.
+const countStep = 4 << 10
 
 // An inbox is the end of a message channel that accepted it.
 type inbox struct {
@@ -24,10 +28,11 @@ type inbox struct {
 	// before is the lane's previous inbox, until that has drained.
 	before session.Inbox
 
-	records           queue.Records
-	received, handled int // bytes
-	dispatching       bool
-	message           session.Message // lent to one-way handlers
+	records                    queue.Records
+	received, counted, handled int              // bytes
+	checked                    *session.Handler // the last that was found to take this channel's messages
+	dispatching                bool
+	message                    session.Message // lent to one-way handlers
 
 	serving   map[uint64]*served
 	cancelled map[uint64]struct{} // before they started
@@ -62,6 +67,10 @@ func (in *inbox) confirm() {
 
 func (in *inbox) Up(m *message.Message) error {
 	record := m.Data()
+	if in.dispatching && in.err == nil && len(record) > 0 && len(record) <= prop.MaxUnreliable && record[0] == oneWay && in.entry.Handler() == in.checked {
+		in.store(record) // the hot path: nothing to check again, and nobody to wake
+		return nil
+	}
 	kind, _, _, err := in.readRecord(record)
 	switch {
 	case err != nil:
@@ -70,10 +79,13 @@ func (in *inbox) Up(m *message.Message) error {
 		return in.skip()
 	case in.err != nil:
 		in.hop.Drop(drop.ClosedChannel)
-	case in.handler() == nil:
-		in.refuse()
 	default:
-		in.take(record)
+		if h := in.handler(); h == nil {
+			in.refuse()
+		} else {
+			in.checked = h
+			in.take(record)
+		}
 	}
 	return nil
 }
@@ -92,12 +104,22 @@ func (in *inbox) refuse() {
 	in.quit(pb.Reset_UNSUPPORTED, "", session.ErrUnsupported)
 }
 
-func (in *inbox) take(record []byte) {
-	size := in.records.Push(record)
-	in.received += size
+func (in *inbox) store(record []byte) {
 	in.s.taken++
-	in.hop.Hold(size)
-	if in.dispatching {
+	if in.received += in.records.Push(record); in.received-in.counted >= countStep {
+		in.count()
+	}
+}
+
+// count tells the router how much is held.
+func (in *inbox) count() {
+	in.hop.Hold(in.received - in.counted)
+	in.counted = in.received
+}
+
+func (in *inbox) take(record []byte) {
+	in.store(record)
+	if in.count(); in.dispatching {
 		return
 	}
 	if h := in.handler(); in.s.confirmed || in.terms.ReplaySafe && h != nil && h.ReplaySafe {
@@ -128,6 +150,7 @@ func (in *inbox) Run() {
 	var last *served // started late, so that this goroutine can be the one to run it
 	for !in.records.Empty() {
 		block := in.records.Take()
+		in.count()
 		for rest := block; len(rest) > 0; {
 			if last != nil {
 				s.env.Workers.Go(last)
@@ -160,7 +183,8 @@ func (in *inbox) handleNext(block queue.Block) (admitted *served, rest queue.Blo
 	in.describe(m)
 	confirmed := s.confirmed
 	s.conn.Unlock()
-	refused, cancelled := false, false
+	refused, cancelled, started := false, false, uint64(0)
+	var h *session.Handler
 	for len(block) > 0 {
 		record, rest := block.Next()
 		if record[0] != oneWay {
@@ -168,14 +192,20 @@ func (in *inbox) handleNext(block queue.Block) (admitted *served, rest queue.Blo
 		}
 		block = rest
 		m.Set(in.protocol, record[1:], nil)
-		s.started.Add(1)
-		h := in.handler()
+		if started++; len(rest) == 0 { // a Close from inside the last handler must find none left
+			s.started.Add(started)
+			started = 0
+		}
+		if h == nil || h != in.entry.Handler() {
+			h = in.handler()
+		}
 		if refused, cancelled = h == nil || !confirmed && !h.ReplaySafe, s.cancelled.Load(); refused || cancelled {
 			break
 		}
 		_ = s.env.Handle(s.ctx, h, m) // logged there; the sender does not wait for it
 	}
 	m.Set(in.protocol, nil, nil)
+	s.started.Add(started)
 	s.conn.Lock()
 	if cancelled {
 		in.hop.Drop(drop.Closing)
@@ -226,7 +256,7 @@ func (in *inbox) reset(r *pb.Reset) { in.end(in.refusal(r)) }
 
 func (in *inbox) ended() {
 	for _, r := range in.serving {
-		r.cancel()
+		r.ctx.cancel()
 	}
 	if !in.dispatching {
 		in.tidy()

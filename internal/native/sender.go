@@ -13,6 +13,9 @@ import (
 	"github.com/missive/missive/route"
 )
 
+// askEvery is how far small messages may run past a full queue, to save asking for each.
+const askEvery = 1 << 10
+
 // A sender is the end of a message channel that opened it. One-way messages and
 // requests go out in one sequence; only replies come back, and they are handed to
 // their callers as they arrive.
@@ -20,6 +23,7 @@ type sender struct {
 	channel
 	calls    map[uint64]*call
 	nextCall uint64
+	unasked  int // bytes sent since the chain was asked for room
 }
 
 type call struct {
@@ -58,7 +62,12 @@ func (c *sender) admit(ctx context.Context) error {
 func (h senderHandle) Send(ctx context.Context, data []byte, lifetime time.Duration) error {
 	c := h.c
 	c.s.conn.Lock()
-	err := c.admit(ctx)
+	var err error
+	if c.unasked += len(data) + 1; c.unasked > askEvery || c.err != nil || c.finishing || c.s.retiring {
+		if err = c.admit(ctx); err == nil {
+			c.unasked = 0
+		}
+	}
 	if err == nil {
 		if err = c.push(oneWay, 0, data, lifetime); err == nil {
 			c.vouched = c.sent
@@ -86,7 +95,11 @@ func (h senderHandle) Request(ctx context.Context, data []byte, lifetime time.Du
 
 // newCall registers the request that was sent last.
 func (c *sender) newCall() *call {
-	pending := &call{number: c.nextCall, token: c.sent, done: make(chan struct{}, 1)}
+	pending, ok := c.s.calls.Get().(*call)
+	if !ok {
+		pending = &call{done: make(chan struct{}, 1)}
+	}
+	pending.number, pending.token = c.nextCall, c.sent
 	if c.calls == nil {
 		c.calls = map[uint64]*call{}
 	}
@@ -106,8 +119,12 @@ func (c *sender) awaitReply(ctx context.Context, pending *call) ([]byte, error) 
 			c.complete(pending, nil, context.Cause(ctx))
 		}
 		c.s.conn.Unlock()
+		<-pending.done
 	}
-	return pending.reply, pending.err
+	data, err := pending.reply, pending.err
+	pending.reply, pending.err = nil, nil
+	c.s.calls.Put(pending)
+	return data, err
 }
 
 func (c *sender) complete(pending *call, reply []byte, err error) {

@@ -3,7 +3,7 @@ package native
 // Serving requests.
 
 import (
-	"context"
+	"bytes"
 	"errors"
 	"fmt"
 
@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	requestCost = 1 << 10
+	requestCost  = 1 << 10
+	smallRequest = 512
 	// maxCancelled bounds the memory of cancellations that overtook their requests.
 	maxCancelled = 4096
 )
@@ -27,10 +28,10 @@ type served struct {
 	in       *inbox
 	number   uint64
 	handler  *session.Handler
-	ctx      context.Context
-	cancel   context.CancelFunc
+	ctx      lazyContext
 	message  session.Message
-	data     []byte
+	size     int
+	pooled   []byte
 	answered bool
 }
 
@@ -53,10 +54,15 @@ func (in *inbox) admit(number uint64, data []byte) *served {
 		in.refuse()
 		return nil
 	}
-	r := &served{in: in, number: number, handler: h, data: append(pool.Get(len(data))[:0], data...)}
-	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r := &served{in: in, number: number, handler: h, size: len(data)}
+	if len(data) > smallRequest {
+		r.pooled = append(pool.Get(len(data))[:0], data...)
+		data = r.pooled
+	} else {
+		data = bytes.Clone(data)
+	}
 	in.describe(&r.message)
-	r.message.Set(in.protocol, r.data, r)
+	r.message.Set(in.protocol, data, r)
 	if in.serving == nil {
 		in.serving = map[uint64]*served{}
 	}
@@ -69,7 +75,7 @@ func (in *inbox) admit(number uint64, data []byte) *served {
 
 func (in *inbox) cancel(number uint64) {
 	if r := in.serving[number]; r != nil {
-		r.cancel()
+		r.ctx.cancel()
 		return
 	}
 	// The request has either finished or not started. The two look alike, so the
@@ -89,7 +95,7 @@ func (in *inbox) cancel(number uint64) {
 
 func (r *served) Run() {
 	in, s := r.in, r.in.s
-	err := s.env.Handle(r.ctx, r.handler, &r.message)
+	err := s.env.Handle(&r.ctx, r.handler, &r.message)
 	s.conn.Lock()
 	defer s.conn.Unlock()
 	// If these fail, nobody is left to tell.
@@ -99,10 +105,10 @@ func (r *served) Run() {
 		_ = r.answer(failure, []byte(session.Clip(err, session.MaxText)))
 	}
 	r.answered = true
-	r.cancel()
+	r.ctx.cancel()
 	delete(in.serving, r.number)
-	in.hop.Pin(-len(r.data) - requestCost)
-	pool.Put(r.data)
+	in.hop.Pin(-r.size - requestCost)
+	pool.Put(r.pooled)
 	s.requests--
 	s.working--
 	s.stir()
@@ -130,7 +136,7 @@ func (r *served) answer(kind byte, data []byte) error {
 			r.answered = err == nil
 			return err
 		}
-		if err := in.changed.Wait(r.ctx, in.s.conn); err != nil {
+		if err := in.changed.Wait(&r.ctx, in.s.conn); err != nil {
 			return err
 		}
 	}

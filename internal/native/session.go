@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -47,7 +48,8 @@ type Session struct {
 	table      table
 	lacking    []string // layers that the peer does not have
 
-	working  int // goroutines in, or about to be in, a handler
+	calls    sync.Pool // of *call
+	working  int       // goroutines in, or about to be in, a handler
 	requests int
 	changed  wait.Cond
 	// Of the messages taken into inboxes, those that have had their turn.
@@ -217,7 +219,7 @@ func (s *Session) Shutdown(ctx context.Context) error {
 	unhandled := s.taken - s.started.Load()
 	s.cancel()
 	if unhandled > 0 {
-		return fmt.Errorf("%d messages from %s were received and not handled: %w", unhandled, s.identity.Peer, cause)
+		return fmt.Errorf("up to %d messages from %s were received and not handled: %w", unhandled, s.identity.Peer, cause)
 	}
 	return nil
 }

@@ -64,6 +64,7 @@ type stream struct {
 	handshake *handshake // nil once done
 	records   prefix.Reader
 	in, out   direction
+	pulling   bool
 	pending   []byte // plaintext of the next record
 }
 
@@ -163,14 +164,18 @@ func (s *stream) Down(m *message.Message) error {
 	}
 	if s.pending == nil {
 		s.pending = pool.Get(maxPlaintext)[:0]
-		s.hop.Wake()
+		if !s.pulling {
+			s.hop.Wake()
+		}
 	}
 	s.pending = m.AppendTo(s.pending)
 	return nil
 }
 
 func (s *stream) Pull() {
+	s.pulling = true
 	s.hop.Pull()
+	s.pulling = false
 	if err := s.flush(); err != nil {
 		s.hop.Fail(err)
 	}

@@ -32,6 +32,7 @@ const (
 	// one never waits: beyond lossyQueue, the oldest make room.
 	reliableQueue = 256 << 10
 	lossyQueue    = 1 << 20
+	spareBytes    = 512 << 10
 	// minFragment is the least room in a chunk that is worth splitting a message for.
 	minFragment       = 96
 	maxFragmentHeader = 1 + 5 + 3*4
@@ -52,6 +53,7 @@ func (l *Layer) Open(h *route.Hop) (route.Stage, error) {
 	need := h.Need().Props
 	s := &stage{layer: l, hop: h, reliable: need.Has(message.Reliable), ordered: need.Has(message.Ordered), limit: prop.MaxUnreliable + prop.Envelope}
 	if s.reliable {
+		s.lends = !h.Conn().Context().Provided().Has(message.Reliable)
 		s.limit = prop.MaxMessage + prop.Envelope
 	}
 	return s, nil
@@ -62,6 +64,9 @@ type stage struct {
 	hop               *route.Hop
 	reliable, ordered bool
 	limit             int
+	lends             bool // chunks may have to be resent, and are kept here until they are settled
+	out               message.Message
+	buffers           [][]byte // spare, while the channel is busy
 
 	chunks  queue.Ring[chunk]
 	open    *chunk // the last, if more may be added to it
@@ -97,6 +102,8 @@ type run struct {
 
 type fate struct {
 	run
+	lent           []byte
+	size           int
 	known, arrived bool
 }
 
@@ -113,16 +120,21 @@ func (s *stage) Down(m *message.Message) error {
 	if c == nil || len(c.data)+3+size > c.size {
 		return s.spill(m, c)
 	}
+	if size < 0x7f {
+		c.data = m.AppendTo(append(c.data, byte(size+1)))
+		c.end(m)
+		return nil
+	}
 	c.add(m)
 	return nil
 }
 
 func (c *chunk) admits(m *message.Message) bool {
-	if c.count > 0 && (m.Receipt.To != c.receipt.To || m.Receipt.To != nil && m.Receipt.Token != c.receipt.Token+c.count) {
+	if c.count > 0 && (m.Receipt.To != c.receipt.To || m.Receipt.Token != c.receipt.Token+c.count && m.Receipt.To != nil) {
 		return false
 	}
-	if c.expires.IsZero() || m.Expires.IsZero() {
-		return c.expires.IsZero() && m.Expires.IsZero()
+	if c.expires == m.Expires { //nolint:staticcheck // only a shortcut, mostly for two zero times
+		return true
 	}
 	later := m.Expires.Sub(c.expires)
 	return later >= 0 && later <= sameExpiry
@@ -189,15 +201,36 @@ func (s *stage) split(m *message.Message, c *chunk, size int, straddle bool) {
 }
 
 func (s *stage) newChunk(size int, m *message.Message) *chunk {
-	s.chunks.Push(chunk{data: pool.Get(size)[:0], size: size, expires: m.Expires})
+	var data []byte
+	if n := len(s.buffers); n > 0 && cap(s.buffers[n-1]) >= size {
+		data, s.buffers = s.buffers[n-1], s.buffers[:n-1]
+	} else {
+		data = pool.Get(size)
+	}
+	s.chunks.Push(chunk{data: data[:0], size: size, expires: m.Expires})
 	s.open = s.chunks.Back()
-	s.account(size)
+	s.queued += size
+	s.tight = !s.hop.Queue(size)
 	return s.open
 }
 
-func (s *stage) account(n int) {
-	s.queued += n
-	s.tight = !s.hop.Queue(n)
+// recycle frees a chunk's buffer. A busy channel reuses its own, which are in the
+// cache; an idle one holds none.
+func (s *stage) recycle(data []byte, size int) {
+	s.tight = !s.hop.Queue(-size)
+	if len(s.buffers)*size < spareBytes {
+		s.buffers = append(s.buffers, data)
+	} else {
+		pool.Put(data)
+	}
+}
+
+func (s *stage) releaseBuffers() {
+	for _, data := range s.buffers {
+		pool.Put(data)
+	}
+	clear(s.buffers)
+	s.buffers = s.buffers[:0]
 }
 
 func (s *stage) pop() chunk {
@@ -205,7 +238,7 @@ func (s *stage) pop() chunk {
 	if s.chunks.Len() == 0 {
 		s.open = nil
 	}
-	s.account(-c.size)
+	s.queued -= c.size
 	return c
 }
 
@@ -231,19 +264,25 @@ func (s *stage) Pull() {
 
 // send sends a chunk, or if it has expired just word of that.
 func (s *stage) send(c chunk, expired bool) {
-	m := message.New(c.data[c.header:])
-	if expired {
+	m, token := &s.out, s.await(c.run)
+	switch lend := s.lends && !expired; {
+	case lend:
+		m.SetStable(c.data[c.header:])
+		s.sent.Back().lent, s.sent.Back().size = c.data, c.size
+	case expired:
 		m.SetData(nil)
+	default:
+		m.SetData(c.data[c.header:])
 	}
 	copy(m.Push(c.header), c.data)
-	m.Expires, s.partway = c.expires, c.unfinished
-	token := s.await(c.run)
+	m.Receipt, m.Expires, s.partway = message.Receipt{}, c.expires, c.unfinished
 	if s.reliable && !expired {
 		m.Receipt = message.Receipt{To: s, Token: token}
 	}
 	err := s.hop.Down(m)
-	m.Release()
-	pool.Put(c.data)
+	if m.SetData(nil); !s.lends || expired {
+		s.recycle(c.data, c.size)
+	}
 	if err != nil {
 		if _, shrunk := errors.AsType[*message.TooLargeError](err); s.reliable || !shrunk {
 			s.hop.Fail(err)
@@ -257,7 +296,7 @@ func (s *stage) send(c chunk, expired bool) {
 }
 
 func (s *stage) discard(c chunk, reason string) {
-	pool.Put(c.data)
+	s.recycle(c.data, c.size)
 	if !s.reliable { // Settle counts the reliable ones
 		for range c.count {
 			s.hop.Drop(reason)
@@ -278,17 +317,25 @@ func (s *stage) Settle(token uint64, arrived bool) {
 	}
 	f := s.sent.At(int(token - s.first))
 	f.known, f.arrived = true, arrived
+	if f.lent != nil {
+		s.recycle(f.lent, f.size)
+	}
 	for s.sent.Len() > 0 && s.sent.At(0).known {
 		f := s.sent.Pop()
 		s.first++
 		s.spoilt = s.spoilt || !f.arrived
-		for i := range f.count {
-			if s.spoilt && s.reliable {
+		for i := uint64(0); i < f.count; i++ {
+			if !s.spoilt {
+				i = f.count - 1
+			} else if s.reliable {
 				s.hop.Drop(drop.Expired)
 			}
 			message.Receipt{To: f.receipt.To, Token: f.receipt.Token + i}.Settle(!s.spoilt)
 			s.spoilt = !f.arrived && i+1 < f.count
 		}
+	}
+	if s.sent.Len() == 0 && s.chunks.Len() == 0 {
+		s.releaseBuffers()
 	}
 }
 
@@ -296,6 +343,7 @@ func (s *stage) Close(error) {
 	for s.chunks.Len() > 0 {
 		pool.Put(s.pop().data)
 	}
+	s.releaseBuffers()
 	for len(s.partials) > 0 {
 		s.release(s.remove(0))
 	}

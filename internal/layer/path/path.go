@@ -88,8 +88,10 @@ type stage struct {
 	mtu mtuSearch
 
 	packet    []byte // open; nil if there is none
-	capacity  int    // of the open packet
-	eliciting bool   // it must be acknowledged
+	spare     []byte // the last packet's buffer, for the next of the same pull
+	out       message.Message
+	capacity  int  // of the open packet
+	eliciting bool // it must be acknowledged
 	pulling   bool
 	pingDue   bool
 	resumeAt  time.Time // when pacing lets more out
@@ -127,8 +129,11 @@ func (s *stage) beginFrame(kind byte, size int) error {
 }
 
 func (s *stage) open(capacity int) {
-	s.capacity = capacity
-	s.packet = binary.BigEndian.AppendUint32(pool.Get(capacity)[:0], uint32(s.sent.next()))
+	if cap(s.spare) < capacity {
+		s.spare = pool.Get(capacity)
+	}
+	s.packet = binary.BigEndian.AppendUint32(s.spare[:0], uint32(s.sent.next()))
+	s.capacity, s.spare = capacity, nil
 }
 
 // frame adds one of the path's own frames, all of which fit a packet.
@@ -147,7 +152,7 @@ func (s *stage) seal() {
 	if s.capacity-len(s.packet) <= padWithin {
 		s.pad()
 	}
-	s.emit(message.New(nil), s.eliciting)
+	s.emit(&s.out, s.eliciting)
 }
 
 func (s *stage) pad() {
@@ -163,9 +168,16 @@ func (s *stage) emit(m *message.Message, tracked bool) {
 	if err := s.hop.Down(m); err != nil {
 		s.hop.Fail(err)
 	}
-	m.Release()
-	pool.Put(s.packet)
-	s.packet, s.eliciting = nil, false
+	m.SetData(nil)
+	s.spare, s.packet, s.eliciting = s.packet, nil, false
+	if !s.pulling {
+		s.releaseSpare()
+	}
+}
+
+func (s *stage) releaseSpare() {
+	pool.Put(s.spare)
+	s.spare = nil
 }
 
 func (s *stage) Room(need message.Props) bool {
@@ -174,7 +186,9 @@ func (s *stage) Room(need message.Props) bool {
 	}
 	ok, resumeAt := s.sent.room(s.hop.Now(), len(s.packet), need)
 	s.blocked = s.blocked || !ok
-	s.resumeAt = wait.Earliest(s.resumeAt, resumeAt)
+	if !ok {
+		s.resumeAt = wait.Earliest(s.resumeAt, resumeAt)
+	}
 	return ok
 }
 
@@ -191,6 +205,7 @@ func (s *stage) Pull() {
 	}
 	s.seal()
 	s.pulling = false
+	s.releaseSpare()
 	s.schedule()
 }
 

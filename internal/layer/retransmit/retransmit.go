@@ -63,13 +63,23 @@ type stage struct {
 }
 
 type kept struct {
-	data    []byte
+	body    []byte
 	receipt message.Receipt
 	expires time.Time
-	headers uint16 // bytes of data that the layers above pushed
-	parts   uint8  // not yet acknowledged
+	headers [31]byte // that the layers above pushed
+	pushed  uint8
+	parts   uint8 // not yet acknowledged
+	copied  bool  // body is ours
 	expired bool
 	done    bool
+}
+
+func (s *stage) free(k *kept) {
+	if k.copied {
+		s.hop.Queue(-len(k.body))
+		pool.Put(k.body)
+	}
+	k.body, k.copied = nil, false
 }
 
 // A token is a message's number, and in its low byte 0 for the whole or a part's index plus 1.
@@ -84,19 +94,28 @@ func (s *stage) Down(m *message.Message) error {
 		return fmt.Errorf("%w: the peer acknowledges nothing", route.ErrLimit)
 	}
 	number := s.first + uint64(s.unacked.Len())
-	s.unacked.Push(kept{data: m.AppendTo(pool.Get(m.Len())[:0]), receipt: m.Receipt, expires: m.Expires, headers: uint16(len(m.Headers()))})
-	s.hop.Queue(m.Len())
-	return s.send(m, s.unacked.Back(), token(number<<8))
+	s.unacked.Push(kept{receipt: m.Receipt, expires: m.Expires})
+	k := s.unacked.Back()
+	if len(m.Headers()) > len(k.headers) {
+		m.Data()
+		k.expires = time.Time{} // what must be resent can no longer be told from the rest
+	}
+	k.body, k.pushed = m.Body(), uint8(copy(k.headers[:], m.Headers()))
+	if k.copied = !m.Stable(); k.copied {
+		k.body = append(pool.Get(len(k.body))[:0], k.body...)
+		s.hop.Queue(len(k.body))
+	}
+	return s.send(m, k, token(number<<8))
 }
 
-// send uses m to carry a kept message, or a part of one.
+// send sends m, which holds a kept message, or the part of it that t names.
 func (s *stage) send(m *message.Message, k *kept, t token) error {
-	count := (len(k.data) + partSize - 1) / partSize
+	count := (m.Len() + partSize - 1) / partSize
 	switch part := t.part(); {
 	case part >= 0:
-		m.SetData(k.data[part*partSize : min(len(k.data), (part+1)*partSize)])
+		m.SetData(m.Data()[part*partSize : min(m.Len(), (part+1)*partSize)])
 		m.Push(1)[0] = byte(part)
-	case len(k.data)+headerSize > s.hop.MTU() && count > 1:
+	case count > 1 && m.Len()+headerSize > s.hop.MTU():
 		k.parts = uint8(count)
 		for part := range count {
 			s.lost.Push(t + token(part) + 1)
@@ -104,7 +123,6 @@ func (s *stage) send(m *message.Message, k *kept, t token) error {
 		s.hop.Wake()
 		return nil
 	default:
-		m.SetData(k.data)
 		count = 0
 	}
 	header := m.Push(headerSize)
@@ -141,9 +159,8 @@ func (s *stage) Settle(number uint64, arrived bool) {
 		}
 	}
 	receipt := k.receipt
-	s.hop.Queue(-len(k.data))
-	pool.Put(k.data)
-	*k = kept{done: true}
+	s.free(k)
+	k.done = true
 	for s.unacked.Len() > 0 && s.unacked.At(0).done {
 		s.unacked.Pop()
 		s.first++
@@ -170,11 +187,12 @@ func (s *stage) Pull() {
 		if !k.expired && !k.expires.IsZero() && !s.hop.Now().Before(k.expires) {
 			// Only the headers go again, so that the layers above see no gap.
 			receipt := k.receipt
-			s.hop.Queue(int(k.headers) - len(k.data))
-			k.data, k.receipt, k.expired, t = k.data[:k.headers], message.Receipt{}, true, t&^0xff
+			s.free(k)
+			k.receipt, k.expired, t = message.Receipt{}, true, t&^0xff
 			receipt.Settle(false)
 		}
-		m := message.New(nil)
+		m := message.New(k.body)
+		copy(m.Push(int(k.pushed)), k.headers[:])
 		if err := s.send(m, k, t); err != nil {
 			s.hop.Fail(err)
 		}
@@ -238,6 +256,7 @@ func (s *stage) dropParts(number uint64) {
 
 func (s *stage) Close(error) {
 	for s.unacked.Len() > 0 {
-		pool.Put(s.unacked.Pop().data)
+		s.free(s.unacked.At(0))
+		s.unacked.Pop()
 	}
 }

@@ -1,0 +1,45 @@
+package native
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// A lazyContext is a context that can be cancelled, and costs nothing until a
+// handler looks at it. Most never do.
+type lazyContext struct {
+	mu        sync.Mutex
+	cancelled bool
+	inner     context.Context
+	stop      context.CancelFunc
+}
+
+func (c *lazyContext) real() context.Context {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.inner == nil {
+		if c.inner, c.stop = context.WithCancel(context.Background()); c.cancelled {
+			c.stop()
+		}
+	}
+	return c.inner
+}
+
+func (c *lazyContext) cancel() {
+	c.mu.Lock()
+	c.cancelled = true
+	stop := c.stop
+	c.mu.Unlock()
+	if stop != nil {
+		stop()
+	}
+}
+
+func (*lazyContext) Deadline() (deadline time.Time, ok bool) { return deadline, false }
+
+func (c *lazyContext) Done() <-chan struct{} { return c.real().Done() }
+
+func (c *lazyContext) Err() error { return c.real().Err() }
+
+func (c *lazyContext) Value(key any) any { return c.real().Value(key) }
