@@ -126,9 +126,11 @@ func (s *Session) Close(cause error) {
 	if s.err = cause; s.announced {
 		s.env.Host.Closed(s, cause)
 	}
+	s.working++ // a Flush must find the session until its doubts are recorded
 	for _, e := range s.ends {
 		e.base().end(cause)
 	}
+	s.working--
 	s.stir()
 }
 

@@ -210,6 +210,10 @@ func (s *stage) Pull() {
 }
 
 func (s *stage) sendAck() {
+	if len(s.received.set) == 0 { // all that came was refused
+		s.received.due = false
+		return
+	}
 	var room [maxAckSize]byte
 	s.frame(ack, s.received.report(room[:0], s.hop.Now()))
 }
@@ -333,9 +337,7 @@ func (s *stage) Close(cause error) {
 		return
 	}
 	for range 2 {
-		if len(s.received.set) > 0 {
-			s.sendAck()
-		}
+		s.sendAck()
 		s.frame(goodbye, nil)
 		s.seal()
 	}
