@@ -51,6 +51,10 @@ func (c *Channel) Request(ctx context.Context, data []byte) ([]byte, error) {
 // Flush is [Node.Flush] for the channel alone.
 func (c *Channel) Flush(ctx context.Context) error { return c.sender.Flush(ctx) }
 
+// Err is nil while the channel takes messages. After that it says why it ended, with
+// a [*DeliveryError] if some are in doubt.
+func (c *Channel) Err() error { return c.sender.Err() }
+
 // Close returns at once. What was sent still goes out, and [Node.Flush] covers it.
 // Requests that are still waiting then fail.
 func (c *Channel) Close() error {

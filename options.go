@@ -69,6 +69,16 @@ func Prefer(p message.Props) Option { return prefer(p) }
 // Encryption cannot be given up here; see [Node.Router].
 func Without(p message.Props) Term { return without(p) }
 
+// Guarantees returns what messages sent with options get on every route. Those with
+// a [Lifetime] may be given up, so they do not count as reliable.
+func Guarantees(options ...Option) message.Props {
+	s := settle("", options)
+	if s.key.Expiring {
+		return s.key.Require &^ message.Reliable
+	}
+	return s.key.Require
+}
+
 type (
 	waive      message.Props
 	without    message.Props

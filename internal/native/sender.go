@@ -36,19 +36,32 @@ type call struct {
 // senderHandle is a sender as the node sees it. Its methods take the lock.
 type senderHandle struct{ c *sender }
 
+// over says why the channel takes no more records, or is nil.
+func (c *sender) over() error {
+	switch private := c.kind == pb.StreamHeader_PRIVATE_MESSAGES; {
+	case c.err == nil && !c.finishing && (!c.s.retiring || private && !c.s.closing):
+		return nil
+	case !private:
+		return session.ErrGone
+	case c.lost != nil:
+		return c.lost
+	case c.err != nil:
+		return c.err
+	}
+	return route.ErrClosed
+}
+
+func (h senderHandle) Err() error {
+	h.c.s.conn.Lock()
+	defer h.c.s.conn.Unlock()
+	return h.c.over()
+}
+
 // admit waits until a record may be pushed.
 func (c *sender) admit(ctx context.Context) error {
 	for {
-		switch private := c.kind == pb.StreamHeader_PRIVATE_MESSAGES; {
-		case c.err == nil && !c.finishing && (!c.s.retiring || private && !c.s.closing):
-		case !private:
-			return session.ErrGone
-		case c.lost != nil:
-			return c.lost
-		case c.err != nil:
-			return c.err
-		default:
-			return route.ErrClosed
+		if err := c.over(); err != nil {
+			return err
 		}
 		if c.hasRoom() {
 			return nil

@@ -104,6 +104,8 @@ type Sender interface {
 	// Flush waits for the fate of what was accepted so far. It returns a
 	// *DeliveryError if some is in doubt or ctx ends.
 	Flush(ctx context.Context) error
+	// Err says why a private channel takes no more, or is nil.
+	Err() error
 	// Close ends a private channel once what was sent has arrived.
 	Close()
 }
