@@ -21,6 +21,7 @@ import (
 // A Node is one peer. It is safe for concurrent use, also from inside its handlers.
 type Node struct {
 	id     peer.ID
+	key    crypto.PrivKey
 	env    session.Env
 	peers  *peers.Table
 	events events
@@ -42,7 +43,7 @@ func New(config Config) (*Node, error) {
 			return nil, err
 		}
 	}
-	n := &Node{env: session.Env{
+	n := &Node{key: config.Key, env: session.Env{
 		Handlers: &session.Handlers{Disclosure: session.Disclosure(config.Table)},
 		Logger:   cmp.Or(config.Logger, slog.Default()),
 		Instance: rand.Uint64() | 1,
@@ -68,6 +69,10 @@ func New(config Config) (*Node, error) {
 
 // ID returns the node's peer id.
 func (n *Node) ID() peer.ID { return n.id }
+
+// Key returns the node's private key, for signing what other peers pass on. Begin
+// what is signed with a label of your own, so that it can mean nothing else.
+func (n *Node) Key() crypto.PrivKey { return n.key }
 
 // Addr returns the node's address. A wildcard listener appears once for each interface.
 func (n *Node) Addr() Addr { return Addr{n.id, n.peers.Addrs()} }

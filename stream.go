@@ -96,6 +96,11 @@ func (s *Stream) Accepted(ctx context.Context) (protocol string, err error) { re
 // Protocol returns the stream's protocol: the one most wanted, until the peer has chosen.
 func (s *Stream) Protocol() string { return s.s.Protocol() }
 
+// Binding returns a value that both ends of the stream's connection share, and no
+// other connection has (RFC 5056). A proof that covers it is of no use elsewhere. It
+// is not a secret. It is nil if the connection's encryption offers none.
+func (s *Stream) Binding() []byte { return bytes.Clone(s.s.Session().Identity().Binding) }
+
 // Peer returns who is at the other end.
 func (s *Stream) Peer() peer.ID { return s.s.Session().Identity().Peer }
 

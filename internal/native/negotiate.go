@@ -85,7 +85,7 @@ func newSession(env *session.Env, chain *route.Chain) *Session {
 	security, _ := prop.Secured.Get(chain.Context())
 	s := &Session{env: env, conn: conn, chain: chain, ends: map[mux.ID]end{}, senders: map[session.Key]*sender{}}
 	s.identity = session.Identity{
-		Peer: chain.Context().Peer(), Key: security.Key,
+		Peer: chain.Context().Peer(), Key: security.Key, Binding: security.Binding,
 		Local: conn.Context().Source(), Remote: conn.Remote(), Outbound: conn.Outbound(),
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())

@@ -58,6 +58,8 @@ var (
 // Security is the result of a security handshake.
 type Security struct {
 	Key crypto.PubKey
+	// Binding is the same at both ends, and differs from every other connection's.
+	Binding []byte
 	// Muxer is the name agreed inside the handshake, or "" if there was none.
 	Muxer string
 	// Multigram is set if the peer said that it would choose multigram.

@@ -80,6 +80,7 @@ type Session interface {
 type Identity struct {
 	Peer          peer.ID
 	Key           crypto.PubKey
+	Binding       []byte       // see prop.Security
 	Local, Remote ma.Multiaddr // when the connection opened
 	Outbound      bool
 	// Instance differs between runs of the peer's node. It is 0 if unknown.

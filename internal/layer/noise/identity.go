@@ -91,6 +91,6 @@ func verify(payload, static []byte) (remote, error) {
 
 func (r remote) aes() bool { return hasAES && r.extensions.GetAesGcm() }
 
-func (r remote) security(muxer string) prop.Security {
-	return prop.Security{Key: r.key, Muxer: muxer, Multigram: r.extensions.GetMultigram()}
+func (r remote) security(h *handshake, muxer string) prop.Security {
+	return prop.Security{Key: r.key, Binding: h.state.ChannelBinding(), Muxer: muxer, Multigram: r.extensions.GetMultigram()}
 }

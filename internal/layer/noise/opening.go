@@ -247,7 +247,7 @@ func (d *datagram) install(peer remote, rtt time.Duration) {
 	d.in.current.key = newKey(h.receive.UnsafeKey(), peer.aes())
 	d.resetToken = token(peer.extensions.GetResetToken())
 	d.layer.claim(d.resetToken, d.hop.Conn())
-	security := peer.security(prop.Multiselect)
+	security := peer.security(h, prop.Multiselect)
 	security.RTT = rtt
 	prop.Secured.Set(d.hop.Conn().Context(), security)
 	if d.dialing() {

@@ -129,7 +129,7 @@ func (s *stream) hear(record []byte) error {
 	if i := slices.IndexFunc(dialers, func(name string) bool { return slices.Contains(listeners, name) }); i >= 0 {
 		muxer = dialers[i]
 	}
-	prop.Secured.Set(s.hop.Conn().Context(), peer.security(muxer))
+	prop.Secured.Set(s.hop.Conn().Context(), peer.security(h, muxer))
 	s.in.key, s.out.key = newKey(h.receive.UnsafeKey(), peer.aes()), newKey(h.send.UnsafeKey(), peer.aes())
 	s.handshake, s.records.Max = nil, maxRecord
 	return s.hop.Ready()
