@@ -1,0 +1,165 @@
+package typed
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/typed/internal/frame"
+)
+
+// definitions are the types that a peer has defined on one channel. They live in that
+// channel's context, and end with it.
+type definitions struct {
+	mu        sync.RWMutex
+	types     []receivedType
+	described int // bytes
+}
+
+type receivedType struct {
+	name string
+	// decoder is first called for a value that has a handler.
+	decoder func() (decoder, error)
+}
+
+// receive is the node's handler for the protocol.
+func (p *Protocol) receive(ctx context.Context, m *missive.Message) error {
+	if len(m.Data()) == 0 { // see checkIdle
+		return nil
+	}
+	kind, number, data, err := frame.Cut(m.Data())
+	var t receivedType
+	switch {
+	case err != nil:
+	case kind == frame.Define:
+		if err = p.define(m, number, data); err == nil {
+			return nil
+		}
+	case kind == frame.Value || kind == frame.Asking:
+		t, err = p.lookUp(m, number)
+	case kind == frame.Named:
+		var name []byte
+		name, data, err = frame.CutText(data)
+		t = receivedType{string(name), func() (decoder, error) { return p.config.Codec.Decoder(nil) }}
+	}
+	if err != nil {
+		return p.reject(m, &p.stats.Malformed, fmt.Errorf("%s: %w", p.name, err))
+	}
+	return p.deliver(ctx, m, t, data, kind == frame.Asking)
+}
+
+func (p *Protocol) define(m *missive.Message, number uint64, data []byte) error {
+	name, data, err := frame.CutText(data)
+	if err != nil {
+		return err
+	}
+	description, _, err := frame.CutText(data)
+	if err != nil {
+		return err
+	}
+	d, ok := p.defined.Get(m.Context())
+	if !ok {
+		d = new(definitions)
+		p.defined.Set(m.Context().Parent(), d)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if number != uint64(len(d.types)) {
+		return fmt.Errorf("%w: type %.64q is defined out of turn", frame.ErrMalformed, name)
+	}
+	if len(d.types) == maxTypes || len(name) > maxName || d.described+len(description) > maxDescription {
+		return fmt.Errorf("type %.64q: %w: a channel holds %d types, described in %d bytes", name, missive.ErrLimit, maxTypes, maxDescription)
+	}
+	description = bytes.Clone(description)
+	d.described += len(description)
+	d.types = append(d.types, receivedType{string(name), sync.OnceValues(func() (decoder, error) {
+		return p.config.Codec.Decoder(description)
+	})})
+	return nil
+}
+
+func (p *Protocol) lookUp(m *missive.Message, number uint64) (receivedType, error) {
+	if d, ok := p.defined.Get(m.Context()); ok {
+		d.mu.RLock()
+		defer d.mu.RUnlock()
+		if number < uint64(len(d.types)) {
+			return d.types[number], nil
+		}
+	}
+	return receivedType{}, fmt.Errorf("%w: type %d has not been defined", frame.ErrMalformed, number)
+}
+
+func (p *Protocol) deliver(ctx context.Context, m *missive.Message, t receivedType, data []byte, describe bool) error {
+	p.mu.RLock()
+	e := p.types[t.name]
+	p.mu.RUnlock()
+	var h *handler
+	if e != nil {
+		h = e.handler.Load()
+	}
+	if h == nil {
+		p.countUnknown(t.name)
+		return answer(m, frame.Append(nil, frame.Unknown, 0))
+	}
+	value := h.empty()
+	decode, err := t.decoder()
+	if err == nil {
+		err = decode(data, value)
+	}
+	if err == nil && describe && e.reply == nil {
+		err = errors.New("a request came for a one-way message")
+	}
+	if err != nil {
+		refusal := fmt.Appendf(frame.Append(nil, frame.Incompatible, 0), "%.512s", err)
+		return errors.Join(answer(m, refusal), p.reject(m, &p.stats.Incompatible, e.incompatible(err.Error())))
+	}
+	reply, err := h.run(ctx, m.Peer(), value)
+	if err != nil || e.reply == nil {
+		return err
+	}
+	return e.sendReply(m, reply, describe)
+}
+
+func (e *entry) sendReply(m *missive.Message, reply any, describe bool) (err error) {
+	buffer := buffers.Get().(*[]byte)
+	defer recycle(buffer)
+	header := frame.Append((*buffer)[:0], frame.Reply, 0)
+	if describe {
+		header = frame.Append(header[:0], frame.Described, 0, e.reply.description)
+	}
+	if *buffer, err = e.reply.encode(header, reply); err != nil {
+		return e.explain(err)
+	}
+	return answer(m, *buffer)
+}
+
+// answer replies, if anybody waits.
+func answer(m *missive.Message, data []byte) error {
+	if err := m.Reply(data); !errors.Is(err, missive.ErrNoReply) {
+		return err
+	}
+	return nil
+}
+
+func (p *Protocol) countUnknown(name string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if _, counted := p.stats.Unknown[name]; !counted && (len(p.stats.Unknown) >= maxTypes || len(name) > maxName) {
+		name = ""
+	}
+	p.stats.Unknown[name]++
+}
+
+// reject counts and reports a message that cannot be decoded, and returns err.
+func (p *Protocol) reject(m *missive.Message, count *uint64, err error) error {
+	p.mu.Lock()
+	*count++
+	p.mu.Unlock()
+	if p.config.OnError != nil {
+		p.config.OnError(m.Peer(), err)
+	}
+	return err
+}
