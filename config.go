@@ -32,6 +32,9 @@ type Config struct {
 	FindPeer func(context.Context, peer.ID) ([]ma.Multiaddr, error)
 	// Table says how much the node tells its peers about the protocols it serves.
 	Table Table
+	// ServePerf serves libp2p's /perf/1.0.0, which lets any admitted peer make the node
+	// send and receive as much as it likes.
+	ServePerf bool
 
 	// Transports and Layers are added to the built-in ones. A transport here takes
 	// the place of a built-in one for the addresses that it handles.

@@ -22,6 +22,8 @@ type Event struct {
 	Remote ma.Multiaddr
 	// Err is why the connection ended.
 	Err error
+	// Info is what an identified peer said.
+	Info *PeerInfo
 }
 
 // EventKind tells events apart. Later versions may add kinds.
@@ -31,11 +33,14 @@ type EventKind int
 const (
 	Connected EventKind = iota + 1
 	Disconnected
+	// Identified follows [Node.Identify], and each change that the peer pushes from then
+	// on. A peer that speaks only today's libp2p is identified unasked.
+	Identified
 )
 
-// String returns "connected" or "disconnected".
+// String returns the kind's name, in lower case.
 func (k EventKind) String() string {
-	return map[EventKind]string{Connected: "connected", Disconnected: "disconnected"}[k]
+	return map[EventKind]string{Connected: "connected", Disconnected: "disconnected", Identified: "identified"}[k]
 }
 
 // Events returns the events from this call on, until ctx ends or the node closes.
@@ -58,6 +63,11 @@ func (n *Node) notify(s session.Session, cause error) {
 	if cause != nil {
 		e.Kind = Disconnected
 	}
+	n.publish(e)
+	n.keepIdentified(s, cause == nil)
+}
+
+func (n *Node) publish(e Event) {
 	for range n.events.publish(e) {
 		n.env.Router.Drop(drop.SlowSubscriber)
 	}

@@ -76,5 +76,6 @@ func (n *Node) register(protocol string, h *session.Handler, options []HandleOpt
 		for _, s := range n.peers.Sessions(false) {
 			s.HandlersChanged()
 		}
+		n.identify.Changed()
 	}
 }

@@ -12,20 +12,23 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/missive/missive/internal/identify"
 	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/stock"
 	"github.com/missive/missive/route"
 )
 
 // A Node is one peer. It is safe for concurrent use, also from inside its handlers.
 type Node struct {
-	id     peer.ID
-	key    crypto.PrivKey
-	env    session.Env
-	peers  *peers.Table
-	events events
-	closed atomic.Bool
+	id       peer.ID
+	key      crypto.PrivKey
+	env      session.Env
+	peers    *peers.Table
+	events   events
+	identify identify.Service
+	closed   atomic.Bool
 }
 
 // Listen returns a node with a fresh key that listens on addrs, each "host:port" or
@@ -58,7 +61,9 @@ func New(config Config) (*Node, error) {
 	}
 	n.peers = peers.New(&n.env, peers.Config{
 		Self: n.id, Admit: config.Admit, FindPeer: config.FindPeer, CloseTimeout: config.Limits.CloseTimeout, Notify: n.notify,
+		Stock: stock.New(&n.env, config.Limits.PeerTimeout, config.Limits.CloseTimeout),
 	})
+	n.serveBuiltins(&config)
 	addrs, err := n.listen(&config)
 	if err != nil {
 		return nil, errors.Join(err, n.Close())

@@ -16,10 +16,13 @@ import (
 	"github.com/missive/missive/internal/layer/receipt"
 	"github.com/missive/missive/internal/layer/repeat"
 	"github.com/missive/missive/internal/layer/retransmit"
+	"github.com/missive/missive/internal/layer/tls"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/route"
+	"github.com/missive/missive/transport/quic"
 	"github.com/missive/missive/transport/tcp"
 	"github.com/missive/missive/transport/udp"
+	"github.com/missive/missive/transport/websocket"
 )
 
 // newRouter assembles the built-in transports and layers, and the user's.
@@ -34,12 +37,18 @@ func newRouter(config *Config) (*route.Router, error) {
 	}
 	transports := []route.Transport{
 		udp.New(udp.Config{Network: config.Network}),
+		quic.New(quic.Config{
+			Key: config.Key, Network: config.Network, Streams: config.Limits.Channels, Handshakes: config.Limits.Handshakes,
+			HandshakeTimeout: config.Limits.HandshakeTimeout, PeerTimeout: config.Limits.PeerTimeout,
+		}),
 		tcp.New(tcp.Config{Network: config.Network}),
+		websocket.New(websocket.Config{Network: config.Network}),
 	}
 	layers := []route.Layer{
 		// For a connection, from the wire up.
 		multistream.Layer{},
-		noise.Stream(identity, prop.Multiselect),
+		noise.Stream(identity, prop.Multiselect, prop.Yamux),
+		tls.New(config.Key, prop.Multiselect, prop.Yamux),
 		noise.Datagram(identity),
 		paths,
 		multiselect.Layer{},

@@ -109,6 +109,9 @@ func New(config Config) (*Router, error) {
 	return r, nil
 }
 
+// Limits returns the router's limits, with the defaults filled in.
+func (r *Router) Limits() Limits { return r.limits }
+
 // Plan returns the chain that Dial would build to addr, lowest first, and builds nothing.
 func (r *Router) Plan(addr ma.Multiaddr, need Need) ([]Step, error) {
 	t, _, need, err := r.transportFor(addr, need)

@@ -11,6 +11,8 @@ const (
 	Unproven       = "unproven_address"   // would exceed three times what the address sent
 	HandshakeLimit = "handshake_limit"
 	ConnLimit      = "connection_limit"
+	StreamLimit    = "stream_limit"
+	UnwantedReply  = "unwanted_reply" // a libp2p peer answered a one-way message
 	Handshake      = "handshake_failed"
 	SendFailed     = "send_failed"
 	TooLarge       = "too_large"     // queued before the path's MTU shrank

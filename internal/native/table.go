@@ -26,10 +26,10 @@ var staticIDs = []string{
 	2: prop.Yamux,
 	3: prop.Mplex,
 	4: controlProtocol,
-	5: "/ipfs/id/1.0.0",
-	6: "/ipfs/id/push/1.0.0",
-	7: "/ipfs/ping/1.0.0",
-	8: "/perf/1.0.0",
+	5: prop.Identify,
+	6: prop.IdentifyPush,
+	7: prop.Ping,
+	8: prop.Perf,
 }
 
 // A table is what the peer has said of its protocols.
@@ -58,6 +58,7 @@ func (t *table) take(said *pb.ProtocolTable) error {
 // rulesOut reports whether the peer has said that it serves nothing in the offer.
 func (t *table) rulesOut(offer session.Offer) bool {
 	_, listed := t.ids[offer.Protocol]
+	listed = listed || slices.Contains(staticIDs, offer.Protocol) // tables leave out what is built in
 	return t.complete && !listed && !slices.ContainsFunc(offer.Alternatives, func(o session.Offer) bool { return !t.rulesOut(o) })
 }
 

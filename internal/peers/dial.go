@@ -8,6 +8,7 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/missive/missive/internal/layer/multistream"
 	"github.com/missive/missive/internal/native"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/session"
@@ -152,7 +153,7 @@ func (t *Table) run(ctx context.Context, p *record, d *dial, to Target, need rou
 		addrs, err := source()
 		if addrs = without(addrs, tried); len(addrs) > 0 {
 			tried = append(tried, addrs...)
-			if _, err = t.env.Router.Dial(ctx, addrs, need, func(chain *route.Chain) error { return t.secured(p, d, chain) }); err == nil {
+			if err = t.race(ctx, addrs, need, func(chain *route.Chain) error { return t.secured(p, d, chain) }); err == nil {
 				t.remember(p.id, addrs)
 				return t.negotiated(d)
 			}
@@ -171,6 +172,28 @@ func (t *Table) run(ctx context.Context, p *record, d *dial, to Target, need rou
 		errs = append(errs, ErrNoAddress)
 	}
 	return errors.Join(errs...)
+}
+
+// race dials with the security protocol that the peer took last time, at first Noise.
+// The proposal leaves with the handshake, so a refusal takes another connection.
+func (t *Table) race(ctx context.Context, addrs []ma.Multiaddr, need route.Need, ready route.Ready) error {
+	dial := func(tls bool) error {
+		if need.Avoid = nil; tls {
+			need.Avoid = []string{prop.Noise}
+		}
+		_, err := t.env.Router.Dial(ctx, addrs, need, ready)
+		return err
+	}
+	tls, _ := t.wantsTLS.Get(need.Peer)
+	refused := dial(tls)
+	if !errors.Is(refused, multistream.ErrRefused) {
+		return refused
+	}
+	if err := dial(!tls); err != nil {
+		return errors.Join(refused, err)
+	}
+	t.wantsTLS.Add(need.Peer, !tls)
+	return nil
 }
 
 // negotiated waits for the winning connection to become a session, which the
@@ -197,13 +220,31 @@ func (t *Table) secured(p *record, d *dial, chain *route.Chain) error {
 		return errRedundant
 	}
 	d.sealed, d.won = true, true
+	if isStock(chain) {
+		d.firsts = nil // their callers send them, once there is a session
+		t.mu.Unlock()
+		t.config.Stock.Start(chain, d.conclude)
+		return nil
+	}
 	firsts := d.firsts
 	t.mu.Unlock()
 	return native.Dial(t.env, chain, firsts, d.conclude)
 }
 
 // Accept takes a connection that a listener has secured.
-func (t *Table) Accept(chain *route.Chain) error { return native.Accept(t.env, chain) }
+func (t *Table) Accept(chain *route.Chain) error {
+	if isStock(chain) {
+		t.config.Stock.Start(chain, func(error) {})
+		return nil
+	}
+	return native.Accept(t.env, chain)
+}
+
+// isStock reports whether the handshake found a peer that speaks only today's libp2p.
+func isStock(chain *route.Chain) bool {
+	security, _ := prop.Secured.Get(chain.Context())
+	return security.Muxer != prop.Multiselect && chain.Context().Provided().Has(message.MergeSplit)
+}
 
 func (d *dial) conclude(err error) {
 	select {

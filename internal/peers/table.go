@@ -17,6 +17,7 @@ import (
 
 	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/stock"
 	"github.com/missive/missive/internal/wait"
 	"github.com/missive/missive/route"
 )
@@ -31,6 +32,8 @@ type Config struct {
 	Self     peer.ID
 	Admit    func(peer.ID) error
 	FindPeer func(context.Context, peer.ID) ([]ma.Multiaddr, error)
+	// Stock makes the sessions with peers that speak only today's libp2p.
+	Stock *stock.Shared
 	// CloseTimeout bounds Close and Disconnect.
 	CloseTimeout time.Duration
 	// Notify hears that a session has opened, or with a cause that it has closed.
@@ -41,14 +44,15 @@ type Config struct {
 // A Table is a session.Host. Its lock is taken after a connection's, so no session
 // is called under it.
 type Table struct {
-	env     *session.Env
-	config  Config
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	dialing sync.WaitGroup
-	addrs   atomic.Pointer[[]ma.Multiaddr]
-	learned *lru.Cache[peer.ID, []ma.Multiaddr]
-	latest  atomic.Pointer[outbox] // saves a look-up in a loop of Sends
+	env      *session.Env
+	config   Config
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	dialing  sync.WaitGroup
+	addrs    atomic.Pointer[[]ma.Multiaddr]
+	learned  *lru.Cache[peer.ID, []ma.Multiaddr]
+	wantsTLS *lru.Cache[peer.ID, bool]
+	latest   atomic.Pointer[outbox] // saves a look-up in a loop of Sends
 
 	mu       sync.RWMutex
 	peers    map[peer.ID]*record
@@ -80,6 +84,7 @@ func New(env *session.Env, config Config) *Table {
 	t := &Table{env: env, config: config, peers: map[peer.ID]*record{}, outboxes: map[outboxKey]*outbox{}}
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
 	t.learned, _ = lru.New[peer.ID, []ma.Multiaddr](maxRemembered) // fails only for a size below 1
+	t.wantsTLS, _ = lru.New[peer.ID, bool](maxRemembered)
 	t.addrs.Store(new([]ma.Multiaddr))
 	env.Host = t
 	return t

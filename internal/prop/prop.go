@@ -32,6 +32,14 @@ const (
 	Multigram   = "/multigram/1.0.0"
 	Yamux       = "/yamux/1.0.0"
 	Mplex       = "/mplex/6.7.0"
+
+	Noise = "/noise"
+	TLS   = "/tls/1.0.0"
+
+	Identify     = "/ipfs/id/1.0.0"
+	IdentifyPush = "/ipfs/id/push/1.0.0"
+	Ping         = "/ipfs/ping/1.0.0"
+	Perf         = "/perf/1.0.0"
 )
 
 // Sizes of the largest message that a user may send, and what may be added to one

@@ -1,9 +1,12 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -69,6 +72,37 @@ type Handlers struct {
 	mu      sync.RWMutex
 	entries []*Entry
 	byName  map[string]*Entry
+	builtin map[string]*Entry // have no number, and give way to an entry of the same name
+}
+
+// Builtin registers a protocol with a static id that the node serves of itself.
+func (t *Handlers) Builtin(protocol string, serve func(context.Context, Stream) error) {
+	e := &Entry{Protocol: protocol}
+	e.handler.Store(&Handler{Stream: serve, Demand: message.Encrypted | message.CongestionControl})
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.builtin == nil {
+		t.builtin = map[string]*Entry{}
+	}
+	t.builtin[protocol] = e
+}
+
+// Disclosed returns the protocols that identify lists, the built-in ones first.
+func (t *Handlers) Disclosed() []string {
+	var protocols []string
+	t.mu.RLock()
+	for _, protocol := range slices.Sorted(maps.Keys(t.builtin)) {
+		if t.byName[protocol] == nil {
+			protocols = append(protocols, protocol)
+		}
+	}
+	t.mu.RUnlock()
+	if t.Disclosure != Private {
+		for _, e := range t.Served() {
+			protocols = append(protocols, e.Protocol)
+		}
+	}
+	return protocols
 }
 
 // Set registers a handler, or removes one if h is nil. It reports whether the set of
@@ -77,6 +111,7 @@ func (t *Handlers) Set(protocol string, h *Handler) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	e := t.byName[protocol]
+	wasBuiltin := e == nil && t.builtin[protocol] != nil
 	if e == nil {
 		if t.byName == nil {
 			t.byName = map[string]*Entry{}
@@ -84,14 +119,14 @@ func (t *Handlers) Set(protocol string, h *Handler) bool {
 		e = &Entry{Protocol: protocol, Number: int64(len(t.entries) + 1)}
 		t.entries, t.byName[protocol] = append(t.entries, e), e
 	}
-	return (e.handler.Swap(h) == nil) != (h == nil)
+	return (e.handler.Swap(h) == nil) != (h == nil) || wasBuiltin
 }
 
 // Named returns a protocol's entry, or nil.
 func (t *Handlers) Named(protocol string) *Entry {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	return t.byName[protocol]
+	return cmp.Or(t.byName[protocol], t.builtin[protocol])
 }
 
 // Numbered returns the entry with that number, or nil.
@@ -104,7 +139,7 @@ func (t *Handlers) Numbered(n int64) *Entry {
 	return t.entries[n-1]
 }
 
-// Served returns the entries that have a handler.
+// Served returns the entries that have a handler, apart from the built-in ones.
 func (t *Handlers) Served() []*Entry {
 	t.mu.RLock()
 	defer t.mu.RUnlock()

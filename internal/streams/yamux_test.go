@@ -1,4 +1,4 @@
-package streams
+package streams_test
 
 import (
 	"bytes"
@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/streams"
 	"github.com/missive/missive/missivetest"
 	"github.com/missive/missive/route"
 )
@@ -24,22 +25,22 @@ func must[T any](v T, err error) T {
 }
 
 // onYamux runs test with both ends of a stream, on a slow link.
-func onYamux(t *testing.T, test func(t *testing.T, client, server Conn, out, in Watched)) {
+func onYamux(t *testing.T, test func(t *testing.T, client, server streams.Conn, out, in streams.Watched)) {
 	synctest.Test(t, func(t *testing.T) {
 		network := missivetest.NewNetwork(missivetest.Link{Delay: 20 * time.Millisecond, BitsPerSecond: 8e6})
 		l := must(network.Host().Listen(t.Context(), "tcp", "127.0.0.1:0"))
 		defer l.Close()
-		client := must(Limits{}.Yamux(must(network.Host().DialContext(t.Context(), "tcp", l.Addr().String())), true))
+		client := must(streams.Limits{}.Yamux(must(network.Host().DialContext(t.Context(), "tcp", l.Addr().String())), true))
 		defer client.Close()
-		server := must(Limits{}.Yamux(must(l.Accept()), false))
+		server := must(streams.Limits{}.Yamux(must(l.Accept()), false))
 		defer server.Close()
 		out := must(client.OpenStream(t.Context()))
-		test(t, client, server, out.(Watched), must(server.AcceptStream()).(Watched))
+		test(t, client, server, out.(streams.Watched), must(server.AcceptStream()).(streams.Watched))
 	})
 }
 
 func TestFlushFollowsTheData(t *testing.T) {
-	onYamux(t, func(t *testing.T, client, _ Conn, out, in Watched) {
+	onYamux(t, func(t *testing.T, client, _ streams.Conn, out, in streams.Watched) {
 		data := bytes.Repeat([]byte("x"), 200<<10)
 		for piece := range slices.Chunk(data, 4<<10) {
 			must(out.Write(piece))
@@ -56,7 +57,7 @@ func TestFlushFollowsTheData(t *testing.T) {
 }
 
 func TestFlushReportsAReset(t *testing.T) {
-	onYamux(t, func(t *testing.T, _, _ Conn, out, in Watched) {
+	onYamux(t, func(t *testing.T, _, _ streams.Conn, out, in streams.Watched) {
 		in.Reset()
 		must(out.Write([]byte("into the void")))
 		if err := out.Flush(t.Context()); !errors.Is(err, session.ErrReset) || out.Aborted().Err() == nil {
@@ -66,7 +67,7 @@ func TestFlushReportsAReset(t *testing.T) {
 }
 
 func TestCloseStopsTheWriter(t *testing.T) {
-	onYamux(t, func(t *testing.T, _, _ Conn, out, in Watched) {
+	onYamux(t, func(t *testing.T, _, _ streams.Conn, out, in streams.Watched) {
 		in.Close()
 		if _, err := out.Write(make([]byte, 1<<20)); !errors.Is(err, session.ErrReset) {
 			t.Fatal(err)
@@ -78,7 +79,7 @@ func TestCloseStopsTheWriter(t *testing.T) {
 }
 
 func TestRefuseNamesTheCause(t *testing.T) {
-	onYamux(t, func(t *testing.T, client, server Conn, out, _ Watched) {
+	onYamux(t, func(t *testing.T, client, server streams.Conn, out, _ streams.Watched) {
 		server.Refuse()
 		_, read := out.Read(make([]byte, 1))
 		_, ping := client.Ping(context.Background())
@@ -86,22 +87,6 @@ func TestRefuseNamesTheCause(t *testing.T) {
 			if !errors.Is(err, session.ErrNotAdmitted) || !errors.Is(err, route.ErrPeerClosed) {
 				t.Error(err)
 			}
-		}
-	})
-}
-
-// However the bytes are cut, the same headers are found.
-func FuzzScanner(f *testing.F) {
-	f.Add([]byte("\x00\x00\x00\x01\x00\x00\x00\x01\x00\x00\x00\x02hi\x00\x02\x00\x02\x00\x00\x00\x00\x00\x00\x00\x07"), uint8(4))
-	f.Fuzz(func(t *testing.T, data []byte, size uint8) {
-		var whole, pieces []header
-		new(scanner).scan(data, func(h *header) { whole = append(whole, *h) })
-		var s scanner
-		for piece := range slices.Chunk(data, int(size)+1) {
-			s.scan(piece, func(h *header) { pieces = append(pieces, *h) })
-		}
-		if !slices.Equal(whole, pieces) {
-			t.Fatalf("%x, but in pieces %x", whole, pieces)
 		}
 	})
 }

@@ -35,7 +35,7 @@ type streamLayer struct {
 
 func (*streamLayer) Spec() route.Spec {
 	return route.Spec{
-		Name:      "/noise",
+		Name:      prop.Noise,
 		Needs:     prop.Proposed | message.Reliable | message.Ordered | message.MergeSplit,
 		Provides:  message.Encrypted | message.MergeSplit,
 		Cost:      10,

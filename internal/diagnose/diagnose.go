@@ -1,0 +1,107 @@
+// Package diagnose is libp2p's two protocols for measuring a connection: ping and perf.
+package diagnose
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"time"
+
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/route"
+)
+
+const (
+	pingSize = 32
+	// silence is how long a served stream may stand still.
+	silence = time.Minute
+	block   = 64 << 10
+)
+
+// Ping returns how long the peer of s takes to echo a ping.
+func Ping(ctx context.Context, s session.Session) (time.Duration, error) {
+	var sent, echo [pingSize]byte
+	rand.Read(sent[1:]) // a first byte of 0 is no multistream line, so nothing is held back
+	start := time.Now()
+	stream, err := s.OpenStream(ctx, session.Offer{Protocol: prop.Ping, Payload: sent[:]}, session.Terms{Require: session.Default})
+	if err != nil {
+		return 0, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })() // the read reports it
+	_, err = io.ReadFull(stream, echo[:])
+	rtt := time.Since(start)
+	switch {
+	case err == nil && bytes.Equal(sent[:], echo[:]):
+		return rtt, stream.Close()
+	case err == nil:
+		err = fmt.Errorf("%w: the echo differs", route.ErrMalformed)
+	case ctx.Err() != nil:
+		err = context.Cause(ctx)
+	}
+	return 0, errors.Join(fmt.Errorf("ping %s: %w", s.Identity().Peer, err), stream.Reset())
+}
+
+// ServePing echoes pings. Peers end them in any way they like, so none is a failure.
+func ServePing(_ context.Context, stream session.Stream) error {
+	var ping [pingSize]byte
+	for {
+		_, err := io.ReadFull(patient{stream}, ping[:])
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil {
+			_, err = patient{stream}.Write(ping[:])
+		}
+		if err != nil {
+			return stream.Reset()
+		}
+	}
+}
+
+// ServePerf reads how many bytes the peer wants and its upload, and then sends that many.
+func ServePerf(_ context.Context, stream session.Stream) error {
+	var wanted uint64
+	if err := binary.Read(patient{stream}, binary.BigEndian, &wanted); err != nil {
+		return err
+	}
+	if wanted > math.MaxInt64 {
+		return fmt.Errorf("%w: a download of %d bytes", route.ErrMalformed, wanted)
+	}
+	if _, err := Drain(patient{stream}); err != nil {
+		return err
+	}
+	return Fill(patient{stream}, int64(wanted))
+}
+
+// Fill writes n zeros.
+func Fill(w io.Writer, n int64) error {
+	for zeros := make([]byte, min(n, block)); n > 0; n -= block {
+		if _, err := w.Write(zeros[:min(n, block)]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Drain reads to the end, and returns how much that was.
+func Drain(r io.Reader) (int64, error) {
+	return io.CopyBuffer(struct{ io.Writer }{io.Discard}, r, make([]byte, block)) // Discard's own buffer is small
+}
+
+// patient gives each call on a stream its own deadline.
+type patient struct{ stream session.Stream }
+
+func (p patient) Read(b []byte) (int, error) {
+	_ = p.stream.SetReadDeadline(time.Now().Add(silence)) // the read reports a failure
+	return p.stream.Read(b)
+}
+
+func (p patient) Write(b []byte) (int, error) {
+	_ = p.stream.SetWriteDeadline(time.Now().Add(silence)) // the write reports a failure
+	return p.stream.Write(b)
+}

@@ -1,0 +1,234 @@
+package stock
+
+// Serving the streams that the peer opens, each on a goroutine.
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	pool "github.com/libp2p/go-buffer-pool"
+
+	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/streams"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// smallFrame is the most that is read without asking for memory first.
+const smallFrame = 64 << 10
+
+var (
+	errReplied = fmt.Errorf("%w: the message has been answered, or its handler has returned", session.ErrNoReply)
+	readers    = sync.Pool{New: func() any { return bufio.NewReader(nil) }}
+)
+
+// accept takes the peer's streams until the connection ends.
+func (s *Session) accept() {
+	for {
+		raw, err := s.muxer.AcceptStream()
+		s.mu.Lock()
+		switch {
+		case err != nil:
+			s.end(err)
+			s.mu.Unlock()
+			return
+		case s.closing || s.err != nil:
+			s.Env.Router.Drop(drop.Closing)
+			_ = raw.Reset() // never fails
+		case s.accepted >= s.Env.Channels:
+			s.Env.Router.Drop(drop.StreamLimit)
+			_ = raw.Reset() // never fails
+		default:
+			st := &stream{s: s, raw: raw.(streams.Watched), role: forHandler, accepted: true}
+			s.streams[st] = struct{}{}
+			s.accepted++
+			s.start(&s.serving, st.serve)
+		}
+		s.mu.Unlock()
+	}
+}
+
+// handler returns the entry's handler, if a libp2p stream gives what that demands.
+func handler(entry *session.Entry) *session.Handler {
+	if h := entry.Handler(); h != nil && session.Default.Has(h.Demand) {
+		return h
+	}
+	return nil
+}
+
+func (st *stream) serve() {
+	s := st.s
+	var (
+		entry    *session.Entry
+		h        *session.Handler
+		protocol string
+		refused  bool
+		err      error
+	)
+	st.builtin = true // until it is known to be worth waiting for
+	s.unlocked(func() {
+		_ = st.SetDeadline(time.Now().Add(s.limits.HandshakeTimeout)) // fails only once closed
+		protocol, err = choose(st, func(name string) bool {
+			entry = s.Env.Handlers.Named(name)
+			h = handler(entry)
+			refused = h == nil
+			return !refused
+		})
+		_ = st.SetDeadline(time.Time{})
+	})
+	switch {
+	case err == nil:
+		st.name(protocol)
+		s.unlocked(func() { err = st.run(entry, h) })
+	case refused:
+		s.Env.Router.Drop(drop.NoHandler)
+		err = nil // a reset could overtake the refusal
+	case errors.Is(err, route.ErrMalformed):
+		s.Env.Router.Drop(drop.Malformed)
+	}
+	if err != nil && !st.closed {
+		st.fail(session.ErrReset)
+	}
+	st.close()
+}
+
+func (st *stream) run(entry *session.Entry, h *session.Handler) error {
+	s := st.s
+	ctx, cancel := context.WithCancel(s.handlers)
+	defer cancel()
+	defer context.AfterFunc(st.raw.Aborted(), cancel)()
+	if h.Stream != nil {
+		return s.Env.HandleStream(ctx, h, st)
+	}
+	r := readers.Get().(*bufio.Reader)
+	r.Reset(st)
+	defer readers.Put(r)
+	defer r.Reset(nil)
+	defer st.backlog.Store(false)
+	in := inbox{st: st, entry: entry, reader: r}
+	in.context.Inherit(&s.context)
+	in.context.SetSource(s.identity.Remote)
+	in.context.SetDestination(s.identity.Local)
+	for {
+		size, err := readSize(r, prop.MaxMessage)
+		if err == nil {
+			err = in.deliver(ctx, size)
+		} else if errors.Is(err, io.EOF) || errors.Is(err, route.ErrClosed) {
+			return nil
+		}
+		if errors.Is(err, route.ErrMalformed) {
+			s.Env.Router.Drop(drop.Malformed)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// An inbox hands a stream's frames to a message handler, one at a time.
+type inbox struct {
+	st      *stream
+	entry   *session.Entry
+	reader  *bufio.Reader
+	context message.Context
+}
+
+// A delivery is one message, and its session.Replier.
+type delivery struct {
+	st       *stream
+	message  session.Message
+	answered atomic.Bool
+}
+
+func (in *inbox) deliver(ctx context.Context, size int) error {
+	s := in.st.s
+	if size > smallFrame {
+		release, err := s.reserve(ctx, int64(size))
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
+	data := pool.Get(size)
+	defer pool.Put(data)
+	if err := in.read(data); err != nil {
+		return err
+	}
+	in.st.backlog.Store(true)
+	select {
+	case s.requests <- struct{}{}:
+		defer func() { <-s.requests }()
+	case <-s.handlers.Done():
+	}
+	h := handler(in.entry)
+	switch {
+	case s.handlers.Err() != nil:
+		s.Env.Router.Drop(drop.Closing)
+		return route.ErrClosed
+	case h == nil || h.Message == nil:
+		s.Env.Router.Drop(drop.NoHandler)
+		return session.ErrUnsupported
+	}
+	in.st.backlog.Store(in.reader.Buffered() > 0)
+	d := &delivery{st: in.st}
+	defer d.answered.Store(true)
+	d.message.Set(in.entry.Protocol, data, d)
+	d.message.Context().Inherit(&in.context)
+	return s.Env.Handle(ctx, h, &d.message)
+}
+
+// read fills data. Others may be waiting for a large message's memory, so that must keep coming.
+func (in *inbox) read(data []byte) error {
+	large := len(data) > smallFrame
+	for piece := range slices.Chunk(data, smallFrame) {
+		if large {
+			_ = in.st.SetReadDeadline(time.Now().Add(in.st.s.PeerTimeout)) // fails only once closed
+		}
+		if _, err := io.ReadFull(in.reader, piece); err != nil {
+			return cutShort(err)
+		}
+	}
+	if large {
+		return in.st.SetReadDeadline(time.Time{})
+	}
+	return nil
+}
+
+// reserve waits until the connection and the node can spare the memory for a message.
+func (s *Session) reserve(ctx context.Context, size int64) (release func(), err error) {
+	if err := s.memory.Acquire(ctx, size); err != nil {
+		return nil, err
+	}
+	if err := s.nodeMemory.Acquire(ctx, size); err != nil {
+		s.memory.Release(size)
+		return nil, err
+	}
+	return func() {
+		s.nodeMemory.Release(size)
+		s.memory.Release(size)
+	}, nil
+}
+
+func (d *delivery) Reply(data []byte) error {
+	if len(data) > prop.MaxMessage {
+		return &message.TooLargeError{Size: len(data), Limit: prop.MaxMessage}
+	}
+	if d.answered.Swap(true) {
+		return errReplied
+	}
+	frame := appendFrame(pool.Get(len(data) + 4)[:0], data)
+	defer pool.Put(frame)
+	if _, err := d.st.Write(frame); err != nil {
+		return errors.Join(session.ErrNoReply, err)
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package missive
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/record"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/diagnose"
+	"github.com/missive/missive/internal/identify"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/stock"
+)
+
+// PeerInfo is what a peer says of itself through libp2p's identify. Only the key and
+// the record's signature are checked: the rest is the peer's word.
+type PeerInfo struct {
+	// Agent names the peer's software.
+	Agent string
+	// Protocols is what it serves, sorted.
+	Protocols   []string
+	ListenAddrs []ma.Multiaddr
+	// ObservedAddr is where it sees our end of the connection, or nil.
+	ObservedAddr ma.Multiaddr
+	PublicKey    crypto.PubKey
+	// SignedRecord holds a *peer.PeerRecord of its addresses, or is nil.
+	SignedRecord *record.Envelope
+}
+
+// Ping returns how long a peer takes to answer libp2p's ping. It dials if needed, and
+// does not count that.
+func (n *Node) Ping(ctx context.Context, to Addr) (rtt time.Duration, err error) {
+	err = n.peers.Use(ctx, to.target(), nil, func(s session.Session) (err error) {
+		rtt, err = diagnose.Ping(ctx, s)
+		return err
+	})
+	return rtt, err
+}
+
+// Identify asks a peer about itself, dialling if needed. No other call waits for this.
+func (n *Node) Identify(ctx context.Context, to Addr) (PeerInfo, error) {
+	var info identify.Info
+	err := n.peers.Use(ctx, to.target(), nil, func(s session.Session) (err error) {
+		info, err = n.identify.Ask(ctx, s)
+		return err
+	})
+	return PeerInfo(info), err
+}
+
+// serveBuiltins registers the protocols that libp2p peers expect of every node.
+func (n *Node) serveBuiltins(config *Config) {
+	n.identify.Env, n.identify.Key = &n.env, config.Key
+	n.identify.Open = func(s session.Session) bool { return slices.Contains(n.peers.Sessions(false, s.Identity().Peer), s) }
+	n.identify.Heard = func(s session.Session, info identify.Info) {
+		n.publish(Event{Kind: Identified, Peer: s.Identity().Peer, Remote: s.Identity().Remote, Info: new(PeerInfo(info))})
+	}
+	handlers := n.env.Handlers
+	handlers.Builtin(prop.Identify, n.identify.Serve)
+	handlers.Builtin(prop.IdentifyPush, n.identify.ServePush)
+	handlers.Builtin(prop.Ping, diagnose.ServePing)
+	if config.ServePerf {
+		handlers.Builtin(prop.Perf, diagnose.ServePerf)
+	}
+}
+
+// keepIdentified follows a session's opening or closing. A stock peer has no other way
+// to tell us its addresses.
+func (n *Node) keepIdentified(s session.Session, opened bool) {
+	if _, isStock := s.(*stock.Session); opened && isStock {
+		go func() {
+			if _, err := n.identify.Ask(context.Background(), s); err != nil { // it ends with the session
+				n.env.Logger.Debug("identify failed", "peer", s.Identity().Peer, "error", err)
+			}
+		}()
+	} else if !opened {
+		n.identify.Forget(s)
+	}
+}

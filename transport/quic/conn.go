@@ -1,0 +1,182 @@
+package quic
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/quic-go/quic-go"
+
+	"github.com/missive/missive/internal/certificate"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/streams"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// codeViolation is libp2p's code for closing on a peer that breaks the protocol.
+const codeViolation = 0x1003
+
+type conn struct {
+	quic   *quic.Conn
+	ledger *ledger
+	ctx    message.Context
+}
+
+var (
+	_ streams.Conn      = (*conn)(nil)
+	_ streams.Datagrams = (*conn)(nil)
+)
+
+func newConn(q *quic.Conn, shared *message.Context) (*conn, error) {
+	id, security, err := certificate.Peer(q.ConnectionState().TLS)
+	if err != nil {
+		return nil, fmt.Errorf("quic handshake: %w", err)
+	}
+	c := &conn{quic: q, ledger: q.QlogTrace().(*ledger)}
+	security.RTT = c.RTT()
+	c.ctx.Inherit(shared)
+	c.ctx.SetConn(c)
+	c.ctx.SetPeer(id)
+	c.ctx.SetSource(format(q.LocalAddr()))
+	c.ctx.SetDestination(format(q.RemoteAddr()))
+	prop.Secured.Set(&c.ctx, security)
+	streams.Key.Set(&c.ctx, c)
+	return c, nil
+}
+
+// cause puts the library's errors in our terms.
+func cause(err error) error {
+	if err == nil || err == io.EOF { //nolint:errorlint // never wrapped
+		return err
+	}
+	reset, isReset := errors.AsType[*quic.StreamError](err)
+	closed, isClosed := errors.AsType[*quic.ApplicationError](err)
+	broken, isBroken := errors.AsType[*quic.TransportError](err)
+	_, restarted := errors.AsType[*quic.StatelessResetError](err)
+	_, idle := errors.AsType[*quic.IdleTimeoutError](err)
+	_, slow := errors.AsType[*quic.HandshakeTimeoutError](err)
+	switch {
+	case isReset && reset.Remote:
+		return &streams.ResetError{Code: uint64(reset.ErrorCode)}
+	case isReset:
+		return session.ErrReset
+	case isClosed && closed.Remote:
+		return streams.PeerClosed(uint64(closed.ErrorCode))
+	case isClosed || errors.Is(err, quic.ErrTransportClosed):
+		return route.ErrClosed
+	case isBroken && broken.Remote:
+		return fmt.Errorf("%w: %s", route.ErrPeerClosed, session.Printable(broken.Error()))
+	case restarted:
+		return fmt.Errorf("%w: it has restarted", route.ErrPeerClosed)
+	case idle || slow:
+		return route.ErrTimeout
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return os.ErrDeadlineExceeded
+	}
+	return err
+}
+
+func (c *conn) Context() *message.Context { return &c.ctx }
+
+func (c *conn) Close() error { return c.quic.CloseWithError(0, "") }
+
+func (c *conn) Refuse() error { return c.quic.CloseWithError(streams.CodeGated, "") }
+
+func (c *conn) RTT() time.Duration { return c.quic.ConnectionStats().SmoothedRTT }
+
+func (c *conn) OpenStream(ctx context.Context) (streams.Stream, error) {
+	s, err := c.quic.OpenStreamSync(ctx)
+	if err != nil && ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return c.adopt(s, err)
+}
+
+func (c *conn) AcceptStream() (streams.Stream, error) {
+	return c.adopt(c.quic.AcceptStream(context.Background()))
+}
+
+func (c *conn) adopt(s *quic.Stream, err error) (streams.Stream, error) {
+	if err != nil {
+		return nil, cause(err)
+	}
+	return streams.Wrap(&stream{Stream: s, conn: c, account: c.ledger.open(s.StreamID())}), nil
+}
+
+// Ping ends an empty stream and waits for the acknowledgement, for the library sends
+// no ping on demand.
+func (c *conn) Ping(ctx context.Context) (time.Duration, error) {
+	start := time.Now()
+	s, err := c.OpenStream(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer s.Close()
+	if err = s.CloseWrite(); err == nil {
+		err = s.(streams.Watched).Flush(ctx)
+	}
+	if errors.Is(err, session.ErrReset) { // an answer too
+		err = nil
+	}
+	return time.Since(start), err
+}
+
+func (c *conn) Flush(ctx context.Context) error { return c.ledger.flush(ctx) }
+
+func (c *conn) SendDatagram(data []byte) error {
+	err := c.quic.SendDatagram(data)
+	if tooLarge, ok := errors.AsType[*quic.DatagramTooLargeError](err); ok {
+		return &message.TooLargeError{Size: len(data), Limit: int(tooLarge.MaxDatagramPayloadSize)}
+	}
+	return cause(err)
+}
+
+func (c *conn) ReceiveDatagram(ctx context.Context) ([]byte, error) {
+	data, err := c.quic.ReceiveDatagram(ctx)
+	return data, cause(err)
+}
+
+// A stream is a streams.Raw.
+type stream struct {
+	*quic.Stream
+	conn    *conn
+	account *account
+}
+
+func (s *stream) Read(b []byte) (int, error) {
+	n, err := s.Stream.Read(b)
+	return n, cause(err)
+}
+
+func (s *stream) Write(b []byte) (int, error) {
+	n, err := s.Stream.Write(b)
+	s.conn.ledger.wrote(s.account, n)
+	return n, cause(err)
+}
+
+func (s *stream) CloseWrite() error {
+	if s.Close() == nil { // otherwise the peer has stopped reading, and has no use for it
+		s.conn.ledger.wroteEnd(s.account)
+	}
+	return nil
+}
+
+func (s *stream) Discard() {
+	s.CancelRead(0)
+	s.conn.ledger.release(s.account, false)
+}
+
+func (s *stream) Reset() {
+	s.CancelWrite(0)
+	s.CancelRead(0)
+	s.conn.ledger.release(s.account, true)
+}
+
+func (s *stream) Flush(ctx context.Context) error { return s.conn.ledger.flushOne(ctx, s.account) }
+
+func (s *stream) Aborted() context.Context { return s.account.aborted }

@@ -1,0 +1,286 @@
+// Package quic is the transport for libp2p's QUIC, at addresses such as
+// /ip4/192.0.2.1/udp/4001/quic-v1.
+//
+// Unlike the others it authenticates, encrypts and multiplexes by itself. A node's
+// traffic goes on its streams, so it carries no messages outside them.
+package quic
+
+import (
+	"cmp"
+	"context"
+	"crypto/hkdf"
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+	"github.com/quic-go/quic-go"
+
+	"github.com/missive/missive/internal/certificate"
+	"github.com/missive/missive/internal/link"
+	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/osnet"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+const props = link.Props | message.Encrypted
+
+// muxers are the ALPN names that are offered before libp2p's own.
+var muxers []string
+
+var suffix = ma.StringCast("/quic-v1")
+
+// Config adjusts the transport. Only the key is needed.
+type Config struct {
+	// Key is the identity, which must be the node's.
+	Key crypto.PrivKey
+	// Network is where sockets come from; nil is the operating system.
+	Network route.Network
+	// Streams bounds what a peer may have open on a connection: 1,024.
+	Streams int
+	// Handshakes bounds those being accepted: 1,024. From a quarter of that, a peer must
+	// first prove its address.
+	Handshakes int
+	// HandshakeTimeout bounds a handshake, and PeerTimeout a peer's silence: 10 s and 20 s.
+	HandshakeTimeout, PeerTimeout time.Duration
+}
+
+// New returns the transport.
+func New(config Config) route.Transport {
+	config.Network, config.Handshakes = osnet.Or(config.Network), cmp.Or(config.Handshakes, 1024)
+	silence := cmp.Or(config.PeerTimeout, 20*time.Second)
+	t := &transport{config: config, tls: certificate.Config(config.Key, muxers...), quic: &quic.Config{
+		Versions:                   []quic.Version{quic.Version1},
+		HandshakeIdleTimeout:       cmp.Or(config.HandshakeTimeout, 10*time.Second) / 2, // the whole may take twice that
+		MaxIdleTimeout:             silence,
+		KeepAlivePeriod:            silence / 3,
+		MaxIncomingStreams:         int64(cmp.Or(config.Streams, 1024)),
+		MaxIncomingUniStreams:      -1,
+		MaxStreamReceiveWindow:     16 << 20,
+		MaxConnectionReceiveWindow: 32 << 20,
+		// Roomy from the start, so that a few streams which nobody reads stall no others.
+		InitialConnectionReceiveWindow: 16 << 20,
+		EnableDatagrams:                true,
+		Tracer:                         newLedger,
+	}}
+	t.shared.SetProvided(props)
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	return t
+}
+
+type transport struct {
+	config     Config
+	tls        func() (*tls.Config, error)
+	quic       *quic.Config
+	shared     message.Context
+	ctx        context.Context
+	cancel     context.CancelFunc
+	running    sync.WaitGroup
+	handshakes atomic.Int64
+
+	mu      sync.Mutex
+	sockets []*quic.Transport
+}
+
+func (*transport) Spec() route.Spec { return route.Spec{Name: "quic", Provides: props, Cost: 20} }
+
+func (*transport) Handles(addr ma.Multiaddr) bool {
+	n := len(addr)
+	return n > 0 && addr[n-1].Code() == ma.P_QUIC_V1 && netaddr.IsHostPort(addr[:n-1], ma.P_UDP)
+}
+
+func (*transport) Send(...*message.Message) error {
+	return errors.New("quic: a message must go on a stream")
+}
+
+func (t *transport) parse(addr ma.Multiaddr) (*net.UDPAddr, *tls.Config, error) {
+	if !t.Handles(addr) {
+		return nil, nil, fmt.Errorf("%v is not a QUIC address", addr)
+	}
+	if t.config.Key == nil {
+		return nil, nil, errors.New("quic: the configuration has no key")
+	}
+	parsed, err := manet.ToNetAddr(addr[:len(addr)-1])
+	if err != nil {
+		return nil, nil, err
+	}
+	config, err := t.tls()
+	return parsed.(*net.UDPAddr), config, err
+}
+
+func format(addr net.Addr) ma.Multiaddr {
+	formatted, _ := manet.FromNetAddr(addr) // fails only without an IP
+	return slices.Concat(formatted, suffix)
+}
+
+func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, error) {
+	local, config, err := t.parse(addr)
+	if err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	socket, err := t.open(local)
+	if err != nil {
+		return nil, err
+	}
+	listener, err := socket.Listen(config, t.quic)
+	if err != nil {
+		return nil, err
+	}
+	t.running.Go(func() {
+		for {
+			c, err := listener.Accept(t.ctx)
+			if err != nil { // closed
+				return
+			}
+			c.Context().Value(handshakeKey{}).(func())()
+			_, _ = t.adopt(c, r) // the peer is told
+		}
+	})
+	return format(listener.Addr()), nil
+}
+
+// handshakeKey holds, in an accepted connection's context, the function that stops
+// counting it as a handshake.
+type handshakeKey struct{}
+
+func (t *transport) admit(ctx context.Context, _ *quic.ClientInfo) (context.Context, error) {
+	done := sync.OnceFunc(func() { t.handshakes.Add(-1) })
+	if t.handshakes.Add(1) > int64(t.config.Handshakes) {
+		done()
+		return nil, route.ErrLimit
+	}
+	context.AfterFunc(ctx, done)
+	return context.WithValue(ctx, handshakeKey{}, done), nil
+}
+
+// open is called with the lock.
+func (t *transport) open(local *net.UDPAddr) (*quic.Transport, error) {
+	if t.ctx.Err() != nil {
+		return nil, route.ErrClosed
+	}
+	// The same after a restart, which then ends the connections of the last run.
+	secret, err := t.config.Key.Raw()
+	if err != nil {
+		return nil, err
+	}
+	resetKey, err := hkdf.Key(sha256.New, secret, nil, "missive quic reset key", len(quic.StatelessResetKey{}))
+	if err != nil {
+		return nil, err
+	}
+	network := "udp6"
+	if local.IP.To4() != nil {
+		network = "udp4"
+	}
+	conn, err := t.config.Network.ListenPacket(t.ctx, network, local.String())
+	if err != nil {
+		return nil, err
+	}
+	if _, real := conn.(*net.UDPConn); !real {
+		conn = bufferless{conn}
+	}
+	socket := &quic.Transport{
+		Conn: conn, StatelessResetKey: (*quic.StatelessResetKey)(resetKey), ConnContext: t.admit,
+		VerifySourceAddress: func(net.Addr) bool { return t.handshakes.Load() >= int64(t.config.Handshakes+3)/4 },
+	}
+	t.sockets = append(t.sockets, socket)
+	return socket, nil
+}
+
+// bufferless is a socket with no kernel buffers, of which the library would warn.
+type bufferless struct{ net.PacketConn }
+
+func (bufferless) SetReadBuffer(int) error { return nil }
+
+func (bufferless) SetWriteBuffer(int) error { return nil }
+
+// socketTo returns a socket that reaches ip. Listeners come first, so that peers see
+// the port they can dial.
+func (t *transport) socketTo(ip net.IP) (*quic.Transport, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, socket := range t.sockets {
+		local, _ := socket.Conn.LocalAddr().(*net.UDPAddr)
+		if local != nil && (local.IP.To4() == nil) == (ip.To4() == nil) && (local.IP.IsUnspecified() || local.IP.IsLoopback() == ip.IsLoopback()) {
+			return socket, nil
+		}
+	}
+	local := net.IPv6unspecified
+	switch {
+	case ip.IsLoopback() && ip.To4() != nil:
+		local = net.IPv4(127, 0, 0, 1)
+	case ip.IsLoopback():
+		local = ip
+	case ip.To4() != nil:
+		local = net.IPv4zero
+	}
+	return t.open(&net.UDPAddr{IP: local})
+}
+
+func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receiver) (*message.Context, error) {
+	remote, config, err := t.parse(addr)
+	if err != nil {
+		return nil, err
+	}
+	socket, err := t.socketTo(remote.IP)
+	if err != nil {
+		return nil, err
+	}
+	c, err := socket.Dial(ctx, remote, config, t.quic)
+	if err != nil {
+		return nil, cause(err)
+	}
+	return t.adopt(c, r)
+}
+
+// adopt takes over a connection whose handshake is done, and reports it to r.
+func (t *transport) adopt(c *quic.Conn, r route.Receiver) (*message.Context, error) {
+	conn, err := newConn(c, &t.shared)
+	if err != nil {
+		return nil, errors.Join(err, c.CloseWithError(codeViolation, "bad certificate"))
+	}
+	t.mu.Lock()
+	if t.ctx.Err() != nil {
+		t.mu.Unlock()
+		return nil, errors.Join(route.ErrClosed, conn.Close())
+	}
+	t.running.Add(1)
+	t.mu.Unlock()
+	r.Notify(route.Event{Kind: route.Opened, Context: &conn.ctx})
+	go func() {
+		defer t.running.Done()
+		select {
+		case <-c.Context().Done():
+		case <-t.ctx.Done():
+			_ = conn.Close() // never fails
+		}
+		err := cause(context.Cause(c.Context()))
+		conn.ledger.end(err)
+		r.Notify(route.Event{Kind: route.Closed, Context: &conn.ctx, Err: err})
+	}()
+	return &conn.ctx, nil
+}
+
+func (t *transport) Close() error {
+	t.mu.Lock()
+	t.cancel()
+	sockets := t.sockets
+	t.sockets = nil
+	t.mu.Unlock()
+	t.running.Wait()
+	var errs []error
+	for _, socket := range sockets {
+		errs = append(errs, socket.Close(), socket.Conn.Close())
+	}
+	return errors.Join(errs...)
+}
