@@ -1,0 +1,56 @@
+// Package dbtest gives tests empty databases of each kind that a ledger supports.
+package dbtest
+
+import (
+	"context"
+	"crypto/rand"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Each runs test on SQLite and on PostgreSQL.
+func Each(t *testing.T, test func(t *testing.T, database string)) {
+	t.Parallel()
+	t.Run("sqlite", func(t *testing.T) { test(t, SQLite(t)) })
+	Postgres(t, test)
+}
+
+// SQLite returns the name of a file that does not exist yet.
+func SQLite(t testing.TB) string { return filepath.Join(t.TempDir(), "ledger.db") }
+
+// Postgres runs test on a database of its own, or skips it if there is no server.
+func Postgres(t *testing.T, test func(t *testing.T, database string)) {
+	t.Run("postgres", func(t *testing.T) {
+		server := os.Getenv("MISSIVE_TEST_POSTGRES")
+		if server == "" {
+			t.Skip("needs PostgreSQL: run bash .ci/suites/postgres.sh, or set MISSIVE_TEST_POSTGRES to the postgres:// URL of a user who may create databases")
+		}
+		u, err := url.Parse(server)
+		if err != nil {
+			t.Fatal(err)
+		}
+		u.Path = "missive_test_" + strings.ToLower(rand.Text())
+		Exec(t, server, "CREATE DATABASE "+u.Path)
+		t.Cleanup(func() { Exec(t, server, "DROP DATABASE "+u.Path+" WITH (FORCE)") })
+		test(t, u.String())
+	})
+}
+
+// Exec runs a statement on a PostgreSQL database.
+func Exec(t *testing.T, database, statement string) {
+	t.Helper()
+	ctx := context.WithoutCancel(t.Context())
+	conn, err := pgx.Connect(ctx, database)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close(ctx)
+	if _, err := conn.Exec(ctx, statement); err != nil {
+		t.Fatal(err)
+	}
+}

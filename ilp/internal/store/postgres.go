@@ -1,0 +1,61 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+)
+
+const postgresConnections = 9 // the writer and eight readers
+
+// The first halves of our advisory lock keys; the second is a hash of the prefix.
+const (
+	writerLock = 0x696c7001
+	memberLock = 0x696c7002
+)
+
+var (
+	postgresTypes = strings.NewReplacer("INTEGER", "BIGINT", "BLOB", "BYTEA")
+	placeholder   = regexp.MustCompile(`\?`)
+)
+
+func (s *Store) openPostgres(source, prefix string) error {
+	config, err := pgx.ParseConfig(source)
+	if err != nil {
+		return err
+	}
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = patience
+	}
+	config.RuntimeParams["synchronous_commit"] = "on"
+	// A process that freezes in a transaction must not stop the others for ever.
+	config.RuntimeParams["idle_in_transaction_session_timeout"] = strconv.FormatInt(patience.Milliseconds(), 10)
+	s.db = stdlib.OpenDB(*config)
+	s.db.SetMaxOpenConns(postgresConnections)
+	s.db.SetMaxIdleConns(postgresConnections)
+
+	key := crc32.ChecksumIEEE([]byte(prefix)) >> 1
+	s.Bus = newBus(s.db, config, key)
+	s.dialect = dialect{
+		rewrite: func(query string) string {
+			n := 0
+			return placeholder.ReplaceAllStringFunc(postgresTypes.Replace(query), func(string) string {
+				n++
+				return "$" + strconv.Itoa(n)
+			})
+		},
+		// One lock for all writers rules out deadlocks and retries, and numbers events
+		// in commit order. Group commit makes up for the lost parallelism.
+		begin: fmt.Sprintf("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(%d, %d)", writerLock, key),
+		bound: func(ctx context.Context) (context.Context, context.CancelFunc) {
+			return context.WithTimeout(ctx, patience)
+		},
+	}
+	return nil
+}

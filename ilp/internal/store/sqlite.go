@@ -1,0 +1,53 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"io/fs"
+	"net/url"
+	"os"
+
+	_ "modernc.org/sqlite" // registers the driver
+)
+
+const sqliteConnections = 5 // the writer and four readers
+
+func (s *Store) openSQLite(path string) error {
+	if path == "" || path == ":memory:" {
+		return errors.New("a ledger needs a database: a file name or a postgres:// URL")
+	}
+	// The file holds secrets, and SQLite would let everyone read it. One that exists
+	// is left unopened, since closing it would drop this process's locks on it.
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600) //nolint:gosec // the operator names the file
+	if err == nil {
+		err = file.Close()
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	options := url.Values{"_pragma": {
+		"busy_timeout(10000)",
+		"journal_mode(WAL)",
+		"synchronous(FULL)", // sync the log at every commit
+		"fullfsync(ON)",     // and make macOS mean it
+		"cache_size(-65536)",
+		"wal_autocheckpoint(8192)",
+	}}
+	if s.db, err = sql.Open("sqlite", "file:"+url.PathEscape(path)+"?"+options.Encode()); err != nil {
+		return err
+	}
+	s.db.SetMaxOpenConns(sqliteConnections)
+	s.db.SetMaxIdleConns(sqliteConnections)
+	s.dialect = dialect{
+		rewrite: func(query string) string { return query },
+		begin:   "BEGIN IMMEDIATE",
+		version: "PRAGMA data_version",
+		// busy_timeout bounds the only wait, and a context that can end would cost
+		// a goroutine for each statement.
+		bound: func(ctx context.Context) (context.Context, context.CancelFunc) {
+			return context.WithoutCancel(ctx), func() {}
+		},
+	}
+	return nil
+}
