@@ -1,0 +1,262 @@
+package connector
+
+// Each payment has one goroutine: it prepares the outgoing transfer, waits until that
+// is final, and gives the incoming one the same outcome. Two rules keep the money safe.
+// The outgoing id is derived from the incoming one, so no repeat or restart pays twice.
+// And the incoming transfer is rejected only when the outgoing one is known not to
+// exist, or can no longer be executed.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/missive/missive/ilp"
+	"github.com/missive/missive/ilp/internal/ilqp"
+	"github.com/missive/missive/ilp/internal/jsonx"
+	"github.com/missive/missive/ilp/internal/money"
+)
+
+const (
+	maxPayments = 4096 // in flight; more are rejected
+	retryPause  = 50 * time.Millisecond
+	callTimeout = 2 * time.Second
+)
+
+// A refusal is the connector's own reason to reject a payment.
+type refusal struct{ code, name string }
+
+var (
+	badRequest     = refusal{"F00", "Bad Request"}
+	unreachable    = refusal{"F02", "Unreachable"}
+	tooLittleMoney = refusal{"R01", "Insufficient Source Amount"}
+	tooLittleTime  = refusal{"R02", "Insufficient Timeout"}
+	timedOut       = refusal{"R00", "Transfer Timed Out"}
+	busy           = refusal{"T03", "Connector Busy"}
+	noLiquidity    = refusal{"T04", "Insufficient Liquidity"}
+)
+
+func (r refusal) because(message string) *ilp.Rejection {
+	return &ilp.Rejection{Code: r.code, Name: r.name, Message: message, TriggeredAt: time.Now().UTC()}
+}
+
+// A payment is an incoming transfer on its way.
+type payment struct {
+	*Connector
+	from  *ledger
+	in    ilp.Transfer
+	outID string
+	final chan struct{}
+	// doubt means that an outgoing transfer may have been sent, with no answer seen.
+	doubt bool
+}
+
+// take starts on an incoming transfer, unless it is for the connector itself or already
+// under way. An inherited one was prepared before this run began.
+func (c *Connector) take(from *ledger, in ilp.Transfer, inherited bool) {
+	header, headerErr := ilqp.ReadHeader(in.Memo)
+	if headerErr == nil && (header == nil || from.owns(header.Account)) {
+		return
+	}
+	if in.State != ilp.Prepared {
+		c.log.Warn("kept a transfer that has no condition, and so cannot be forwarded", "from", in.From, "id", in.ID, "amount", in.Amount)
+		return
+	}
+	p := &payment{Connector: c, from: from, in: in, outID: from.DeriveID("forward " + in.ID), final: make(chan struct{}, 1), doubt: inherited}
+	c.mu.Lock()
+	_, duplicate := c.payments[p.outID]
+	crowded := len(c.payments) >= maxPayments && !inherited
+	if !duplicate && !crowded {
+		c.payments[p.outID] = p.final
+	}
+	c.mu.Unlock()
+	if duplicate {
+		return
+	}
+	if crowded {
+		// One short try, since events wait behind it. Failing that, the transfer expires.
+		ctx, cancel := context.WithTimeout(c.life, retryPause)
+		defer cancel()
+		if _, err := from.Reject(ctx, in.ID, *busy.because("too many payments at once")); err != nil {
+			c.log.Warn("too busy for a payment", "id", in.ID, "error", err)
+		}
+		return
+	}
+	c.workers.Go(func() {
+		if err := p.carry(header, headerErr); err != nil && c.life.Err() == nil {
+			c.log.Error("could not settle a payment", "ledger", from.info.Prefix, "id", in.ID, "outgoing", p.outID, "error", err)
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.payments, p.outID)
+	})
+}
+
+// wake tells the payment whose outgoing transfer has this id to look at it.
+func (c *Connector) wake(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	select {
+	case c.payments[id] <- struct{}{}:
+	default:
+	}
+}
+
+func (p *payment) carry(header *ilqp.Header, headerErr error) error {
+	// The event may be old, or the repeat of one that has been dealt with.
+	if now, err := p.look(p.from, p.in.ID); err != nil || now.State != ilp.Prepared {
+		return err
+	}
+	h, out, reason := p.plan(header, headerErr)
+	if p.doubt { // an earlier run may have forwarded it, under other rates and routes
+		for _, l := range slices.Concat([]*ledger{h.ledger}, p.ledgers) {
+			if l == nil {
+				continue
+			}
+			switch out, err := p.look(l, p.outID); {
+			case err == nil && out.From == l.Address():
+				return p.conclude(l, out)
+			case err != nil && !errors.Is(err, ilp.ErrNotFound):
+				return err
+			}
+		}
+	}
+	if reason != nil {
+		return p.reject(reason)
+	}
+	out, err := p.send(h.ledger, out)
+	switch {
+	case err == nil:
+		return p.conclude(h.ledger, out)
+	case errors.Is(err, ilp.ErrExpired):
+		return p.reject(tooLittleTime.because("the payment expires too soon to be forwarded"))
+	case errors.Is(err, ilp.ErrUnavailable):
+		return err
+	case errors.Is(err, ilp.ErrInsufficientFunds):
+		return p.reject(noLiquidity.because("the connector has too little money on " + h.ledger.info.Prefix))
+	default:
+		return p.reject(unreachable.because(jsonx.Refusal(err).Message))
+	}
+}
+
+// plan works out the outgoing transfer, or why there can be none.
+func (p *payment) plan(header *ilqp.Header, headerErr error) (h hop, out ilp.Transfer, reason *ilp.Rejection) {
+	if headerErr != nil {
+		return h, out, badRequest.because(headerErr.Error())
+	}
+	if p.in.ExpiresAt.IsZero() {
+		return h, out, badRequest.because("a payment needs an expiry")
+	}
+	h, err := p.route(p.from, header.Account)
+	if err != nil {
+		return h, out, unreachable.because(jsonx.Refusal(err).Message)
+	}
+	paid, err := money.Parse(p.in.Amount)
+	if err != nil {
+		return h, out, badRequest.because(err.Error())
+	}
+	worth := product(paid, h.rate)
+	amount := h.ledger.scale.Floor(worth)
+	if h.last {
+		due := header.Due(h.ledger.scale)
+		if err := h.ledger.holds(due, ilp.ErrInvalidAmount); err != nil {
+			return h, out, badRequest.because(jsonx.Refusal(err).Message)
+		}
+		if number, _ := money.Parse(due); number.Cmp(worth) > 0 {
+			return h, out, tooLittleMoney.because(fmt.Sprintf("%s %s buys only %s %s", p.in.Amount, p.from.info.Currency, amount, h.ledger.info.Currency))
+		}
+		amount = due
+	} else if err := h.ledger.holds(amount, ilp.ErrUnacceptableAmount); err != nil {
+		return h, out, tooLittleMoney.because(jsonx.Refusal(err).Message)
+	}
+	expiry := p.in.ExpiresAt.Add(-p.window)
+	if latest := time.Now().Add(p.maxHold); latest.Before(expiry) {
+		expiry = latest
+	}
+	note, _ := jsonx.Marshal(map[string]string{"source_transfer_ledger": p.from.info.Prefix, "source_transfer_id": p.in.ID}) // strings always encode
+	return h, ilp.Transfer{
+		ID: p.outID, To: h.to, Amount: amount, Condition: p.in.Condition, ExpiresAt: expiry, Memo: p.in.Memo, Note: note,
+	}, nil
+}
+
+// send prepares out. While an earlier attempt is in doubt a refusal proves nothing, since
+// that attempt may yet arrive and succeed; only expiry ends the doubt.
+func (p *payment) send(to *ledger, out ilp.Transfer) (ilp.Transfer, error) {
+	return p.persist(func(ctx context.Context) (ilp.Transfer, error) {
+		sent, err := to.Prepare(ctx, out)
+		p.doubt = p.doubt || errors.Is(err, ilp.ErrUnavailable) || errors.Is(err, ilp.ErrConflict)
+		if errors.Is(err, ilp.ErrConflict) { // an earlier run's attempt, with its own deadline
+			if sent, err = to.Transfer(ctx, out.ID); err == nil && sent.From != to.Address() {
+				return sent, ilp.ErrConflict.Errorf("the outgoing id is taken")
+			}
+		}
+		if p.doubt && err != nil && !errors.Is(err, ilp.ErrExpired) {
+			err = fmt.Errorf("%w: %w", ilp.ErrUnavailable, err)
+		}
+		return sent, err
+	})
+}
+
+// conclude waits until out is final, and passes its outcome back.
+func (p *payment) conclude(to *ledger, out ilp.Transfer) (err error) {
+	for out.State == ilp.Prepared {
+		select {
+		case <-p.final:
+		case <-time.After(max(time.Until(out.ExpiresAt), retryPause)): // in case events are slow
+		case <-p.life.Done():
+			return nil
+		}
+		if out, err = p.look(to, out.ID); err != nil {
+			return err
+		}
+	}
+	switch {
+	case out.Fulfillment != nil:
+		_, err = p.persist(func(ctx context.Context) (ilp.Transfer, error) {
+			return p.from.Fulfill(ctx, p.in.ID, *out.Fulfillment, out.FulfillmentData)
+		})
+		if err != nil {
+			return fmt.Errorf("paid %s to %s, and was not paid: %w", out.Amount, out.To, err)
+		}
+		p.log.Debug("forwarded a payment", "from", p.in.From, "received", p.in.Amount, "to", out.To, "paid", out.Amount)
+		return nil
+	case out.Rejection != nil:
+		out.Rejection.ForwardedBy = p.from.Address()
+		return p.reject(out.Rejection)
+	default:
+		return p.reject(timedOut.because("the next transfer expired"))
+	}
+}
+
+func (p *payment) reject(reason *ilp.Rejection) error {
+	p.log.Debug("rejected a payment", "from", p.in.From, "id", p.in.ID, "code", reason.Code, "reason", reason.Message)
+	_, err := p.persist(func(ctx context.Context) (ilp.Transfer, error) { return p.from.Reject(ctx, p.in.ID, *reason) })
+	if errors.Is(err, ilp.ErrExpired) { // the payer has the money back either way
+		return nil
+	}
+	return err
+}
+
+func (p *payment) look(l *ledger, id string) (ilp.Transfer, error) {
+	return p.persist(func(ctx context.Context) (ilp.Transfer, error) { return l.Transfer(ctx, id) })
+}
+
+// persist repeats an idempotent call until the ledger answers, the connector stops, or
+// the incoming transfer has expired, after which no answer could help.
+func (p *payment) persist(call func(context.Context) (ilp.Transfer, error)) (ilp.Transfer, error) {
+	for {
+		ctx, cancel := context.WithTimeout(p.life, callTimeout)
+		t, err := call(ctx)
+		cancel()
+		if !errors.Is(err, ilp.ErrUnavailable) || !p.in.ExpiresAt.IsZero() && time.Since(p.in.ExpiresAt) > p.window {
+			return t, err
+		}
+		select {
+		case <-time.After(retryPause):
+		case <-p.life.Done():
+			return t, err
+		}
+	}
+}

@@ -1,0 +1,206 @@
+// Package fivebells serves a ledger through the Five Bells HTTP and WebSocket API,
+// for clients such as ilp-plugin-bells. They share accounts, transfers, events and
+// messages with the ledger's native clients.
+package fivebells
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/ilp"
+	"github.com/missive/missive/ilp/internal/auth"
+	"github.com/missive/missive/ilp/internal/books"
+	"github.com/missive/missive/ilp/internal/jsonx"
+	"github.com/missive/missive/ilp/ledger"
+)
+
+// Config says how clients reach a ledger. The zero value suits one without a proxy.
+type Config struct {
+	// URL is the public address that names accounts and transfers. If empty, it is
+	// taken from each request.
+	URL string
+	// Missive is the ledger's native address, published in the metadata if set.
+	Missive missive.Addr
+}
+
+// Errors that only this API has.
+const (
+	errBadURI           ilp.Code = "InvalidUriParameterError"
+	errNoTransfer       ilp.Code = "TransferNotFoundError"
+	errNoFulfillment    ilp.Code = "MissingFulfillmentError"
+	errRolledBack       ilp.Code = "AlreadyRolledBackError"
+	errMethodNotAllowed ilp.Code = "MethodNotAllowedError"
+)
+
+// statuses lists the codes whose status is not 422.
+var statuses = map[ilp.Code]int{
+	ilp.ErrInvalidBody:     http.StatusBadRequest,
+	ilp.ErrConflict:        http.StatusBadRequest,
+	errBadURI:              http.StatusBadRequest,
+	ilp.ErrUnauthorized:    http.StatusUnauthorized,
+	ilp.ErrForbidden:       http.StatusForbidden,
+	ilp.ErrNotFound:        http.StatusNotFound,
+	errNoTransfer:          http.StatusNotFound,
+	errNoFulfillment:       http.StatusNotFound,
+	errMethodNotAllowed:    http.StatusMethodNotAllowed,
+	ilp.ErrTooLarge:        http.StatusRequestEntityTooLarge,
+	ilp.ErrTooManyRequests: http.StatusTooManyRequests,
+	ilp.ErrUnavailable:     http.StatusServiceUnavailable,
+}
+
+// routes are by path, then by method.
+var routes = map[string]map[string]func(*call) error{
+	"/{$}":                         {http.MethodGet: (*call).metadata},
+	"/health":                      {http.MethodGet: private((*call).health)},
+	"/auth_token":                  {http.MethodGet: private((*call).token)},
+	"/accounts":                    {http.MethodGet: private((*call).listAccounts)},
+	"/accounts/{name}":             {http.MethodGet: (*call).getAccount, http.MethodPut: private((*call).putAccount)},
+	"/transfers/{id}":              {http.MethodGet: private((*call).getTransfer), http.MethodPut: private((*call).putTransfer)},
+	"/transfers/{id}/fulfillment":  {http.MethodGet: private((*call).getFulfillment), http.MethodPut: private((*call).putFulfillment)},
+	"/transfers/{id}/fulfillment2": {http.MethodGet: private((*call).getFulfillment), http.MethodPut: private((*call).putFulfillment)},
+	"/transfers/{id}/rejection":    {http.MethodPut: private((*call).putRejection)},
+	"/messages":                    {http.MethodPost: private((*call).postMessage)},
+	"/websocket":                   {http.MethodGet: private((*call).websocket)},
+	"/":                            nil,
+}
+
+// Handler returns the API of l. Passwords cross it in the clear, so beyond loopback
+// serve it over TLS. Closing the ledger closes the WebSockets.
+func Handler(l *ledger.Ledger, config Config) (http.Handler, error) {
+	config.URL = strings.TrimRight(config.URL, "/")
+	if u, err := url.Parse(config.URL); config.URL != "" && (err != nil || u.Host == "" || !strings.HasPrefix(config.URL, "http")) {
+		return nil, fmt.Errorf("the public URL %q must look like https://ledger.example", config.URL)
+	}
+	mux := http.NewServeMux()
+	for path, methods := range routes {
+		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
+			c := &call{books: (*books.Books)(l), native: config.Missive, w: w, r: r, base: cmp.Or(config.URL, origin(r))}
+			w.Header().Set("X-Content-Type-Options", "nosniff")
+			switch serve := methods[strings.Replace(r.Method, http.MethodHead, http.MethodGet, 1)]; {
+			case methods == nil:
+				c.fail(ilp.ErrNotFound.Errorf("there is nothing at %.100q", r.URL.Path))
+			case serve == nil:
+				c.fail(errMethodNotAllowed.Errorf("%.20s does not apply to %s", r.Method, path))
+			default:
+				c.fail(serve(c))
+			}
+		})
+	}
+	return mux, nil
+}
+
+func origin(r *http.Request) string {
+	if r.TLS != nil {
+		return "https://" + r.Host
+	}
+	return "http://" + r.Host
+}
+
+// A call is one request being served.
+type call struct {
+	books  *books.Books
+	native missive.Addr
+	w      http.ResponseWriter
+	r      *http.Request
+	base   string
+	caller books.Caller
+}
+
+func private(serve func(*call) error) func(*call) error {
+	return func(c *call) error {
+		if err := c.authenticate(); err != nil {
+			return err
+		}
+		return serve(c)
+	}
+}
+
+var errAnonymous = ilp.ErrUnauthorized.Errorf("log in with Basic credentials or a Bearer token")
+
+func (c *call) authenticate() (err error) {
+	if name, password, ok := c.r.BasicAuth(); ok {
+		host, _, _ := net.SplitHostPort(c.r.RemoteAddr) // all without one count as one source
+		c.caller, err = c.books.Login(c.r.Context(), name, password, host)
+		return err
+	}
+	token := c.r.URL.Query().Get("token")
+	if scheme, bearer, _ := strings.Cut(c.r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		token = bearer
+	}
+	switch token {
+	case "":
+		return errAnonymous
+	case "invalidToken": // the client's probe: 403 tells it that tokens work here
+		return ilp.ErrForbidden.Errorf("the token is invalid")
+	}
+	c.caller, err = c.books.Authenticate(c.r.Context(), auth.Token(token))
+	return err
+}
+
+func (c *call) body() ([]byte, error) {
+	tooLarge := ilp.ErrTooLarge.Errorf("a body has at most %d bytes", jsonx.MaxBody)
+	if c.r.ContentLength > jsonx.MaxBody {
+		return nil, tooLarge
+	}
+	data, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, jsonx.MaxBody))
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, tooLarge
+	}
+	if err != nil {
+		return nil, ilp.ErrInvalidBody.Errorf("the body was cut short: %v", err)
+	}
+	return data, nil
+}
+
+// read decodes the body. Unknown fields are refused: a misspelt condition must not
+// turn into a transfer without one.
+func read[T any](c *call) (value T, err error) {
+	data, err := c.body()
+	if err != nil {
+		return value, err
+	}
+	err = jsonx.UnmarshalStrict(data, &value)
+	return value, err
+}
+
+func reply[T any](c *call, status int, value T) error {
+	data, err := jsonx.Marshal(value)
+	if err == nil {
+		c.write(status, "application/json; charset=utf-8", data)
+	}
+	return err
+}
+
+func (c *call) write(status int, contentType string, data []byte) {
+	c.w.Header().Set("Content-Type", contentType)
+	c.w.WriteHeader(status)
+	_, _ = c.w.Write(data) // a client that has left needs no answer
+}
+
+func (c *call) fail(err error) {
+	if err != nil {
+		refusal := jsonx.Refusal(err)
+		_ = reply(c, cmp.Or(statuses[refusal.Code], http.StatusUnprocessableEntity), refusal) // two strings always encode
+	}
+}
+
+func createdIf(fresh bool) int {
+	if fresh {
+		return http.StatusCreated
+	}
+	return http.StatusOK
+}
+
+func (c *call) checkLedger(claimed string) error {
+	if claimed != "" && claimed != c.base {
+		return ilp.ErrInvalidBody.Errorf("this ledger is %s, not %.100q", c.base, claimed)
+	}
+	return nil
+}

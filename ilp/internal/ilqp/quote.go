@@ -1,0 +1,106 @@
+// Package ilqp holds what payers and connectors must agree on: how to ask for a
+// quote, and how a transfer's memo names the final payee.
+package ilqp
+
+import (
+	"context"
+	"encoding/json"
+	"math/big"
+	"strconv"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/missive/missive/ilp"
+	"github.com/missive/missive/ilp/envelope"
+	"github.com/missive/missive/ilp/internal/jsonx"
+	"github.com/missive/missive/ilp/internal/money"
+)
+
+const (
+	// DefaultHold is how long the last transfer stays open if a request does not say.
+	DefaultHold = 5 * time.Second
+	// HopsField is the envelope's extra field that counts the connectors a request has passed.
+	HopsField = "hops"
+
+	milliseconds money.Scale = 3
+	maxDuration              = 365 * 24 * time.Hour
+)
+
+// Requester is a carrier's Request method.
+type Requester func(context.Context, envelope.Envelope) (envelope.Envelope, error)
+
+// Ask gets a quote from one connector, and checks that it answers the question.
+func Ask(ctx context.Context, request Requester, connector ilp.Address, question ilp.QuoteRequest, hops int) (quote ilp.Quote, err error) {
+	if question.ID == "" {
+		question.ID = uuid.NewString()
+	}
+	e, err := envelope.New(connector, ilp.TypeQuoteRequest, question)
+	if err != nil {
+		return quote, err
+	}
+	if hops > 0 {
+		e.Extra = map[string]json.RawMessage{HopsField: json.RawMessage(strconv.Itoa(hops))}
+	}
+	if e, err = request(ctx, e); err != nil {
+		return quote, err
+	}
+	if err := jsonx.Unmarshal(e.Data, &quote); err != nil {
+		return quote, err
+	}
+	_, sourceErr := Duration(quote.SourceExpiryDuration)
+	_, destinationErr := Duration(quote.DestinationExpiryDuration)
+	if sourceErr != nil || destinationErr != nil || quote.Connector != connector ||
+		!keeps(question.SourceAmount, quote.SourceAmount) || !keeps(question.DestinationAmount, quote.DestinationAmount) {
+		return quote, ilp.ErrInvalidBody.Errorf("the quote of %s does not answer the request", connector)
+	}
+	return quote, nil
+}
+
+// keeps reports whether quoted is a positive amount, and the one asked for if any was.
+func keeps(asked, quoted ilp.Amount) bool {
+	got, err := Positive(quoted)
+	if err != nil || asked == "" {
+		return err == nil
+	}
+	want, err := Positive(asked)
+	return err == nil && want.Cmp(got) == 0
+}
+
+// Positive reads an amount of a quote.
+func Positive(amount ilp.Amount) (*big.Rat, error) {
+	number, err := money.Parse(amount)
+	if err != nil || number.Sign() <= 0 {
+		return nil, ilp.ErrInvalidAmount.Errorf("the amount %.64q is not a positive number such as 10.50", amount)
+	}
+	return number, nil
+}
+
+// Fixed returns the one amount that a request gives, and checks its addresses.
+func Fixed(question ilp.QuoteRequest) (*big.Rat, error) {
+	for _, address := range []ilp.Address{question.SourceAddress, question.DestinationAddress} {
+		if err := address.Validate(); err != nil {
+			return nil, err
+		}
+	}
+	switch source, destination := question.SourceAmount, question.DestinationAmount; {
+	case source == "" && destination == "":
+		return nil, ilp.ErrNoAmount.Errorf("give a source amount or a destination amount")
+	case source != "" && destination != "":
+		return nil, ilp.ErrInvalidBody.Errorf("give a source amount or a destination amount, not both")
+	default:
+		return Positive(source + destination)
+	}
+}
+
+// Duration reads decimal seconds.
+func Duration(seconds string) (time.Duration, error) {
+	units, err := milliseconds.Units(ilp.Amount(seconds))
+	if err != nil || units <= 0 || units > maxDuration.Milliseconds() {
+		return 0, ilp.ErrUnacceptableExpiry.Errorf("the duration %.64q is not a number of seconds from 0.001 to a year", seconds)
+	}
+	return time.Duration(units) * time.Millisecond, nil
+}
+
+// Seconds spells a duration.
+func Seconds(d time.Duration) string { return string(milliseconds.Amount(d.Milliseconds())) }
