@@ -1,0 +1,93 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/ilp"
+	"github.com/missive/missive/ilp/connector"
+)
+
+type connectorFlags struct {
+	connector.Config
+	node                             nodeFlags
+	ledgers, accounts, rates, routes []string
+}
+
+func newConnectorCommand() *cobra.Command {
+	var f connectorFlags
+	cmd := &cobra.Command{
+		Use:   "connector --ledger URL --ledger URL --account NAME",
+		Short: "Quote and forward payments between ledgers",
+		Long: `Run a connector with an account on each ledger. The password for the first ledger is
+in ` + passwordVar + `_1, and so on; ` + passwordVar + ` stands in for any that is not set.`,
+		Example: "  missive connector --ledger 127.0.0.1:3001 --ledger 127.0.0.1:3002 --account connie --rate EUR/USD=1.10",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.ledgers, "ledger", nil, ledgerUsage+"; at least twice")
+	flags.StringArrayVar(&f.accounts, "account", nil, "the connector's account `NAME`: once, or once for each ledger")
+	flags.StringArrayVar(&f.rates, "rate", nil, "a `RATE` such as EUR/USD=1.10; repeatable")
+	flags.StringVar(&f.Spread, "spread", "0.002", "the `FRACTION` of each payment to keep")
+	flags.StringArrayVar(&f.routes, "route", nil, "a `ROUTE` through another connector, such as example.yen.=example.usd.mark; repeatable")
+	flags.DurationVar(&f.Window, "window", time.Second, "the time kept for passing a fulfillment back")
+	flags.DurationVar(&f.MaxHold, "max-hold", 10*time.Second, "the longest that the connector's own money is held")
+	f.node.addDialing(cmd)
+	requireFlags(cmd, "ledger", "account")
+	return cmd
+}
+
+func (f *connectorFlags) run(cmd *cobra.Command) (err error) {
+	if len(f.accounts) != 1 && len(f.accounts) != len(f.ledgers) {
+		return usagef("give --account once, or once for each of the %d ledgers", len(f.ledgers))
+	}
+	if f.Rates, err = parsePairs[string]("rate", "EUR/USD=1.10", f.rates); err != nil {
+		return err
+	}
+	if f.Routes, err = parsePairs[ilp.Address]("route", "example.yen.=example.usd.mark", f.routes); err != nil {
+		return err
+	}
+	f.Logger = serviceLog(cmd, slog.LevelDebug)
+	return f.node.withNode(cmd, func(node *missive.Node) error {
+		var addresses []string
+		for i, ledger := range f.ledgers {
+			variable := fmt.Sprintf("%s_%d", passwordVar, i+1)
+			if os.Getenv(variable) == "" {
+				variable = passwordVar
+			}
+			account, err := logIn(cmd, node, ledger, f.accounts[i%len(f.accounts)], variable)
+			if err != nil {
+				return err
+			}
+			f.Ledgers, addresses = append(f.Ledgers, account), append(addresses, string(account.Address()))
+		}
+		c, err := connector.Start(cmd.Context(), f.Config)
+		if err != nil {
+			return err
+		}
+		_ = say(cmd, "Connecting %s", strings.Join(addresses, ", ")) // a connector needs no output
+		return c.Wait()
+	})
+}
+
+func parsePairs[Value ~string](flag, example string, pairs []string) (map[string]Value, error) {
+	parsed := map[string]Value{}
+	for _, pair := range pairs {
+		key, value, ok := strings.Cut(pair, "=")
+		if key = strings.TrimSpace(key); !ok {
+			return nil, usagef("--%s %q must look like %s", flag, pair, example)
+		}
+		if _, repeated := parsed[key]; repeated {
+			return nil, usagef("--%s gives %s twice", flag, key)
+		}
+		parsed[key] = Value(strings.TrimSpace(value))
+	}
+	return parsed, nil
+}

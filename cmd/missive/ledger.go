@@ -1,0 +1,166 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/ilp/fivebells"
+	"github.com/missive/missive/ilp/ledger"
+)
+
+type ledgerFlags struct {
+	ledger.Config
+	node              nodeFlags
+	http, url         string
+	certFile, keyFile string
+	insecure          bool
+	announce          []string
+}
+
+func newLedgerCommand() *cobra.Command {
+	var f ledgerFlags
+	cmd := &cobra.Command{
+		Use:   "ledger --db FILE --prefix PREFIX --currency CODE",
+		Short: "Run an Interledger ledger",
+		Long: `Run a ledger: accounts and conditional transfers, served over Missive and through
+the Five Bells HTTP API. The account admin gets the password in ` + adminPasswordVar + `.`,
+		Example: "  " + adminPasswordVar + "=... missive ledger --db usd.db --http 127.0.0.1:3000 --prefix example.usd. --currency USD",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.Database, "db", "", "an SQLite `FILE`, created if missing, or a postgres:// URL")
+	flags.StringVar(&f.Prefix, "prefix", "", "the `PREFIX` of every account's address, such as example.red.")
+	flags.StringVar(&f.Currency, "currency", "", "the currency's `CODE`, such as USD")
+	flags.IntVar(&f.Scale, "scale", 2, "decimal places")
+	flags.StringSliceVar(&f.Connectors, "connector", nil, "recommend the account `NAME` for quotes; repeatable")
+	flags.StringVar(&f.http, "http", "127.0.0.1:3000", "serve HTTP on `HOST:PORT`")
+	flags.StringVar(&f.url, "url", "", "the public `URL`, if a proxy stands in front (default: as each request has it)")
+	flags.StringVar(&f.certFile, "tls-cert", "", "serve HTTPS with the PEM certificate in `FILE`")
+	flags.StringVar(&f.keyFile, "tls-key", "", "the `FILE` with that certificate's key")
+	flags.BoolVar(&f.insecure, "insecure", false, "serve plain HTTP beyond loopback, where others can read passwords")
+	flags.StringArrayVar(&f.node.addrs, "addr", nil, "serve Missive on `ADDR`; repeatable (default: UDP on the HTTP port)")
+	flags.StringArrayVar(&f.announce, "announce", nil, "tell clients to reach Missive at `ADDR` instead, as behind a NAT; repeatable")
+	f.node.addDialing(cmd)
+	requireFlags(cmd, "db", "prefix", "currency")
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	return cmd
+}
+
+func (f *ledgerFlags) run(cmd *cobra.Command) (err error) {
+	if f.AdminPassword = os.Getenv(adminPasswordVar); f.AdminPassword == "" {
+		return usagef("set %s to the password for the account admin; there is no default", adminPasswordVar)
+	}
+	f.Logger = serviceLog(cmd, slog.LevelInfo)
+	listener, scheme, err := f.listen()
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	l, err := ledger.Open(cmd.Context(), f.Config)
+	if err != nil {
+		return err
+	}
+	node, err := f.startNode(cmd, l, listener.Addr().(*net.TCPAddr))
+	if err != nil {
+		return errors.Join(err, l.Close())
+	}
+	defer func() {
+		err = errors.Join(err, l.Close())
+		_ = node.Close() // what it could not deliver, clients ask for again
+	}()
+	l.Serve(node)
+	handler, err := fivebells.Handler(l, fivebells.Config{URL: f.url, Missive: node.Addr()})
+	if err != nil {
+		return err
+	}
+	if f.Scale == 0 {
+		f.Logger.Warn("ilp-plugin-bells does not connect to a ledger whose scale is 0")
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "%s\n%s\n", cmp.Or(f.url, scheme+listener.Addr().String()), node.Addr())
+	return serveHTTP(cmd.Context(), listener, handler, f.Logger)
+}
+
+func (f *ledgerFlags) listen() (listener net.Listener, scheme string, err error) {
+	addr, err := net.ResolveTCPAddr("tcp", f.http)
+	if err != nil || f.http == "" {
+		return nil, "", usagef("--http %q is not a HOST:PORT such as 127.0.0.1:3000", f.http)
+	}
+	if f.certFile == "" {
+		if !addr.IP.IsLoopback() && !f.insecure {
+			return nil, "", usagef("--http %s is beyond loopback, where passwords need TLS: give --tls-cert and --tls-key, or --insecure", f.http)
+		}
+		listener, err = net.Listen("tcp", addr.String())
+		return listener, "http://", err
+	}
+	certificate, err := tls.LoadX509KeyPair(f.certFile, f.keyFile)
+	if err != nil {
+		return nil, "", fmt.Errorf("the TLS certificate: %w", err)
+	}
+	listener, err = tls.Listen("tcp", addr.String(), &tls.Config{Certificates: []tls.Certificate{certificate}})
+	return listener, "https://", err
+}
+
+// startNode gives the node an address that survives a restart: by default, the key in
+// the database and the HTTP port.
+func (f *ledgerFlags) startNode(cmd *cobra.Command, l *ledger.Ledger, http *net.TCPAddr) (*missive.Node, error) {
+	config, err := f.node.config(cmd)
+	if err != nil {
+		return nil, err
+	}
+	config.Announce = splitList(f.announce...)
+	if config.Key == nil {
+		config.Key = l.Key()
+	}
+	if len(config.Listen) == 0 {
+		family, ip := "ip4", http.IP
+		if ip.IsUnspecified() {
+			ip = net.IPv4zero
+		} else if ip.To4() == nil {
+			family = "ip6"
+		}
+		config.Listen = []string{fmt.Sprintf("/%s/%s/udp/%d/noise", family, ip, http.Port)}
+	}
+	return missive.New(config)
+}
+
+func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler, log *slog.Logger) error {
+	server := &http.Server{
+		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+		ReadTimeout: 30 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10,
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		return server.Close()
+	}
+	return nil
+}
+
+func serviceLog(cmd *cobra.Command, level slog.Level) *slog.Logger {
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+}
+
+func requireFlags(cmd *cobra.Command, names ...string) {
+	for _, name := range names {
+		cobra.CheckErr(cmd.MarkFlagRequired(name))
+	}
+}

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"io"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// ledgerArgs describes a ledger on a free loopback port.
+func ledgerArgs(t *testing.T, currency string, more ...string) []string {
+	return append([]string{
+		"ledger", "--db", filepath.Join(t.TempDir(), "ledger.db"), "--http", "127.0.0.1:0",
+		"--prefix", "example." + currency + ".", "--currency", currency, "--connector", "connie",
+	}, more...)
+}
+
+// startLedger returns the URL and the Missive address that the ledger prints.
+func startLedger(t *testing.T, currency string, more ...string) (url, addr string) {
+	lines := strings.Fields(start(t, nil, nil, ledgerArgs(t, currency, more...)...).stdout.await(t, "/p2p/"))
+	return lines[0], lines[1]
+}
+
+func TestFromEurosToDollars(t *testing.T) {
+	t.Setenv(adminPasswordVar, "root")
+	t.Setenv(passwordVar, "shared")
+	eur, _ := startLedger(t, "eur")
+	_, usd := startLedger(t, "usd")
+	places := strings.NewReplacer("EUR_LEDGER", "--ledger "+eur, "USD_LEDGER", "--ledger "+usd)
+	begin := func(line string) *invocation { return start(t, nil, nil, strings.Fields(places.Replace(line))...) }
+	prints := func(line, want string) {
+		t.Helper()
+		if got := begin(line).exits(0); !strings.Contains(got, want) {
+			t.Fatalf("missive %s printed %q, want %q", line, got, want)
+		}
+	}
+	prints("account create alice EUR_LEDGER --balance 100", "example.eur.alice has 100 EUR")
+	prints("account create connie EUR_LEDGER", "has 0 EUR")
+	prints("account create connie USD_LEDGER --balance 1000", "has 1000 USD")
+	prints("account create bob USD_LEDGER", "has 0 USD")
+	begin("account create alice EUR_LEDGER --balance 5").exits(exitFailure, "already exists")
+	begin("account change alicia EUR_LEDGER --balance 5").exits(exitFailure, "does not exist")
+
+	const alice = " EUR_LEDGER --account alice "
+	begin("quote"+alice+"--to example.usd.bob --amount 10").exits(exitFailure, "not listening")
+	connector := begin("connector EUR_LEDGER USD_LEDGER --account connie --rate EUR/USD=1.10")
+	connector.stdout.await(t, "Connecting")
+	prints("quote"+alice+"--to example.usd.bob --amount 10", "9.11 EUR to example.eur.connie delivers 10 to example.usd.bob")
+
+	receiver := begin("receive USD_LEDGER --account bob --amount 10")
+	bill := receiver.stdout.await(t, "\n")
+	begin("pay"+alice+"--to example.usd.bob --amount 10").exits(exitUsage, "--condition")
+	begin("pay"+alice+bill+" --max 9.10").exits(exitFailure, "would cost 9.11 EUR")
+	begin("pay"+alice+bill+" --amount 9").exits(exitFailure, "less than the 10 due")
+	begin("pay"+alice+bill+" --amount 10,00").exits(exitFailure, "such as 10.50")
+	prints("pay"+alice+bill, "Paid 9.11 EUR")
+	if got := receiver.exits(0); !strings.Contains(got, "Received 10 USD") {
+		t.Errorf("the receiver printed %q", got)
+	}
+	prints("pay"+alice+bill, "Already paid 9.11 EUR")
+	prints("pay"+alice+"--to example.eur.connie --amount 0.89", "Paid 0.89 EUR")
+	prints("balance"+alice, "90 EUR")
+	prints("account list USD_LEDGER", "990")
+	connector.stop()
+
+	t.Setenv(passwordVar, "wrong")
+	begin("balance"+alice).exits(exitFailure, "wrong account name or password")
+}
+
+func TestALedgerHasNoUnsafeDefaults(t *testing.T) {
+	t.Setenv(adminPasswordVar, "")
+	execute(t, "", ledgerArgs(t, "usd")...).exits(exitUsage, adminPasswordVar)
+	t.Setenv(adminPasswordVar, "root")
+	for _, addr := range []string{":0", "0.0.0.0:0"} {
+		execute(t, "", ledgerArgs(t, "usd", "--http", addr)...).exits(exitUsage, "--insecure")
+	}
+	execute(t, "", ledgerArgs(t, "usd", "--http", "3000")...).exits(exitUsage, "HOST:PORT")
+}
+
+func TestALedgerServesTLS(t *testing.T) {
+	t.Setenv(adminPasswordVar, "root")
+	lender := httptest.NewTLSServer(nil) // for its certificate, and a client that trusts it
+	defer lender.Close()
+	certificate := lender.TLS.Certificates[0]
+	url, _ := startLedger(t, "usd", "--tls-cert", tempFile(t, pemCertificate(certificate)), "--tls-key", tempFile(t, pemKey(t, certificate)))
+	response, err := lender.Client().Get(url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	if body, _ := io.ReadAll(response.Body); !strings.Contains(string(body), `"websocket":"wss://`) {
+		t.Errorf("%s answers %s", url, body)
+	}
+}
+
+func pemCertificate(c tls.Certificate) string {
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.Certificate[0]}))
+}
+
+func pemKey(t *testing.T, c tls.Certificate) string {
+	der, err := x509.MarshalPKCS8PrivateKey(c.PrivateKey)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
+}
