@@ -22,7 +22,9 @@ var noiseSuffix = ma.StringCast("/noise")
 // listen binds config's listeners, and returns the addresses to announce.
 func (n *Node) listen(config *Config) ([]ma.Multiaddr, error) {
 	var bound []ma.Multiaddr
-	for _, text := range config.Listen {
+	// QUIC comes last, for it may join native UDP on a port.
+	quicLast := func(a, b string) int { return len(quicPorts(a)) - len(quicPorts(b)) }
+	for _, text := range slices.SortedStableFunc(slices.Values(config.Listen), quicLast) {
 		groups, err := parseListen(text)
 		if err != nil {
 			return nil, fmt.Errorf("listen on %q: %w", text, err)
@@ -78,6 +80,18 @@ func (n *Node) bind(group []ma.Multiaddr) ([]ma.Multiaddr, error) {
 		return nil, err
 	}
 	return []ma.Multiaddr{spell(second), first}, nil
+}
+
+// quicPorts returns the ports that QUIC is to listen on, but for those that the system chooses.
+func quicPorts(listen ...string) []string {
+	var ports []string
+	for _, text := range listen {
+		addr, _ := ma.NewMultiaddr(strings.TrimSpace(text)) // listen says what is wrong with it
+		if port, err := addr.ValueForProtocol(ma.P_UDP); err == nil && port != "0" && netaddr.Has(addr, ma.P_QUIC_V1) {
+			ports = append(ports, port)
+		}
+	}
+	return ports
 }
 
 // spell adds to a UDP address what listens there.

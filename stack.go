@@ -17,6 +17,8 @@ import (
 	"github.com/missive/missive/internal/layer/repeat"
 	"github.com/missive/missive/internal/layer/retransmit"
 	"github.com/missive/missive/internal/layer/tls"
+	"github.com/missive/missive/internal/osnet"
+	"github.com/missive/missive/internal/portshare"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/route"
 	"github.com/missive/missive/transport/quic"
@@ -35,10 +37,14 @@ func newRouter(config *Config) (*route.Router, error) {
 	if paths.Congestion == nil {
 		paths.Congestion = congestion.New
 	}
+	datagrams, quicNetwork := udp.New(udp.Config{Network: config.Network}), config.Network
+	if ports := quicPorts(config.Listen...); len(ports) > 0 {
+		datagrams, quicNetwork = portshare.Share(datagrams, osnet.Or(config.Network), ports)
+	}
 	transports := []route.Transport{
-		udp.New(udp.Config{Network: config.Network}),
+		datagrams,
 		quic.New(quic.Config{
-			Key: config.Key, Network: config.Network, Streams: config.Limits.Channels, Handshakes: config.Limits.Handshakes,
+			Key: config.Key, Network: quicNetwork, Streams: config.Limits.Channels, Handshakes: config.Limits.Handshakes,
 			HandshakeTimeout: config.Limits.HandshakeTimeout, PeerTimeout: config.Limits.PeerTimeout,
 		}),
 		tcp.New(tcp.Config{Network: config.Network}),

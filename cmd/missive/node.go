@@ -20,6 +20,8 @@ type nodeFlags struct {
 	verbose bool
 	addrs   []string
 	allow   []string
+
+	servePerf bool
 }
 
 // addKey declares --key alone.
@@ -58,7 +60,7 @@ func (f *nodeFlags) key(cmd *cobra.Command) (crypto.PrivKey, error) {
 
 // config returns what the flags ask for.
 func (f *nodeFlags) config(cmd *cobra.Command) (missive.Config, error) {
-	config := missive.Config{Listen: splitList(f.addrs...)}
+	config := missive.Config{Listen: splitList(f.addrs...), ServePerf: f.servePerf}
 	if len(f.addrs) > 0 && len(config.Listen) == 0 {
 		return config, usagef("--addr is empty: it needs a host:port or a multiaddr")
 	}

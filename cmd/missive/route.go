@@ -49,16 +49,20 @@ guarantee with a flag to see which layers are then left out.`,
 
 // purposes says what built-in layers do, where the properties they add do not.
 var purposes = map[string]string{
-	"udp":         "moves datagrams, and adds nothing",
-	"tcp":         "moves a stream of bytes",
-	"multistream": "opens as every libp2p peer expects",
-	"path":        "finds losses, paces packets and keeps the path alive",
-	"multiselect": "agrees on the rest, in the handshake's last flight",
-	"frame":       "restores the boundaries between messages",
-	"receipt":     "tells the sender what has arrived",
-	"multigram":   "carries many protocols, each under a small id",
-	"credit":      "keeps a slow handler from holding up other protocols",
-	"pack":        "merges small messages and splits large ones",
+	"udp":           "moves datagrams, and adds nothing",
+	"tcp":           "moves a stream of bytes",
+	"websocket":     "moves a stream of bytes inside HTTP",
+	"quic":          "moves streams, and authenticates the peer",
+	"yamux":         "carries many streams",
+	"libp2p stream": "names its protocol, and puts a length before each message",
+	"multistream":   "opens as every libp2p peer expects",
+	"path":          "finds losses, paces packets and keeps the path alive",
+	"multiselect":   "agrees on the rest, in the handshake's last flight",
+	"frame":         "restores the boundaries between messages",
+	"receipt":       "tells the sender what has arrived",
+	"multigram":     "carries many protocols, each under a small id",
+	"credit":        "keeps a slow handler from holding up other protocols",
+	"pack":          "merges small messages and splits large ones",
 }
 
 // guarantees leaves out the properties that layers use among themselves.

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/internal/diagnose"
+	"github.com/missive/missive/internal/prop"
+)
+
+// A perfReport is what "perf --json" prints.
+type perfReport struct {
+	Peer     string   `json:"peer"`
+	Address  string   `json:"address"`
+	Route    string   `json:"route"`
+	Upload   transfer `json:"upload"`
+	Download transfer `json:"download"`
+}
+
+type transfer struct {
+	Bytes   int64   `json:"bytes"`
+	Seconds float64 `json:"seconds"`
+	Rate    float64 `json:"bits_per_second"`
+}
+
+func newPerfCommand() *cobra.Command {
+	var (
+		flags            nodeFlags
+		probe            probeFlags
+		upload, download = sizeValue(64 << 20), sizeValue(64 << 20)
+	)
+	cmd := &cobra.Command{
+		Use:   "perf {ADDR | --serve}",
+		Short: "Measure throughput with libp2p's perf protocol",
+		Long: `Upload to the peer at ADDR and then download from it, with /perf/1.0.0, and print
+the rates. Peers serve that only if asked to: "missive perf --serve" prints its
+address on standard error, and serves until Ctrl-C.`,
+		Example: `  missive perf --serve --addr 0.0.0.0:4001
+  missive perf "$ADDR" --upload 1GiB --download 0`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if flags.servePerf == (len(args) == 1) {
+				return usagef("give either the peer's ADDR or --serve")
+			}
+			if flags.servePerf {
+				return flags.withNode(cmd, func(node *missive.Node) error {
+					fmt.Fprintln(cmd.ErrOrStderr(), node.Addr())
+					<-cmd.Context().Done()
+					return nil
+				})
+			}
+			if !cmd.Flags().Changed("addr") {
+				flags.addrs = nil
+			}
+			return probe.run(cmd, &flags, args[0], func(node *missive.Node, to missive.Addr, way missive.Route) error {
+				report := perfReport{Peer: to.ID().String(), Address: way.Remote.String(), Route: way.String()}
+				probe.printf(cmd, "%s at %s, over %s\n", report.Peer, printable(report.Address), report.Route)
+				measure := func(name string, result *transfer, up, down int64) error {
+					start := time.Now()
+					if err := probe.within(cmd, func(ctx context.Context) error { return exchangeZeros(ctx, node, to, up, down) }); err != nil {
+						return fmt.Errorf("%s: %w", name, err)
+					}
+					result.Bytes, result.Seconds = up+down, max(time.Since(start), time.Nanosecond).Seconds()
+					result.Rate = 8 * float64(result.Bytes) / result.Seconds
+					probe.printf(cmd, "%-9s %s in %.3f s: %.1f Mbit/s\n", name, formatSize(result.Bytes), result.Seconds, result.Rate/1e6)
+					return nil
+				}
+				if err := measure("upload", &report.Upload, int64(upload), 0); err != nil {
+					return err
+				}
+				if err := measure("download", &report.Download, 0, int64(download)); err != nil {
+					return err
+				}
+				return printJSON(cmd, probe, report)
+			})
+		},
+	}
+	flags.addListening(cmd)
+	probe.add(cmd, 10*time.Minute)
+	cmd.Flags().BoolVar(&flags.servePerf, "serve", false, "be the peer that others measure against")
+	cmd.Flags().Var(&upload, "upload", "send this `SIZE`, such as 100MB or 1GiB")
+	cmd.Flags().Var(&download, "download", "fetch this `SIZE`")
+	return cmd
+}
+
+// exchangeZeros runs the perf protocol once.
+func exchangeZeros(ctx context.Context, node *missive.Node, to missive.Addr, up, down int64) error {
+	s, err := node.OpenStream(ctx, to, prop.Perf)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	defer context.AfterFunc(ctx, func() { _ = s.Reset() })() // the transfer reports it
+	var got int64
+	if err = binary.Write(s, binary.BigEndian, down); err == nil {
+		err = diagnose.Fill(s, up)
+	}
+	if err == nil {
+		err = s.CloseWrite()
+	}
+	if err == nil {
+		got, err = diagnose.Drain(s)
+	}
+	switch {
+	case errors.Is(err, missive.ErrUnsupported):
+		return fmt.Errorf("%w; run \"missive perf --serve\" there", err)
+	case err == nil && got != down:
+		return fmt.Errorf("asked for %d bytes, and the peer sent %d", down, got)
+	}
+	return err
+}
+
+// A sizeValue is a flag that takes a number of bytes, with or without a unit.
+type sizeValue int64
+
+func (v *sizeValue) String() string { return humanize.IBytes(uint64(*v)) }
+func (v *sizeValue) Type() string   { return "size" }
+
+func (v *sizeValue) Set(text string) error {
+	size, err := humanize.ParseBytes(unwrap(text))
+	if err != nil || size > math.MaxInt64 {
+		return errors.New("not a size such as 4096, 100MB or 1GiB")
+	}
+	*v = sizeValue(size)
+	return nil
+}

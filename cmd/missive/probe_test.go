@@ -1,0 +1,67 @@
+package main
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/libp2p/go-libp2p"
+)
+
+func decodeReport[R any](t *testing.T, args ...string) (report R) {
+	t.Helper()
+	if err := json.Unmarshal([]byte(execute(t, "", append(args, "--json")...).exits(0)), &report); err != nil {
+		t.Fatal(err)
+	}
+	return report
+}
+
+func TestProbingALibp2pHost(t *testing.T) {
+	const agent = "evil\x1b[2J\u009b\npeer  forged"
+	h, err := libp2p.New(libp2p.ListenAddrStrings("/ip4/127.0.0.1/tcp/0"), libp2p.UserAgent(agent), libp2p.DisableRelay())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer h.Close()
+	addr := h.Addrs()[0].String() + "/p2p/" + h.ID().String()
+
+	pings := decodeReport[pingReport](t, "ping", addr, "--count", "50", "--interval", "0")
+	if len(pings.RTTs) != 50 || pings.Min <= 0 || pings.Mean > pings.Max || !strings.Contains(pings.Route, "yamux") {
+		t.Errorf("%+v", pings)
+	}
+	if text := execute(t, "", "ping", addr, "-c", "1").exits(0); !strings.Contains(text, "1 answered") {
+		t.Error(text)
+	}
+
+	info := decodeReport[identifyReport](t, "identify", addr)
+	if info.Agent != agent || info.KeyType != "Ed25519" || !slices.Contains(info.Protocols, "/ipfs/ping/1.0.0") || len(info.ListenAddrs) != 1 {
+		t.Errorf("%+v", info)
+	}
+	for _, format := range []string{"--json=false", "--json"} {
+		if text := execute(t, "", "identify", addr, format).exits(0); strings.ContainsAny(text, "\x1b\u009b") || strings.Contains(text, "\npeer") {
+			t.Errorf("the peer's text did not stay text: %q", text)
+		}
+	}
+	execute(t, "", "perf", addr).exits(exitFailure, "does not serve", "perf --serve")
+}
+
+func TestPerf(t *testing.T) {
+	server := start(t, nil, nil, "perf", "--serve")
+	defer server.stop()
+	for addr := range strings.SplitSeq(server.address(), ",") {
+		report := decodeReport[perfReport](t, "perf", addr, "--upload", "1 MiB", "--download", "300kB")
+		if report.Upload.Bytes != 1<<20 || report.Download.Bytes != 300_000 || report.Download.Rate <= 0 {
+			t.Errorf("%+v", report)
+		}
+		execute(t, "", "ping", addr, "-c", "1").exits(0)
+		execute(t, "", "identify", addr).exits(0)
+	}
+
+	listener := start(t, nil, nil, "listen")
+	defer listener.stop()
+	execute(t, "", "perf", listener.address()).exits(exitFailure, "does not serve")
+	execute(t, "", "perf").exits(exitUsage, "ADDR or --serve")
+	execute(t, "", "perf", listener.address(), "--upload", "lots").exits(exitUsage, "not a size")
+	execute(t, "", "ping", listener.address(), "--count", "0").exits(exitUsage, "--count")
+}

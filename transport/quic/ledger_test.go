@@ -1,0 +1,42 @@
+package quic
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/quic-go/quic-go"
+	"github.com/quic-go/quic-go/qlog"
+	"pgregory.net/rapid"
+)
+
+// However packets overlap and whichever are acknowledged, a stream has arrived up to its first hole.
+func TestLedgerStopsAtTheFirstHole(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		l := newLedger(t.Context(), true, quic.ConnectionID{}).(*ledger)
+		a := l.open(4)
+		var sent []span
+		var acknowledged [64]bool
+		t.Repeat(map[string]func(*rapid.T){
+			"send": func(t *rapid.T) {
+				from, length := rapid.Int64Range(0, 40).Draw(t, "from"), rapid.Int64Range(1, 12).Draw(t, "length")
+				l.sent(qlog.PacketNumber(len(sent)), []qlog.Frame{{Frame: &qlog.StreamFrame{StreamID: 4, Offset: from, Length: length}}})
+				sent = append(sent, span{from, from + length})
+			},
+			"acknowledge": func(t *rapid.T) {
+				if len(sent) == 0 {
+					t.Skip()
+				}
+				packet := qlog.PacketNumber(rapid.IntRange(0, len(sent)-1).Draw(t, "packet"))
+				l.received([]qlog.Frame{{Frame: &qlog.AckFrame{AckRanges: []qlog.AckRange{{Smallest: packet, Largest: packet}}}}})
+				for i := sent[packet].from; i < sent[packet].to; i++ {
+					acknowledged[i] = true
+				}
+			},
+			"": func(t *rapid.T) {
+				if hole := slices.Index(acknowledged[:], false); a.arrived != int64(hole) {
+					t.Fatalf("arrived up to %d, and the first hole is at %d", a.arrived, hole)
+				}
+			},
+		})
+	})
+}
