@@ -1,0 +1,246 @@
+package mesh
+
+// A peer dials for two reasons. A contact is dialled while it is not a member, which
+// joins a mesh and heals a partition. And while the peer has too few neighbours it
+// dials members at random, which keeps paths short.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/mesh/internal/graph"
+)
+
+const (
+	minBackoff, maxBackoff = 500 * time.Millisecond, 30 * time.Second
+
+	maxDials     = 8
+	maxReferrals = 8 // followed in a row
+	// After this many refusals by a full peer, we ask it to make room.
+	needyAlone, needy = 2, 6
+
+	// A peer that we lost is a contact for a day, unless it is a member after a minute.
+	maxLost, lostFor, provenAfter = 64, 24 * time.Hour, time.Minute
+	searchers                     = 3
+)
+
+type dialer struct {
+	contacts  map[peer.ID]*contact
+	dialing   map[peer.ID]bool
+	discovery backoff
+}
+
+type contact struct {
+	backoff
+	addr     missive.Addr
+	seed     bool // given to Join, and kept for good
+	lostAt   time.Time
+	refusals int
+	err      error // of the last attempt
+}
+
+type backoff struct {
+	gap time.Duration
+	due time.Time
+}
+
+func (b *backoff) tried(now time.Time) {
+	b.gap = min(max(2*b.gap, minBackoff), maxBackoff)
+	b.due = now.Add(jitter(b.gap))
+}
+
+// Join joins the mesh of the peers at addrs, and returns once one of them is a member.
+// If each has failed once, or ctx ends, it says why. Either way the mesh remembers the
+// addresses, and dials each, with backoff, whenever it is not a member. The peer's own
+// address is ignored, so all members can be given the same list.
+func (m *Mesh) Join(ctx context.Context, addrs ...missive.Addr) error {
+	if len(addrs) == 0 || slices.ContainsFunc(addrs, func(a missive.Addr) bool { return a.ID() == "" }) {
+		return errors.New("joining a mesh takes the address of a member")
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	seeds := map[peer.ID]*contact{}
+	for _, addr := range addrs {
+		if other := seeds[addr.ID()]; other != nil {
+			addr = missive.AddrOf(addr.ID(), slices.Concat(other.addr.Multiaddrs(), addr.Multiaddrs())...)
+		}
+		if addr.ID() != m.node.ID() {
+			seeds[addr.ID()] = &contact{addr: addr, seed: true}
+		}
+	}
+	maps.Copy(m.dialer.contacts, seeds)
+	m.stir()
+	for !m.closed {
+		var errs []error
+		for id := range seeds {
+			if m.isMember(id) {
+				return nil
+			}
+			if c := m.dialer.contacts[id]; c.err != nil && (!errors.Is(c.err, errFull) || c.refusals > needy) {
+				errs = append(errs, fmt.Errorf("join %s: %w", id, c.err))
+			}
+		}
+		if len(errs) == len(seeds) {
+			return errors.Join(errs...)
+		}
+		if ctx.Err() != nil {
+			return errors.Join(append(errs, context.Cause(ctx))...)
+		}
+		progress := m.progress
+		m.mu.Unlock()
+		select {
+		case <-progress:
+		case <-ctx.Done():
+		}
+		m.mu.Lock()
+	}
+	return errClosed
+}
+
+func (m *Mesh) isMember(id peer.ID) bool {
+	_, ok := m.table.Route(graph.TagOf(id))
+	return ok
+}
+
+// remember makes a contact of a peer that may have been cut off.
+func (m *Mesh) remember(now time.Time, r *graph.Record) {
+	if m.config.NoDiscovery || r == nil || r.Left || !r.Dialable {
+		return
+	}
+	c := m.dialer.contacts[r.ID]
+	if c == nil {
+		m.makeRoomForContact()
+		c = new(contact)
+		m.dialer.contacts[r.ID] = c
+	}
+	if !c.seed {
+		c.addr, c.lostAt = addrOf(r), now
+	}
+}
+
+func (m *Mesh) makeRoomForContact() {
+	lost := slices.DeleteFunc(slices.Collect(maps.Values(m.dialer.contacts)), func(c *contact) bool { return c.seed })
+	if len(lost) >= maxLost {
+		oldest := slices.MinFunc(lost, func(a, b *contact) int { return a.lostAt.Compare(b.lostAt) })
+		delete(m.dialer.contacts, oldest.addr.ID())
+	}
+}
+
+// planDials starts the dials that are due, and returns when the next may be.
+func (m *Mesh) planDials(now time.Time) (next time.Time) {
+	d := &m.dialer
+	for id, c := range d.contacts {
+		tag := graph.TagOf(id)
+		r, age, member := m.table.Get(tag), now.Sub(c.lostAt), m.isMember(id)
+		switch {
+		case !c.seed && (age > lostFor || member && age > provenAfter || r != nil && r.Left):
+			delete(d.contacts, id)
+		case m.links[tag] != nil || member && !m.config.NoDiscovery:
+			// Backoff outlives a link that ends at once.
+			if c.refusals = 0; now.Sub(c.due) > maxBackoff {
+				c.backoff = backoff{}
+			}
+		case d.dialing[id] || len(d.dialing) >= maxDials:
+		case now.Before(c.due):
+			next = earliest(next, c.due)
+		default:
+			m.dialContact(c)
+		}
+	}
+	return earliest(next, m.discover(now))
+}
+
+func (m *Mesh) discover(now time.Time) time.Time {
+	d := &m.dialer
+	lacking := m.config.MinNeighbours - len(m.links)
+	for id := range d.dialing {
+		if m.isMember(id) { // any other is likely to fail, and slowly
+			lacking--
+		}
+	}
+	if m.config.NoDiscovery || lacking <= 0 {
+		return time.Time{}
+	}
+	if now.Before(d.discovery.due) {
+		return d.discovery.due
+	}
+	free := func(r *graph.Record) bool { return m.links[r.Tag] == nil && !d.dialing[r.ID] }
+	picks := m.table.Pick(lacking, func(r *graph.Record, member bool) bool { return member && free(r) && m.hasRoom(r) })
+	if len(picks) == 0 && len(d.dialing) == 0 { // those we knew may be beyond a peer that left
+		picks = m.table.Pick(1, func(r *graph.Record, member bool) bool { return !member && free(r) && d.contacts[r.ID] == nil })
+	}
+	for _, r := range picks {
+		m.startDial(r.ID, func() error { return m.dial(addrOf(r), false) }, func(now time.Time, err error) {
+			if err == nil {
+				d.discovery = backoff{}
+			} else if !now.Before(d.discovery.due) {
+				d.discovery.tried(now)
+			}
+		})
+	}
+	return time.Time{}
+}
+
+// hasRoom supposes that the peer's limit is like ours.
+func (m *Mesh) hasRoom(r *graph.Record) bool { return len(r.Links) < m.config.MaxNeighbours }
+
+func (m *Mesh) dialContact(c *contact) {
+	addr, needed := c.addr, c.refusals >= needy || c.refusals >= needyAlone && len(m.links) == 0
+	if r := m.table.Get(graph.TagOf(addr.ID())); r != nil && c.seed { // it may have moved
+		addr = missive.AddrOf(addr.ID(), slices.Concat(addr.Multiaddrs(), r.Addrs())...)
+	}
+	follow := !m.config.NoDiscovery && (c.refusals == 0 || len(m.links) == 0)
+	m.startDial(addr.ID(), func() error {
+		err := m.dial(addr, needed)
+		if follow {
+			m.followReferrals(err)
+		}
+		return err
+	}, func(now time.Time, err error) {
+		if c.err = err; errors.Is(err, errFull) {
+			c.refusals++
+		}
+		c.tried(now)
+	})
+}
+
+// followReferrals walks from one full peer to the next, until one has room.
+func (m *Mesh) followReferrals(err error) {
+	var referrals []missive.Addr
+	for range maxReferrals {
+		if full, ok := errors.AsType[*fullError](err); ok {
+			referrals = append(referrals, full.referrals...)
+		}
+		if err == nil || len(referrals) == 0 {
+			return
+		}
+		i := rand.N(len(referrals))
+		err = m.dial(referrals[i], false)
+		referrals = slices.Delete(referrals, i, i+1)
+	}
+}
+
+// startDial calls done under the lock.
+func (m *Mesh) startDial(id peer.ID, dial func() error, done func(now time.Time, err error)) {
+	m.dialer.dialing[id] = true
+	m.running.Go(func() {
+		err := dial()
+		if err != nil {
+			m.config.Logger.Debug("no link", "peer", id, "error", err)
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.dialer.dialing, id)
+		done(time.Now(), err)
+		m.tellProgress()
+		m.stir()
+	})
+}

@@ -1,0 +1,199 @@
+package mesh
+
+// A link opens with a hello each way. The dialer proves the secret first, so a stranger
+// who dials learns nothing but the refusal.
+
+import (
+	"context"
+	"crypto/hmac"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/mesh/internal/graph"
+	"github.com/missive/missive/mesh/internal/wire"
+)
+
+const (
+	helloTimeout = 15 * time.Second
+	referrals    = 3
+)
+
+var errFull = fmt.Errorf("%w: no room for another neighbour", missive.ErrLimit)
+
+// A fullError is a peer's refusal for want of room, with the members to try instead.
+type fullError struct{ referrals []missive.Addr }
+
+func (*fullError) Error() string { return errFull.Error() }
+
+func (*fullError) Unwrap() error { return errFull }
+
+// dial makes a link. It returns nil too if there turns out to be one already.
+func (m *Mesh) dial(to missive.Addr, needed bool) error {
+	if err := m.config.Admit(to.ID()); err != nil || to.ID() == m.node.ID() {
+		return errors.Join(errors.New("this peer does not admit it"), err)
+	}
+	ctx, cancel := context.WithTimeout(m.ctx, helloTimeout)
+	defer cancel()
+	stream, err := m.node.OpenStream(ctx, to, m.protocol)
+	if err != nil {
+		return err
+	}
+	l := newLink(m, stream, true)
+	stop := context.AfterFunc(ctx, func() { stream.SetDeadline(time.Now()) })
+	refusal, err := l.greet(needed)
+	if !stop() {
+		err = fmt.Errorf("no hello: %w", context.Cause(ctx))
+	}
+	if err == nil && refusal == wire.Hello_NONE {
+		if refusal = m.install(l, !m.isMemberNow(to)); refusal == wire.Hello_NONE {
+			go l.run()
+			return nil
+		}
+		if refusal == wire.Hello_FULL {
+			err = fmt.Errorf("%w: this peer has no room for another neighbour", missive.ErrLimit)
+		}
+	}
+	stream.Close()
+	return err
+}
+
+func (m *Mesh) isMemberNow(addr missive.Addr) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.isMember(addr.ID())
+}
+
+// greet is the dialer's side. The only refusal that is no error is DUPLICATE.
+func (l *link) greet(needed bool) (wire.Hello_Refusal, error) {
+	if err := l.sayHello(&wire.Hello{Needed: needed}); err != nil {
+		return 0, err
+	}
+	hello, proven, err := l.hearHello()
+	switch refusal := hello.GetRefusal(); {
+	case errors.Is(err, missive.ErrUnsupported):
+		return 0, fmt.Errorf("it is in no mesh named %q: %w", l.mesh.config.Name, err)
+	case err != nil:
+		return 0, err
+	case refusal == wire.Hello_NOT_ADMITTED:
+		return 0, fmt.Errorf("%w: check the secret and its allow list", missive.ErrNotAdmitted)
+	case !proven:
+		l.mesh.drop(errStranger)
+		return 0, errors.New("it did not prove the secret")
+	case refusal == wire.Hello_NONE || refusal == wire.Hello_DUPLICATE:
+		return refusal, nil
+	}
+	full := new(fullError)
+	for _, text := range hello.GetReferrals() {
+		if addr, err := missive.ParseAddr(text); err == nil && len(full.referrals) < referrals {
+			full.referrals = append(full.referrals, addr)
+		}
+	}
+	return 0, full
+}
+
+// accept is the node's handler for the mesh's streams.
+func (m *Mesh) accept(_ context.Context, stream *missive.Stream) error {
+	l := newLink(m, stream, false)
+	stream.SetDeadline(time.Now().Add(helloTimeout))
+	hello, proven, err := l.hearHello()
+	if err != nil {
+		return err
+	}
+	if !proven || l.peer == m.node.ID() || m.config.Admit(l.peer) != nil {
+		m.drop(errStranger)
+		_, err := stream.Write(wire.Append(nil, &wire.Frame{Kind: &wire.Frame_Hello{Hello: &wire.Hello{Refusal: wire.Hello_NOT_ADMITTED}}}))
+		return err
+	}
+	answer := &wire.Hello{Refusal: m.install(l, hello.GetNeeded())}
+	if answer.GetRefusal() == wire.Hello_FULL {
+		answer.Referrals = m.refer(l)
+	}
+	err = l.sayHello(answer)
+	if answer.GetRefusal() == wire.Hello_NONE {
+		stream.SetDeadline(time.Time{})
+		l.run() // which meets the same error, if there was one
+	}
+	return err
+}
+
+func (l *link) sayHello(hello *wire.Hello) (err error) {
+	m := l.mesh
+	if hello.Proof, err = m.config.Secret.prove(m.protocol, m.node.ID(), l.stream.Binding()); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	hello.Incarnation = m.self.incarnation
+	m.mu.Unlock()
+	_, err = l.stream.Write(wire.Append(nil, &wire.Frame{Kind: &wire.Frame_Hello{Hello: hello}}))
+	return err
+}
+
+// hearHello counts a proof as wrong if only one end has a secret.
+func (l *link) hearHello() (hello *wire.Hello, proven bool, err error) {
+	f, err := wire.Read(l.in, wire.MaxHeader)
+	if hello = f.GetHello(); err == nil && hello == nil {
+		err = wire.ErrMalformed
+	}
+	if skipped(err) {
+		l.mesh.drop(err)
+	}
+	if err != nil {
+		return nil, false, fmt.Errorf("hello: %w", err)
+	}
+	l.exchange.Incarnation = hello.GetIncarnation()
+	proof, err := l.mesh.config.Secret.prove(l.mesh.protocol, l.peer, l.stream.Binding())
+	return hello, hmac.Equal(proof, hello.GetProof()), err
+}
+
+func (m *Mesh) refer(l *link) (addrs []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, r := range m.table.Pick(referrals, func(r *graph.Record, member bool) bool { return member && r.ID != l.peer && m.hasRoom(r) }) {
+		if text := addrOf(r).String(); len(text) < wire.MaxHeader/(referrals+1) {
+			addrs = append(addrs, text)
+		}
+	}
+	return addrs
+}
+
+// install makes l one of the mesh's links, which the caller must then run, or says why not.
+func (m *Mesh) install(l *link, needed bool) wire.Hello_Refusal {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	old := m.links[l.exchange.Tag]
+	switch {
+	case m.closed || old != nil && old.peer != l.peer:
+		return wire.Hello_FULL
+	case old != nil && old.exchange.Incarnation == l.exchange.Incarnation && old.outbound != l.outbound &&
+		old.outbound == (m.node.ID() < l.peer):
+		return wire.Hello_DUPLICATE
+	case old == nil && len(m.links) >= m.config.MaxNeighbours:
+		if old = m.spareLink(); old == nil || !needed {
+			return wire.Hello_FULL
+		}
+	}
+	if old != nil {
+		delete(m.links, old.exchange.Tag)
+		old.cancel()
+	}
+	m.links[l.exchange.Tag] = l
+	l.ctx, l.cancel = context.WithCancel(m.ctx)
+	m.linked.Add(1)
+	m.self.changed, m.table.Changed = true, true
+	m.compare(l)
+	m.stir()
+	return wire.Hello_NONE
+}
+
+// spareLink returns the link to the neighbour with the most others, if any has one.
+func (m *Mesh) spareLink() (spare *link) {
+	most := 1
+	for tag, l := range m.links {
+		if r := m.table.Get(tag); r != nil && len(r.Links) > most {
+			spare, most = l, len(r.Links)
+		}
+	}
+	return spare
+}

@@ -1,0 +1,210 @@
+package graph
+
+import (
+	"errors"
+	"iter"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// forgetAfter is how long the record of a peer that cannot be reached is kept.
+const forgetAfter = time.Hour
+
+// ErrFull means that there is no room for another peer's record.
+var ErrFull = errors.New("too many peers")
+
+// A Table holds the latest record of each peer. The members are those that could be
+// reached at the last Survey, and the table's owner.
+type Table struct {
+	// Changed says that a Survey is due. The owner sets it when its links change.
+	Changed bool
+
+	self    Tag
+	entries map[Tag]*entry
+	members []*entry // nearest first
+	digest  uint64
+	surveys uint64
+	asked   map[Tag]request
+}
+
+type entry struct {
+	*Record
+	source *Exchange // who gave us the record
+	// doubted is set when a member is lost, until a neighbour vouches for its record.
+	// Outdated ones would otherwise bring back the dead while a partition heals.
+	doubted bool
+
+	// As of the last survey:
+	reached   uint64 // that survey's number, if a member
+	via       Tag    // the neighbour on a shortest path
+	member    bool
+	joinedAs  uint64 // the incarnation, now or when last a member
+	announced uint64 // the version, while a member
+	absent    time.Time
+}
+
+// New returns an empty table for the peer with that tag.
+func New(self Tag) *Table {
+	return &Table{self: self, entries: map[Tag]*entry{}, asked: map[Tag]request{}}
+}
+
+// Get returns a peer's record, or nil.
+func (t *Table) Get(tag Tag) *Record {
+	if e := t.entries[tag]; e != nil {
+		return e.Record
+	}
+	return nil
+}
+
+// Put keeps a record that has been checked, unless it is no news. The source is nil
+// for the owner's own.
+func (t *Table) Put(r *Record, source *Exchange) error {
+	switch e := t.entries[r.Tag]; {
+	case e == nil && len(t.entries) == MaxRecords && !t.forgetOne(), e != nil && e.ID != r.ID:
+		return ErrFull
+	case e == nil:
+		t.entries[r.Tag] = &entry{Record: r, source: source}
+	case e.Version < r.Version:
+		e.Record, e.source, e.doubted = r, source, false
+	}
+	t.Changed = true
+	return nil
+}
+
+func (t *Table) forgetOne() bool {
+	for tag, e := range t.entries {
+		if !e.member && tag != t.self {
+			delete(t.entries, tag)
+			return true
+		}
+	}
+	return false
+}
+
+// Len returns the number of members.
+func (t *Table) Len() int { return len(t.members) }
+
+// Members returns the members' records, the owner's first.
+func (t *Table) Members() iter.Seq[*Record] {
+	return func(yield func(*Record) bool) {
+		for _, e := range t.members {
+			if !yield(e.Record) {
+				return
+			}
+		}
+	}
+}
+
+// Route returns the neighbour through which a member is nearest.
+func (t *Table) Route(to Tag) (via Tag, isMember bool) {
+	if e := t.entries[to]; e != nil && e.member {
+		return e.via, true
+	}
+	return 0, false
+}
+
+// Linked reports whether both peers say that they are neighbours.
+func Linked(a, b *Record) bool {
+	return slices.Contains(a.Links, b.Tag) && slices.Contains(b.Links, a.Tag)
+}
+
+// Pick returns up to n random records of other peers that can be dialled, have not
+// left, and suit.
+func (t *Table) Pick(n int, suits func(r *Record, isMember bool) bool) []*Record {
+	var all []*Record
+	for tag, e := range t.entries {
+		if tag != t.self && e.Dialable && !e.Left && suits(e.Record, e.member) {
+			all = append(all, e.Record)
+		}
+	}
+	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	return all[:min(n, len(all))]
+}
+
+// A Change is a peer that has become a member, or is one no more.
+type Change struct {
+	*Record
+	Joined    bool
+	Restarted bool // it was a member before, or until now, as another incarnation
+}
+
+// Survey finds the members anew, given the owner's links, and offers their news on
+// each link. Records of peers that cannot be reached go no further, unless to say that
+// they have left.
+func (t *Table) Survey(now time.Time, links []*Exchange) (changes []Change) {
+	if doubts := t.search(links); doubts {
+		for _, x := range links {
+			x.Repair()
+		}
+	}
+	t.Changed, t.digest = false, 0
+	for tag, e := range t.entries {
+		was := e.member
+		e.member = e.reached == t.surveys
+		restarted := e.joinedAs != 0 && e.joinedAs != e.Incarnation
+		if was && (!e.member || restarted) && tag != t.self {
+			changes = append(changes, Change{Record: e.Record, Restarted: restarted})
+		}
+		if e.member && (!was || restarted) && tag != t.self {
+			changes = append(changes, Change{Record: e.Record, Joined: true, Restarted: restarted})
+		}
+		if e.member || e.Left && e.joinedAs != 0 {
+			e.announce(links)
+		} else {
+			e.announced = 0
+		}
+		switch {
+		case e.member:
+			e.joinedAs, e.absent, e.doubted = e.Incarnation, time.Time{}, false
+			t.digest += tag * (e.Version<<1 | 1)
+		case e.absent.IsZero():
+			e.absent, e.doubted = now, was && e.source == nil // a record that has just come is in no doubt
+		case now.Sub(e.absent) > forgetAfter:
+			delete(t.entries, tag)
+		}
+	}
+	t.expireRequests(now)
+	return changes
+}
+
+func (e *entry) announce(links []*Exchange) {
+	if e.announced == e.Version {
+		return
+	}
+	for _, x := range links {
+		if x != e.source {
+			x.offer.add(e.Tag)
+		}
+	}
+	e.announced, e.source = e.Version, nil
+}
+
+// search is breadth first. The owner's own links count at once, whatever records say.
+// It reports whether a doubted record was in its way.
+func (t *Table) search(links []*Exchange) (doubts bool) {
+	t.surveys++
+	t.members = t.members[:0]
+	reach := func(e *entry, via Tag) {
+		e.reached, e.via = t.surveys, via
+		t.members = append(t.members, e)
+	}
+	open := func(e *entry) bool { return e != nil && e.reached != t.surveys && !e.Left }
+	reach(t.entries[t.self], t.self)
+	for _, x := range links {
+		if e := t.entries[x.Tag]; open(e) && e.Incarnation >= x.Incarnation {
+			reach(e, x.Tag)
+		}
+	}
+	for i := 1; i < len(t.members); i++ {
+		from := t.members[i]
+		for _, tag := range from.Links {
+			if e := t.entries[tag]; open(e) && slices.Contains(e.Links, from.Tag) {
+				if doubts = doubts || e.doubted; !e.doubted {
+					reach(e, from.via)
+				}
+			}
+		}
+	}
+	return doubts
+}

@@ -1,0 +1,185 @@
+package mesh
+
+// A link is a stream to a neighbour, with a goroutine that reads and one that writes.
+// The reader never runs a callback or waits for another link. The writer takes topology
+// first, then each channel's merged gossip, then the queue of all other frames.
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/mesh/internal/backlog"
+	"github.com/missive/missive/mesh/internal/graph"
+	"github.com/missive/missive/mesh/internal/wire"
+)
+
+const (
+	// queueLimit bounds the bytes that wait for a link, or for a channel's callbacks.
+	// Each item costs itemCost more.
+	queueLimit, itemCost = 8 << 20, 128
+	// A neighbour that takes no batch for stallTimeout loses its link.
+	batchSize, stallTimeout = 32 << 10, 30 * time.Second
+)
+
+type link struct {
+	mesh     *Mesh
+	peer     peer.ID
+	outbound bool
+	stream   *missive.Stream
+	in       *bufio.Reader
+	ctx      context.Context
+	cancel   context.CancelFunc
+	queue    *backlog.Queue[[]byte]
+
+	// The mesh's lock guards these.
+	exchange  graph.Exchange
+	updates   map[*Channel]*update
+	snapshots map[*Channel][][]byte
+}
+
+func newLink(m *Mesh, stream *missive.Stream, outbound bool) *link {
+	return &link{
+		mesh: m, peer: stream.Peer(), outbound: outbound, stream: stream, in: bufio.NewReader(stream),
+		queue: backlog.New[[]byte](queueLimit), exchange: graph.Exchange{Tag: graph.TagOf(stream.Peer())},
+		updates: map[*Channel]*update{}, snapshots: map[*Channel][][]byte{},
+	}
+}
+
+// send queues an encoded frame, or counts and reports that there is no room.
+func (l *link) send(frame []byte) bool {
+	queued := l.queue.Put(frame, len(frame)+itemCost)
+	if !queued {
+		l.mesh.drop(errQueueFull)
+	}
+	return queued
+}
+
+// run serves an installed link until it ends.
+func (l *link) run() {
+	m := l.mesh
+	defer m.linked.Done()
+	defer l.stream.Close()
+	context.AfterFunc(l.ctx, func() { l.stream.Close() })
+	written := make(chan error, 1)
+	go func() {
+		err := l.write()
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			err = errors.Join(err, l.stream.Reset())
+		}
+		written <- err
+	}()
+	err := l.read()
+	l.cancel()
+
+	m.mu.Lock()
+	if m.links[l.exchange.Tag] == l {
+		delete(m.links, l.exchange.Tag)
+		m.self.changed, m.table.Changed = true, true
+		m.remember(time.Now(), m.table.Get(l.exchange.Tag))
+		m.stir()
+	}
+	m.mu.Unlock()
+	m.config.Logger.Debug("link ended", "peer", l.peer, "error", errors.Join(err, <-written))
+	for _, ok := l.queue.Take(); ok; _, ok = l.queue.Take() {
+		m.drop(errLinkLost)
+	}
+}
+
+// skipped reports whether err is of one frame, and leaves the link whole.
+func skipped(err error) bool {
+	return errors.Is(err, wire.ErrMalformed) || errors.Is(err, wire.ErrOversized)
+}
+
+func (l *link) read() error {
+	for {
+		f, err := wire.Read(l.in, wire.MaxFrame)
+		if err == nil {
+			err = l.mesh.take(l, f)
+		} else if !skipped(err) {
+			return err
+		}
+		l.mesh.drop(err)
+	}
+}
+
+// take acts on a frame, or says why it is dropped.
+func (m *Mesh) take(l *link, f *wire.Frame) error {
+	if f.GetHops() >= maxHops {
+		return errHopLimit
+	}
+	f.Hops++
+	switch kind := f.GetKind().(type) {
+	case *wire.Frame_Topology:
+		m.takeTopology(l, kind.Topology)
+		return nil
+	case *wire.Frame_Digest:
+		return m.takeDigest(l, kind.Digest)
+	case *wire.Frame_Gossip:
+		return m.takeGossip(l, f)
+	case *wire.Frame_Unicast:
+		return m.takeUnicast(l, f)
+	case *wire.Frame_Broadcast:
+		return m.takeBroadcast(l, f)
+	}
+	return errUnknownKind
+}
+
+// write returns nil once the link has ended, or has sent its last after Close.
+func (l *link) write() error {
+	for {
+		batch, closing := l.gather()
+		switch {
+		case len(batch) > 0:
+			l.stream.SetWriteDeadline(time.Now().Add(stallTimeout))
+			if _, err := l.stream.Write(batch); err != nil {
+				return err
+			}
+		case closing:
+			return l.stream.CloseWrite()
+		case !l.queue.Wait(l.ctx):
+			return nil
+		}
+	}
+}
+
+func (l *link) gather() (batch []byte, closing bool) {
+	m := l.mesh
+	var topology *wire.Topology
+	var gossip []*update
+	m.mu.Lock()
+	if closing = m.closed; l.exchange.Pending() {
+		topology = m.table.Tell(&l.exchange)
+	}
+	for c, u := range l.updates {
+		gossip = append(gossip, u)
+		delete(l.updates, c)
+	}
+	for c, parts := range l.snapshots { // a part at a time, so that a large state holds nothing up
+		gossip = append(gossip, &update{channel: c, envelope: c.envelope, only: parts[0]})
+		if l.snapshots[c] = parts[1:]; len(parts) == 1 {
+			delete(l.snapshots, c)
+		}
+	}
+	m.mu.Unlock()
+
+	if topology != nil {
+		batch = wire.Append(batch, &wire.Frame{Kind: &wire.Frame_Topology{Topology: topology}})
+	}
+	for _, u := range gossip {
+		batch = u.appendTo(batch)
+	}
+	for limit := len(batch) + batchSize; len(batch) < limit; {
+		frame, ok := l.queue.Take()
+		if !ok {
+			break
+		}
+		batch = append(batch, frame...)
+	}
+	return batch, closing
+}

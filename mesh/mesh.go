@@ -1,0 +1,195 @@
+// Package mesh joins nodes into a self-organising cluster, in which each keeps links to
+// a few neighbours and reaches the rest through them.
+//
+// Make a [Mesh] on a node, open its channels, and call [Mesh.Join] with the address of
+// any member. A [Channel] has three kinds of message: gossip, which keeps a mergeable
+// [State] the same everywhere; unicast, to one member; and broadcast, to all.
+package mesh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/mesh/internal/backlog"
+	"github.com/missive/missive/mesh/internal/graph"
+	"github.com/missive/missive/mesh/internal/seen"
+	"github.com/missive/missive/mesh/internal/wire"
+)
+
+// MaxMessageSize bounds a unicast, a broadcast, an update, and each part of a snapshot.
+const MaxMessageSize = wire.MaxPayload
+
+const (
+	maxHops = 64
+	// closeTimeout bounds each half of Close: the goodbye, and the wait for callbacks.
+	closeTimeout = 2 * time.Second
+)
+
+// ErrNoRoute means that a unicast's destination is not another member. Other conditions
+// are the node's: a refused Join is [missive.ErrNotAdmitted], a closed mesh or channel
+// [missive.ErrClosed], and a full queue [missive.ErrLimit].
+var ErrNoRoute = errors.New("no route")
+
+var errClosed = fmt.Errorf("the mesh is %w", missive.ErrClosed)
+
+// Reasons for a drop, beside those of packages wire and graph.
+var (
+	errUnknownKind = errors.New("unknown kind")
+	errStranger    = errors.New("not admitted")
+	errDuplicate   = errors.New("duplicate")
+	errHopLimit    = errors.New("hop limit")
+	errQueueFull   = errors.New("queue full")
+	errLinkLost    = errors.New("link lost")
+	errNoHandler   = errors.New("no handler")
+	errCallback    = errors.New("callback failed")
+)
+
+// A Mesh is one node's part in a mesh. It is safe for concurrent use, also from inside
+// its handlers.
+type Mesh struct {
+	node      *missive.Node
+	config    Config
+	protocol  string
+	tag       graph.Tag
+	publicKey []byte
+	purposes  struct{ record, unicast, broadcast wire.Purpose }
+	sent      struct{ unicasts, broadcasts atomic.Uint64 }
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	stirred chan struct{}  // wakes the goroutine that tends the mesh
+	linked  sync.WaitGroup // links' readers
+	running sync.WaitGroup // all other goroutines
+
+	mu          sync.Mutex
+	closed      bool
+	self        self
+	table       *graph.Table
+	progress    chan struct{} // closed and replaced after each survey and dial
+	links       map[graph.Tag]*link
+	dialer      dialer
+	channels    map[string]*Channel
+	origins     *simplelru.LRU[peer.ID, *origin]
+	relayed     seen.Hashes // gossip for which we have no state
+	subscribers map[*backlog.Queue[Event]]struct{}
+
+	dropsMu sync.Mutex
+	drops   map[string]uint64
+}
+
+// New starts a mesh whose only member is node. Others may join it at once. A node can
+// be in one mesh of each name.
+func New(node *missive.Node, config Config) (*Mesh, error) {
+	config, err := config.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	m := &Mesh{
+		node: node, config: config, protocol: "/missive/mesh/1/" + config.Name, tag: graph.TagOf(node.ID()),
+		stirred: make(chan struct{}, 1), progress: make(chan struct{}),
+		links: map[graph.Tag]*link{}, channels: map[string]*Channel{},
+		subscribers: map[*backlog.Queue[Event]]struct{}{}, drops: map[string]uint64{},
+		dialer: dialer{contacts: map[peer.ID]*contact{}, dialing: map[peer.ID]bool{}},
+	}
+	m.purposes.record = wire.NewPurpose("record", config.Name)
+	m.purposes.unicast = wire.NewPurpose("unicast", config.Name)
+	m.purposes.broadcast = wire.NewPurpose("broadcast", config.Name)
+	m.origins, _ = simplelru.NewLRU[peer.ID, *origin](graph.MaxRecords, nil) // fails only for a size below 1
+	if m.publicKey, err = crypto.MarshalPublicKey(node.Key().GetPublic()); err != nil {
+		return nil, err
+	}
+	m.table = graph.New(m.tag)
+	m.self.begin(uint64(time.Now().UnixMicro()))
+	if err := m.publish(); err != nil {
+		return nil, err
+	}
+	m.survey(time.Now())
+
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	node.HandleStream(m.protocol, m.accept)
+	events := node.Events(m.ctx)
+	m.running.Go(m.tend)
+	go func() {
+		for range events { // until either the node or the mesh closes
+		}
+		m.Close()
+	}()
+	return m, nil
+}
+
+// Close leaves the mesh: it tells the members, and sends what is queued, for up to two
+// seconds. Then it gives handlers as long to return. It leaves the node open; closing
+// the node first closes the mesh too, with no goodbye.
+func (m *Mesh) Close() error {
+	m.mu.Lock()
+	if m.closed {
+		m.mu.Unlock()
+		return nil
+	}
+	m.closed = true
+	err := m.publish()
+	m.survey(time.Now())
+	for _, l := range m.links {
+		l.queue.Wake()
+	}
+	m.mu.Unlock()
+	m.node.HandleStream(m.protocol, nil)
+	if !finishes(&m.linked) {
+		err = errors.Join(err, fmt.Errorf("not every neighbour heard the goodbye: %w", context.DeadlineExceeded))
+	}
+	m.cancel()
+	if !finishes(&m.running) {
+		err = errors.Join(err, fmt.Errorf("a handler is still running: %w", context.DeadlineExceeded))
+	}
+	return err
+}
+
+func finishes(group *sync.WaitGroup) bool {
+	done := make(chan struct{})
+	go func() {
+		group.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+		return true
+	case <-time.After(closeTimeout):
+		return false
+	}
+}
+
+// Stats is a snapshot of one peer's part in a mesh.
+type Stats struct {
+	// Members includes the peer itself.
+	Members, Neighbours int
+	// Drops counts, by reason, all that the peer has discarded.
+	Drops map[string]uint64
+}
+
+// Stats returns a snapshot of the mesh.
+func (m *Mesh) Stats() Stats {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.dropsMu.Lock()
+	defer m.dropsMu.Unlock()
+	return Stats{Members: m.table.Len(), Neighbours: len(m.links), Drops: maps.Clone(m.drops)}
+}
+
+// drop counts a reason, unless it is nil. It may be called under any lock.
+func (m *Mesh) drop(reason error) {
+	if reason != nil {
+		m.dropsMu.Lock()
+		defer m.dropsMu.Unlock()
+		m.drops[reason.Error()]++
+	}
+}
