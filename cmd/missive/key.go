@@ -47,15 +47,20 @@ func createKey(path string) (crypto.PrivKey, error) {
 	if err != nil {
 		return nil, err
 	}
+	return key, createPrivateFile(path, data)
+}
+
+// createPrivateFile never overwrites a file, and leaves no part of one.
+func createPrivateFile(path string, data []byte) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	_, err = f.Write(data)
 	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return nil, errors.Join(err, os.Remove(path))
+		return errors.Join(err, os.Remove(path))
 	}
-	return key, nil
+	return nil
 }
 
 func readKey(path string) (crypto.PrivKey, error) {

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/mesh"
+)
+
+type meshFlags struct {
+	nodeFlags
+	join             []string
+	name, secretFile string
+}
+
+func newMeshCommand() *cobra.Command {
+	var flags meshFlags
+	cmd := &cobra.Command{
+		Use:   "mesh [COMMAND]",
+		Short: "Share a key-value map with the members of a mesh",
+		Long: `Start a mesh, or --join one, and hold a copy of its key-value map. With a
+COMMAND, run that and leave. With none, print this node's address on standard
+error, take commands from standard input, and stay until "quit" or Ctrl-C.
+
+` + meshCommands + `
+
+Of two writes to a key the later wins. The map lives in its members' memory, and
+ends with the last of them. Anyone who can connect may join, unless --secret or
+--allow is given. Listen on an --addr that other machines can reach to let them.`,
+		Example: `  missive mesh --addr 0.0.0.0:4001 --secret mesh.secret
+  missive mesh --join ADDR --secret mesh.secret set motd hello
+  missive mesh --join ADDR --secret mesh.secret topology | dot -Tsvg > mesh.svg`,
+		RunE: flags.run,
+	}
+	flags.addListening(cmd)
+	cmd.Flags().StringArrayVar(&flags.join, "join", nil, "join through the member at `ADDR`; repeatable")
+	cmd.Flags().StringVar(&flags.name, "name", "default", "the mesh's `NAME`")
+	cmd.Flags().StringVar(&flags.secretFile, "secret", "", "admit only those with the secret in `FILE`, which a new mesh creates if missing")
+	return cmd
+}
+
+func (f *meshFlags) run(cmd *cobra.Command, args []string) error {
+	var seeds []missive.Addr
+	for _, text := range f.join {
+		addr, err := parseAddr(text)
+		if err != nil {
+			return err
+		}
+		seeds = append(seeds, addr)
+	}
+	if len(args) > 0 {
+		if err := checkMeshCommand(args); err != nil {
+			return usagef("%w", err)
+		}
+		if len(seeds) == 0 {
+			return usagef("%s needs --join, to say which mesh", args[0])
+		}
+	}
+	config, err := f.meshConfig(cmd)
+	if err != nil {
+		return err
+	}
+	return f.withNode(cmd, func(node *missive.Node) error {
+		m, err := mesh.New(node, config)
+		if err != nil {
+			return err
+		}
+		r, err := newReplica(m, node.ID(), cmd.OutOrStdout())
+		if err == nil {
+			err = r.join(cmd.Context(), seeds)
+		}
+		if err == nil && len(args) > 0 {
+			err = r.runOnce(cmd.Context(), args)
+		} else if err == nil {
+			fmt.Fprintln(cmd.ErrOrStderr(), node.Addr())
+			err = r.runInput(cmd.Context(), cmd.InOrStdin(), cmd.ErrOrStderr())
+		}
+		err = errors.Join(err, m.Close())
+		forgetLostLinks(cmd.Context(), node)
+		return err
+	})
+}
+
+// forgetLostLinks takes the node's reports of what members that failed long ago did
+// not get. The mesh has made up for that, so it is no reason to exit with an error.
+func forgetLostLinks(ctx context.Context, node *missive.Node) {
+	ctx, cancel := context.WithCancel(ctx)
+	cancel()
+	_ = node.Flush(ctx)
+}
+
+func (f *meshFlags) meshConfig(cmd *cobra.Command) (config mesh.Config, err error) {
+	node, err := f.config(cmd)
+	if err != nil {
+		return config, err
+	}
+	config = mesh.Config{Name: unwrap(f.name), Admit: node.Admit, Logger: node.Logger}
+	if !cmd.Flags().Changed("secret") {
+		return config, nil
+	}
+	if f.secretFile == "" {
+		return config, usagef("--secret is empty: it needs a file name")
+	}
+	if _, err := mesh.ParseSecret(f.secretFile); err == nil {
+		return config, usagef("--secret takes the name of a file, so that the secret stays off the command line")
+	}
+	if config.Secret, err = readSecret(f.secretFile); errors.Is(err, fs.ErrNotExist) && len(f.join) == 0 {
+		config.Secret, err = createSecret(f.secretFile)
+	}
+	if inner, ok := errors.AsType[*fs.PathError](err); ok {
+		err = inner.Err
+	}
+	if err != nil {
+		return config, fmt.Errorf("secret file %s: %w", f.secretFile, err)
+	}
+	return config, nil
+}
+
+func readSecret(path string) (mesh.Secret, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return mesh.Secret{}, err
+	}
+	defer f.Close()
+	text, err := io.ReadAll(transform.NewReader(io.LimitReader(f, maxKeyFile), unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return mesh.Secret{}, err
+	}
+	return mesh.ParseSecret(unwrap(string(text)))
+}
+
+func createSecret(path string) (mesh.Secret, error) {
+	secret := mesh.NewSecret()
+	return secret, createPrivateFile(path, []byte(secret.Text()+"\n"))
+}
