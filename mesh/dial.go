@@ -180,8 +180,9 @@ func (m *Mesh) discover(now time.Time) time.Time {
 	for _, r := range picks {
 		m.startDial(r.ID, func() error { return m.dial(addrOf(r), false) }, func(now time.Time, err error) {
 			if err == nil {
-				d.discovery = backoff{}
-			} else if !now.Before(d.discovery.due) {
+				d.discovery.gap = 0
+			}
+			if !now.Before(d.discovery.due) { // even a link may end at once
 				d.discovery.tried(now)
 			}
 		})

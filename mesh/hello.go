@@ -4,6 +4,7 @@ package mesh
 // who dials learns nothing but the refusal.
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"errors"
@@ -41,7 +42,7 @@ func (m *Mesh) dial(to missive.Addr, needed bool) error {
 		return err
 	}
 	l := newLink(m, stream, true)
-	stop := context.AfterFunc(ctx, func() { stream.SetDeadline(time.Now()) })
+	stop := context.AfterFunc(ctx, func() { stream.Close() })
 	refusal, err := l.greet(needed)
 	if !stop() {
 		err = fmt.Errorf("no hello: %w", context.Cause(ctx))
@@ -96,9 +97,11 @@ func (l *link) greet(needed bool) (wire.Hello_Refusal, error) {
 // accept is the node's handler for the mesh's streams.
 func (m *Mesh) accept(_ context.Context, stream *missive.Stream) error {
 	l := newLink(m, stream, false)
-	stream.SetDeadline(time.Now().Add(helloTimeout))
+	if err := stream.SetReadDeadline(time.Now().Add(helloTimeout)); err != nil {
+		return err
+	}
 	hello, proven, err := l.hearHello()
-	if err != nil {
+	if err = cmp.Or(err, stream.SetReadDeadline(time.Time{})); err != nil {
 		return err
 	}
 	if !proven || l.peer == m.node.ID() || m.config.Admit(l.peer) != nil {
@@ -112,7 +115,6 @@ func (m *Mesh) accept(_ context.Context, stream *missive.Stream) error {
 	}
 	err = l.sayHello(answer)
 	if answer.GetRefusal() == wire.Hello_NONE {
-		stream.SetDeadline(time.Time{})
 		l.run() // which meets the same error, if there was one
 	}
 	return err

@@ -104,6 +104,9 @@ type letter struct {
 
 func simulate(t *testing.T, link missivetest.Link, test func(*cluster)) {
 	t.Helper()
+	if *scale == 0 {
+		t.Parallel()
+	}
 	synctest.Test(t, func(t *testing.T) {
 		test(&cluster{TB: t, net: missivetest.NewNetwork(link), keys: rand.NewChaCha8([32]byte{byte(link.Seed)})})
 	})

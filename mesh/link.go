@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -23,7 +24,7 @@ const (
 	// queueLimit bounds the bytes that wait for a link, or for a channel's callbacks.
 	// Each item costs itemCost more.
 	queueLimit, itemCost = 8 << 20, 128
-	// A neighbour that takes no batch for stallTimeout loses its link.
+	// A neighbour that takes less than batchSize in stallTimeout loses its link.
 	batchSize, stallTimeout = 32 << 10, 30 * time.Second
 )
 
@@ -136,8 +137,7 @@ func (l *link) write() error {
 		batch, closing := l.gather()
 		switch {
 		case len(batch) > 0:
-			l.stream.SetWriteDeadline(time.Now().Add(stallTimeout))
-			if _, err := l.stream.Write(batch); err != nil {
+			if err := l.writeSteadily(batch); err != nil {
 				return err
 			}
 		case closing:
@@ -146,6 +146,19 @@ func (l *link) write() error {
 			return nil
 		}
 	}
+}
+
+// writeSteadily tells a slow neighbour from a stalled one, however large the batch.
+func (l *link) writeSteadily(batch []byte) error {
+	for piece := range slices.Chunk(batch, batchSize) {
+		if err := l.stream.SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
+			return err
+		}
+		if _, err := l.stream.Write(piece); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (l *link) gather() (batch []byte, closing bool) {

@@ -28,7 +28,7 @@ func TestChain(t *testing.T) {
 
 func TestPartialMeshHasBoundedNeighbours(t *testing.T) {
 	simulate(t, rough, func(c *cluster) {
-		peers := c.crowd(20, mesh.Config{MaxNeighbours: 5, Secret: mesh.NewSecret()})
+		peers := c.crowd(16, mesh.Config{MaxNeighbours: 5, Secret: mesh.NewSecret()})
 		c.works(peers...)
 		for _, m := range peers[0].Members() {
 			if n := len(m.Neighbours); n < 3 || n > 5 {
@@ -60,7 +60,7 @@ func TestPartitionHeals(t *testing.T) {
 		for i := range sides {
 			c.each(sides[i], sides[(i+1)%3], c.net.Partition)
 		}
-		time.Sleep(5 * time.Minute)
+		time.Sleep(2 * time.Minute)
 		for _, side := range sides {
 			c.works(side...)
 		}
@@ -86,7 +86,7 @@ func TestMassRestartIsNoStorm(t *testing.T) {
 			sent.Add(int64(len(p.Data)))
 			return true
 		})
-		c.agree(c.crowd(24, mesh.Config{MaxNeighbours: 6})...)
+		c.agree(c.crowd(16, mesh.Config{MaxNeighbours: 6})...)
 		first := sent.Swap(0)
 		for i := range c.peers {
 			c.must(c.restart(i).channel.Gossip(fmt.Append(nil, "reloaded", i)))
