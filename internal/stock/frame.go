@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -63,6 +64,7 @@ func readReply(r io.Reader, limit int) ([]byte, error) {
 		if got = len(reply); got == size {
 			return reply, nil
 		}
-		reply = append(reply, make([]byte, min(size-got, 3*got))...)
+		more := min(size-got, 3*got)
+		reply = slices.Grow(reply, more)[:got+more]
 	}
 }

@@ -123,7 +123,7 @@ type guard struct {
 
 // safe returns how many of the next bytes may be written.
 func (g *guard) safe(next []byte) int {
-	head := append(g.head, next[:min(len(next), binary.MaxVarintLen32-len(g.head))]...)
+	head := g.headWith(next)
 	size, width := binary.Uvarint(head)
 	switch size = uint64(uint32(size)); { // some readers wrap around
 	case width == 0 && len(head) == binary.MaxVarintLen32: // there is no telling what they make of it
@@ -137,7 +137,8 @@ func (g *guard) safe(next []byte) int {
 	return len(next)
 }
 
-func (g *guard) wrote(b []byte) {
-	g.head = append(g.head, b[:min(len(b), binary.MaxVarintLen32-len(g.head))]...)
-	g.sent += len(b)
+func (g *guard) wrote(b []byte) { g.head, g.sent = g.headWith(b), g.sent+len(b) }
+
+func (g *guard) headWith(next []byte) []byte {
+	return append(g.head, next[:min(len(next), binary.MaxVarintLen32-len(g.head))]...)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/missive/missive/route"
 )
 
-// Key, in a connection's context, holds the muxer of a transport that multiplexes by itself.
+// Key holds, in a connection's context, the muxer of a transport that multiplexes by itself.
 var Key = message.NewKey[Muxer]("muxer")
 
 // A Stream is one of a muxer's byte streams. It is safe for concurrent use. Close

@@ -135,11 +135,12 @@ func (l *ledger) acknowledged(ack *qlog.AckFrame) {
 
 func (a *account) credit(s span) {
 	at, _ := slices.BinarySearchFunc(a.beyond, s, func(x, y span) int { return cmp.Compare(x.from, y.from) })
-	if at > 0 && a.beyond[at-1].to >= s.from {
+	switch {
+	case at > 0 && a.beyond[at-1].to >= s.from:
 		a.beyond[at-1].to = max(a.beyond[at-1].to, s.to)
-	} else if at < len(a.beyond) && s.to >= a.beyond[at].from {
+	case at < len(a.beyond) && s.to >= a.beyond[at].from:
 		a.beyond[at] = span{s.from, max(a.beyond[at].to, s.to)}
-	} else {
+	default:
 		a.beyond = slices.Insert(a.beyond, at, s)
 	}
 	for len(a.beyond) > 0 && a.beyond[0].from <= a.arrived {
