@@ -12,6 +12,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/congestion"
+	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/route"
 )
@@ -32,6 +33,9 @@ type Config struct {
 	FindPeer func(context.Context, peer.ID) ([]ma.Multiaddr, error)
 	// Table says how much the node tells its peers about the protocols it serves.
 	Table Table
+	// Muxers are what the node runs between itself and other Missive nodes over byte
+	// streams, the most wanted first; the listener chooses. Nil is Multigram, then Yamux.
+	Muxers []Muxer
 	// ServePerf serves libp2p's /perf/1.0.0, which lets any admitted peer make the node
 	// send and receive as much as it likes.
 	ServePerf bool
@@ -65,6 +69,35 @@ const (
 	// PrivateTable lists none.
 	PrivateTable = Table(session.Private)
 )
+
+// A Muxer lets channels share a byte stream. Over UDP it is always Multigram, and
+// QUIC has its own.
+type Muxer string
+
+// The muxers.
+const (
+	// Multigram is Missive's own, the fastest, and the only one that knows priorities.
+	Multigram Muxer = prop.Multigram
+	Yamux     Muxer = prop.Yamux
+	// Mplex has no flow control of its own, and libp2p has deprecated it. Each channel
+	// on it still has Missive's.
+	Mplex Muxer = prop.Mplex
+)
+
+// muxers returns the names of the configured muxers.
+func (c *Config) muxers() ([]string, error) {
+	if len(c.Muxers) == 0 {
+		return []string{prop.Multigram, prop.Yamux}, nil
+	}
+	var names []string
+	for _, m := range c.Muxers {
+		if m != Multigram && m != Yamux && m != Mplex {
+			return nil, fmt.Errorf("unknown muxer %q", m)
+		}
+		names = append(names, string(m))
+	}
+	return names, nil
+}
 
 // Limits bound what a node spends. A zero field means the default. A source is an
 // IPv4 address or an IPv6 /64.

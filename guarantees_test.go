@@ -81,7 +81,7 @@ func TestEveryCombinationOnBadLinks(t *testing.T) {
 }
 
 func TestEveryCombinationOnRealSockets(t *testing.T) {
-	for _, transport := range []string{"udp", "tcp"} {
+	for _, transport := range []string{"udp", "tcp", "quic-v1", "ws"} {
 		t.Run(transport, func(t *testing.T) {
 			combinations(t, func(t *testing.T, waived message.Props) { checkClaims(newPair(t, transport, nil), 1, waived) })
 		})
@@ -100,6 +100,8 @@ func TestRoutesHaveOnlyTheLayersNeeded(t *testing.T) {
 		{"udp", []missive.Option{missive.Unreliable}, udp + "order > credit > pack"},
 		{"udp", []missive.Option{missive.Unreliable, missive.Unordered, missive.Without(message.FlowControl)}, udp + "pack"},
 		{"udp", []missive.Option{missive.Redundant}, udp + "repeat > retransmit > order > credit > pack"},
+		{"quic-v1", nil, "quic > multiselect > streams > frame > receipt > credit > pack"},
+		{"quic-v1", []missive.Option{missive.Unreliable}, "quic > multiselect > streams > order > credit > pack"},
 		{"tcp", nil, tcp + "credit > pack"},
 		{"tcp", []missive.Option{missive.Redundant}, tcp + "credit > pack"},
 	} {
@@ -112,7 +114,7 @@ func TestRoutesHaveOnlyTheLayersNeeded(t *testing.T) {
 }
 
 func TestFirstReply(t *testing.T) {
-	for transport, trips := range map[string]time.Duration{"udp": 2, "tcp": 3} {
+	for transport, trips := range map[string]time.Duration{"udp": 2, "tcp": 3, "quic-v1": 2} {
 		for _, size := range []int{0, 900, 10000} {
 			simulate(t, transport, clean, func(p *pair) {
 				p.bob.Handle("/echo", echo)

@@ -56,7 +56,7 @@ func newNode(t testing.TB, config missive.Config) *missive.Node {
 // over keeps the addresses of one transport.
 func over(transport string, a missive.Addr) missive.Addr {
 	return missive.AddrOf(a.ID(), slices.DeleteFunc(a.Multiaddrs(), func(m ma.Multiaddr) bool {
-		return m[1].Protocol().Name != transport
+		return m[1].Protocol().Name != transport && m[len(m)-1].Protocol().Name != transport
 	})...)
 }
 
@@ -65,6 +65,12 @@ func newPair(t *testing.T, transport string, link *missivetest.Link, adjust ...f
 	t.Helper()
 	p := &pair{T: t}
 	alice, bob := missive.Config{}, missive.Config{Listen: []string{"127.0.0.1:0"}}
+	switch transport {
+	case "quic-v1":
+		bob.Listen = []string{"/ip4/127.0.0.1/udp/0/quic-v1"}
+	case "ws":
+		bob.Listen = []string{"/ip4/127.0.0.1/tcp/0/ws"}
+	}
 	limit := 30 * time.Second
 	if link != nil {
 		p.net = missivetest.NewNetwork(*link)

@@ -14,7 +14,6 @@ import (
 
 	"github.com/missive/missive/internal/identify"
 	"github.com/missive/missive/internal/peers"
-	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/stock"
 	"github.com/missive/missive/route"
@@ -28,6 +27,7 @@ type Node struct {
 	peers    *peers.Table
 	events   events
 	identify identify.Service
+	cancel   context.CancelFunc
 	closed   atomic.Bool
 }
 
@@ -50,15 +50,19 @@ func New(config Config) (*Node, error) {
 		Handlers: &session.Handlers{Disclosure: session.Disclosure(config.Table)},
 		Logger:   cmp.Or(config.Logger, slog.Default()),
 		Instance: rand.Uint64() | 1,
-		Muxers:   []string{prop.Multigram},
 		Channels: config.Limits.Channels, Requests: config.Limits.Requests, IdleTimeout: config.Limits.IdleTimeout,
 	}}
 	if n.id, err = peer.IDFromPrivateKey(config.Key); err != nil {
 		return nil, fmt.Errorf("key: %w", err)
 	}
+	if n.env.Muxers, err = config.muxers(); err != nil {
+		return nil, err
+	}
 	if n.env.Router, err = newRouter(&config); err != nil {
 		return nil, err
 	}
+	n.env.Self = n.id
+	n.env.Context, n.cancel = context.WithCancel(context.Background())
 	n.peers = peers.New(&n.env, peers.Config{
 		Self: n.id, Admit: config.Admit, FindPeer: config.FindPeer, CloseTimeout: config.Limits.CloseTimeout, Notify: n.notify,
 		Stock: stock.New(&n.env, config.Limits.PeerTimeout, config.Limits.CloseTimeout),
@@ -139,6 +143,7 @@ func (n *Node) Close() error {
 		return nil
 	}
 	err := errors.Join(n.peers.Close(), n.env.Router.Close())
+	n.cancel()
 	n.env.Workers.Close()
 	n.events.close()
 	return err

@@ -16,10 +16,12 @@ import (
 	"github.com/missive/missive/internal/layer/receipt"
 	"github.com/missive/missive/internal/layer/repeat"
 	"github.com/missive/missive/internal/layer/retransmit"
+	"github.com/missive/missive/internal/layer/streammux"
 	"github.com/missive/missive/internal/layer/tls"
 	"github.com/missive/missive/internal/osnet"
 	"github.com/missive/missive/internal/portshare"
 	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/streams"
 	"github.com/missive/missive/route"
 	"github.com/missive/missive/transport/quic"
 	"github.com/missive/missive/transport/tcp"
@@ -29,7 +31,7 @@ import (
 
 // newRouter assembles the built-in transports and layers, and the user's.
 func newRouter(config *Config) (*route.Router, error) {
-	identity, err := noise.NewIdentity(config.Key, true)
+	identity, err := noise.NewIdentity(config.Key, len(config.Muxers) == 0 || config.Muxers[0] == Multigram)
 	if err != nil {
 		return nil, err
 	}
@@ -41,10 +43,12 @@ func newRouter(config *Config) (*route.Router, error) {
 	if ports := quicPorts(config.Listen...); len(ports) > 0 {
 		datagrams, quicNetwork = portshare.Share(datagrams, osnet.Or(config.Network), ports)
 	}
+	// A peer opens a stream for each of its channels, and some are still closing.
+	maxStreams := 2*config.Limits.Channels + 32
 	transports := []route.Transport{
 		datagrams,
 		quic.New(quic.Config{
-			Key: config.Key, Network: quicNetwork, Streams: config.Limits.Channels, Handshakes: config.Limits.Handshakes,
+			Key: config.Key, Network: quicNetwork, Streams: maxStreams, Handshakes: config.Limits.Handshakes,
 			HandshakeTimeout: config.Limits.HandshakeTimeout, PeerTimeout: config.Limits.PeerTimeout,
 		}),
 		tcp.New(tcp.Config{Network: config.Network}),
@@ -61,6 +65,9 @@ func newRouter(config *Config) (*route.Router, error) {
 		frame.Layer{},
 		receipt.Layer{Timeout: config.Limits.PeerTimeout},
 		multigram.Layer{},
+		streammux.Yamux(streams.Limits{Streams: maxStreams, Timeout: config.Limits.PeerTimeout}),
+		streammux.Mplex(maxStreams),
+		streammux.BuiltIn(),
 		// For each protocol.
 		repeat.Layer{},
 		retransmit.Layer{},

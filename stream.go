@@ -26,11 +26,14 @@ type Offer struct {
 	// Alternatives are what else would do, the least wanted last: at most 7, with no
 	// alternatives of their own. The peer runs the first that it serves.
 	Alternatives []Offer
+	// OneWay says that the payload is all, and that nothing comes back. The stream is
+	// returned closed, and [Node.Flush] says whether the peer took it.
+	OneWay bool
 }
 
 // internal returns a deep copy.
 func (o Offer) internal() session.Offer {
-	offer := session.Offer{Protocol: o.Protocol, Payload: bytes.Clone(o.Payload)}
+	offer := session.Offer{Protocol: o.Protocol, Payload: bytes.Clone(o.Payload), OneWay: o.OneWay}
 	for _, alternative := range o.Alternatives {
 		offer.Alternatives = append(offer.Alternatives, alternative.internal())
 	}
@@ -77,7 +80,11 @@ func (n *Node) OpenStreams(ctx context.Context, to Addr, offers []Offer, options
 					return err
 				}
 			}
-			streams = append(streams, &Stream{stream})
+			if streams = append(streams, &Stream{stream}); f.Offer.OneWay {
+				if err := stream.Close(); err != nil {
+					return err
+				}
+			}
 		}
 		return nil
 	})
@@ -88,6 +95,18 @@ func (n *Node) OpenStreams(ctx context.Context, to Addr, offers []Offer, options
 		return nil, err
 	}
 	return streams, nil
+}
+
+// OpenSingleStream dials a connection for one stream alone, with no muxer, to get in
+// and out quickly. It needs the address of a byte stream, such as TCP, and a Missive
+// node there. The connection ends with the stream, and takes no part in either node's
+// events, statistics or Flush; Close does not wait for it.
+func (n *Node) OpenSingleStream(ctx context.Context, to Addr, offer Offer) (*Stream, error) {
+	s, err := native.DialSingle(ctx, &n.env, to.id, to.addrs, offer.internal())
+	if err != nil {
+		return nil, err
+	}
+	return &Stream{s}, nil
 }
 
 // Accepted waits for the peer to accept the stream, and returns the protocol that it chose.

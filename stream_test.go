@@ -173,6 +173,9 @@ var streamScenarios = map[string]func(*pair){
 
 func TestStreamScenarios(t *testing.T) {
 	for name, scenario := range streamScenarios {
-		t.Run(name, func(t *testing.T) { onBoth(t, scenario) })
+		t.Run(name, func(t *testing.T) {
+			onBoth(t, scenario)
+			t.Run("quic", func(t *testing.T) { simulate(t, "quic-v1", clean, scenario) })
+		})
 	}
 }

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -83,11 +84,7 @@ func (h *Hop) Room(need message.Props) bool {
 func (h *Hop) MTU() int {
 	overhead := 0
 	for {
-		if h.below != nil {
-			h = h.below
-		} else {
-			h = h.chain.trunk
-		}
+		h = cmp.Or(h.below, h.chain.trunk)
 		if h == h.conn.root.bottom {
 			return h.conn.ctx.MTU() - overhead
 		}

@@ -21,12 +21,30 @@ const pipeBuffer = 256 << 10
 // net.Conn. Unless the chain may merge and split, each Write is one message and
 // no Read spans two.
 func (c *Chain) Pipe() net.Conn {
-	e := &pipeEnd{conn: c.conn, stream: c.top.ctx.Provided().Has(message.MergeSplit)}
+	e := newPipeEnd(c.top)
 	e.hop = c.Attach(e)
 	return pipe{e}
 }
 
-// pipeEnd is the side of a pipe that the router sees, and pipe the user's.
+// Pipe is [Chain.Pipe] for a layer that wraps blocking code. Its stage must pass Up,
+// Pull and Close on to the returned end.
+func (h *Hop) Pipe() (net.Conn, PipeEnd) {
+	e := newPipeEnd(h.below)
+	e.hop = h
+	return pipe{e}, e
+}
+
+// A PipeEnd is the side of a pipe that the router sees.
+type PipeEnd interface {
+	Endpoint
+	Puller
+	Closer
+}
+
+func newPipeEnd(below *Hop) *pipeEnd {
+	return &pipeEnd{conn: below.conn, stream: below.ctx.Provided().Has(message.MergeSplit)}
+}
+
 type pipeEnd struct {
 	conn            *Conn
 	hop             *Hop

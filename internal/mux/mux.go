@@ -3,7 +3,11 @@
 package mux
 
 import (
+	"context"
+	"fmt"
+
 	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/ranges"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -13,6 +17,9 @@ type Party interface {
 	// Request returns what to open with, or nil if this end responds. If eager,
 	// the connection may be used before the response has come.
 	Request() (request *pb.ConnectionRequest, eager bool)
+	// Contest takes the peer's request when both ends have dialled, and reports
+	// whether this end remains the initiator. If not, Respond follows.
+	Contest(*pb.ConnectionRequest) bool
 	// Respond answers a request, which is nil if it could not be read.
 	Respond(request *pb.ConnectionRequest, malformed error) *pb.ConnectionResponse
 	// Responded takes the answer to our request.
@@ -23,6 +30,9 @@ type Party interface {
 
 // PartyKey holds the Party, in the options of the need that multiselect is planned for.
 var PartyKey = message.NewKey[Party]("multiselect party")
+
+// Responder, in the options of the need that a muxer is planned for, says which end this is.
+var Responder = message.NewKey[bool]("responder")
 
 // An ID names a channel within a connection, and is never used again. Its lowest bit
 // is set if the responder opened the channel. The next is set for channels that come
@@ -42,15 +52,39 @@ func NewID(n uint64, flags ID) ID { return ID(n)<<flagBits | flags }
 // Number returns the n that the id was made from.
 func (id ID) Number() uint64 { return uint64(id >> flagBits) }
 
+// maxGaps bounds the record of used ids against a peer that scatters them.
+const maxGaps = 16384
+
+// Used is the ids that may not be opened again. The zero value is empty.
+type Used [1 << flagBits]ranges.Set
+
+// Add records id.
+func (u *Used) Add(id ID) error {
+	set := &u[id&(ByResponder|Transient)]
+	if set.Add(id.Number(), id.Number()+1); len(*set) > maxGaps {
+		return fmt.Errorf("%w: channel ids are scattered", route.ErrLimit)
+	}
+	return nil
+}
+
+// Has reports whether id was added.
+func (u *Used) Has(id ID) bool { return u[id&(ByResponder|Transient)].Has(id.Number()) }
+
 // A Muxer is the stage of a layer that provides prop.Multiplexed.
 type Muxer interface {
 	// Serve names the owner, before anything has arrived.
 	Serve(Owner)
 	// Open makes a channel: a new one of ours, or one that the peer has asked for.
 	// It ends when its chain is closed.
-	Open(id ID, priority int) Channel
+	Open(id ID, priority int, reliable bool) Channel
 	// Refuse forgets a channel that the peer has asked for, or is about to.
 	Refuse(id ID)
+}
+
+// A Drainer is a Muxer whose channels write in the background.
+type Drainer interface {
+	// Drain waits, with the lock let go, until what they have sent has left.
+	Drain(ctx context.Context)
 }
 
 // A Channel is the foot of one protocol's chain.

@@ -5,6 +5,7 @@ package native
 // offers only one does not wait for the answer.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"github.com/missive/missive/internal/pb"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/streams"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -34,7 +36,7 @@ const (
 )
 
 // muxerLayers names the layer of each muxer.
-var muxerLayers = map[string]string{prop.Multigram: "multigram"}
+var muxerLayers = map[string]string{prop.Multigram: "multigram", prop.Yamux: "yamux", prop.Mplex: "mplex", prop.QUIC: "streams"}
 
 // A negotiation is a mux.Party. It makes a session of its connection.
 type negotiation struct {
@@ -43,15 +45,18 @@ type negotiation struct {
 	request *pb.ConnectionRequest // ours, or the peer's
 	muxer   string
 	failed  func(error)
+	notices []*stream            // our one-way offers
+	served  table                // from the response
+	opened  func(session.Stream) // takes the stream of a SINGLE_STREAM connection that we dialled
 }
 
 // Dial negotiates on a secured chain as the initiator, and sends firsts with the
 // request. Unless it returns an error, either env.Host.Opened or failed follows.
 func Dial(env *session.Env, chain *route.Chain, firsts []*session.First, failed func(error)) error {
 	n := &negotiation{s: newSession(env, chain), firsts: firsts, failed: failed}
-	muxers := env.Muxers
+	muxers := n.s.muxers()
 	security, _ := prop.Secured.Get(chain.Context())
-	if !chain.Context().Provided().Has(message.MergeSplit) || security.Multigram && muxers[0] == prop.Multigram {
+	if security.Multigram && muxers[0] == prop.Multigram && !security.Simultaneous {
 		muxers = []string{prop.Multigram}
 	}
 	n.request = newRequest(env, muxers, firsts)
@@ -61,10 +66,21 @@ func Dial(env *session.Env, chain *route.Chain, firsts []*session.First, failed 
 			n.request.ListenAddrs = append(n.request.ListenAddrs, addr.Bytes())
 		}
 	}
-	if len(muxers) == 1 {
+	if len(muxers) == 1 && !security.Simultaneous {
 		n.muxer = muxers[0]
 	}
 	return n.run()
+}
+
+// muxers returns those that we can run on this connection, the most wanted first.
+func (s *Session) muxers() []string {
+	if _, builtIn := streams.Key.Get(s.chain.Context()); builtIn {
+		return []string{prop.QUIC}
+	}
+	if !s.conn.Context().Provided().Has(message.MergeSplit) {
+		return []string{prop.Multigram}
+	}
+	return s.env.Muxers
 }
 
 // Accept negotiates on a secured chain as the responder.
@@ -105,6 +121,7 @@ func newRequest(env *session.Env, muxers []string, firsts []*session.First) *pb.
 		}
 		header := (&table{}).header(kind, f.Offer, f.Key.Terms)
 		header.Channel = new(uint64(nextID(&numbers, 0, kind)))
+		header.OneWay = optional(f.Offer.OneWay)
 		if !f.IsStream {
 			header.InitialPayload = append([]byte{}, f.Offer.Payload...) // present even if empty
 			header.IsRequest = optional(f.IsRequest)
@@ -147,8 +164,13 @@ func (n *negotiation) run() error {
 	mux.PartyKey.Set(options, n)
 	need := route.Need{Props: prop.Negotiated | message.CongestionControl | message.MergeSplit, Options: options}
 	return n.s.chain.Extend(need, func(chain *route.Chain) error {
-		need := route.Need{Props: prop.Multiplexed | message.MergeSplit, Via: []string{muxerLayers[n.muxer]}}
-		err := chain.Extend(need, n.start)
+		need, next := route.Need{Props: prop.Multiplexed | message.MergeSplit, Via: []string{muxerLayers[n.muxer]}}, n.start
+		if n.single() {
+			need, next = route.Need{Props: message.Reliable | message.Ordered}, n.startSingle
+		}
+		need.Options = options
+		mux.Responder.Set(options, n.s.side == mux.ByResponder)
+		err := chain.Extend(need, next)
 		if err != nil {
 			n.Failed(err)
 		}
@@ -167,8 +189,11 @@ func (n *negotiation) start(chain *route.Chain) error {
 		if err := s.adopt(f); err != nil {
 			return err
 		}
+		if st, ok := f.Stream.(streamConn); ok && f.Offer.OneWay {
+			n.notices = append(n.notices, st.st)
+		}
 	}
-	if s.conn.Proven() {
+	if n.settleNotices(); s.conn.Proven() {
 		if err := s.announce(); err != nil {
 			return err
 		}
@@ -197,7 +222,9 @@ func (s *Session) learn(encoded [][]byte) {
 	}
 }
 
-func (n *negotiation) Request() (*pb.ConnectionRequest, bool) { return n.request, n.muxer != "" }
+func (n *negotiation) Request() (*pb.ConnectionRequest, bool) {
+	return n.request, n.muxer != "" || n.single()
+}
 
 func (n *negotiation) Failed(cause error) {
 	if failed := n.failed; failed != nil {
@@ -210,18 +237,53 @@ func (n *negotiation) Responded(response *pb.ConnectionResponse) error {
 	if status := response.GetStatus(); status != pb.ConnectionResponse_OK {
 		return &session.StatusError{Status: status.String(), Message: response.GetErrorMsg()}
 	}
+	if n.single() && response.Muxer != nil {
+		return fmt.Errorf("%w: a muxer for a single stream", route.ErrMalformed)
+	} else if n.single() {
+		return nil
+	}
 	muxer := nameOf(response.GetMuxer())
-	if n.muxer == "" && slices.Contains(n.s.env.Muxers, muxer) {
+	if n.muxer == "" && slices.Contains(n.s.muxers(), muxer) {
 		n.muxer = muxer
 	}
 	if muxer != n.muxer || muxer == "" {
 		return fmt.Errorf("%w: it chose muxer %.64q, which we did not offer", route.ErrMalformed, muxer)
 	}
 	n.s.instance.Store(response.GetInstance())
-	if n.s.table.pushed { // that is newer
-		return nil
+	if err := n.served.take(response.GetProtos()); err != nil {
+		return err
 	}
-	return n.s.table.take(response.GetProtos())
+	if !n.s.table.pushed { // that would be newer
+		n.s.table = n.served
+	}
+	n.s.answered = true
+	n.settleNotices()
+	return nil
+}
+
+// settleNotices ends the one-way offers of our request, once they have been adopted
+// and the response has come. Its table lists the protocols that were served.
+func (n *negotiation) settleNotices() {
+	if !n.s.answered {
+		return
+	}
+	for _, st := range n.notices {
+		reason := pb.Reset_UNSUPPORTED
+		if n.served.lists(st.offer) {
+			reason = pb.Reset_DONE
+		}
+		st.reset(&pb.Reset{Reason: &reason})
+	}
+	n.notices = nil
+}
+
+func (n *negotiation) Contest(theirs *pb.ConnectionRequest) bool {
+	s := n.s
+	lower := cmp.Or(cmp.Compare(s.env.Self, s.identity.Peer), cmp.Compare(s.env.Instance, theirs.GetInstance())) < 0
+	if theirs.GetIsInitiator() && !lower {
+		s.side = mux.ByResponder
+	}
+	return s.side != mux.ByResponder
 }
 
 func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *pb.ConnectionResponse {
@@ -242,32 +304,37 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 	if malformed != nil {
 		return refuse(pb.ConnectionResponse_ERR_INVALID_REQUEST, malformed)
 	}
-	muxers := s.env.Muxers
-	if !s.chain.Context().Provided().Has(message.MergeSplit) {
-		muxers = []string{prop.Multigram}
+	if n.request = request; n.single() {
+		return &pb.ConnectionResponse{Status: pb.ConnectionResponse_OK.Enum()}
 	}
+	muxers := s.muxers()
 	i := slices.IndexFunc(muxers, func(name string) bool {
 		return slices.ContainsFunc(request.GetSupportedMuxers(), func(id *pb.ProtocolId) bool { return nameOf(id) == name })
 	})
 	if i < 0 {
 		return refuse(pb.ConnectionResponse_ERR_NO_SUPPORTED_MUXER, fmt.Errorf("it has %q", muxers))
 	}
-	n.request, n.muxer = request, muxers[i]
+	n.muxer = muxers[i]
 	s.instance.Store(request.GetInstance())
 	return &pb.ConnectionResponse{
 		Status: pb.ConnectionResponse_OK.Enum(), Muxer: s.table.name(n.muxer),
-		Protos: ownTable(s.env.Handlers), Instance: &s.env.Instance,
+		Protos: s.responseTable(request), Instance: &s.env.Instance,
 	}
 }
 
 // check validates a request, numbers the channels that it has not numbered itself,
 // and takes its table.
 func (n *negotiation) check(request *pb.ConnectionRequest) error {
+	single := request.GetConnType() == pb.ConnectionType_SINGLE_STREAM
 	switch {
 	case !request.GetIsInitiator():
 		return errors.New("the request is not from the initiator")
-	case request.GetConnType() != pb.ConnectionType_MULTIPLEXED:
+	case !single && request.GetConnType() != pb.ConnectionType_MULTIPLEXED:
 		return errors.New("unknown connection type")
+	case single && (len(request.GetSupportedMuxers()) > 0 || len(request.GetStreamRequests()) > 1):
+		return errors.New("a single stream has no muxer, and at most one request")
+	case single && !n.s.chain.Context().Provided().Has(message.MergeSplit):
+		return errors.New("a single stream needs a byte stream, such as TCP")
 	case len(request.GetSupportedMuxers()) > maxMuxers:
 		return fmt.Errorf("more than %d muxers", maxMuxers)
 	case len(request.GetStreamRequests()) > MaxFirsts:

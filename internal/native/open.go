@@ -46,12 +46,15 @@ func (t *table) header(kind pb.StreamHeader_Kind, offer session.Offer, terms ses
 
 // build makes a channel's chain: with the named layers, or the cheapest for terms.
 func (s *Session) build(id mux.ID, terms session.Terms, layers []string) (mux.Channel, error) {
-	foot := s.muxer.Open(id, int(terms.Priority))
+	foot := s.muxer.Open(id, int(terms.Priority), terms.Require.Has(message.Reliable))
 	chain := foot.Chain()
 	need := route.Need{Props: terms.Require | terms.Prefer | prop.Packed, Via: layers}
 	if chain.Context().Provided().Has(message.Reliable) {
-		// Nothing is lost here, and so nothing can be refused: credit alone bounds the backlog.
-		need.Props = need.Props&^prop.Redundant | message.FlowControl
+		need.Props &^= prop.Redundant
+	}
+	if s.hop.Context().Provided().Has(message.Reliable) {
+		// No packet can be refused here, so credit alone bounds the backlog.
+		need.Props |= message.FlowControl
 	}
 	if layers == nil {
 		need.Avoid = s.lacking
@@ -132,7 +135,8 @@ func (s *Session) count(c *channel, n int) {
 // adopt makes the channel that a first message or offer has asked for.
 func (s *Session) adopt(f *session.First) error {
 	if f.IsStream {
-		st := &stream{offer: f.Offer}
+		st := &stream{offer: f.Offer, saidFin: f.Offer.OneWay, closed: f.Offer.OneWay}
+		st.led = f.Offer.OneWay || len(f.Offer.Payload) > 0
 		f.Stream = streamConn{st}
 		return s.open(st, pb.StreamHeader_STREAM, f.Offer, f.Key.Terms, true)
 	}
@@ -191,6 +195,7 @@ func (s *Session) OpenStream(ctx context.Context, offer session.Offer, terms ses
 	if err := s.open(st, pb.StreamHeader_STREAM, offer, terms, false); err != nil {
 		return nil, err
 	}
+	st.led = offer.OneWay || len(offer.Payload) > 0
 	return streamConn{st}, nil
 }
 
@@ -198,6 +203,15 @@ func (s *Session) OpenStream(ctx context.Context, offer session.Offer, terms ses
 type option struct {
 	*pb.StreamHeader
 	protocol string
+}
+
+// answer returns the header that accepts o, one of options.
+func (o option) answer(options []option) *pb.StreamHeader {
+	answer := &pb.StreamHeader{Protocol: o.GetProtocol(), IsResponse: new(true)}
+	if len(options) > 1 {
+		answer.Protocol = (&table{}).name(o.protocol)
+	}
+	return answer
 }
 
 // offers validates a header, and returns what it offers, the most preferred first.
@@ -268,12 +282,10 @@ func (s *Session) serve(id mux.ID, header *pb.StreamHeader) (pb.Reset_Reason, er
 	}
 	e.base().kind, e.base().accepted = kind, true
 	s.attach(e, foot, id, chosen.protocol, terms)
-	answer := &pb.StreamHeader{Protocol: chosen.GetProtocol(), IsResponse: new(true)}
-	if len(options) > 1 {
-		answer.Protocol = (&table{}).name(chosen.protocol)
-	}
-	if err := foot.Announce(answer); err != nil {
-		s.hop.Fail(err)
+	if !header.GetOneWay() || kind != pb.StreamHeader_STREAM {
+		if err := foot.Announce(chosen.answer(options)); err != nil {
+			s.hop.Fail(err)
+		}
 	}
 	e.begin(header, chosen.InitialPayload)
 	return 0, nil

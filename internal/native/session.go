@@ -58,6 +58,7 @@ type Session struct {
 	cancelled atomic.Bool // no more handlers are to start
 
 	confirmed, announced bool // the peer is proven; the host knows of us
+	answered             bool // the peer has accepted our connection request
 	active               bool // since the last tick
 	retiring, closing    bool
 	saidDone, heardDone  bool
@@ -211,9 +212,13 @@ func (s *Session) Shutdown(ctx context.Context) error {
 	if !s.drained() {
 		s.probe(0)
 	}
-	for !s.drained() && ctx.Err() == nil {
-		if s.changed.Wait(ctx, s.conn) != nil {
+	for drainer, pending := s.muxer.(mux.Drainer); pending || !s.drained(); {
+		if s.drained() {
+			drainer.Drain(ctx)
+			pending = !s.drained()
+		} else if s.changed.Wait(ctx, s.conn) != nil {
 			cause = fmt.Errorf("%w: %w", route.ErrClosed, context.Cause(ctx))
+			break
 		}
 	}
 	s.chain.Close(cause)
@@ -253,7 +258,7 @@ func (s *Session) Probe() {
 }
 
 func (s *Session) probe(patience time.Duration) {
-	if path, ok := prop.Path.Get(s.hop.Context()); ok && s.err == nil {
+	if path, ok := prop.Path.Get(s.chain.Context()); ok && s.err == nil {
 		path.Probe(patience)
 	}
 }
@@ -263,10 +268,10 @@ func (s *Session) Stats() session.Stats {
 	s.conn.Lock()
 	defer s.conn.Unlock()
 	stats := session.Stats{
-		Remote: s.conn.Remote(), Steps: s.chain.Steps(), Provided: s.hop.Context().Provided() &^ plumbing,
+		Remote: s.conn.Remote(), Steps: s.chain.Steps(), Provided: s.chain.Context().Provided() &^ plumbing,
 		MTU: s.conn.Context().MTU(), Drops: s.conn.Drops(),
 	}
-	if path, ok := prop.Path.Get(s.hop.Context()); ok {
+	if path, ok := prop.Path.Get(s.chain.Context()); ok {
 		stats.PathStats = path.Stats()
 	}
 	return stats

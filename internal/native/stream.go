@@ -46,8 +46,10 @@ type stream struct {
 // streamConn is a stream as its user sees it. Its methods take the lock.
 type streamConn struct{ st *stream }
 
-func (st *stream) begin(_ *pb.StreamHeader, payload []byte) {
-	st.take(payload)
+func (st *stream) begin(header *pb.StreamHeader, payload []byte) {
+	if st.take(payload); header.GetOneWay() { // there is nothing more to hear or to say
+		st.heardFin, st.saidFin, st.saidReset = true, true, true
+	}
 	if st.s.confirmed || st.terms.ReplaySafe && st.handler.ReplaySafe {
 		st.confirm()
 	}
@@ -79,13 +81,16 @@ func (st *stream) confirm() {
 
 // choose takes the peer's word on which of the offer's protocols runs.
 func (st *stream) choose(id *pb.ProtocolId) {
-	name := nameOf(id)
-	for _, o := range st.offer.Alternatives {
-		if o.Protocol == name {
-			st.protocol = name
+	st.protocol, st.offer = chosenOf(st.offer, id), session.Offer{}
+}
+
+func chosenOf(offer session.Offer, id *pb.ProtocolId) string {
+	for _, o := range offer.Alternatives {
+		if o.Protocol == nameOf(id) {
+			return o.Protocol
 		}
 	}
-	st.offer = session.Offer{}
+	return offer.Protocol
 }
 
 func (st *stream) Up(m *message.Message) error {
@@ -267,7 +272,7 @@ func (c streamConn) Reset() error {
 }
 
 func (st *stream) abort(reason pb.Reset_Reason, detail string) {
-	st.vouched, st.heardFin = 0, false // we have given up on it ourselves
+	st.vouched, st.led, st.heardFin = 0, false, false // we have given up on it ourselves
 	st.quit(reason, detail, session.ErrReset)
 	st.forget()
 }
@@ -279,7 +284,7 @@ func (st *stream) reset(r *pb.Reset) {
 	// A stream that is still open reports for itself. So does a peer that has
 	// closed it, and has then no use for the rest.
 	if done := r.GetReason() == pb.Reset_DONE; done || !st.closed {
-		st.vouched, st.accepted = 0, st.accepted || done
+		st.vouched, st.led, st.accepted = 0, false, st.accepted || done
 	}
 	st.end(st.refusal(r))
 	if st.ours {

@@ -4,6 +4,7 @@ package native
 // ephemeral id in the receiver's table, else by name.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -30,6 +31,7 @@ var staticIDs = []string{
 	6: prop.IdentifyPush,
 	7: prop.Ping,
 	8: prop.Perf,
+	9: prop.QUIC,
 }
 
 // A table is what the peer has said of its protocols.
@@ -55,11 +57,17 @@ func (t *table) take(said *pb.ProtocolTable) error {
 	return nil
 }
 
-// rulesOut reports whether the peer has said that it serves nothing in the offer.
-func (t *table) rulesOut(offer session.Offer) bool {
+// lists reports whether the table has any protocol of the offer.
+func (t *table) lists(offer session.Offer) bool {
 	_, listed := t.ids[offer.Protocol]
-	listed = listed || slices.Contains(staticIDs, offer.Protocol) // tables leave out what is built in
-	return t.complete && !listed && !slices.ContainsFunc(offer.Alternatives, func(o session.Offer) bool { return !t.rulesOut(o) })
+	return listed || slices.ContainsFunc(offer.Alternatives, t.lists)
+}
+
+// rulesOut reports whether the peer has said that it serves nothing in the offer.
+// Tables leave out what is built in.
+func (t *table) rulesOut(offer session.Offer) bool {
+	builtIn := func(o session.Offer) bool { return slices.Contains(staticIDs, o.Protocol) }
+	return t.complete && !t.lists(offer) && !builtIn(offer) && !slices.ContainsFunc(offer.Alternatives, builtIn)
 }
 
 // name returns the shortest way to name a protocol to the peer.
@@ -100,11 +108,33 @@ func ownTable(handlers *session.Handlers) *pb.ProtocolTable {
 	}
 	own, size := &pb.ProtocolTable{IsComplete: optional(handlers.Disclosure == session.Complete)}, 0
 	for _, e := range handlers.Served() {
-		if size += len(e.Protocol); size > maxTableBytes || len(own.Protos) == maxTable {
+		if size += len(e.Protocol); size > maxTableBytes || len(own.Protos) == maxTable-MaxFirsts*(1+MaxAlternatives) {
 			own.IsComplete = nil
 			break
 		}
 		own.Protos = append(own.Protos, &pb.ProtocolId{Name: &e.Protocol, EphemeralId: &e.Number})
+	}
+	return own
+}
+
+// responseTable is our table, with the served protocols that a request has asked
+// for, which even a private table gives away.
+func (s *Session) responseTable(request *pb.ConnectionRequest) *pb.ProtocolTable {
+	handlers := s.env.Handlers
+	own := cmp.Or(ownTable(handlers), new(pb.ProtocolTable))
+	for _, header := range request.GetStreamRequests() {
+		options, _ := s.offers(header) // checked already
+		for _, o := range options {
+			e := handlers.Named(o.protocol)
+			if e.Handler() == nil || slices.ContainsFunc(own.Protos, func(id *pb.ProtocolId) bool { return id.GetName() == o.protocol }) {
+				continue
+			}
+			id := &pb.ProtocolId{Name: &e.Protocol}
+			if handlers.Disclosure != session.Private {
+				id.EphemeralId = optional(e.Number)
+			}
+			own.Protos = append(own.Protos, id)
+		}
 	}
 	return own
 }

@@ -460,7 +460,10 @@ type StreamHeader struct {
 	IsRequest  *bool `protobuf:"varint,21,opt,name=is_request,json=isRequest" json:"is_request,omitempty"`
 	ReplaySafe *bool `protobuf:"varint,22,opt,name=replay_safe,json=replaySafe" json:"replay_safe,omitempty"`
 	// The channel's messages have lifetimes.
-	Expiring      *bool `protobuf:"varint,23,opt,name=expiring" json:"expiring,omitempty"`
+	Expiring *bool `protobuf:"varint,23,opt,name=expiring" json:"expiring,omitempty"`
+	// In a ConnectionRequest: the initial payload is all there is, and no stream is to
+	// be opened in response.
+	OneWay        *bool `protobuf:"varint,24,opt,name=one_way,json=oneWay" json:"one_way,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -579,6 +582,13 @@ func (x *StreamHeader) GetExpiring() bool {
 	return false
 }
 
+func (x *StreamHeader) GetOneWay() bool {
+	if x != nil && x.OneWay != nil {
+		return *x.OneWay
+	}
+	return false
+}
+
 type ProtocolTable struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Protos        []*ProtocolId          `protobuf:"bytes,1,rep,name=protos" json:"protos,omitempty"`
@@ -660,7 +670,7 @@ const file_multiselect_proto_rawDesc = "" +
 	"ProtocolId\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tstatic_id\x18\x02 \x01(\x03R\bstaticId\x12!\n" +
-	"\fephemeral_id\x18\x03 \x01(\x03R\vephemeralId\"\xfb\x03\n" +
+	"\fephemeral_id\x18\x03 \x01(\x03R\vephemeralId\"\x94\x04\n" +
 	"\fStreamHeader\x12/\n" +
 	"\bprotocol\x18\x01 \x02(\v2\x13.missive.ProtocolIdR\bprotocol\x12'\n" +
 	"\x0finitial_payload\x18\x02 \x01(\fR\x0einitialPayload\x12\x1f\n" +
@@ -676,7 +686,8 @@ const file_multiselect_proto_rawDesc = "" +
 	"is_request\x18\x15 \x01(\bR\tisRequest\x12\x1f\n" +
 	"\vreplay_safe\x18\x16 \x01(\bR\n" +
 	"replaySafe\x12\x1a\n" +
-	"\bexpiring\x18\x17 \x01(\bR\bexpiring\"C\n" +
+	"\bexpiring\x18\x17 \x01(\bR\bexpiring\x12\x17\n" +
+	"\aone_way\x18\x18 \x01(\bR\x06oneWay\"C\n" +
 	"\x04Kind\x12\n" +
 	"\n" +
 	"\x06STREAM\x10\x00\x12\f\n" +

@@ -226,6 +226,9 @@ func (t *Table) secured(p *record, d *dial, chain *route.Chain) error {
 		t.config.Stock.Start(chain, d.conclude)
 		return nil
 	}
+	if security, _ := prop.Secured.Get(chain.Context()); security.Simultaneous {
+		d.firsts = nil // the peer's request may be the one that counts
+	}
 	firsts := d.firsts
 	t.mu.Unlock()
 	return native.Dial(t.env, chain, firsts, d.conclude)

@@ -32,6 +32,7 @@ const (
 	Multigram   = "/multigram/1.0.0"
 	Yamux       = "/yamux/1.0.0"
 	Mplex       = "/mplex/6.7.0"
+	QUIC        = "/quic-v1" // as a muxer: the transport's own streams
 
 	Noise = "/noise"
 	TLS   = "/tls/1.0.0"
@@ -72,6 +73,8 @@ type Security struct {
 	Muxer string
 	// Multigram is set if the peer said that it would choose multigram.
 	Multigram bool
+	// Simultaneous is set if both ends had dialled.
+	Simultaneous bool
 	// RTT is the handshake's round trip, or zero if it was not measured.
 	RTT time.Duration
 }

@@ -116,6 +116,7 @@ type Offer struct {
 	Protocol     string
 	Payload      []byte
 	Alternatives []Offer
+	OneWay       bool
 }
 
 // A Stream is a byte stream to a peer. See missive.Stream.
@@ -165,6 +166,7 @@ type Host interface {
 
 // Env is what all the sessions of a node share.
 type Env struct {
+	Self     peer.ID
 	Host     Host
 	Router   *route.Router
 	Handlers *Handlers
@@ -177,6 +179,8 @@ type Env struct {
 	// Channels and Requests bound what one peer may have open and running.
 	Channels, Requests int
 	IdleTimeout        time.Duration
+	// Context ends when the node has closed.
+	Context context.Context
 	// Closing is set once the node refuses new work.
 	Closing atomic.Bool
 }

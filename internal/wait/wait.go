@@ -87,3 +87,29 @@ func Earliest(times ...time.Time) time.Time {
 	}
 	return first
 }
+
+// A Turn is a mutex for holders that block. Unlike with a sync.Mutex, virtual time
+// goes on while others wait for it. The zero value is free.
+type Turn struct {
+	mu    sync.Mutex
+	taken bool
+	freed Cond
+}
+
+// Lock waits for the turn.
+func (t *Turn) Lock() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for t.taken {
+		_ = t.freed.Wait(context.Background(), &t.mu) // never cancelled
+	}
+	t.taken = true
+}
+
+// Unlock ends it.
+func (t *Turn) Unlock() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.taken = false
+	t.freed.Broadcast()
+}

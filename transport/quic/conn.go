@@ -25,6 +25,9 @@ type conn struct {
 	quic   *quic.Conn
 	ledger *ledger
 	ctx    message.Context
+	// first carries multiselect 2. It is settled, perhaps as nil, when known closes.
+	first *quic.Stream
+	known chan struct{}
 }
 
 var (
@@ -37,7 +40,7 @@ func newConn(q *quic.Conn, shared *message.Context) (*conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("quic handshake: %w", err)
 	}
-	c := &conn{quic: q, ledger: q.QlogTrace().(*ledger)}
+	c := &conn{quic: q, ledger: q.QlogTrace().(*ledger), known: make(chan struct{})}
 	security.RTT = c.RTT()
 	c.ctx.Inherit(shared)
 	c.ctx.SetConn(c)
@@ -90,6 +93,7 @@ func (c *conn) Refuse() error { return c.quic.CloseWithError(streams.CodeGated, 
 func (c *conn) RTT() time.Duration { return c.quic.ConnectionStats().SmoothedRTT }
 
 func (c *conn) OpenStream(ctx context.Context) (streams.Stream, error) {
+	<-c.known // the first stream is taken first
 	s, err := c.quic.OpenStreamSync(ctx)
 	if err != nil && ctx.Err() != nil {
 		return nil, context.Cause(ctx)
@@ -98,6 +102,7 @@ func (c *conn) OpenStream(ctx context.Context) (streams.Stream, error) {
 }
 
 func (c *conn) AcceptStream() (streams.Stream, error) {
+	<-c.known
 	return c.adopt(c.quic.AcceptStream(context.Background()))
 }
 

@@ -2,7 +2,8 @@
 // /ip4/192.0.2.1/udp/4001/quic-v1.
 //
 // Unlike the others it authenticates, encrypts and multiplexes by itself. A node's
-// traffic goes on its streams, so it carries no messages outside them.
+// traffic goes on its streams. Its own messages are the bytes of the first stream, on
+// which two Missive nodes negotiate; with any other peer there are none.
 package quic
 
 import (
@@ -28,14 +29,12 @@ import (
 	"github.com/missive/missive/internal/link"
 	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/internal/osnet"
+	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
 
 const props = link.Props | message.Encrypted
-
-// muxers are the ALPN names that are offered before libp2p's own.
-var muxers []string
 
 var suffix = ma.StringCast("/quic-v1")
 
@@ -58,7 +57,7 @@ type Config struct {
 func New(config Config) route.Transport {
 	config.Network, config.Handshakes = osnet.Or(config.Network), cmp.Or(config.Handshakes, 1024)
 	silence := cmp.Or(config.PeerTimeout, 20*time.Second)
-	t := &transport{config: config, tls: certificate.Config(config.Key, muxers...), quic: &quic.Config{
+	t := &transport{config: config, tls: certificate.Config(config.Key, prop.Multiselect), quic: &quic.Config{
 		Versions:                   []quic.Version{quic.Version1},
 		HandshakeIdleTimeout:       cmp.Or(config.HandshakeTimeout, 10*time.Second) / 2, // the whole may take twice that
 		MaxIdleTimeout:             silence,
@@ -98,8 +97,17 @@ func (*transport) Handles(addr ma.Multiaddr) bool {
 	return n > 0 && addr[n-1].Code() == ma.P_QUIC_V1 && netaddr.IsHostPort(addr[:n-1], ma.P_UDP)
 }
 
-func (*transport) Send(...*message.Message) error {
-	return errors.New("quic: a message must go on a stream")
+func (*transport) Send(batch ...*message.Message) error {
+	for _, m := range batch {
+		c, ok := m.Context().Conn().(*conn)
+		if !ok {
+			return link.ErrNoConn
+		}
+		if err := c.send(m.Data()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (t *transport) parse(addr ma.Multiaddr) (*net.UDPAddr, *tls.Config, error) {
@@ -144,7 +152,7 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 				return
 			}
 			c.Context().Value(handshakeKey{}).(func())()
-			_, _ = t.adopt(c, r) // the peer is told
+			_, _ = t.adopt(c, false, r) // the peer is told
 		}
 	})
 	return format(listener.Addr()), nil
@@ -240,11 +248,11 @@ func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receive
 	if err != nil {
 		return nil, cause(err)
 	}
-	return t.adopt(c, r)
+	return t.adopt(c, true, r)
 }
 
 // adopt takes over a connection whose handshake is done, and reports it to r.
-func (t *transport) adopt(c *quic.Conn, r route.Receiver) (*message.Context, error) {
+func (t *transport) adopt(c *quic.Conn, outbound bool, r route.Receiver) (*message.Context, error) {
 	conn, err := newConn(c, &t.shared)
 	if err != nil {
 		return nil, errors.Join(err, c.CloseWithError(codeViolation, "bad certificate"))
@@ -259,6 +267,7 @@ func (t *transport) adopt(c *quic.Conn, r route.Receiver) (*message.Context, err
 	r.Notify(route.Event{Kind: route.Opened, Context: &conn.ctx})
 	go func() {
 		defer t.running.Done()
+		conn.negotiate(t.ctx, outbound, r)
 		select {
 		case <-c.Context().Done():
 		case <-t.ctx.Done():

@@ -37,7 +37,7 @@ type channel struct {
 	refused bool // Room has said no in this turn
 }
 
-func (s *stage) Open(id mux.ID, priority int) mux.Channel {
+func (s *stage) Open(id mux.ID, priority int, _ bool) mux.Channel {
 	s.Refuse(id) // never to be opened again
 	c := &channel{mux: s, id: id, class: classOf(priority)}
 	c.hop = s.hop.Branch(&channelSpec, c, c.wake)

@@ -15,17 +15,12 @@ import (
 	"github.com/missive/missive/internal/pb"
 	"github.com/missive/missive/internal/prefix"
 	"github.com/missive/missive/internal/prop"
-	"github.com/missive/missive/internal/ranges"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
 
-const (
-	// maxBacklog is how much a channel without flow control holds before it refuses packets.
-	maxBacklog = 4 << 20
-	// maxGaps bounds the record of used ids against a peer that scatters them.
-	maxGaps = 16384
-)
+// maxBacklog is how much a channel without flow control holds before it refuses packets.
+const maxBacklog = 4 << 20
 
 // Layer is the layer.
 type Layer struct{}
@@ -45,8 +40,8 @@ type stage struct {
 	owner    mux.Owner
 	lossy    bool
 	channels map[mux.ID]*channel
-	last     *channel      // that a frame arrived on
-	used     [4]ranges.Set // ids, by their flags
+	last     *channel // that a frame arrived on
+	used     mux.Used
 	scheduler
 }
 
@@ -56,9 +51,8 @@ func (s *stage) Serve(owner mux.Owner) { s.owner = owner }
 func (s *stage) Down(*message.Message) error { return route.ErrClosed }
 
 func (s *stage) Refuse(id mux.ID) {
-	set := &s.used[id&(mux.ByResponder|mux.Transient)]
-	if set.Add(id.Number(), id.Number()+1); len(*set) > maxGaps {
-		s.hop.Fail(fmt.Errorf("%w: channel ids are scattered", route.ErrLimit))
+	if err := s.used.Add(id); err != nil {
+		s.hop.Fail(err)
 	}
 }
 
@@ -102,7 +96,7 @@ func (s *stage) Up(m *message.Message) error {
 
 func (s *stage) takeHeader(id mux.ID, data []byte) error {
 	c := s.channels[id]
-	if c != nil && c.heard || c == nil && s.used[id&(mux.ByResponder|mux.Transient)].Has(id.Number()) {
+	if c != nil && c.heard || c == nil && s.used.Has(id) {
 		return nil
 	}
 	header := new(pb.StreamHeader)

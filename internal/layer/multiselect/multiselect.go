@@ -57,6 +57,8 @@ func (Layer) Open(h *route.Hop) (route.Stage, error) {
 		}
 		return s, nil
 	}
+	security, _ := prop.Secured.Get(h.Context())
+	s.contested = security.Simultaneous
 	if err := s.say(request); err != nil || !eager {
 		return s, err
 	}
@@ -69,6 +71,7 @@ type stage struct {
 	party     mux.Party
 	stream    bool
 	initiator bool
+	contested bool // the peer has sent a request too
 	heard     bool // the peer's message
 	open      bool // the layers above are there
 	refused   bool
@@ -83,10 +86,10 @@ func (s *stage) Down(m *message.Message) error { return s.hop.Down(m) }
 
 func (s *stage) Up(m *message.Message) error {
 	data := m.Data()
-	switch {
-	case !s.stream && len(data) > 0 && data[0] == 0:
+	if !s.stream && len(data) > 0 && data[0] == 0 {
 		return s.takePiece(data)
-	case s.stream && !s.heard:
+	}
+	for s.stream && !s.heard {
 		whole, ok, err := s.reader.Next(&data)
 		if !ok && err == nil {
 			return nil
@@ -126,6 +129,13 @@ func (s *stage) takePiece(data []byte) error {
 
 // hear takes the peer's message, or the reason why it cannot be read.
 func (s *stage) hear(data []byte, malformed error) error {
+	if s.contested {
+		var theirs pb.ConnectionRequest
+		s.contested, s.initiator = false, malformed == nil && proto.Unmarshal(data, &theirs) == nil && s.party.Contest(&theirs)
+		if s.initiator {
+			return nil
+		}
+	}
 	s.heard, s.incoming = true, nil
 	var err error
 	if s.initiator {

@@ -1,6 +1,7 @@
 package noise
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -50,7 +51,7 @@ func (l *streamLayer) Open(h *route.Hop) (route.Stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stream{layer: l, hop: h, records: prefix.Reader{Max: maxHandshake, Fixed: true}}
+	s := &stream{layer: l, hop: h, keys: keys, records: prefix.Reader{Max: maxHandshake, Fixed: true}}
 	s.handshake = keys.begin(noise.Config{Pattern: noise.HandshakeXX, Initiator: h.Conn().Outbound()})
 	if s.handshake.config.Initiator {
 		return s, s.say(nil)
@@ -59,13 +60,15 @@ func (l *streamLayer) Open(h *route.Hop) (route.Stage, error) {
 }
 
 type stream struct {
-	layer     *streamLayer
-	hop       *route.Hop
-	handshake *handshake // nil once done
-	records   prefix.Reader
-	in, out   direction
-	pulling   bool
-	pending   []byte // plaintext of the next record
+	layer        *streamLayer
+	hop          *route.Hop
+	keys         keyPairs
+	handshake    *handshake // nil once done
+	simultaneous bool
+	records      prefix.Reader
+	in, out      direction
+	pulling      bool
+	pending      []byte // plaintext of the next record
 }
 
 type direction struct {
@@ -103,6 +106,18 @@ func (s *stream) Up(m *message.Message) error {
 
 // hear takes the next message of XX.
 func (s *stream) hear(record []byte) error {
+	if s.handshake.config.Initiator && len(record) == keySize && !s.simultaneous {
+		// A first message, in answer to ours: both ends dialled, and TCP made one
+		// connection of the two. The lower ephemeral key keeps the initiator's role.
+		s.simultaneous = true
+		switch bytes.Compare(s.keys.ephemeral.PublicKey().Bytes(), record) {
+		case 0:
+			return fmt.Errorf("%w: our own handshake came back", route.ErrMalformed)
+		case -1:
+			return nil
+		}
+		s.handshake = s.keys.begin(noise.Config{Pattern: noise.HandshakeXX})
+	}
 	h, l := s.handshake, s.layer
 	payload, err := h.read(record)
 	if err != nil {
@@ -129,9 +144,11 @@ func (s *stream) hear(record []byte) error {
 	if i := slices.IndexFunc(dialers, func(name string) bool { return slices.Contains(listeners, name) }); i >= 0 {
 		muxer = dialers[i]
 	}
-	prop.Secured.Set(s.hop.Conn().Context(), peer.security(h, muxer))
+	security := peer.security(h, muxer)
+	security.Simultaneous = s.simultaneous
+	prop.Secured.Set(s.hop.Conn().Context(), security)
 	s.in.key, s.out.key = newKey(h.receive.UnsafeKey(), peer.aes()), newKey(h.send.UnsafeKey(), peer.aes())
-	s.handshake, s.records.Max = nil, maxRecord
+	s.handshake, s.keys, s.records.Max = nil, keyPairs{}, maxRecord
 	return s.hop.Ready()
 }
 

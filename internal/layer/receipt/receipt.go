@@ -45,7 +45,7 @@ func (Layer) Spec() route.Spec {
 
 // Open implements route.Layer.
 func (l Layer) Open(h *route.Hop) (route.Stage, error) {
-	s := &stage{hop: h, timeout: l.Timeout, heard: h.Now()}
+	s := &stage{hop: h, timeout: l.Timeout, heard: h.Now(), prompt: h.Context().Provided().Has(prop.Multiplexed)}
 	prop.Path.Set(h.Context(), s)
 	s.schedule()
 	return s, nil
@@ -54,6 +54,7 @@ func (l Layer) Open(h *route.Hop) (route.Stage, error) {
 type stage struct {
 	hop     *route.Hop
 	timeout time.Duration
+	prompt  bool // on a muxer's stream, where a late receipt could not leave with the connection's end
 
 	outstanding queue.Ring[message.Receipt]
 	settled     uint64
@@ -96,7 +97,7 @@ func (s *stage) Up(m *message.Message) error {
 	case counted:
 		s.received++
 		s.owedBytes += m.Len()
-		s.owe(s.owedBytes >= delayBytes)
+		s.owe(s.prompt || s.owedBytes >= delayBytes)
 		fallthrough
 	case plain:
 		return s.hop.Up(m)

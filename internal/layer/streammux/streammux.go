@@ -1,0 +1,262 @@
+// Package streammux carries channels on the streams of an ordinary muxer: yamux,
+// mplex, or QUIC's own. Each channel has a stream, which begins in each direction
+// with a StreamHeader after its uvarint length. The streams block, so each has a
+// goroutine that reads, and one that writes while there is something to write.
+package streammux
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protodelim"
+
+	"github.com/missive/missive/internal/mplex"
+	"github.com/missive/missive/internal/mux"
+	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/streams"
+	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+const (
+	maxHeader     = 4 << 10
+	headerTimeout = 10 * time.Second
+	drainTimeout  = time.Second
+)
+
+// Yamux returns the layer for yamux.
+func Yamux(limits streams.Limits) route.Layer {
+	return layer{"yamux", func(conn net.Conn, initiator bool) (streams.Muxer, error) { return limits.Yamux(conn, initiator) }}
+}
+
+// Mplex returns the layer for mplex, on which the peer may have limit streams open.
+func Mplex(limit int) route.Layer {
+	return layer{"mplex", func(conn net.Conn, _ bool) (streams.Muxer, error) { return mplex.New(conn, limit), nil }}
+}
+
+// BuiltIn returns the layer for a transport that has streams of its own.
+func BuiltIn() route.Layer { return layer{name: "streams"} }
+
+type layer struct {
+	name  string
+	start func(conn net.Conn, initiator bool) (streams.Muxer, error)
+}
+
+func (l layer) Spec() route.Spec {
+	return route.Spec{
+		Name:     l.name,
+		Needs:    prop.Negotiated | message.Reliable | message.Ordered | message.MergeSplit,
+		Provides: prop.Multiplexed,
+		Cost:     20,
+		Depth:    650,
+	}
+}
+
+func (l layer) Open(h *route.Hop) (route.Stage, error) {
+	s := &stage{hop: h, channels: map[mux.ID]*channel{}}
+	if l.start == nil {
+		var ok bool
+		if s.muxer, ok = streams.Key.Get(h.Context()); !ok {
+			return nil, errors.New("the transport has no streams")
+		}
+		s.datagrams, _ = s.muxer.(streams.Datagrams)
+	} else {
+		responder, _ := mux.Responder.Get(h.Need().Options)
+		conn, end := h.Pipe()
+		var err error
+		if s.muxer, err = l.start(conn, !responder); err != nil {
+			return nil, err
+		}
+		s.pipe = end
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	prop.Path.Set(h.Context(), s)
+	return s, nil
+}
+
+type stage struct {
+	hop       *route.Hop
+	muxer     streams.Muxer
+	datagrams streams.Datagrams // or nil
+	pipe      route.PipeEnd     // nil for the transport's own streams
+	ctx       context.Context
+	cancel    context.CancelFunc
+	owner     mux.Owner
+
+	channels map[mux.ID]*channel
+	used     mux.Used
+	offered  streams.Stream // whose header the owner is looking at
+	woken    []*channel
+	writers  int
+	idle     wait.Cond
+}
+
+func (s *stage) Serve(owner mux.Owner) {
+	s.owner = owner
+	go s.accept()
+	if s.datagrams != nil {
+		go s.receiveDatagrams()
+	}
+}
+
+func (s *stage) accept() {
+	for {
+		stream, err := s.muxer.AcceptStream()
+		if err != nil {
+			s.fail(err)
+			return
+		}
+		go s.read(stream, nil)
+	}
+}
+
+func (s *stage) fail(cause error) {
+	s.hop.Conn().Lock()
+	defer s.hop.Conn().Unlock()
+	s.hop.Fail(cause)
+}
+
+// read passes a stream's bytes up its channel. That is c if we opened the stream,
+// and otherwise the one that its header names.
+func (s *stage) read(stream streams.Stream, c *channel) {
+	in, header := bufio.NewReaderSize(stream, 16<<10), new(pb.StreamHeader)
+	if c == nil {
+		_ = stream.SetReadDeadline(time.Now().Add(headerTimeout)) // fails only once reading does
+	}
+	if c == nil || !c.answering {
+		if err := (protodelim.UnmarshalOptions{MaxSize: maxHeader}).UnmarshalFrom(in, header); err != nil {
+			if c == nil { // otherwise it was refused, and the control channel says why
+				_ = stream.Reset()
+			}
+			return
+		}
+		_ = stream.SetReadDeadline(time.Time{})
+		if c = s.takeHeader(stream, header, c); c == nil {
+			_ = stream.Close()
+			return
+		}
+	}
+	for m := new(message.Message); ; {
+		if _, err := in.Peek(1); err != nil {
+			return // the control channel says why, or the connection's end does
+		}
+		data, _ := in.Peek(in.Buffered())
+		m.Reset(data)
+		c.deliver(m)
+		_, _ = in.Discard(len(data))
+	}
+}
+
+// takeHeader returns the channel that the stream is to carry, or nil.
+func (s *stage) takeHeader(stream streams.Stream, header *pb.StreamHeader, c *channel) *channel {
+	s.hop.Conn().Lock()
+	defer s.hop.Conn().Unlock()
+	id := mux.ID(header.GetChannel())
+	switch {
+	case s.ctx.Err() != nil || c != nil && c.closed:
+		return nil
+	case c != nil:
+		id = c.id
+	case header.GetIsResponse(): // to one of our stream requests
+		if c = s.channels[id]; c == nil || c.stream != nil || c.opening {
+			return nil
+		}
+		c.bind(stream)
+	case s.used.Has(id):
+		return nil
+	default:
+		s.offered = stream
+	}
+	err := s.owner.Header(id, header)
+	if s.offered = nil; err != nil {
+		s.hop.Fail(err)
+	}
+	if c = s.channels[id]; c == nil || c.stream != stream {
+		return nil
+	}
+	c.accepted = true
+	c.wake()
+	return c
+}
+
+func (s *stage) Refuse(id mux.ID) {
+	if err := s.used.Add(id); err != nil {
+		s.hop.Fail(err)
+	}
+}
+
+// Down is for the layer above, and there is none: channels send for themselves.
+func (*stage) Down(*message.Message) error { return route.ErrClosed }
+
+func (s *stage) Up(m *message.Message) error {
+	if s.pipe == nil {
+		return fmt.Errorf("%w: data after the negotiation, on its stream", route.ErrMalformed)
+	}
+	return s.pipe.Up(m)
+}
+
+func (s *stage) Pull() {
+	if s.pipe != nil {
+		s.pipe.Pull()
+	}
+	for len(s.woken) > 0 {
+		c := s.woken[0]
+		s.woken = s.woken[1:]
+		if c.woken = false; !c.closed {
+			c.hop.Pull()
+		}
+	}
+}
+
+// Drain implements mux.Drainer.
+func (s *stage) Drain(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, drainTimeout)
+	defer cancel()
+	conn := s.hop.Conn()
+	for s.Pull(); s.writers > 0 && s.idle.Wait(ctx, conn) == nil; {
+	}
+	if muxer, ok := s.muxer.(streams.Conn); ok && s.ctx.Err() == nil {
+		conn.Unlock()
+		defer conn.Lock()
+		_ = muxer.Flush(ctx) // only last words are at stake, and the peer reports what they would have settled
+	}
+}
+
+func (s *stage) Stats() prop.PathStats {
+	stats := prop.PathStats{Established: true}
+	if muxer, ok := s.muxer.(streams.Conn); ok {
+		stats.RTT = muxer.RTT()
+	}
+	return stats
+}
+
+func (s *stage) Probe(patience time.Duration) {
+	if patience == 0 { // receipts are sent at once anyway
+		return
+	}
+	patience = max(patience, 4*s.Stats().RTT)
+	go func() {
+		ctx, cancel := context.WithTimeoutCause(s.ctx, patience, route.ErrTimeout)
+		defer cancel()
+		if _, err := s.muxer.Ping(ctx); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+			s.fail(err)
+		}
+	}()
+}
+
+func (s *stage) Close(cause error) {
+	s.cancel()
+	for _, c := range s.channels {
+		c.Chain().Close(cause)
+	}
+	if s.pipe != nil {
+		s.pipe.Close(cause)
+		go s.muxer.Close() //nolint:errcheck // it takes the lock, and its connection has ended
+	}
+}
