@@ -281,9 +281,9 @@ func (st *stream) reset(r *pb.Reset) {
 	if r.GetReason() == pb.Reset_LAYER && st.err == nil && st.backtrack(st.offer, r.GetDetail()) {
 		return
 	}
-	// A stream that is still open reports for itself. So does a peer that has
-	// closed it, and has then no use for the rest.
-	if done := r.GetReason() == pb.Reset_DONE; done || !st.closed {
+	// A stream that is still open reports for itself. A peer that has closed it, or has
+	// abandoned one that it opened, has no use for the rest.
+	if done := r.GetReason() == pb.Reset_DONE; done || !st.closed || !st.ours {
 		st.vouched, st.led, st.accepted = 0, false, st.accepted || done
 	}
 	st.end(st.refusal(r))

@@ -50,9 +50,9 @@ type channel struct {
 
 func (s *stage) Open(id mux.ID, _ int, reliable bool) mux.Channel {
 	s.Refuse(id) // never to be opened again
-	c := &channel{mux: s, id: id, stream: s.offered, datagram: !reliable && s.datagrams != nil}
+	c := &channel{mux: s, id: id, stream: s.offered[id], datagram: !reliable && s.datagrams != nil}
 	spec := &streamSpec
-	if s.offered = nil; c.datagram {
+	if c.datagram {
 		spec = &datagramSpec
 	}
 	c.hop = s.hop.Branch(spec, c, c.wake)

@@ -91,7 +91,7 @@ type stage struct {
 
 	channels map[mux.ID]*channel
 	used     mux.Used
-	offered  streams.Stream // whose header the owner is looking at
+	offered  map[mux.ID]streams.Stream // whose header the owner is looking at
 	woken    []*channel
 	writers  int
 	idle     wait.Cond
@@ -171,7 +171,7 @@ func (s *stage) takeHeader(stream streams.Stream, header *pb.StreamHeader, c *ch
 	case s.used.Has(id):
 		return nil
 	default:
-		s.offered = stream
+		s.offered = map[mux.ID]streams.Stream{id: stream}
 	}
 	err := s.owner.Header(id, header)
 	if s.offered = nil; err != nil {
