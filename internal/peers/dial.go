@@ -74,7 +74,7 @@ func (t *Table) connect(ctx context.Context, p *record, to Target, firsts []*ses
 }
 
 func (t *Table) join(p *record, to Target, firsts []*session.First) *dial {
-	name := fmt.Sprint(to.Addrs)
+	name := fmt.Sprint(to.Addrs, to.Only)
 	d := p.dials[name]
 	fresh := d == nil || d.waiters == 0 && !d.won // that one is being cancelled
 	if fresh {
@@ -146,6 +146,9 @@ func (t *Table) run(ctx context.Context, p *record, d *dial, to Target, need rou
 	}
 	if t.config.FindPeer != nil {
 		sources = append(sources, func() ([]ma.Multiaddr, error) { return t.config.FindPeer(ctx, p.id) })
+	}
+	if to.Only {
+		sources = sources[:1]
 	}
 	var tried []ma.Multiaddr
 	var errs []error

@@ -22,6 +22,8 @@ import (
 type Target struct {
 	ID    peer.ID
 	Addrs []ma.Multiaddr
+	// Only says to dial no other address, learned or found.
+	Only bool
 }
 
 type outboxKey struct {
