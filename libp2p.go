@@ -57,6 +57,14 @@ func (n *Node) serveBuiltins(config *Config) {
 	n.identify.Open = func(s session.Session) bool { return slices.Contains(n.peers.Sessions(false, s.Identity().Peer), s) }
 	n.identify.Heard = func(s session.Session, info identify.Info) {
 		n.publish(Event{Kind: Identified, Peer: s.Identity().Peer, Remote: s.Identity().Remote, Info: new(PeerInfo(info))})
+		if w := n.watcher.Load(); w != nil {
+			w.Identified(s, info)
+		}
+	}
+	n.identify.Changing = func() {
+		if w := n.watcher.Load(); w != nil {
+			w.Changed()
+		}
 	}
 	handlers := n.env.Handlers
 	handlers.Builtin(prop.Identify, n.identify.Serve)
@@ -70,13 +78,19 @@ func (n *Node) serveBuiltins(config *Config) {
 // keepIdentified follows a session's opening or closing. A stock peer has no other way
 // to tell us its addresses.
 func (n *Node) keepIdentified(s session.Session, opened bool) {
-	if _, isStock := s.(*stock.Session); opened && isStock {
+	_, isStock := s.(*stock.Session)
+	switch w := n.watcher.Load(); {
+	case !opened:
+		if n.identify.Forget(s); w != nil {
+			w.Closed(s)
+		}
+	case w != nil:
+		w.Opened(s)
+	case isStock:
 		go func() {
 			if _, err := n.identify.Ask(context.Background(), s); err != nil { // it ends with the session
 				n.env.Logger.Debug("identify failed", "peer", s.Identity().Peer, "error", err)
 			}
 		}()
-	} else if !opened {
-		n.identify.Forget(s)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/missive/missive/internal/identify"
+	"github.com/missive/missive/internal/inside"
 	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/stock"
@@ -29,6 +30,7 @@ type Node struct {
 	identify identify.Service
 	cancel   context.CancelFunc
 	closed   atomic.Bool
+	watcher  atomic.Pointer[inside.Watcher]
 }
 
 // Listen returns a node with a fresh key that listens on addrs, each "host:port" or

@@ -13,6 +13,7 @@ const (
 	ConnLimit      = "connection_limit"
 	StreamLimit    = "stream_limit"
 	UnwantedReply  = "unwanted_reply" // a libp2p peer answered a one-way message
+	Hearsay        = "hearsay"        // an address, on a peer's word, that is not to be dialled
 	Handshake      = "handshake_failed"
 	SendFailed     = "send_failed"
 	TooLarge       = "too_large"     // queued before the path's MTU shrank

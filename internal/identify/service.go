@@ -35,6 +35,8 @@ type Service struct {
 	Open func(session.Session) bool
 	// Heard is called with each answer and each push.
 	Heard func(session.Session, Info)
+	// Changing is called by Changed.
+	Changing func()
 
 	mu     sync.Mutex
 	askers map[session.Session]*pusher // who is told of changes
@@ -113,6 +115,7 @@ func (v *Service) Forget(s session.Session) {
 
 // Changed says that the node's protocols or addresses are different.
 func (v *Service) Changed() {
+	v.Changing()
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for s, p := range v.askers {

@@ -68,6 +68,8 @@ const (
 // Handlers is a node's table of protocols.
 type Handlers struct {
 	Disclosure Disclosure
+	// Match, if set, is asked about protocols that have no handler under their own name.
+	Match atomic.Pointer[func(protocol string) *Handler]
 
 	mu      sync.RWMutex
 	entries []*Entry
@@ -125,8 +127,13 @@ func (t *Handlers) Set(protocol string, h *Handler) bool {
 // Named returns a protocol's entry, or nil.
 func (t *Handlers) Named(protocol string) *Entry {
 	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return cmp.Or(t.byName[protocol], t.builtin[protocol])
+	e := cmp.Or(t.byName[protocol], t.builtin[protocol])
+	t.mu.RUnlock()
+	if match := t.Match.Load(); match != nil && e.Handler() == nil && CheckProtocol(protocol) == nil {
+		e = &Entry{Protocol: protocol}
+		e.handler.Store((*match)(protocol))
+	}
+	return e
 }
 
 // Numbered returns the entry with that number, or nil.
