@@ -1,0 +1,177 @@
+package libp2phost
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/identify"
+	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/session"
+)
+
+// lingering is how long a closing connection waits for what was written to arrive, and
+// a closed one for what has arrived to be read.
+const lingering = 5 * time.Second
+
+// serial numbers connections and streams.
+var serial atomic.Uint64
+
+// A conn is a session as a network.Conn.
+type conn struct {
+	h        *Host
+	session  session.Session
+	identity session.Identity
+	id       string
+	relayed  bool
+	since    time.Time
+
+	announced chan struct{} // closed once the notifiees know of it
+	over      chan struct{} // closed with the session
+	// leaving ends when the streams that the peer opened are to be closed.
+	leaving context.Context
+	leave   context.CancelFunc
+
+	said    atomic.Pointer[identify.Info] // the peer's latest word
+	sayings atomic.Int64
+	spoke   chan struct{}
+
+	mu      sync.Mutex
+	streams map[*stream]struct{}
+}
+
+func newConn(h *Host, s session.Session) *conn {
+	c := &conn{
+		h: h, session: s, identity: s.Identity(), id: fmt.Sprint(serial.Add(1)), since: time.Now(),
+		announced: make(chan struct{}), over: make(chan struct{}), spoke: make(chan struct{}, 1), streams: map[*stream]struct{}{},
+	}
+	c.relayed = netaddr.Has(c.identity.Remote, ma.P_CIRCUIT)
+	c.leaving, c.leave = context.WithCancel(context.Background())
+	return c
+}
+
+// hear keeps only the latest of what the peer says, however fast it pushes.
+func (c *conn) hear(info identify.Info) {
+	c.said.Store(&info)
+	c.sayings.Add(1)
+	select {
+	case c.spoke <- struct{}{}:
+	default:
+	}
+}
+
+func (c *conn) ended() {
+	close(c.over)
+	time.AfterFunc(lingering, c.leave)
+}
+
+// distance returns how far away the peer may be.
+func (c *conn) distance() distance {
+	if c.relayed {
+		return far
+	}
+	return distanceOf(c.identity.Remote)
+}
+
+func (c *conn) track(s *stream, open bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if open {
+		c.streams[s] = struct{}{}
+	} else {
+		delete(c.streams, s)
+	}
+}
+
+func (c *conn) GetStreams() []network.Stream {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	streams := make([]network.Stream, 0, len(c.streams))
+	for s := range c.streams {
+		streams = append(streams, s)
+	}
+	return streams
+}
+
+func (c *conn) Stat() network.ConnStats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return network.ConnStats{
+		Stats:      network.Stats{Direction: direction(c.identity.Outbound), Opened: c.since, Limited: c.relayed},
+		NumStreams: len(c.streams),
+	}
+}
+
+func direction(outbound bool) network.Direction {
+	if outbound {
+		return network.DirOutbound
+	}
+	return network.DirInbound
+}
+
+// ConnState names the transport and the muxer as the node's routes do.
+func (c *conn) ConnState() network.ConnectionState {
+	steps := c.session.Stats().Steps
+	if len(steps) == 0 {
+		return network.ConnectionState{}
+	}
+	state := network.ConnectionState{Transport: steps[0].Name, StreamMultiplexer: protocol.ID(steps[len(steps)-1].Name)}
+	for _, step := range steps {
+		if strings.Contains(step.Name, "noise") {
+			state.Security = prop.Noise
+		} else if strings.Contains(step.Name, "tls") {
+			state.Security = prop.TLS
+		}
+	}
+	return state
+}
+
+func (c *conn) Close() error {
+	c.leave()
+	return shutDown(c.session)
+}
+
+func shutDown(s session.Session) error {
+	ctx, cancel := context.WithTimeout(context.Background(), lingering)
+	defer cancel()
+	return s.Shutdown(ctx)
+}
+
+func (c *conn) IsClosed() bool {
+	select {
+	case <-c.over:
+		return true
+	default:
+		return false
+	}
+}
+
+func (c *conn) CloseWithError(network.ConnErrorCode) error { return c.Close() }
+
+func (c *conn) ID() string { return c.id }
+
+func (c *conn) LocalPeer() peer.ID { return c.h.ID() }
+
+func (c *conn) RemotePeer() peer.ID { return c.identity.Peer }
+
+func (c *conn) RemotePublicKey() crypto.PubKey { return c.identity.Key }
+
+func (c *conn) LocalMultiaddr() ma.Multiaddr { return c.h.parts.Spell(c.identity.Local) }
+
+func (c *conn) RemoteMultiaddr() ma.Multiaddr { return c.h.parts.Spell(c.identity.Remote) }
+
+func (*conn) Scope() network.ConnScope { return &network.NullScope{} }
+
+func (*conn) NewStream(context.Context) (network.Stream, error) { return nil, errNoProtocol }
+
+func (*conn) As(any) bool { return false }
