@@ -1,0 +1,85 @@
+// Package compress is an example of a layer, written against the public API alone.
+// Add Layer to missive.Config.Layers at both ends, and send with
+// missive.Prefer(compress.Compressed).
+package compress
+
+import (
+	"bytes"
+	"compress/flate"
+	"fmt"
+	"io"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// Compressed is the property that the layer provides.
+var Compressed = message.NewProperty("compressed")
+
+// A message's first byte says whether the rest is deflated.
+const (
+	stored = iota
+	deflated
+)
+
+// limit stops a small message from inflating without end. It leaves room for the
+// few bytes that a node puts before a payload.
+const limit = missive.MaxMessageSize + 64
+
+// Layer deflates each message that gets smaller by it.
+type Layer struct{}
+
+// Spec puts the layer at the top of a protocol's chain, where it sees whole messages.
+func (Layer) Spec() route.Spec { return route.Spec{Name: "deflate", Provides: Compressed, Overhead: 1} }
+
+// Open makes the layer's stage for one chain.
+func (Layer) Open(h *route.Hop) (route.Stage, error) { return &stage{hop: h}, nil }
+
+type stage struct {
+	hop    *route.Hop
+	writer *flate.Writer
+}
+
+func (s *stage) Down(m *message.Message) error {
+	packed, err := s.deflate(m.Data())
+	if err != nil {
+		return err
+	}
+	kind := byte(stored)
+	if len(packed) < m.Len() {
+		m.SetData(packed)
+		kind = deflated
+	}
+	m.Push(1)[0] = kind
+	return s.hop.Down(m)
+}
+
+func (s *stage) deflate(data []byte) (_ []byte, err error) {
+	var packed bytes.Buffer
+	if s.writer == nil {
+		if s.writer, err = flate.NewWriter(nil, flate.BestSpeed); err != nil {
+			return nil, err
+		}
+	}
+	s.writer.Reset(&packed)
+	if _, err = s.writer.Write(data); err == nil {
+		err = s.writer.Close()
+	}
+	return packed.Bytes(), err
+}
+
+func (s *stage) Up(m *message.Message) error {
+	kind, ok := m.Pull(1)
+	if !ok {
+		return fmt.Errorf("%w: an empty message", route.ErrMalformed)
+	}
+	if kind[0] == deflated {
+		data, err := io.ReadAll(io.LimitReader(flate.NewReader(bytes.NewReader(m.Data())), limit+1))
+		if err != nil || len(data) > limit {
+			return fmt.Errorf("%w: it does not inflate to at most %d bytes", route.ErrMalformed, limit)
+		}
+		m.SetData(data)
+	}
+	return s.hop.Up(m)
+}
