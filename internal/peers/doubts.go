@@ -21,6 +21,14 @@ type doubts struct {
 	count  int
 	// forgotten counts those that had to make room before any Flush told of them.
 	forgotten int
+	flushes   map[*flush]struct{}
+}
+
+// A flush is a call of Flush that is waiting. It keeps the doubts that others collect
+// meanwhile, for it may have waited for those very messages.
+type flush struct {
+	ids    []peer.ID                            // none means all
+	missed map[[2]string]*session.DeliveryError // by peer and protocol
 }
 
 type doubt struct {
@@ -101,12 +109,39 @@ func (d *doubts) forSend(id peer.ID, protocol string) error {
 	return err
 }
 
-func (d *doubts) forFlush(ids []peer.ID) error {
-	return d.collect(ids, func(entry *doubt) *session.DeliveryError {
+func (d *doubts) beginFlush(ids []peer.ID) *flush {
+	if d.flushes == nil {
+		d.flushes = map[*flush]struct{}{}
+	}
+	f := &flush{ids: ids}
+	d.flushes[f] = struct{}{}
+	return f
+}
+
+func (d *doubts) endFlush(f *flush) error {
+	delete(d.flushes, f)
+	err := d.collect(f.ids, func(entry *doubt) *session.DeliveryError {
 		err := entry.flush
 		entry.flush = nil
 		return err
 	})
+	for _, missed := range f.missed {
+		err = errors.Join(err, missed)
+	}
+	return err
+}
+
+// share gives a doubt that is being collected to the flushes that still wait.
+func (d *doubts) share(e *session.DeliveryError) {
+	for f := range d.flushes {
+		if len(f.ids) > 0 && !slices.Contains(f.ids, e.Peer) {
+			continue
+		}
+		if f.missed == nil {
+			f.missed = map[[2]string]*session.DeliveryError{}
+		}
+		f.missed[[2]string{string(e.Peer), e.Protocol}] = e
+	}
 }
 
 // forClose returns what nobody has been told, and forgets everything.
@@ -132,6 +167,9 @@ func (d *doubts) collect(ids []peer.ID, take func(*doubt) *session.DeliveryError
 	for _, id := range ids {
 		for _, protocol := range slices.Sorted(maps.Keys(d.byPeer[id])) {
 			entry := d.byPeer[id][protocol]
+			if entry.flush != nil {
+				d.share(entry.flush)
+			}
 			if err := take(entry); err != nil {
 				errs = append(errs, err)
 			}

@@ -269,13 +269,17 @@ func each(sessions []session.Session, do func(session.Session) error) error {
 
 // Flush is Node.Flush.
 func (t *Table) Flush(ctx context.Context, ids ...peer.ID) error {
+	t.mu.Lock()
 	if t.env.Closing.Load() {
+		t.mu.Unlock()
 		return errNodeClosed
 	}
+	f := t.doubts.beginFlush(ids)
+	t.mu.Unlock()
 	waiting := each(t.Sessions(true, ids...), func(s session.Session) error { return s.Flush(ctx) })
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return errors.Join(waiting, t.doubts.forFlush(ids))
+	return errors.Join(waiting, t.doubts.endFlush(f))
 }
 
 var (
