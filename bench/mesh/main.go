@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -75,7 +76,7 @@ func run(ctx context.Context, o options, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	ways := append(ours, theirs)
+	ways := slices.Concat(ours, []*way{theirs})
 	time.Sleep(o.settle)
 	for _, w := range ways {
 		w.bytes.Store(0)
