@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/missive/missive/internal/drop"
@@ -270,6 +271,9 @@ func (s *Session) serve(id mux.ID, header *pb.StreamHeader) (pb.Reset_Reason, er
 	if err != nil {
 		return reason, err
 	}
+	if i := slices.IndexFunc(header.GetLayers(), ofConnection); i >= 0 {
+		return pb.Reset_INVALID, fmt.Errorf("layer %s is not for channels", header.GetLayers()[i])
+	}
 	foot, err := s.build(id, terms, header.GetLayers())
 	if plan, ok := errors.AsType[*route.PlanError](err); ok && plan.Layer != "" {
 		return pb.Reset_LAYER, errors.New(plan.Layer)
@@ -289,6 +293,12 @@ func (s *Session) serve(id mux.ID, header *pb.StreamHeader) (pb.Reset_Reason, er
 	}
 	e.begin(header, chosen.InitialPayload)
 	return 0, nil
+}
+
+// ofConnection reports whether a layer takes the connection for its own, and has no
+// handshake that would keep it off a channel.
+func ofConnection(layer string) bool {
+	return layer == "path" || slices.Contains(slices.Collect(maps.Values(muxerLayers)), layer)
 }
 
 // An acceptor is the end of a channel that the peer opened.
