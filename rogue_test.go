@@ -4,6 +4,7 @@ package missive_test
 
 import (
 	"encoding/binary"
+	"io"
 	"net"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/missive/missive/internal/layer/noise"
 	"github.com/missive/missive/internal/pb"
 	"github.com/missive/missive/message"
+	"github.com/missive/missive/missivetest"
 	"github.com/missive/missive/route"
 	"github.com/missive/missive/transport/udp"
 )
@@ -26,7 +28,10 @@ type rogue struct {
 }
 
 // Types of the path's frames.
-const dataFrame = 1
+const (
+	dataFrame = 1
+	pingFrame = 5
+)
 
 // newRogue connects to bob, and opens a session.
 func newRogue(p *pair) *rogue {
@@ -88,6 +93,20 @@ func TestAChannelCannotHaveAConnectionsLayers(t *testing.T) {
 		time.Sleep(rtt)
 		if drops := p.bob.Stats().Drops; drops["no_handler"] != uint64(len(layers)) {
 			p.Errorf("not all were refused: %v", drops)
+		}
+	})
+}
+
+func TestAPeerThatNeverAcknowledgesIsDropped(t *testing.T) {
+	simulate(t, "udp", missivetest.Link{}, func(p *pair) {
+		r := newRogue(p)
+		go func() { _, _ = io.Copy(io.Discard, r.conn) }()
+		for range 35000 {
+			r.frame(pingFrame, nil)
+			time.Sleep(time.Microsecond)
+		}
+		if r.connected() {
+			p.Error("still connected")
 		}
 	})
 }

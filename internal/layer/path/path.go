@@ -225,6 +225,9 @@ func (s *stage) Up(m *message.Message) error {
 		return nil
 	}
 	number := ranges.Expand(binary.BigEndian.Uint32(header), s.received.end)
+	if s.sent.packets.Len() > maxRecorded {
+		return fmt.Errorf("%w: the peer acknowledges nothing", route.ErrLimit)
+	}
 	s.hear(m, number >= s.received.end)
 	eliciting, err := s.readFrames(m)
 	if err != nil {

@@ -21,6 +21,7 @@ const (
 	maxDoubted    = 256
 	blackoutAfter = 4 // timeouts
 	maxInFlight   = 16384
+	maxRecorded   = 2 * maxInFlight // with the bare acknowledgements among them
 	fullPacket    = 1400
 	// Pacing lets out at once what the rate gives in burstTime, and at least minBurst.
 	burstTime = 2 * time.Millisecond
