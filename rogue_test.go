@@ -30,6 +30,7 @@ type rogue struct {
 // Types of the path's frames.
 const (
 	dataFrame = 1
+	ackFrame  = 2
 	pingFrame = 5
 )
 
@@ -104,6 +105,24 @@ func TestAPeerThatNeverAcknowledgesIsDropped(t *testing.T) {
 		for range 35000 {
 			r.frame(pingFrame, nil)
 			time.Sleep(time.Microsecond)
+		}
+		if r.connected() {
+			p.Error("still connected")
+		}
+	})
+}
+
+func TestOptimisticAcknowledgementsEndTheConnection(t *testing.T) {
+	simulate(t, "udp", clean, func(p *pair) {
+		r := newRogue(p)
+		for packet := make([]byte, 1500); r.next < 2000; {
+			r.frame(pingFrame, nil)
+			must(p, r.conn.SetReadDeadline(time.Now().Add(time.Second)))
+			if _, err := r.conn.Read(packet); err != nil {
+				break
+			}
+			end := uint64(binary.BigEndian.Uint32(packet)) + 1 // it claims all up to here, seen or not
+			r.frame(ackFrame, binary.AppendUvarint(binary.AppendUvarint([]byte{0}, end), end))
 		}
 		if r.connected() {
 			p.Error("still connected")

@@ -132,7 +132,7 @@ func (s *stage) open(capacity int) {
 	if cap(s.spare) < capacity {
 		s.spare = pool.Get(capacity)
 	}
-	s.packet = binary.BigEndian.AppendUint32(s.spare[:0], uint32(s.sent.next()))
+	s.packet = binary.BigEndian.AppendUint32(s.spare[:0], uint32(s.sent.number()))
 	s.capacity, s.spare = capacity, nil
 }
 
@@ -280,7 +280,7 @@ func (s *stage) readFrames(m *message.Message) (eliciting bool, busy error) {
 func (s *stage) takeAck(body []byte) error {
 	var room [maxRanges]ranges.Range
 	set, delay, ok := parseAck(body, room[:0])
-	if !ok || set.End() > s.sent.next() {
+	if !ok || set.End() > s.sent.next() || s.sent.skipped != 0 && set.Has(s.sent.skipped) {
 		return fmt.Errorf("%w: an acknowledgement of what was not sent", route.ErrMalformed)
 	}
 	s.review(s.sent.acknowledge(s.hop.Now(), set, delay))

@@ -1,6 +1,7 @@
 package path
 
 import (
+	"math/rand/v2"
 	"time"
 
 	"github.com/missive/missive/congestion"
@@ -28,6 +29,8 @@ const (
 	minBurst  = 4 * fullPacket
 	// urgentExtra is how far an urgent message may pass the window and the pace.
 	urgentExtra = 4 * fullPacket
+	// A number is skipped every minSkip to maxSkip packets or so, the more often early on.
+	minSkip, maxSkip = 256, 8192
 )
 
 // recovery is the record of the packets that were sent.
@@ -48,6 +51,8 @@ type recovery struct {
 	timeouts int
 	probes   int    // packets that may pass the window, after a timeout
 	limited  uint64 // the controller held the sender back until this packet
+
+	skipped, skipAt uint64 // the last number that was left out, and the next; 0 if none
 
 	doubted    queue.Ring[doubt]
 	reordering uint64
@@ -113,6 +118,20 @@ func (r *recovery) reset(controller congestion.Controller, rtt time.Duration) {
 }
 
 func (r *recovery) next() uint64 { return r.first + uint64(r.packets.Len()) }
+
+// number returns the next packet's. Now and then it leaves one out, which only a
+// peer that acknowledges what it has not seen will claim (RFC 9000, 21.4).
+func (r *recovery) number() uint64 {
+	if next := r.next(); next >= r.skipAt {
+		if r.skipAt != 0 {
+			r.skipped = next
+			r.add(time.Time{}, 0, false)
+		}
+		period := min(max(next, minSkip), maxSkip)
+		r.skipAt = next + period + rand.Uint64N(period)
+	}
+	return r.next()
+}
 
 // track adds a receipt to the open packet.
 func (r *recovery) track(receipt message.Receipt) {
