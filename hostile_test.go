@@ -225,3 +225,41 @@ func TestLargeMessagesWaitForMemory(t *testing.T) {
 		eventually(p, func() bool { return len(s.numbers()) == protocols })
 	}, func(_, bob *missive.Config) { bob.Limits.PeerBuffer = 6 << 20 })
 }
+
+func TestFailedHandshakesCountAsLoad(t *testing.T) {
+	simulate(t, "udp", clean, func(p *pair) {
+		p.bob.Handle("/echo", echo)
+		forged := p.net.Host().IP()
+		for i := range 1000 {
+			packet := forgedHello()
+			clear(packet[28:]) // a key that no exchange can use
+			p.net.Inject(netip.AddrPortFrom(forged, uint16(1+i)), p.bobSocket(), packet)
+			time.Sleep(50 * time.Microsecond)
+		}
+		if p.ask(); p.bob.Stats().Drops["unproven_address"] < 900 {
+			p.Errorf("cookies were not asked for: %v", p.bob.Stats().Drops)
+		}
+	})
+}
+
+func TestForgedFinishesAreNotReadForEver(t *testing.T) {
+	simulate(t, "udp", clean, func(p *pair) {
+		var once sync.Once
+		p.net.SetFilter(func(packet missivetest.Packet) bool {
+			if packet.Data[0] != 7 {
+				return true
+			}
+			once.Do(func() {
+				for range 100 {
+					p.net.Inject(packet.From, packet.To, packet.Data[:17])
+				}
+			})
+			return false
+		})
+		must(p, p.alice.Connect(p.ctx, p.to))
+		time.Sleep(time.Second)
+		if read := p.bob.Stats().Drops["forged"]; read == 0 || read > 16 {
+			p.Errorf("%d were read", read)
+		}
+	})
+}

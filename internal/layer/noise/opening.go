@@ -31,6 +31,8 @@ const (
 	maxPieces   = 3
 	// maxAhead is how many sealed packets may overtake the end of the handshake.
 	maxAhead = 4
+	// maxFailures is how many finishes a listener tries, for each costs key exchanges.
+	maxFailures = 16
 	// ikOverhead is what IK's first message adds to its payload.
 	ikOverhead = 2*keySize + 2*tagSize
 )
@@ -46,6 +48,7 @@ type opening struct {
 	pieces    [maxPieces][]byte
 	ahead     [][]byte
 	cookies   int
+	failures  int // at maxFailures, a listener reads no more of the handshake
 	// allowance is what a listener may still send: three times what it received.
 	allowance int
 }
@@ -123,15 +126,19 @@ func (d *datagram) takeHello(m *message.Message) error {
 		config.Pattern, config.Initiator, config.PeerEphemeral = noise.HandshakeXXfallback, true, h.message[:keySize]
 		kind, o.handshake, err = welcomeFallback, o.keys.begin(config), nil
 	}
-	if err != nil {
-		return fmt.Errorf("noise handshake: %w", err)
+	var peer remote
+	if err == nil && kind == welcomeIK {
+		peer, err = d.identify(payload)
 	}
-	if err := d.say(kind); err != nil || kind != welcomeIK {
-		return err
+	if err == nil {
+		err = d.say(kind)
 	}
-	peer, err := d.identify(payload)
-	if err != nil {
-		return err
+	if err != nil { // it stays pending, or a flood of such hellos would never count as load
+		o.failures = maxFailures
+		return d.discard(drop.Forged)
+	}
+	if kind != welcomeIK {
+		return nil
 	}
 	if early := peer.extensions.GetEarlyData(); early != nil {
 		prop.Early.Set(d.hop.Conn().Context(), early)
@@ -181,6 +188,9 @@ func (d *datagram) takeFinish(data []byte) error {
 	if d.dialing() || o.handshake == nil || d.out.key != nil {
 		return d.discard(drop.Replayed)
 	}
+	if o.failures >= maxFailures {
+		return d.discard(drop.Handshake)
+	}
 	payload, ok := d.assemble(o.handshake, data)
 	if !ok {
 		return nil
@@ -224,6 +234,7 @@ func (d *datagram) assemble(h *handshake, data []byte) (payload []byte, ok bool)
 	}
 	payload, err := h.read(slices.Concat(pieces[:count]...))
 	if err != nil {
+		d.opening.failures++
 		d.hop.Drop(drop.Forged)
 	}
 	return payload, err == nil
