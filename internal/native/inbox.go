@@ -122,7 +122,7 @@ func (in *inbox) take(record []byte) {
 	if in.count(); in.dispatching {
 		return
 	}
-	if h := in.handler(); in.s.confirmed || in.terms.ReplaySafe && h != nil && h.ReplaySafe {
+	if h := in.handler(); in.s.confirmed || in.terms.ReplaySafe && h != nil && h.ReplaySafe && !in.s.env.Lanes.InUse(in.lane) {
 		in.dispatch()
 	}
 }
@@ -140,15 +140,9 @@ func (in *inbox) dispatch() {
 func (in *inbox) Run() {
 	s := in.s
 	s.conn.Lock()
-	if before := in.before; before != nil {
-		s.conn.Unlock()
-		before.Drain(s.instance.Load())
-		s.conn.Lock()
-		in.before = nil
-		in.changed.Broadcast()
-	}
 	var last *served // started late, so that this goroutine can be the one to run it
-	for !in.records.Empty() {
+	// An early message may be running when the inbox joins its lane.
+	for in.follow(); !in.records.Empty(); in.follow() {
 		block := in.records.Take()
 		in.count()
 		for rest := block; len(rest) > 0; {
@@ -168,6 +162,17 @@ func (in *inbox) Run() {
 	s.conn.Unlock()
 	if last != nil {
 		last.Run()
+	}
+}
+
+// follow waits for the lane's previous inbox, with the lock let go.
+func (in *inbox) follow() {
+	if before := in.before; before != nil {
+		in.s.conn.Unlock()
+		before.Drain(in.s.instance.Load())
+		in.s.conn.Lock()
+		in.before = nil
+		in.changed.Broadcast()
 	}
 }
 

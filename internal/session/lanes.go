@@ -39,6 +39,13 @@ func (l *Lanes) Join(lane Lane, in Inbox) Inbox {
 	return before
 }
 
+// InUse reports whether the lane has an inbox.
+func (l *Lanes) InUse(lane Lane) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.latest[lane] != nil
+}
+
 // Leave forgets an inbox that is closed and drained.
 func (l *Lanes) Leave(lane Lane, in Inbox) {
 	l.mu.Lock()
