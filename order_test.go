@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/message"
 )
 
 func TestReplaySafeMessagesKeepTheirOrder(t *testing.T) {
@@ -22,5 +23,17 @@ func TestReplaySafeMessagesKeepTheirOrder(t *testing.T) {
 			}
 		}
 		s.wantAll(50)
+	})
+}
+
+func TestOptionsThatLookAlikeDoNotAbortEachOther(t *testing.T) {
+	onBoth(t, func(p *pair) {
+		s := collect(p, p.bob, proto)
+		for n := range 200 {
+			p.send(numbered(n, 0), []missive.Option{missive.Prefer(teleported), missive.Require(message.Acknowledged)}[n%2])
+			time.Sleep(time.Millisecond)
+		}
+		p.flush()
+		eventually(p, func() bool { return len(s.numbers()) == 200 })
 	})
 }

@@ -59,6 +59,10 @@ func (in *inbox) begin(header *pb.StreamHeader, payload []byte) {
 func (in *inbox) confirm() {
 	if in.kind == pb.StreamHeader_MESSAGES {
 		in.before = in.s.env.Lanes.Join(in.lane, in)
+		// One that is open on this connection has options that only look like ours.
+		if other, ok := in.before.(*inbox); ok && other.s == in.s && other.err == nil {
+			in.before = other.before
+		}
 	}
 	if in.before != nil || !in.records.Empty() {
 		in.dispatch()
