@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/crypto"
+
 	"github.com/missive/missive"
 	"github.com/missive/missive/message"
 )
@@ -35,5 +37,29 @@ func TestOptionsThatLookAlikeDoNotAbortEachOther(t *testing.T) {
 		}
 		p.flush()
 		eventually(p, func() bool { return len(s.numbers()) == 200 })
+	})
+}
+
+func TestSendReportsWhatARestartLost(t *testing.T) {
+	var config missive.Config
+	simulate(t, "udp", clean, func(p *pair) {
+		collect(p, p.bob, proto)
+		p.send(numbered(0, 0))
+		p.flush()
+		p.bobHost.Kill()
+		p.send(numbered(1, 0))
+		config.Network = p.net.Host() // elsewhere, so nothing resets the old connection
+		reborn := newNode(p, config)
+		collect(p, reborn, proto)
+		must(p, reborn.Connect(p.ctx, over("udp", p.alice.Addr())))
+		time.Sleep(rtt)
+		p.send(numbered(2, 0))
+		time.Sleep(5 * time.Second)
+		wantIs(p, p.alice.Send(p.ctx, p.to, proto, numbered(3, 0)), missive.ErrTimeout)
+		p.send(numbered(3, 0))
+	}, func(alice, bob *missive.Config) {
+		alice.Listen = bob.Listen
+		bob.Key, _, _ = crypto.GenerateEd25519Key(nil)
+		config = *bob
 	})
 }

@@ -42,6 +42,13 @@ func (t *Table) Doubt(e *session.DeliveryError) {
 	defer t.mu.Unlock()
 	t.doubts.add(e)
 	if !errors.Is(e, session.ErrExpired) {
+		if p := t.peers[e.Peer]; p != nil {
+			for _, o := range p.outboxes {
+				if o.key.Protocol == e.Protocol {
+					o.doubted.Store(true)
+				}
+			}
+		}
 		t.env.Logger.Debug("messages in doubt", "peer", e.Peer, "protocol", e.Protocol, "cause", e.Err)
 	}
 }
