@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -260,6 +261,24 @@ func TestForgedFinishesAreNotReadForEver(t *testing.T) {
 		time.Sleep(time.Second)
 		if read := p.bob.Stats().Drops["forged"]; read == 0 || read > 16 {
 			p.Errorf("%d were read", read)
+		}
+	})
+}
+
+func TestLongAddressesAreNotRemembered(t *testing.T) {
+	simulate(t, "udp", clean, func(p *pair) {
+		host := p.net.Host()
+		at := "/ip4/" + host.IP().String() + "/tcp/"
+		caller := newNode(p, missive.Config{Network: host, Listen: []string{"127.0.0.1:0"}, Announce: []string{
+			at + "1111", at + "2222/tls/sni/" + strings.Repeat("a", 5000) + "/ws",
+		}})
+		must(p, caller.Connect(p.ctx, p.to))
+		time.Sleep(time.Second)
+		must(p, caller.Close())
+		time.Sleep(time.Second)
+		err := p.bob.Connect(p.ctx, missive.AddrOf(caller.ID()))
+		if wantText(p, err, "/1111"); strings.Contains(err.Error(), "/2222") {
+			p.Error("the long address was dialled")
 		}
 	})
 }

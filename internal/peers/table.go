@@ -25,6 +25,8 @@ import (
 const (
 	maxRemembered = 16384 // peers whose addresses are kept
 	maxLearned    = 16    // addresses for each
+	// The most that an address on a peer's word may have.
+	maxAddrBytes, maxAddrParts = 384, 12
 )
 
 // Config is what a table needs of its node.
@@ -131,7 +133,7 @@ func (t *Table) Learn(s session.Session, addrs []ma.Multiaddr) {
 	from, _ := netaddr.IP(id.Remote)
 	t.remember(id.Peer, slices.DeleteFunc(slices.Clone(addrs), func(addr ma.Multiaddr) bool {
 		ip, ok := netaddr.IP(addr)
-		return !ok || ip != from
+		return !ok || ip != from || len(addr) > maxAddrParts || len(addr.Bytes()) > maxAddrBytes
 	}))
 }
 
