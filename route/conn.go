@@ -135,6 +135,7 @@ const linger = time.Second
 func (c *Conn) finish() {
 	c.dirty, c.paused = true, false
 	c.resumed.Broadcast()
+	c.armed = noDeadline // an earlier deadline would cut the last words short
 	c.arm(c.clock().Add(linger))
 	if !c.router.forget(c) && !c.outbound && !errors.Is(c.root.err, ErrClosed) {
 		c.drop(drop.Handshake)
