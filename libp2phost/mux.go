@@ -2,6 +2,7 @@ package libp2phost
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -13,7 +14,6 @@ import (
 
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/message"
-	"github.com/missive/missive/route"
 )
 
 // A mux is a protocol.Switch whose handlers are the node's. The node negotiates for
@@ -95,7 +95,7 @@ func (m *mux) handler(handle protocol.HandlerFunc) *session.Handler {
 	serve := func(ctx context.Context, raw session.Stream) error {
 		c := m.h.net.await(raw.Session())
 		if c == nil {
-			return route.ErrClosed
+			return errors.New("the stream's connection has ended, or has no muxer")
 		}
 		s := newStream(c, raw, false)
 		defer s.finish()

@@ -4,7 +4,7 @@
 // The DHT's round trips are counted on a simulated link, in virtual time. Only a test
 // can have that, so the command is:
 //
-//	go test ./ecosystem -v -runs 5 -time 500ms
+//	go test ./ecosystem -v -runs 10 -time 400ms
 //
 // Gossipsub runs on loopback in real time, so run it while the machine does nothing
 // else. Without flags each work runs for too short a time to judge it.

@@ -26,9 +26,7 @@ const (
 // gossip has one member of a full mesh publish, and counts the messages that have
 // reached all the others. Signatures, the default, take most of the time.
 func gossip(name string, size int, signed bool) trial.Work {
-	params := pubsub.DefaultGossipSubParams()
-	params.HeartbeatInitialDelay = 20 * time.Millisecond
-	options := []pubsub.Option{pubsub.WithGossipSubParams(params), pubsub.WithPeerOutboundQueueSize(queue), pubsub.WithValidateQueueSize(queue)}
+	options := []pubsub.Option{pubsub.WithPeerOutboundQueueSize(queue), pubsub.WithValidateQueueSize(queue)}
 	title := fmt.Sprintf("Gossipsub among %d hosts, messages of %d B", members, size)
 	if !signed {
 		title += ", unsigned"
@@ -83,7 +81,10 @@ func (m *mesh) form(ctx context.Context, kind string, options []pubsub.Option) e
 			}
 		}
 	}
-	for _, topic := range m.topics {
+	for i, topic := range m.topics {
+		for len(topic.ListPeers()) < i && ctx.Err() == nil { // it then joins them at once, not at a heartbeat
+			time.Sleep(time.Millisecond)
+		}
 		inbox, err := topic.Subscribe(pubsub.WithBufferSize(queue))
 		if err != nil {
 			return err
