@@ -52,15 +52,16 @@ func (f *flow) send(c *cluster, node *missive.Node, life int) (told bool) {
 			}
 			binary.BigEndian.PutUint32(data, crc32.ChecksumIEEE(data[4:]))
 			err := f.call(func(ctx context.Context) error { return node.Send(ctx, f.addr, protocol, data) })
-			if err == nil {
-				f.accept(n)
-			} else if doubts(err, f.to.id) {
+			if doubts(err, f.to.id) {
 				c.say("%s: Send of %d: %v", f.name, n, err)
 				f.reportInstead(n)
 				told = true
-			} else {
+				continue
+			}
+			if err != nil {
 				break
 			}
+			f.accept(n)
 		}
 		switch err := f.call(func(ctx context.Context) error { return node.Flush(ctx, f.to.id) }); {
 		case err == nil:
