@@ -90,6 +90,15 @@ func (q *outQueue) Down(m *message.Message) error {
 	return nil
 }
 
+// Pull has the stages send what they hold now, as the writer soon would. A busy sender
+// that calls it does that work while the data is in its cache, and while the writer is
+// in the transport. It needs the lock, and must not be called from inside a stage.
+func (c *Conn) Pull() {
+	if c.root.err == nil {
+		c.root.bottom.Pull()
+	}
+}
+
 // writer is a connection in its role as a task.
 type writer Conn
 
@@ -104,9 +113,7 @@ func (w *writer) Run() {
 func (c *Conn) writeBatch() (more bool) {
 	c.mu.Lock()
 	c.dirty, c.out.refused = false, false
-	if c.root.err == nil {
-		c.root.bottom.Pull()
-	}
+	c.Pull()
 	c.sweep()
 	if b := c.out.batch; b != nil {
 		c.out.batch, c.now = nil, noDeadline

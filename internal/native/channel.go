@@ -29,6 +29,8 @@ const (
 // maxKept bounds what a provisional channel keeps for backtracking.
 const maxKept = 1 << 20
 
+const pullEvery = 56 << 10
+
 // A channel is what the ends of all kinds share: it sends records, and knows which
 // have arrived.
 type channel struct {
@@ -45,6 +47,7 @@ type channel struct {
 
 	// Records are counted from 1. Vouched is the last whose fate Flush answers for.
 	sent, settled, vouched uint64
+	unpulled               int // bytes
 	flushing               int
 	led                    bool // the connection request carried a one-way message
 	accepted               bool
@@ -99,6 +102,15 @@ func (c *channel) keep(m *message.Message) {
 	}
 }
 
+// assist counts n bytes that the caller has pushed. Once they make a batch, the
+// caller seals it.
+func (c *channel) assist(n int) {
+	if c.unpulled += n; c.unpulled >= pullEvery {
+		c.unpulled = 0
+		c.s.conn.Pull()
+	}
+}
+
 // hasRoom reports whether a sender may push without waiting.
 func (c *channel) hasRoom() bool {
 	return c.hop.Room(0) && (c.keptBytes <= maxKept)
@@ -106,7 +118,7 @@ func (c *channel) hasRoom() bool {
 
 // Pull implements route.Puller: the queue has been sent from, so there may be room.
 func (c *channel) Pull() {
-	if c.changed.Waiting() && c.hasRoom() {
+	if c.unpulled = 0; c.changed.Waiting() && c.hasRoom() {
 		c.changed.Broadcast()
 	}
 }

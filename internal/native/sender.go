@@ -84,6 +84,7 @@ func (h senderHandle) Send(ctx context.Context, data []byte, lifetime time.Durat
 	if err == nil {
 		if err = c.push(oneWay, 0, data, lifetime); err == nil {
 			c.vouched = c.sent
+			c.assist(len(data) + 2)
 		}
 	}
 	c.s.conn.Unlock()

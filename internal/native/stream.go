@@ -197,7 +197,8 @@ func (c streamConn) Write(b []byte) (n int, err error) {
 			if err := st.push(oneWay, 0, piece, 0); err != nil {
 				return n, err
 			}
-			if n, st.vouched = n+len(piece), st.sent; n == len(b) {
+			n, st.vouched = n+len(piece), st.sent
+			if st.assist(len(piece)); n == len(b) {
 				return n, nil
 			}
 		default:

@@ -2,7 +2,6 @@ package udp
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"net/netip"
 	"sync"
@@ -25,10 +24,11 @@ type osConn interface {
 
 // kernel drives a socket through Linux's batched calls.
 type kernel struct {
-	socket *socket
-	conn   osConn
-	raw    syscall.RawConn
-	gso    atomic.Bool
+	socket   *socket
+	conn     osConn
+	raw      syscall.RawConn
+	gso      atomic.Bool
+	segments atomic.Pointer[segmentSize] // as last used
 	// fragmenting is held for writing while don't-fragment is off.
 	fragmenting sync.RWMutex
 }
@@ -100,15 +100,25 @@ func (k *kernel) write(run []*message.Message, to netip.AddrPort) error {
 	return first
 }
 
-func (k *kernel) sendSegments(data []byte, size int, to netip.AddrPort) error {
-	var control struct {
-		header unix.Cmsghdr
-		size   [8]byte
+// A segmentSize is the control message that has the kernel cut up what is sent.
+type segmentSize struct {
+	unix.Cmsghdr
+	size uint16
+	_    [6]byte
+}
+
+func (k *kernel) control(size int) []byte {
+	c := k.segments.Load()
+	if c == nil || int(c.size) != size {
+		c = &segmentSize{Cmsghdr: unix.Cmsghdr{Level: unix.SOL_UDP, Type: unix.UDP_SEGMENT}, size: uint16(size)}
+		c.SetLen(unix.CmsgLen(2))
+		k.segments.Store(c)
 	}
-	control.header.Level, control.header.Type = unix.SOL_UDP, unix.UDP_SEGMENT
-	control.header.SetLen(unix.CmsgLen(2))
-	binary.NativeEndian.PutUint16(control.size[:], uint16(size))
-	err := k.send(data, unsafe.Slice((*byte)(unsafe.Pointer(&control)), unix.CmsgSpace(2)), to)
+	return unsafe.Slice((*byte)(unsafe.Pointer(c)), unix.CmsgSpace(2))
+}
+
+func (k *kernel) sendSegments(data []byte, size int, to netip.AddrPort) error {
+	err := k.send(data, k.control(size), to)
 	if err == nil {
 		return nil
 	}
