@@ -11,6 +11,9 @@ const (
 	minWindow     = 4 * packet
 	maxWindow     = 16 << 20
 	backoff       = 0.7
+	// increase is what a round trip adds while a queue stands. It is less than Reno's
+	// packet, to leave room for a flow that joins later.
+	increase = 0.75 * packet
 	// minQueue is the least delay that is taken for a queue, and not for noise.
 	minQueue = 4 * time.Millisecond
 	// A round trip may lose this share, and half as much again as the background
@@ -24,7 +27,7 @@ const (
 // A loss counts as congestion if a queue stands at the bottleneck, which shows as
 // delay, or if a round trip loses clearly more than the path does anyway, as it
 // will where buffers are too shallow to show delay. While a queue stands, the window
-// grows and shrinks as Reno's does, so a link is shared fairly with TCP and QUIC.
+// grows and shrinks much as Reno's does, so a link is shared fairly with TCP and QUIC.
 func New() Controller { return &controller{window: initialWindow, slowStart: true} }
 
 type controller struct {
@@ -87,7 +90,7 @@ func (c *controller) Update(f Feedback) {
 		c.window += max(acked/8, packet*acked/c.window)
 	default:
 		c.slowStart = false
-		c.window += packet * acked / c.window
+		c.window += increase * acked / c.window
 	}
 	c.window = min(c.window, maxWindow)
 }

@@ -174,9 +174,11 @@ func (t *transport) sendRun(batch []*message.Message) (int, error) {
 		return 1, s.writeFragmented(batch[0].Data(), remote)
 	}
 	n := 1
-	for n < len(batch) && t.check(batch[n], false) == nil &&
-		same(batch[n].Context().Destination(), destination) && same(batch[n].Context().Source(), source) {
-		n++
+	for ; n < len(batch) && batch[n].Len() <= t.config.MTU; n++ {
+		next := batch[n].Context()
+		if next.Required()|next.Provided() != 0 || !same(next.Destination(), destination) || !same(next.Source(), source) {
+			break
+		}
 	}
 	return n, s.write(batch[:n], remote)
 }

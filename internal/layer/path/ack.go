@@ -7,11 +7,14 @@ import (
 
 	"github.com/missive/missive/internal/prefix"
 	"github.com/missive/missive/internal/ranges"
+	"github.com/missive/missive/internal/wait"
 )
 
 const (
-	// maxAckDelay is how long a lone packet's acknowledgement waits for company.
+	// A lone packet's acknowledgement waits maxAckDelay for something to travel with,
+	// and that of several a millisecond, unless there are ackEvery or one is missing.
 	maxAckDelay = 5 * time.Millisecond
+	ackEvery    = 8
 	maxRanges   = 32
 	maxAckSize  = (2 + 2*maxRanges) * binary.MaxVarintLen64
 	// A range stays in the acknowledgements for between one and two times this many.
@@ -42,12 +45,15 @@ func (a *acks) add(number uint64, eliciting bool, now time.Time) bool {
 	if !eliciting {
 		return false
 	}
-	if a.unacked++; a.unacked > 1 || !inOrder {
+	switch a.unacked++; {
+	case a.unacked >= ackEvery || !inOrder:
 		a.due = true
-		return false
+	case a.unacked == 1:
+		a.dueAt = now.Add(maxAckDelay)
+	case a.unacked == 2:
+		a.dueAt = wait.Earliest(a.dueAt, now.Add(granularity))
 	}
-	a.dueAt = now.Add(maxAckDelay)
-	return true
+	return !a.due && a.unacked <= 2
 }
 
 // report appends an ack frame's body: the delay in microseconds and the end of the
