@@ -114,14 +114,14 @@ func TestRoutesHaveOnlyTheLayersNeeded(t *testing.T) {
 }
 
 func TestFirstReply(t *testing.T) {
-	for transport, trips := range map[string]time.Duration{"udp": 2, "tcp": 3, "quic-v1": 2} {
+	for transport, want := range map[string]time.Duration{"udp": 2 * rtt, "tcp": 3 * rtt, "quic-v1": 2 * rtt} {
 		for _, size := range []int{0, 900, 10000} {
 			simulate(t, transport, clean, func(p *pair) {
 				p.bob.Handle("/echo", echo)
 				start := time.Now()
 				_, err := p.alice.Request(p.ctx, p.to, "/echo", make([]byte, size))
-				if took := time.Since(start); err != nil || took < trips*rtt || took > trips*rtt+rtt/2 {
-					p.Errorf("%s, %d bytes: %v (%v), want %d round trips of %v", transport, size, took, err, trips, rtt)
+				if took := time.Since(start); err != nil || took < want || took > want+rtt/2 {
+					p.Errorf("%s, %d bytes: %v (%v), want %v", transport, size, took, err, want)
 				}
 			})
 		}

@@ -37,9 +37,10 @@ const (
 	// Unordered messages never wait for an earlier one.
 	Unordered = waive(message.Ordered)
 
-	// Urgent messages overtake others to the same peer, and Background ones give way.
-	// Nothing starves.
-	Urgent, Background = priority(1), priority(-1)
+	// Urgent messages overtake others to the same peer. Nothing starves.
+	Urgent = priority(1)
+	// Background messages give way to others to the same peer.
+	Background = priority(-1)
 
 	// Redundant messages are sent twice, in different packets, so that one loss costs
 	// no round trip. It is meant for small messages whose delay matters.

@@ -334,7 +334,7 @@ func TestPriorities(t *testing.T) {
 func TestRedundancyHidesALoss(t *testing.T) {
 	for _, reliability := range [][]missive.Option{nil, {missive.Unreliable, missive.Unordered}} {
 		simulate(t, "udp", clean, func(p *pair) {
-			s, options := collect(p, p.bob, proto), append(reliability, missive.Redundant)
+			s, options := collect(p, p.bob, proto), append(slices.Clone(reliability), missive.Redundant)
 			p.send(numbered(0, 0), options...)
 			time.Sleep(time.Second)
 			p.loseNext(500)
@@ -352,7 +352,7 @@ func TestReplaySafe(t *testing.T) {
 	for name, c := range map[string]struct {
 		caller  []missive.Option
 		handler []missive.HandleOption
-		trips   time.Duration
+		trips   int
 	}{
 		"both":         {[]missive.Option{missive.ReplaySafe}, []missive.HandleOption{missive.ReplaySafe}, 1},
 		"only caller":  {[]missive.Option{missive.ReplaySafe}, nil, 2},
@@ -371,7 +371,7 @@ func TestReplaySafe(t *testing.T) {
 				hangUp()
 				var tape []missivetest.Packet
 				p.net.SetFilter(func(packet missivetest.Packet) bool { tape = append(tape, packet); return true })
-				if took := p.ask(c.caller...); took != c.trips*rtt || ran.Load() != 2 {
+				if took := p.ask(c.caller...); took != time.Duration(c.trips)*rtt || ran.Load() != 2 {
 					p.Errorf("a known peer took %v, and the handler has run %d times", took, ran.Load())
 				}
 				hangUp()

@@ -31,7 +31,7 @@ type Party interface {
 // PartyKey holds the Party, in the options of the need that multiselect is planned for.
 var PartyKey = message.NewKey[Party]("multiselect party")
 
-// Responder, in the options of the need that a muxer is planned for, says which end this is.
+// Responder says which end this is, in the options of the need that a muxer is planned for.
 var Responder = message.NewKey[bool]("responder")
 
 // An ID names a channel within a connection, and is never used again. Its lowest bit

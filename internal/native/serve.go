@@ -56,7 +56,8 @@ func (in *inbox) admit(number uint64, data []byte) *served {
 	}
 	r := &served{in: in, number: number, handler: h, size: len(data)}
 	if len(data) > smallRequest {
-		r.pooled = append(pool.Get(len(data))[:0], data...)
+		r.pooled = pool.Get(len(data))
+		copy(r.pooled, data)
 		data = r.pooled
 	} else {
 		data = bytes.Clone(data)

@@ -54,7 +54,7 @@ func (s *stage) Pull() {
 	// Whoever has no turn may still have to grant credit.
 	s.turn = 0
 	for class := range classes {
-		for i := 0; i < s.ready[class].Len(); i++ {
+		for i := range s.ready[class].Len() {
 			if c := *s.ready[class].At(i); c.woken {
 				s.visit(c)
 			}

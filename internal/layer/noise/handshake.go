@@ -5,6 +5,7 @@ import (
 	"crypto/ecdh"
 	"crypto/rand"
 	"io"
+	"slices"
 
 	"github.com/flynn/noise"
 )
@@ -75,7 +76,7 @@ func (h *handshake) take(next step) (out []byte, err error) {
 		if h.state, err = noise.NewHandshakeState(h.config); err != nil {
 			return nil, err
 		}
-		todo = append(h.steps[:len(h.steps):len(h.steps)], next)
+		todo = slices.Concat(h.steps, todo)
 	}
 	for _, s := range todo {
 		if s.wrote {

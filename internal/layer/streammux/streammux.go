@@ -257,6 +257,6 @@ func (s *stage) Close(cause error) {
 	}
 	if s.pipe != nil {
 		s.pipe.Close(cause)
-		go s.muxer.Close() //nolint:errcheck // it takes the lock, and its connection has ended
+		go s.muxer.Close() // it takes the lock, and its connection has ended
 	}
 }
