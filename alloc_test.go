@@ -4,6 +4,7 @@ package missive_test
 
 import (
 	"context"
+	"runtime"
 	"testing"
 
 	"github.com/missive/missive"
@@ -12,6 +13,7 @@ import (
 // AllocsPerRun counts the whole process, so the receiver is included. It rounds down,
 // so each run is a burst: even one allocation a packet would show.
 func TestOneWayMessagesAllocateNothing(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // as AllocsPerRun has it: a change empties the pools
 	for _, transport := range []string{"udp", "tcp"} {
 		for _, size := range []int{64, 1024} {
 			p := newPair(t, transport, nil)
@@ -24,7 +26,7 @@ func TestOneWayMessagesAllocateNothing(t *testing.T) {
 					}
 				}
 			}
-			testing.AllocsPerRun(200, burst) // until windows and pools have grown
+			testing.AllocsPerRun((48<<20)/(200*size), burst) // until windows and pools have grown
 			if n := testing.AllocsPerRun(400, burst); n != 0 {
 				t.Errorf("%s, %d bytes: %v allocations for 200 messages", transport, size, n)
 			}

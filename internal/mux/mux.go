@@ -83,7 +83,8 @@ type Muxer interface {
 
 // A Drainer is a Muxer whose channels write in the background.
 type Drainer interface {
-	// Drain waits, with the lock let go, until what they have sent has left.
+	// Drain waits, with the lock let go, until the peer has what they have sent. After
+	// it they send no more.
 	Drain(ctx context.Context)
 }
 

@@ -212,14 +212,17 @@ func (s *Session) Shutdown(ctx context.Context) error {
 	if !s.drained() {
 		s.probe(0)
 	}
-	for drainer, pending := s.muxer.(mux.Drainer); pending || !s.drained(); {
-		if s.drained() {
-			drainer.Drain(ctx)
-			pending = !s.drained()
-		} else if s.changed.Wait(ctx, s.conn) != nil {
-			cause = fmt.Errorf("%w: %w", route.ErrClosed, context.Cause(ctx))
-			break
+	await := func(done func() bool) {
+		for !done() && ctx.Err() == nil {
+			if s.changed.Wait(ctx, s.conn) != nil {
+				cause = fmt.Errorf("%w: %w", route.ErrClosed, context.Cause(ctx))
+			}
 		}
+	}
+	await(s.drained)
+	if drainer, ok := s.muxer.(mux.Drainer); ok && s.err == nil {
+		drainer.Drain(ctx)
+		await(func() bool { return s.working == 0 })
 	}
 	s.chain.Close(cause)
 	s.cancelled.Store(true)

@@ -89,7 +89,7 @@ type PathState interface {
 
 // PathStats is a snapshot of a path. What a layer cannot know is zero.
 type PathStats struct {
-	RTT           time.Duration
+	RTT, MinRTT   time.Duration
 	Window        int
 	Sent, Lost    uint64
 	Established   bool // the peer has said that it hears us

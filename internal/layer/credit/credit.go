@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -25,7 +26,9 @@ const (
 const (
 	headerSize    = 5
 	initialWindow = 64 << 10
+	easyWindow    = 512 << 10 // reached without measuring
 	maxWindow     = 4 << 20
+	roundTrips    = 8
 	// askEvery is how often a blocked sender asks, where a grant can be lost.
 	askEvery = 100 * time.Millisecond
 )
@@ -65,6 +68,8 @@ type stage struct {
 	seen, granted uint32
 	window        int
 	asked         bool
+	lapSeen       uint32 // when the last window's worth was timed
+	lapAt         time.Time
 }
 
 // later returns whichever total is further on.
@@ -144,8 +149,7 @@ func (s *stage) offer() (total uint32, due bool) {
 
 func (s *stage) Pull() {
 	if total, due := s.offer(); due || s.asked {
-		// A receiver that keeps up is not what limits the rate, so let more be under way.
-		if s.window < maxWindow && s.hop.Backlog() < s.window/2 && s.hop.Fits(*s.grown+s.window) {
+		if s.shouldGrow() {
 			total += uint32(s.window)
 			*s.grown += s.window
 			s.window *= 2
@@ -158,6 +162,25 @@ func (s *stage) Pull() {
 		s.tell(blocked, s.sent)
 	}
 	s.hop.Pull()
+}
+
+// shouldGrow reports whether the window is what limits the rate: the receiver keeps
+// up, and a window's worth goes by in a few round trips. More than that would only
+// wait in queues, and fall out of the caches.
+func (s *stage) shouldGrow() bool {
+	if s.window >= maxWindow || s.hop.Backlog() >= s.window/2 || !s.hop.Fits(*s.grown+s.window) {
+		return false
+	}
+	path, known := prop.Path.Get(s.hop.Context())
+	if s.window < easyWindow || !known || path.Stats().MinRTT == 0 {
+		return true
+	}
+	if int(s.seen-s.lapSeen) < s.window {
+		return false
+	}
+	took := s.hop.Now().Sub(s.lapAt)
+	s.lapSeen, s.lapAt = s.seen, s.hop.Now()
+	return took < roundTrips*path.Stats().MinRTT
 }
 
 func (s *stage) tell(kind byte, total uint32) {

@@ -349,7 +349,7 @@ func (s *stage) Close(cause error) {
 func (s *stage) Stats() prop.PathStats {
 	r := &s.sent
 	return prop.PathStats{
-		RTT: r.rtt.smoothed, Window: r.controller.Window(), Sent: r.sent, Lost: r.lost,
+		RTT: r.rtt.smoothed, MinRTT: r.rtt.least, Window: r.controller.Window(), Sent: r.sent, Lost: r.lost,
 		Established: s.established, Fragmentation: s.fragments,
 	}
 }

@@ -38,14 +38,15 @@ type channel struct {
 	stream   streams.Stream // nil until there is one
 	datagram bool
 
-	opening   bool // the stream is ours to open
-	answering bool // and the peer's header came in its ConnectionRequest
-	accepted  bool
-	out       []byte
-	packets   [][]byte
-	writing   bool
-	woken     bool
-	closed    bool
+	opening          bool // the stream is ours to open
+	answering        bool // and the peer's header came in its ConnectionRequest
+	accepted         bool
+	out              []byte
+	packets          [][]byte
+	writing          bool
+	woken            bool
+	ending, heardEnd bool
+	closed           bool
 }
 
 func (s *stage) Open(id mux.ID, _ int, reliable bool) mux.Channel {
@@ -80,7 +81,27 @@ func (c *channel) bind(stream streams.Stream) {
 	c.kick()
 }
 
+// finish ends our direction, after what is queued.
+func (c *channel) finish() {
+	if !c.ending {
+		c.ending = true
+		c.kick()
+	}
+}
+
+func (c *channel) hearEnd() {
+	c.hop.Conn().Lock()
+	defer c.hop.Conn().Unlock()
+	c.heardEnd = true
+	c.finish()
+	c.mux.idle.Broadcast()
+}
+
 func (c *channel) Down(m *message.Message) error {
+	if c.ending { // the peer learns of it as it does of a lost connection
+		c.hop.Drop(drop.ClosedChannel)
+		return nil
+	}
 	if c.datagram {
 		prefix.PushUvarint(m, uint64(c.id))
 		c.packets = append(c.packets, m.AppendTo(nil))
@@ -123,7 +144,6 @@ func (c *channel) wake() {
 func (c *channel) kick() {
 	if !c.writing && (c.stream != nil || c.opening) {
 		c.writing = true
-		c.mux.writers++
 		go c.write()
 	}
 }
@@ -154,13 +174,16 @@ func (c *channel) write() {
 			c.hop.Drop(drop.SendFailed)
 		}
 	}
+	if c.ending && !c.closed && c.stream != nil {
+		conn.Unlock()
+		_ = c.stream.CloseWrite() // fails only if the stream has ended anyway
+		conn.Lock()
+	}
 	if c.writing = c.closed; c.closed && c.stream != nil {
 		conn.Unlock()
 		_ = c.stream.Close() // the channel has ended
 		conn.Lock()
 	}
-	s.writers--
-	s.idle.Broadcast()
 }
 
 // send returns how many of the packets could not be sent. A stream that fails has
@@ -180,6 +203,7 @@ func (c *channel) send(out []byte, packets [][]byte) (failed int) {
 func (c *channel) Close(error) {
 	c.closed = true
 	delete(c.mux.channels, c.id)
+	c.mux.idle.Broadcast()
 	c.kick()
 }
 

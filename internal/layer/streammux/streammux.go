@@ -93,7 +93,6 @@ type stage struct {
 	used     mux.Used
 	offered  map[mux.ID]streams.Stream // whose header the owner is looking at
 	woken    []*channel
-	writers  int
 	idle     wait.Cond
 }
 
@@ -131,8 +130,10 @@ func (s *stage) read(stream streams.Stream, c *channel) {
 	}
 	if c == nil || !c.answering {
 		if err := (protodelim.UnmarshalOptions{MaxSize: maxHeader}).UnmarshalFrom(in, header); err != nil {
-			if c == nil { // otherwise it was refused, and the control channel says why
+			if c == nil {
 				_ = stream.Reset()
+			} else { // refused, and the control channel says why
+				c.hearEnd()
 			}
 			return
 		}
@@ -144,7 +145,8 @@ func (s *stage) read(stream streams.Stream, c *channel) {
 	}
 	for m := new(message.Message); ; {
 		if _, err := in.Peek(1); err != nil {
-			return // the control channel says why, or the connection's end does
+			c.hearEnd() // the control channel says why, or the connection's end does
+			return
 		}
 		data, _ := in.Peek(in.Buffered())
 		m.Reset(data)
@@ -214,17 +216,24 @@ func (s *stage) Pull() {
 	}
 }
 
-// Drain implements mux.Drainer.
+// Drain implements mux.Drainer. It ends our direction of every stream. The peer ends
+// its own in answer, once it has passed on all that came before.
 func (s *stage) Drain(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, drainTimeout)
+	ctx, cancel := context.WithTimeout(ctx, drainTimeout+2*s.Stats().RTT)
 	defer cancel()
-	conn := s.hop.Conn()
-	for s.Pull(); s.writers > 0 && s.idle.Wait(ctx, conn) == nil; {
+	s.Pull()
+	for _, c := range s.channels {
+		c.finish()
 	}
-	if muxer, ok := s.muxer.(streams.Conn); ok && s.ctx.Err() == nil {
-		conn.Unlock()
-		defer conn.Lock()
-		_ = muxer.Flush(ctx) // only last words are at stake, and the peer reports what they would have settled
+	unanswered := func() bool {
+		for _, c := range s.channels {
+			if c.stream != nil && !c.heardEnd {
+				return true
+			}
+		}
+		return false
+	}
+	for unanswered() && s.idle.Wait(ctx, s.hop.Conn()) == nil {
 	}
 }
 
@@ -252,6 +261,7 @@ func (s *stage) Probe(patience time.Duration) {
 
 func (s *stage) Close(cause error) {
 	s.cancel()
+	s.idle.Broadcast()
 	for _, c := range s.channels {
 		c.Chain().Close(cause)
 	}
