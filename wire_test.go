@@ -161,6 +161,22 @@ func TestWireProtocolIDs(t *testing.T) {
 		s.record(5, "\x00"+string(encoded(extended(&pb.Control{Kind: &pb.Control_Table{Table: table("/pushed", 78)}}))))
 		wantID("/pushed", byEphemeral(78))
 	})
+	onWire(t, "a cut table", func(p *pair) {
+		for i := range 1000 {
+			p.bob.Handle(fmt.Sprint("/", i), echo)
+		}
+		request := multigramRequest(messagesOn(byName("/998")))
+		request.SupportedProtos = &pb.ProtocolTable{Protos: []*pb.ProtocolId{byName("/999")}}
+		table := p.scriptDials().exchange(request).GetProtos()
+		for _, name := range []string{"/998", "/999"} {
+			if !slices.ContainsFunc(table.GetProtos(), func(id *pb.ProtocolId) bool { return id.GetName() == name && id.GetEphemeralId() > 0 }) {
+				p.Errorf("no ephemeral id for %s", name)
+			}
+		}
+		if table.GetIsComplete() || len(table.GetProtos()) > 512 {
+			p.Errorf("%d protocols, complete: %v", len(table.GetProtos()), table.GetIsComplete())
+		}
+	}, func(_, bob *missive.Config) { bob.Table = missive.CompleteTable })
 	onWire(t, "private", func(p *pair) {
 		p.bob.Handle("/secret", echo)
 		s := p.scriptDials()

@@ -60,7 +60,7 @@ func Dial(env *session.Env, chain *route.Chain, firsts []*session.First, failed 
 		muxers = []string{prop.Multigram}
 	}
 	n.request = newRequest(env, muxers, firsts)
-	n.request.SupportedProtos = ownTable(env.Handlers)
+	n.request.SupportedProtos = ownTable(env.Handlers, nil)
 	for _, addr := range env.Host.Addrs() {
 		if len(n.request.ListenAddrs) < maxAddrs {
 			n.request.ListenAddrs = append(n.request.ListenAddrs, addr.Bytes())

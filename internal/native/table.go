@@ -101,13 +101,22 @@ func (s *Session) resolve(id *pb.ProtocolId) (string, error) {
 	return "", errors.New("unknown protocol id")
 }
 
-// ownTable returns what we tell peers of our protocols, which may be nothing.
-func ownTable(handlers *session.Handlers) *pb.ProtocolTable {
+// ownTable returns what we tell peers of our protocols, which may be nothing. Those
+// that the peer serves too come first, in case the table must be cut.
+func ownTable(handlers *session.Handlers, theirs map[string]int64) *pb.ProtocolTable {
 	if handlers.Disclosure == session.Private {
 		return nil
 	}
 	own, size := &pb.ProtocolTable{IsComplete: optional(handlers.Disclosure == session.Complete)}, 0
+	var shared, others []*session.Entry
 	for _, e := range handlers.Served() {
+		if _, listed := theirs[e.Protocol]; listed {
+			shared = append(shared, e)
+		} else {
+			others = append(others, e)
+		}
+	}
+	for _, e := range append(shared, others...) {
 		if size += len(e.Protocol); size > maxTableBytes || len(own.Protos) == maxTable-MaxFirsts*(1+MaxAlternatives) {
 			own.IsComplete = nil
 			break
@@ -121,7 +130,7 @@ func ownTable(handlers *session.Handlers) *pb.ProtocolTable {
 // for, which even a private table gives away.
 func (s *Session) responseTable(request *pb.ConnectionRequest) *pb.ProtocolTable {
 	handlers := s.env.Handlers
-	own := cmp.Or(ownTable(handlers), new(pb.ProtocolTable))
+	own := cmp.Or(ownTable(handlers, s.table.ids), new(pb.ProtocolTable))
 	for _, header := range request.GetStreamRequests() {
 		options, _ := s.offers(header) // checked already
 		for _, o := range options {
@@ -143,7 +152,7 @@ func (s *Session) responseTable(request *pb.ConnectionRequest) *pb.ProtocolTable
 func (s *Session) HandlersChanged() {
 	s.conn.Lock()
 	defer s.conn.Unlock()
-	if own := ownTable(s.env.Handlers); own != nil {
+	if own := ownTable(s.env.Handlers, s.table.ids); own != nil {
 		s.tell(&pb.Control{Kind: &pb.Control_Table{Table: own}})
 	}
 }
