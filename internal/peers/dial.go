@@ -70,7 +70,22 @@ func (t *Table) connect(ctx context.Context, p *record, to Target, firsts []*ses
 		if s, err := t.await(ctx, p, t.join(p, to, firsts), firsts); s != nil || err != nil {
 			return s, err
 		}
+		for p.current() == nil && p.negotiating() { // another dial would only be redundant again
+			if err := p.changed.Wait(ctx, &t.mu); err != nil {
+				return nil, fmt.Errorf("dial %s: %w", p.id, err)
+			}
+		}
 	}
+}
+
+// negotiating reports whether a dial has won its race, and is not yet done.
+func (p *record) negotiating() bool {
+	for _, d := range p.dials {
+		if d.won {
+			return true
+		}
+	}
+	return false
 }
 
 func (t *Table) join(p *record, to Target, firsts []*session.First) *dial {
