@@ -39,6 +39,12 @@ type Config struct {
 	// ServePerf serves libp2p's /perf/1.0.0, which lets any admitted peer make the node
 	// send and receive as much as it likes.
 	ServePerf bool
+	// ServeRelay, if set, makes the node a relay for the peers that it admits, with
+	// libp2p's circuit relay v2. It can read nothing of what it carries.
+	ServeRelay *RelayLimits
+	// NoHolePunching keeps relayed connections on their relay, and the node's own
+	// addresses out of any attempt to leave it.
+	NoHolePunching bool
 
 	// Transports and Layers are added to the built-in ones. A transport here takes
 	// the place of a built-in one for the addresses that it handles.

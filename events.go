@@ -36,11 +36,18 @@ const (
 	// Identified follows [Node.Identify], and each change that the peer pushes from then
 	// on. A peer that speaks only today's libp2p is identified unasked.
 	Identified
+	// Reserved and Unreserved say that the relay Peer has given a reservation, or with
+	// Err that it has not. [Node.Addr] has changed to match.
+	Reserved
+	Unreserved
 )
 
 // String returns the kind's name, in lower case.
 func (k EventKind) String() string {
-	return map[EventKind]string{Connected: "connected", Disconnected: "disconnected", Identified: "identified"}[k]
+	return map[EventKind]string{
+		Connected: "connected", Disconnected: "disconnected", Identified: "identified",
+		Reserved: "reserved", Unreserved: "unreserved",
+	}[k]
 }
 
 // Events returns the events from this call on, until ctx ends or the node closes.
@@ -65,6 +72,7 @@ func (n *Node) notify(s session.Session, cause error) {
 	}
 	n.publish(e)
 	n.keepIdentified(s, cause == nil)
+	n.nat.follow(s, cause)
 }
 
 func (n *Node) publish(e Event) {

@@ -17,8 +17,6 @@ import (
 	"github.com/missive/missive/internal/peers"
 )
 
-var noiseSuffix = ma.StringCast("/noise")
-
 // listen binds config's listeners, and returns the addresses to announce.
 func (n *Node) listen(config *Config) ([]ma.Multiaddr, error) {
 	var bound []ma.Multiaddr
@@ -95,12 +93,7 @@ func quicPorts(listen ...string) []string {
 }
 
 // spell adds to a UDP address what listens there.
-func spell(addr ma.Multiaddr) ma.Multiaddr {
-	if netaddr.IsHostPort(addr, ma.P_UDP) {
-		return slices.Concat(addr, noiseSuffix)
-	}
-	return addr
-}
+func spell(addr ma.Multiaddr) ma.Multiaddr { return netaddr.Spell(addr) }
 
 // parseListen returns a multiaddr as a group of one, and "host:port" as a group of
 // UDP and TCP for each IP family that it means.

@@ -15,6 +15,7 @@ import (
 	"github.com/missive/missive/internal/identify"
 	"github.com/missive/missive/internal/inside"
 	"github.com/missive/missive/internal/peers"
+	"github.com/missive/missive/internal/relay"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/stock"
 	"github.com/missive/missive/route"
@@ -28,6 +29,7 @@ type Node struct {
 	peers    *peers.Table
 	events   events
 	identify identify.Service
+	nat      traversal
 	cancel   context.CancelFunc
 	closed   atomic.Bool
 	watcher  atomic.Pointer[inside.Watcher]
@@ -60,16 +62,21 @@ func New(config Config) (*Node, error) {
 	if n.env.Muxers, err = config.muxers(); err != nil {
 		return nil, err
 	}
-	if n.env.Router, err = newRouter(&config); err != nil {
+	n.nat.relays = relay.NewClient()
+	if n.env.Router, err = newRouter(&config, n.nat.relays); err != nil {
 		return nil, err
 	}
 	n.env.Self = n.id
 	n.env.Context, n.cancel = context.WithCancel(context.Background())
 	n.peers = peers.New(&n.env, peers.Config{
 		Self: n.id, Admit: config.Admit, FindPeer: config.FindPeer, CloseTimeout: config.Limits.CloseTimeout, Notify: n.notify,
-		Stock: stock.New(&n.env, config.Limits.PeerTimeout, config.Limits.CloseTimeout),
+		DrainCircuits: n.nat.relays.Drain,
+		Stock:         stock.New(&n.env, config.Limits.PeerTimeout, config.Limits.CloseTimeout),
 	})
 	n.serveBuiltins(&config)
+	if err := n.startTraversal(&config); err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
 	addrs, err := n.listen(&config)
 	if err != nil {
 		return nil, errors.Join(err, n.Close())
@@ -85,7 +92,8 @@ func (n *Node) ID() peer.ID { return n.id }
 // what is signed with a label of your own, so that it can mean nothing else.
 func (n *Node) Key() crypto.PrivKey { return n.key }
 
-// Addr returns the node's address. A wildcard listener appears once for each interface.
+// Addr returns the node's address. A wildcard listener appears once for each interface,
+// and each relay that holds a reservation once for each of its addresses.
 func (n *Node) Addr() Addr { return Addr{n.id, n.peers.Addrs()} }
 
 // Router returns the node's router, with the built-in transports and layers. It can
@@ -146,6 +154,7 @@ func (n *Node) Close() error {
 	}
 	err := errors.Join(n.peers.Close(), n.env.Router.Close())
 	n.cancel()
+	n.nat.wait()
 	n.env.Workers.Close()
 	n.events.close()
 	return err

@@ -30,7 +30,7 @@ import (
 )
 
 // newRouter assembles the built-in transports and layers, and the user's.
-func newRouter(config *Config) (*route.Router, error) {
+func newRouter(config *Config, relays route.Transport) (*route.Router, error) {
 	identity, err := noise.NewIdentity(config.Key, len(config.Muxers) == 0 || config.Muxers[0] == Multigram)
 	if err != nil {
 		return nil, err
@@ -46,6 +46,7 @@ func newRouter(config *Config) (*route.Router, error) {
 	// A peer opens a stream for each of its channels, and some are still closing.
 	maxStreams := 2*config.Limits.Channels + 32
 	transports := []route.Transport{
+		relays,
 		datagrams,
 		quic.New(quic.Config{
 			Key: config.Key, Network: quicNetwork, Streams: maxStreams, Handshakes: config.Limits.Handshakes,

@@ -156,7 +156,7 @@ func TestIdentifyInManyParts(t *testing.T) {
 		time.Sleep(time.Second)
 		events := w.node.Events(w.ctx)
 		w.dialNode()
-		if got := must(w.stock.Peerstore().GetProtocols(w.node.ID())); len(got) != 124 {
+		if got := must(w.stock.Peerstore().GetProtocols(w.node.ID())); len(got) != 125 {
 			w.Errorf("the host knows %d protocols", len(got))
 		}
 		awaitInfo(w, events, w.stock.ID(), func(info *missive.PeerInfo) bool {
@@ -181,7 +181,7 @@ func TestIdentifyTellsWhereACallerListens(t *testing.T) {
 func TestPrivateTableStaysPrivate(t *testing.T) {
 	simulate(t, onTCP, setup{config: missive.Config{Table: missive.PrivateTable}}, func(w *world) {
 		w.dialNode()
-		if got := must(w.stock.Peerstore().GetProtocols(w.node.ID())); len(got) != 3 || slices.Contains(got, "/echo") {
+		if got := must(w.stock.Peerstore().GetProtocols(w.node.ID())); len(got) != 4 || slices.Contains(got, "/echo") {
 			w.Errorf("the host knows %q", got)
 		}
 		must(ask(w.ctx, w.stock, w.node.ID(), "/echo", nil))

@@ -46,11 +46,11 @@ func TestBuiltinsBetweenNodes(t *testing.T) {
 		for range 2 { // the second time, the complete table is known
 			wantRoundTrips(t, "a ping", float64(must(alice.Ping(ctx, bob.Addr())))/float64(rtt), 1)
 		}
-		if info := must(alice.Identify(ctx, bob.Addr())); info.Agent != "missive" || len(info.Protocols) != 3 || len(info.ListenAddrs) != 2 {
+		if info := must(alice.Identify(ctx, bob.Addr())); info.Agent != "missive" || len(info.Protocols) != 4 || len(info.ListenAddrs) != 2 {
 			t.Errorf("%+v", info)
 		}
 		bob.Handle("/ipfs/ping/1.0.0", nil)
-		awaitInfo(t, events, bob.ID(), func(info *missive.PeerInfo) bool { return len(info.Protocols) == 2 })
+		awaitInfo(t, events, bob.ID(), func(info *missive.PeerInfo) bool { return len(info.Protocols) == 3 })
 		_, err := alice.Ping(ctx, bob.Addr())
 		wantError(t, err, missive.ErrUnsupported)
 

@@ -24,6 +24,13 @@ func (r *Router) transportFor(addr ma.Multiaddr, need Need) (*transport, ma.Mult
 		addr = addr[:n-1]
 		need.Props |= message.Encrypted
 	}
+	if n := len(addr); n > 0 && addr[n-1].Code() == ma.P_CIRCUIT && need.Peer != "" { // a relay must be told whom to reach
+		target, err := ma.NewComponent("p2p", need.Peer.String())
+		if err != nil {
+			return nil, nil, need, err
+		}
+		addr = slices.Concat(addr, target.Multiaddr())
+	}
 	for _, t := range r.transports {
 		if len(addr) > 0 && t.Handles(addr) {
 			return t, addr, need, nil

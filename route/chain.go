@@ -1,9 +1,11 @@
 package route
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/message"
 )
 
@@ -123,6 +125,9 @@ func (c *Chain) Attach(e Endpoint) *Hop {
 func (c *Chain) Close(cause error) {
 	if c.err != nil {
 		return
+	}
+	if remote := c.conn.link.Destination(); c == &c.conn.root && errors.Is(cause, ErrTimeout) && netaddr.IsRelayed(remote) {
+		cause = fmt.Errorf("through %v: %w", remote, cause) // it may be the relay that is silent
 	}
 	c.err = cause
 	c.conn.ended = append(c.conn.ended, c)

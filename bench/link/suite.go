@@ -16,6 +16,8 @@ const (
 	missiveRedundant  = "missive-redundant"
 	missiveReplaySafe = "missive-replaysafe"
 	quicGo            = "quic-go"
+	missiveTunnel     = "missive-tunnel"
+	libp2pQUIC        = "libp2p-quic"
 )
 
 var stacks = map[string]func(ctx context.Context, from, to *missivetest.Host, r receiver) (flow, error){
@@ -50,6 +52,12 @@ func Suite(virtual Clock) trial.Suite {
 				{Name: "delay", Title: "p99 delay of 200 small messages a second at 2% loss", Unit: "ms", LowerIsBetter: true},
 			},
 		}, {
+			Name: "tunnel", Peers: []string{missiveTunnel, libp2pQUIC}, Run: virtual.scene(lossy, tunnelled),
+			Measures: []report.Measure{
+				{Name: "tunnel", Title: "p99 delay of 200 tunnelled UDP packets a second at 2% loss", Unit: "ms", LowerIsBetter: true},
+				{Name: "tunnel-delivered", Title: "How many of those packets arrive", Unit: "%", Minor: true},
+			},
+		}, {
 			Name: "urgent", Peers: both, Run: virtual.scene(clean, urgent),
 			Measures: []report.Measure{
 				{Name: "urgent", Title: "p99 of an urgent request beside a bulk transfer", Unit: "ms", LowerIsBetter: true},
@@ -69,12 +77,14 @@ func Suite(virtual Clock) trial.Suite {
 			{Measure: "share-second", Peer: missiveUDP, AtLeast: third},
 			{Measure: "share-second-rival", Peer: missiveUDP, AtLeast: third},
 			{Measure: "delay", Peer: missiveRedundant, Against: quicGo, AtMost: 0.5},
+			{Measure: "tunnel", Peer: missiveTunnel, Against: libp2pQUIC, AtMost: 0.5},
+			{Measure: "tunnel-delivered", Peer: missiveTunnel, AtLeast: 97},
 			{Measure: "urgent", Peer: missiveUDP, AgainstMeasure: "idle-request", AtMost: 2.5},
 			{Measure: "first-reply", Peer: missiveUDP, AtMost: 2},
 			{Measure: "first-reply", Peer: missiveTCP, AtMost: 3},
 			{Measure: "first-reply", Peer: missiveReplaySafe, AtMost: 1},
 		},
-		References: []string{quicGo},
+		References: []string{quicGo, libp2pQUIC},
 	}
 }
 

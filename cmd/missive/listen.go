@@ -15,6 +15,7 @@ import (
 func newListenCommand() *cobra.Command {
 	var (
 		flags    nodeFlags
+		relays   relayFlags
 		protocol string
 		echo     bool
 	)
@@ -34,6 +35,9 @@ tells the senders and exits.`,
 			out := &sink{w: payloadWriter(cmd.OutOrStdout()), failed: make(chan error, 1)}
 			err := flags.withNode(cmd, func(node *missive.Node) error {
 				node.Handle(protocol, func(_ context.Context, m *missive.Message) error {
+					if flags.admit != nil && flags.admit(m.Peer()) != nil { // a relay, which this node dialled
+						return missive.ErrNotAdmitted
+					}
 					if err := out.write(m.Data()); err != nil || !echo {
 						return err
 					}
@@ -42,7 +46,9 @@ tells the senders and exits.`,
 					}
 					return nil
 				})
-				fmt.Fprintln(cmd.ErrOrStderr(), node.Addr())
+				if err := relays.announce(cmd, node); err != nil {
+					return err
+				}
 				select {
 				case <-cmd.Context().Done():
 					return nil
@@ -59,6 +65,7 @@ tells the senders and exits.`,
 		},
 	}
 	flags.addListening(cmd)
+	relays.add(cmd)
 	addProtocolFlag(cmd, &protocol)
 	cmd.Flags().BoolVar(&echo, "echo", false, "answer each request with its own payload")
 	return cmd

@@ -41,9 +41,11 @@ address that it prints to "missive send" in another.`,
 		newPingCommand(),
 		newQuoteCommand(),
 		newReceiveCommand(),
+		newRelayCommand(),
 		newRequestCommand(),
 		newRouteCommand(),
 		newSendCommand(),
+		newTunnelCommand(),
 	)
 	return root
 }

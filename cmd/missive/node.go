@@ -8,6 +8,7 @@ import (
 	"log/slog"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/spf13/cobra"
 
 	"github.com/missive/missive"
@@ -20,8 +21,10 @@ type nodeFlags struct {
 	verbose bool
 	addrs   []string
 	allow   []string
+	admit   func(peer.ID) error // what config made of allow
 
-	servePerf bool
+	servePerf  bool
+	serveRelay *missive.RelayLimits
 }
 
 // addKey declares --key alone.
@@ -33,6 +36,12 @@ func (f *nodeFlags) addKey(cmd *cobra.Command) {
 func (f *nodeFlags) addDialing(cmd *cobra.Command) {
 	f.addKey(cmd)
 	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "log what the node does, on standard error")
+}
+
+// addPunching declares the flags of a command that dials, and may leave a relay.
+func (f *nodeFlags) addPunching(cmd *cobra.Command) {
+	f.addDialing(cmd)
+	cmd.Flags().StringArrayVar(&f.addrs, "addr", nil, "listen on `ADDR`, which punching a hole for TCP needs; repeatable")
 }
 
 // addListening declares the flags of a command that also listens.
@@ -60,7 +69,7 @@ func (f *nodeFlags) key(cmd *cobra.Command) (crypto.PrivKey, error) {
 
 // config returns what the flags ask for.
 func (f *nodeFlags) config(cmd *cobra.Command) (missive.Config, error) {
-	config := missive.Config{Listen: splitList(f.addrs...), ServePerf: f.servePerf}
+	config := missive.Config{Listen: splitList(f.addrs...), ServePerf: f.servePerf, ServeRelay: f.serveRelay}
 	if len(f.addrs) > 0 && len(config.Listen) == 0 {
 		return config, usagef("--addr is empty: it needs a host:port or a multiaddr")
 	}
@@ -69,7 +78,8 @@ func (f *nodeFlags) config(cmd *cobra.Command) (missive.Config, error) {
 		return config, err
 	}
 	if len(allowed) > 0 {
-		config.Admit = missive.AllowOnly(allowed...)
+		f.admit = missive.AllowOnly(allowed...)
+		config.Admit = f.admit
 	}
 	if f.verbose {
 		config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelDebug}))

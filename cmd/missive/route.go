@@ -22,7 +22,8 @@ func newRouteCommand() *cobra.Command {
 		Short: "Explain the chain that messages take to a peer",
 		Long: `Connect to the peer at ADDR, and explain the chain that messages would take: the
 address that won, what they need, and what each layer is there for. Give up a
-guarantee with a flag to see which layers are then left out.`,
+guarantee with a flag to see which layers are then left out. Through a relay, it
+first tries to punch a hole, and says why if it must stay there.`,
 		Example: `  missive route "$ADDR" --unreliable --unordered`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -34,15 +35,16 @@ guarantee with a flag to see which layers are then left out.`,
 				if err := awaitAnswer(cmd.Context(), node, to); err != nil {
 					return err
 				}
+				relayed := node.ConnectDirect(cmd.Context(), to)
 				chosen, err := node.Route(cmd.Context(), to, delivery.options()...)
 				if err != nil {
 					return err
 				}
-				return explain(cmd.OutOrStdout(), to, delivery, chosen)
+				return explain(cmd.OutOrStdout(), to, delivery, chosen, relayed)
 			})
 		},
 	}
-	flags.addDialing(cmd)
+	flags.addPunching(cmd)
 	delivery.add(cmd)
 	return cmd
 }
@@ -52,6 +54,7 @@ var purposes = map[string]string{
 	"udp":           "moves datagrams, and adds nothing",
 	"tcp":           "moves a stream of bytes",
 	"websocket":     "moves a stream of bytes inside HTTP",
+	"relay":         "moves a stream of bytes through another peer, which can read none of it",
 	"quic":          "moves streams, and authenticates the peer",
 	"yamux":         "carries many streams",
 	"libp2p stream": "names its protocol, and puts a length before each message",
@@ -68,11 +71,14 @@ var purposes = map[string]string{
 // guarantees leaves out the properties that layers use among themselves.
 const guarantees = message.Reliable | message.Ordered | message.FlowControl | message.CongestionControl | message.Encrypted
 
-func explain(out io.Writer, to missive.Addr, delivery deliveryFlags, chosen missive.Route) error {
+func explain(out io.Writer, to missive.Addr, delivery deliveryFlags, chosen missive.Route, relayed error) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "peer\t%s\naddress\t%s", to.ID(), printable(chosen.Remote.String()))
 	if n := len(to.Multiaddrs()); n > 1 {
 		fmt.Fprintf(w, " (of %d, tried cheapest first, the first to answer)", n)
+	}
+	if relayed != nil {
+		fmt.Fprintf(w, "\nrelayed\t%s", strings.ReplaceAll(printable(relayed.Error()), "\n", "; "))
 	}
 	fmt.Fprintf(w, "\nasked\t%s\ngets\t%s\nroute\t%s\n\nThat is the cheapest chain for it. From the wire up:\n", describeMode(delivery), chosen.Provides, chosen)
 	for _, step := range chosen.Steps {

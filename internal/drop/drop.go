@@ -28,6 +28,9 @@ const (
 	Cancelled      = "cancelled"     // a request that nobody waited for any more
 	NoHandler      = "no_handler"
 	HandlerFailed  = "handler_failed"
-	Closing        = "closing"     // received, but the node closed before a handler ran
+	Closing        = "closing"       // received, but the node closed before a handler ran
+	RelayLimit     = "relay_limit"   // a reservation or circuit refused, or a circuit ended, for a limit
+	RelayRefused   = "relay_refused" // refused for another reason
+	PunchLimit     = "punch_limit"
 	SlowSubscriber = "event_queue" // an event that its subscriber had no room for
 )

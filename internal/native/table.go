@@ -23,15 +23,18 @@ const (
 
 // staticIDs lists protocols by static id. Ids below 1024 are reserved for it.
 var staticIDs = []string{
-	1: prop.Multigram,
-	2: prop.Yamux,
-	3: prop.Mplex,
-	4: controlProtocol,
-	5: prop.Identify,
-	6: prop.IdentifyPush,
-	7: prop.Ping,
-	8: prop.Perf,
-	9: prop.QUIC,
+	1:  prop.Multigram,
+	2:  prop.Yamux,
+	3:  prop.Mplex,
+	4:  controlProtocol,
+	5:  prop.Identify,
+	6:  prop.IdentifyPush,
+	7:  prop.Ping,
+	8:  prop.Perf,
+	9:  prop.QUIC,
+	10: prop.RelayHop,
+	11: prop.RelayStop,
+	12: prop.Punch,
 }
 
 // A table is what the peer has said of its protocols.

@@ -4,6 +4,7 @@ package netaddr
 import (
 	"net"
 	"net/netip"
+	"slices"
 
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
@@ -40,6 +41,19 @@ func Has(addr ma.Multiaddr, protocol int) bool {
 		}
 	}
 	return false
+}
+
+// IsRelayed reports whether addr goes through a relay.
+func IsRelayed(addr ma.Multiaddr) bool { return Has(addr, ma.P_CIRCUIT) }
+
+var noiseSuffix = ma.StringCast("/noise")
+
+// Spell adds to a UDP address what listens there.
+func Spell(addr ma.Multiaddr) ma.Multiaddr {
+	if IsHostPort(addr, ma.P_UDP) {
+		return slices.Concat(addr, noiseSuffix)
+	}
+	return addr
 }
 
 // IsHostPort reports whether addr is an IP address or a DNS name, then a port of

@@ -30,6 +30,8 @@ var Secured = route.Need{Props: message.Encrypted | message.MergeSplit}
 type dial struct {
 	cancel  context.CancelCauseFunc
 	waiters int
+	// wouldDo says which sessions make the dial redundant.
+	wouldDo func(session.Session) bool
 	// firsts is the work that will leave with the handshake. Once sealed, it has left, or may have.
 	firsts    []*session.First
 	sealed    bool
@@ -40,6 +42,8 @@ type dial struct {
 	done      bool
 	err       error
 }
+
+func isOutbound(s session.Session) bool { return s.Identity().Outbound }
 
 // refusal says why no new work is taken for p.
 func (t *Table) refusal(p *record) error {
@@ -93,7 +97,7 @@ func (t *Table) join(p *record, to Target, firsts []*session.First) *dial {
 	d := p.dials[name]
 	fresh := d == nil || d.waiters == 0 && !d.won // that one is being cancelled
 	if fresh {
-		d = &dial{outcome: make(chan error, 1)}
+		d = &dial{wouldDo: isOutbound, outcome: make(chan error, 1)}
 	}
 	d.waiters++
 	for _, f := range firsts {
@@ -228,7 +232,7 @@ func (t *Table) negotiated(d *dial) error {
 // secured takes the connection that won the race.
 func (t *Table) secured(p *record, d *dial, chain *route.Chain) error {
 	t.mu.Lock()
-	busy := slices.ContainsFunc(p.usable, func(s session.Session) bool { return s.Identity().Outbound })
+	busy := slices.ContainsFunc(p.usable, d.wouldDo)
 	for _, other := range p.dials {
 		busy = busy || other.won
 	}

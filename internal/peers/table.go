@@ -36,6 +36,8 @@ type Config struct {
 	FindPeer func(context.Context, peer.ID) ([]ma.Multiaddr, error)
 	// Stock makes the sessions with peers that speak only today's libp2p.
 	Stock *stock.Shared
+	// DrainCircuits waits for what closed sessions last wrote to pass to their relays.
+	DrainCircuits func(context.Context)
 	// CloseTimeout bounds Close and Disconnect.
 	CloseTimeout time.Duration
 	// Notify hears that a session has opened, or with a cause that it has closed.
@@ -55,6 +57,9 @@ type Table struct {
 	learned  *lru.Cache[peer.ID, []ma.Multiaddr]
 	wantsTLS *lru.Cache[peer.ID, bool]
 	latest   atomic.Pointer[outbox] // saves a look-up in a loop of Sends
+
+	announcing   sync.Mutex
+	own, relayed []ma.Multiaddr // together, addrs
 
 	mu       sync.RWMutex
 	peers    map[peer.ID]*record
@@ -114,7 +119,7 @@ func (t *Table) prune(p *record) {
 
 // Admit implements session.Host.
 func (t *Table) Admit(id peer.ID) error {
-	if t.config.Admit == nil {
+	if t.config.Admit == nil || t.invited(id) {
 		return nil
 	}
 	return t.config.Admit(id)
@@ -124,12 +129,23 @@ func (t *Table) Admit(id peer.ID) error {
 func (t *Table) Addrs() []ma.Multiaddr { return *t.addrs.Load() }
 
 // SetAddrs replaces the addresses that the node announces.
-func (t *Table) SetAddrs(addrs []ma.Multiaddr) { t.addrs.Store(&addrs) }
+func (t *Table) SetAddrs(addrs []ma.Multiaddr) {
+	t.announcing.Lock()
+	defer t.announcing.Unlock()
+	t.own = addrs
+	t.addrs.Store(new(slices.Concat(t.own, t.relayed)))
+}
 
 // Learn implements session.Host. It keeps only addresses on the host that the peer
 // is speaking from, so that a peer cannot point us at others.
 func (t *Table) Learn(s session.Session, addrs []ma.Multiaddr) {
 	id := s.Identity()
+	if netaddr.IsRelayed(id.Remote) { // that host is the relay's
+		if slices.ContainsFunc(addrs, netaddr.IsRelayed) {
+			t.remember(id.Peer, []ma.Multiaddr{id.Remote})
+		}
+		return
+	}
 	from, _ := netaddr.IP(id.Remote)
 	t.remember(id.Peer, slices.DeleteFunc(slices.Clone(addrs), func(addr ma.Multiaddr) bool {
 		ip, ok := netaddr.IP(addr)
@@ -181,15 +197,20 @@ func (t *Table) arbitrate(p *record, old, fresh session.Session) {
 		n := len(p.usable)
 		p.usable[n-2], p.usable[n-1] = fresh, old
 	}
-	switch wasRelayed, isRelayed := netaddr.Has(was.Remote, ma.P_CIRCUIT), netaddr.Has(is.Remote, ma.P_CIRCUIT); {
+	switch wasRelayed, nowRelayed := isRelayed(old), isRelayed(fresh); {
 	case was.Instance != 0 && is.Instance != 0 && was.Instance != is.Instance:
 		// A restart, or a second process with the same key. Nothing orders the two.
 		for _, o := range p.outboxes {
 			o.sender.Store(nil)
 		}
-	case wasRelayed && !isRelayed:
-		go old.Retire()
-	case isRelayed && !wasRelayed:
+	case wasRelayed && !nowRelayed:
+		for _, s := range p.usable {
+			if isRelayed(s) {
+				go t.handOver(s, fresh)
+			}
+		}
+		return
+	case nowRelayed && !wasRelayed:
 		keepOld()
 	case was.Outbound == is.Outbound:
 	// Both dialled at once. The connection that the lower id dialled stays, and the
@@ -324,7 +345,15 @@ func (t *Table) shutdown(ids ...peer.ID) error {
 	limit := t.config.CloseTimeout
 	ctx, cancel := context.WithTimeoutCause(context.Background(), limit, fmt.Errorf("%w after %v", context.DeadlineExceeded, limit))
 	defer cancel()
-	unhandled := each(t.Sessions(true, ids...), func(s session.Session) error { return s.Shutdown(ctx) })
+	stop := func(s session.Session) error { return s.Shutdown(ctx) }
+	// Relayed sessions go first, while those that carry them are still there.
+	relayed := slices.DeleteFunc(t.Sessions(true, ids...), func(s session.Session) bool { return !isRelayed(s) })
+	unhandled := each(relayed, stop)
+	if len(relayed) > 0 && len(ids) == 0 {
+		t.config.DrainCircuits(ctx)
+	}
+	rest := slices.DeleteFunc(t.Sessions(true, ids...), func(s session.Session) bool { return slices.Contains(relayed, s) })
+	unhandled = errors.Join(unhandled, each(rest, stop))
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return errors.Join(unhandled, t.doubts.forClose(ids))

@@ -41,6 +41,9 @@ const (
 	IdentifyPush = "/ipfs/id/push/1.0.0"
 	Ping         = "/ipfs/ping/1.0.0"
 	Perf         = "/perf/1.0.0"
+	RelayHop     = "/libp2p/circuit/relay/0.2.0/hop"
+	RelayStop    = "/libp2p/circuit/relay/0.2.0/stop"
+	Punch        = "/libp2p/dcutr"
 )
 
 // Sizes of the largest message that a user may send, and what may be added to one

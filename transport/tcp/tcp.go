@@ -8,10 +8,12 @@
 package tcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
@@ -37,6 +39,9 @@ func New(config Config) route.Transport {
 type transport struct {
 	*link.Set
 	network route.Network
+
+	mu        sync.Mutex
+	listeners []*listener
 }
 
 func (*transport) Spec() route.Spec { return route.Spec{Name: "tcp", Provides: link.Props, Cost: 30} }
@@ -55,6 +60,11 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 	if err := t.Serve(l, addrs, r); err != nil {
 		return nil, err
 	}
+	if socket, ok := l.(*net.TCPListener); ok {
+		t.mu.Lock()
+		t.listeners = append(t.listeners, &listener{socket, r})
+		t.mu.Unlock()
+	}
 	return manet.FromNetAddr(l.Addr())
 }
 
@@ -63,13 +73,24 @@ func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receive
 	if err != nil {
 		return nil, err
 	}
-	conn, err := t.network.DialContext(ctx, network, address)
+	dial, role := t.network.DialContext, link.RoleOf(ctx)
+	var from *listener
+	if role != 0 {
+		if from = t.listenerFor(address); from != nil {
+			dial = from.dial
+		}
+	}
+	conn, err := dial(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
 	local, remote, err := addrs(conn)
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
+	}
+	if from != nil && role == link.Passive {
+		_, err := t.Adopt(conn, local, remote, from.receiver)
+		return nil, cmp.Or(err, errPassive)
 	}
 	return t.Adopt(conn, local, remote, r)
 }

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// throughRelays keeps the parts of an address that go through a relay.
+func throughRelays(addr string) string {
+	return strings.Join(slices.DeleteFunc(strings.Split(addr, ","), func(s string) bool { return !strings.Contains(s, "/p2p-circuit/") }), ",")
+}
+
+func echoDatagrams(socket net.PacketConn) {
+	for buf := make([]byte, 1<<16); ; {
+		n, from, err := socket.ReadFrom(buf)
+		if err != nil {
+			return
+		}
+		socket.WriteTo(buf[:n], from)
+	}
+}
+
+func TestTunnelThroughARelay(t *testing.T) {
+	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "at ", r.URL.Path) }))
+	defer web.Close()
+	target := web.Listener.Addr().String()
+	echo, err := net.ListenPacket("udp", target)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer echo.Close()
+	go echoDatagrams(echo)
+
+	dir := t.TempDir()
+	key := filepath.Join(dir, "key")
+	id := execute(t, "", "id", "--key", key).exits(0)
+	relay := execute(t, "", "relay")
+	server := execute(t, "", "tunnel", "serve", target, "--allow", id, "--relay", relay.address())
+	addr := throughRelays(server.address())
+	client := execute(t, "", "tunnel", "connect", addr, "--key", key)
+	local, _, _ := strings.Cut(client.stderr.await(t, "\n"), "\n")
+
+	response, err := http.Get("http://" + local + "/page")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	if body, _ := io.ReadAll(response.Body); string(body) != "at /page" {
+		t.Errorf("the page is %q", body)
+	}
+	socket, err := net.Dial("udp", local)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer socket.Close()
+	socket.SetDeadline(time.Now().Add(20 * time.Second))
+	socket.Write([]byte("ping"))
+	buf := make([]byte, 16)
+	if n, err := socket.Read(buf); string(buf[:n]) != "ping" {
+		t.Errorf("the echo is %q: %v", buf[:n], err)
+	}
+
+	execute(t, "", "tunnel", "connect", addr, "--key", filepath.Join(dir, "stranger")).exits(exitFailure, "allow list")
+	execute(t, "", "tunnel", "connect", relay.address(), "--key", key).exits(exitFailure, "serves no tunnel")
+	execute(t, "", "listen", "--relay", strings.Split(server.address(), ",")[0]).exits(exitFailure, "no relay gave a reservation")
+	client.stop()
+	relay.stop()
+	server.stderr.await(t, "No reservation, trying again: relay 12D3")
+	server.stop()
+}
+
+func TestRelayAndTunnelUsage(t *testing.T) {
+	id := strings.TrimSpace(execute(t, "", "id", "--key", filepath.Join(t.TempDir(), "key")).exits(0))
+	execute(t, "", "tunnel", "serve", "8080").exits(exitUsage, "no open mode")
+	execute(t, "", "tunnel", "serve", "8080", "--allow", "").exits(exitUsage, "--allow is empty")
+	for _, target := range []string{"localhost", "0", "70000", "http://localhost:80", ""} {
+		execute(t, "", "tunnel", "serve", target, "--allow", id).exits(exitUsage, "host:port")
+	}
+	execute(t, "", "tunnel", "connect", "/ip4/127.0.0.1/tcp/1/p2p/"+id).exits(exitUsage, "--key is needed")
+	execute(t, "", "listen", "--relay", id).exits(exitUsage, "--relay", "not where")
+	execute(t, "", "relay", "--bytes", "-1").exits(exitFailure, "negative")
+	execute(t, "", "relay", "--duration", "10ms").exits(exitFailure, "whole seconds")
+}

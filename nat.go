@@ -1,0 +1,141 @@
+package missive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/peers"
+	"github.com/missive/missive/internal/punch"
+	"github.com/missive/missive/internal/relay"
+	"github.com/missive/missive/internal/session"
+)
+
+// RelayLimits bound what a relay spends on others; see [Config.ServeRelay]. A peer that
+// meets one gets [ErrLimit], and the relay counts it in [Stats].
+type RelayLimits struct {
+	// Reservations and ReservationsPerSource bound the peers that can be reached
+	// through the relay. Zero means 1,024 and 32.
+	Reservations, ReservationsPerSource int
+	// Circuits and CircuitsPerPeer bound the connections that it carries. Zero means 1,024 and 64.
+	Circuits, CircuitsPerPeer int
+	// Duration, in whole seconds, and Bytes, in each direction, end a circuit. Zero means
+	// no limit. Go-libp2p uses a circuit that has either for little but hole punching.
+	Duration time.Duration
+	Bytes    int64
+}
+
+// traversal is what a node has for getting past NATs.
+type traversal struct {
+	relays *relay.Client
+	holes  *punch.Service // nil if the node punches none
+
+	mu     sync.Mutex
+	unseen []ma.Multiaddr // listeners that are only for punching
+}
+
+// Reserve asks a relay to pass on connections to this node, and returns its first
+// answer. Whatever that is, until it closes the node renews the reservation, and tries
+// again whenever it has none. While one holds, [Node.Addr] includes addresses through
+// the relay. Reserve at several, so that another serves when one fails.
+//
+// A hole needs a socket that accepts: unless [Config.NoHolePunching] is set, a node
+// that has none for UDP beyond loopback opens one, and does not announce it.
+func (n *Node) Reserve(ctx context.Context, at Addr) error {
+	if err := n.listenForHoles(at); err != nil {
+		return err
+	}
+	return n.nat.relays.Reserve(ctx, at.target())
+}
+
+// ConnectDirect makes sure of a connection to a peer that goes through no relay, or
+// says why there can be none. A relayed connection tries this once by itself; call it
+// to wait for that, to try again, or before opening a [Stream] or a [Channel], which
+// stay on the connection they began on.
+func (n *Node) ConnectDirect(ctx context.Context, to Addr) error {
+	var err error
+	if n.nat.holes != nil {
+		err = n.nat.holes.Connect(ctx, to.target())
+	} else if err = n.Connect(ctx, to); err == nil && n.peers.Direct(to.id) == nil {
+		err = errors.New("this node does not punch holes")
+	}
+	if err != nil {
+		return fmt.Errorf("no direct connection to %s: %w", to.id, err)
+	}
+	return nil
+}
+
+func (n *Node) startTraversal(config *Config) error {
+	relays := n.nat.relays
+	relays.Env, relays.Peers, relays.Changed = &n.env, n.peers, n.reservationChanged
+	if !config.NoHolePunching {
+		n.nat.holes = punch.New(punch.Config{Env: &n.env, Peers: n.peers, Identify: n.identify.Ask, Listening: n.listening})
+	}
+	if _, err := n.env.Router.Listen(ma.StringCast("/p2p-circuit"), peers.Secured, n.peers.Accept); err != nil {
+		return err
+	}
+	if config.ServeRelay != nil {
+		return relay.Serve(&n.env, n.peers, config.Key, relay.Limits(*config.ServeRelay))
+	}
+	return nil
+}
+
+// follow hears that a session has opened, or with a cause that it has closed.
+func (t *traversal) follow(s session.Session, cause error) {
+	if cause != nil {
+		t.relays.Disconnected(s.Identity().Peer, cause)
+	} else if t.holes != nil {
+		t.holes.Opened(s)
+	}
+}
+
+func (t *traversal) wait() {
+	if t.relays.Wait(); t.holes != nil {
+		t.holes.Wait()
+	}
+}
+
+func (n *Node) reservationChanged(at peer.ID, cause error) {
+	e := Event{Kind: Reserved, Peer: at, Err: cause}
+	if cause != nil {
+		e.Kind = Unreserved
+	}
+	n.env.Logger.Debug(e.Kind.String(), "relay", at, "error", cause)
+	n.publish(e)
+	n.identify.Changed()
+}
+
+func (n *Node) listening() []ma.Multiaddr {
+	n.nat.mu.Lock()
+	defer n.nat.mu.Unlock()
+	return slices.Concat(n.peers.Addrs(), n.nat.unseen)
+}
+
+func (n *Node) listenForHoles(relay Addr) error {
+	accepts := func(addr ma.Multiaddr) bool {
+		return len(addr) == 3 && addr[2].Code() == ma.P_NOISE && !manet.IsIPLoopback(addr)
+	}
+	n.nat.mu.Lock()
+	defer n.nat.mu.Unlock()
+	if n.nat.holes == nil || len(n.nat.unseen) > 0 || slices.ContainsFunc(n.peers.Addrs(), accepts) {
+		return nil
+	}
+	at := "/ip4/0.0.0.0/udp/0"
+	if len(relay.addrs) > 0 && !slices.ContainsFunc(relay.addrs, func(addr ma.Multiaddr) bool { return !manet.IsIPLoopback(addr) }) {
+		at = "/ip4/127.0.0.1/udp/0"
+	}
+	bound, err := n.env.Router.Listen(ma.StringCast(at), peers.Secured, n.peers.Accept)
+	if err != nil {
+		return fmt.Errorf("listen for hole punching: %w", err)
+	}
+	n.nat.unseen = append(n.nat.unseen, netaddr.Spell(bound))
+	return nil
+}
