@@ -2,6 +2,9 @@ package missive_test
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -62,4 +65,39 @@ func TestSendReportsWhatARestartLost(t *testing.T) {
 		bob.Key, _, _ = crypto.GenerateEd25519Key(nil)
 		config = *bob
 	})
+}
+
+func TestConcurrentSendersWhileBothDial(t *testing.T) {
+	for round := range 60 {
+		link := clean
+		link.Seed, link.Jitter, link.Loss = uint64(round), rtt, 0.1
+		simulate(t, "udp", link, func(p *pair) {
+			must(p, errors.Join(p.alice.Connect(p.ctx, p.to), p.alice.Disconnect(p.bob.ID()))) // for the static keys
+			time.Sleep(time.Minute)
+			var all sync.WaitGroup
+			var sinks []*sink
+			for from, to := range map[*missive.Node]*missive.Node{p.alice: p.bob, p.bob: p.alice} {
+				sinks = append(sinks, collect(p, to, proto))
+				for sender := range 2 {
+					all.Go(func() {
+						var err error
+						for n := 0; n < 20 && err == nil; n++ {
+							err = from.Send(p.ctx, over("udp", to.Addr()), proto, numbered(2*n+sender, 0), missive.ReplaySafe)
+							time.Sleep(rtt / 4)
+						}
+						if err = errors.Join(err, from.Flush(p.ctx)); err != nil {
+							p.Errorf("round %d: %v", round, err)
+						}
+					})
+				}
+			}
+			all.Wait()
+			time.Sleep(time.Minute)
+			for _, s := range sinks {
+				if got := s.numbers(); !slices.Equal(slices.Sorted(slices.Values(got)), upTo(40)) {
+					p.Errorf("round %d: got %v", round, got)
+				}
+			}
+		}, func(alice, bob *missive.Config) { alice.Listen = bob.Listen })
+	}
 }

@@ -157,6 +157,16 @@ func (t *Table) await(ctx context.Context, p *record, d *dial, firsts []*session
 	return nil, nil
 }
 
+// leading reports whether a message for key's channel has left with a dial that is not done.
+func (p *record) leading(key session.Key) bool {
+	for _, d := range p.dials {
+		if d.sealed && slices.ContainsFunc(d.firsts, func(f *session.First) bool { return !f.IsStream && f.Key == key }) {
+			return true
+		}
+	}
+	return false
+}
+
 // run tries the given addresses, then those learned, then those that can be found.
 func (t *Table) run(ctx context.Context, p *record, d *dial, to Target, need route.Need) error {
 	sources := []func() ([]ma.Multiaddr, error){
@@ -241,6 +251,9 @@ func (t *Table) secured(p *record, d *dial, chain *route.Chain) error {
 		t.mu.Unlock()
 		return errRedundant
 	}
+	if !d.sealed && p.current() != nil {
+		d.firsts = nil // their channels may be opening on that session
+	}
 	d.sealed, d.won = true, true
 	if isStock(chain) {
 		d.firsts = nil // their callers send them, once there is a session
@@ -292,6 +305,11 @@ func (t *Table) finish(p *record, name string, d *dial, err error) {
 	}
 	t.mu.Lock()
 	d.done, d.err = true, err
+	for _, f := range d.firsts {
+		if o := t.outboxes[outboxKey{p.id, f.Key}]; err == nil && o != nil && f.Sender != nil {
+			o.sender.CompareAndSwap(nil, new(f.Sender))
+		}
+	}
 	if p.dials[name] == d {
 		delete(p.dials, name)
 	}

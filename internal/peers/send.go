@@ -143,6 +143,15 @@ func (t *Table) channel(ctx context.Context, to Target, f *session.First, firsts
 		if f.Sender != nil {
 			return t.follow(ctx, o, f.Sender)
 		}
+		// The peer would take a second channel for the successor of the first, and abort that.
+		if p.leading(f.Key) {
+			if err := p.changed.Wait(ctx, &t.mu); err != nil {
+				return nil, err
+			}
+			continue
+		} else if o.sender.Load() != nil {
+			continue
+		}
 		t.mu.Unlock()
 		sender, err := s.Sender(ctx, f.Key)
 		t.mu.Lock()
