@@ -12,6 +12,7 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/message"
+	"github.com/missive/missive/missivetest"
 )
 
 func TestReplaySafeMessagesKeepTheirOrder(t *testing.T) {
@@ -100,4 +101,18 @@ func TestConcurrentSendersWhileBothDial(t *testing.T) {
 			}
 		}, func(alice, bob *missive.Config) { alice.Listen = bob.Listen })
 	}
+}
+
+func TestFlushDoesNotVouchForAnUnconfirmedHandshake(t *testing.T) {
+	simulate(t, "udp", clean, func(p *pair) {
+		s := collect(p, p.bob, proto)
+		must(p, errors.Join(p.alice.Connect(p.ctx, p.to), p.alice.Disconnect(p.bob.ID())))
+		time.Sleep(time.Second)
+		p.net.SetFilter(func(packet missivetest.Packet) bool { return packet.Data[0] == 2 || packet.To != p.bobSocket() }) // only the hello
+		p.send(numbered(0, 0), missive.ReplaySafe)
+		err := p.alice.Flush(p.ctx)
+		if time.Sleep(time.Minute); err == nil && len(s.numbers()) == 0 {
+			p.Error("lost in silence")
+		}
+	})
 }

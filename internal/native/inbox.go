@@ -27,6 +27,8 @@ type inbox struct {
 	lane  session.Lane
 	// before is the lane's previous inbox, until that has drained.
 	before session.Inbox
+	// answer accepts the channel. That vouches for its first message, so it waits for confirm.
+	answer func()
 
 	records                    queue.Records
 	received, counted, handled int              // bytes
@@ -57,6 +59,10 @@ func (in *inbox) begin(header *pb.StreamHeader, payload []byte) {
 
 // confirm takes the inbox's place in its lane, which a replay must not.
 func (in *inbox) confirm() {
+	if in.answer != nil {
+		in.answer()
+		in.answer = nil
+	}
 	if in.kind == pb.StreamHeader_MESSAGES {
 		in.before = in.s.env.Lanes.Join(in.lane, in)
 		// One that is open on this connection has options that only look like ours.

@@ -286,10 +286,15 @@ func (s *Session) serve(id mux.ID, header *pb.StreamHeader) (pb.Reset_Reason, er
 	}
 	e.base().kind, e.base().accepted = kind, true
 	s.attach(e, foot, id, chosen.protocol, terms)
-	if !header.GetOneWay() || kind != pb.StreamHeader_STREAM {
+	answer := func() {
 		if err := foot.Announce(chosen.answer(options)); err != nil {
 			s.hop.Fail(err)
 		}
+	}
+	if in, ok := e.(*inbox); ok && !s.confirmed {
+		in.answer = answer
+	} else if !header.GetOneWay() || kind != pb.StreamHeader_STREAM {
+		answer()
 	}
 	e.begin(header, chosen.InitialPayload)
 	return 0, nil

@@ -185,6 +185,12 @@ func (h senderHandle) Flush(ctx context.Context) error {
 	mark := c.vouched
 	if c.kind == pb.StreamHeader_MESSAGES { // a successor must not overtake requests either
 		mark = c.sent
+		// Nor the header, which would then be taken for the successor's successor.
+		for c.err == nil && !c.accepted && c.terms.Require.Has(message.Reliable) {
+			if err := c.changed.Wait(ctx, c.s.conn); err != nil {
+				return c.doubt(err)
+			}
+		}
 	}
 	if err := c.await(ctx, mark); err != nil {
 		return c.doubt(err)
