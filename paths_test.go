@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -370,15 +371,23 @@ func TestReplaySafe(t *testing.T) {
 				}
 				hangUp()
 				var tape []missivetest.Packet
-				p.net.SetFilter(func(packet missivetest.Packet) bool { tape = append(tape, packet); return true })
+				var mu sync.Mutex
+				p.net.SetFilter(func(packet missivetest.Packet) bool {
+					mu.Lock()
+					defer mu.Unlock()
+					tape = append(tape, packet)
+					return true
+				})
 				if took := p.ask(c.caller...); took != time.Duration(c.trips)*rtt || ran.Load() != 2 {
 					p.Errorf("a known peer took %v, and the handler has run %d times", took, ran.Load())
 				}
 				hangUp()
 				p.net.SetFilter(nil)
+				mu.Lock()
 				for _, packet := range tape {
 					p.net.Inject(packet.From, packet.To, packet.Data)
 				}
+				mu.Unlock()
 				time.Sleep(time.Second)
 				if again := ran.Load() > 2; again != (c.trips == 1) || len(p.bob.Stats().Conns) > 0 {
 					p.Errorf("after a replay the handler has run %d times; connections: %v", ran.Load(), p.bob.Stats().Conns)
