@@ -2,6 +2,7 @@ package libp2phost_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/routing"
 	"github.com/libp2p/go-libp2p/core/test"
 	ma "github.com/multiformats/go-multiaddr"
 	"github.com/multiformats/go-multihash"
@@ -116,7 +118,9 @@ func TestMixedDHT(t *testing.T) {
 			// A peer that has just dialled in is found with no address, until it is identified.
 			eventually(t, fmt.Sprintf("host %d to find host %d", i, j), func() bool {
 				found, err := d.FindPeer(ctx, other.ID())
-				must(t, err)
+				if !errors.Is(err, routing.ErrNotFound) { // as are those behind it
+					must(t, err)
+				}
 				return slices.ContainsFunc(found.Addrs, func(a ma.Multiaddr) bool { return ma.Contains(other.Addrs(), a) })
 			})
 		}

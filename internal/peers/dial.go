@@ -148,7 +148,9 @@ func (t *Table) await(ctx context.Context, p *record, d *dial, firsts []*session
 	default:
 		d.firsts = slices.DeleteFunc(d.firsts, mine)
 	}
-	if d.waiters == 0 {
+	// A stock peer may already be using the connection that we are making, and could
+	// not tell that it was given up. So for one the dial goes on.
+	if s := p.current(); d.waiters == 0 && (s == nil || s.Identity().Instance != 0) {
 		d.cancel(context.Canceled)
 	}
 	if err != nil {
