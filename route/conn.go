@@ -30,6 +30,7 @@ type Conn struct {
 	link      *message.Context // what outgoing messages inherit
 	outbound  bool
 	out       outQueue
+	shape     uint32 // counts changes of overhead, from 1
 
 	now, armed time.Time
 	timer      *time.Timer
@@ -51,7 +52,7 @@ type Conn struct {
 }
 
 func (r *Router) newConn(t *transport, link *message.Context, outbound bool) *Conn {
-	c := &Conn{router: r, transport: t, link: link, outbound: outbound}
+	c := &Conn{router: r, transport: t, link: link, outbound: outbound, shape: 1}
 	c.ctx.Inherit(link)
 	c.ctx.SetConn(c)
 	c.ctx.SetProvided(t.spec.Provides)

@@ -25,6 +25,7 @@ type Hop struct {
 	spec         *Spec
 	ctx          message.Context // of messages above the stage
 	overhead     int
+	reach        reach
 	deadline     time.Time
 
 	held, pinned, queued int
@@ -82,21 +83,37 @@ func (h *Hop) Room(need message.Props) bool {
 
 // MTU returns the size of the largest message that Down takes now.
 func (h *Hop) MTU() int {
-	overhead := 0
-	for {
-		h = cmp.Or(h.below, h.chain.trunk)
-		if h == h.conn.root.bottom {
-			return h.conn.ctx.MTU() - overhead
+	if h.reach.shape != h.conn.shape {
+		h.measure()
+	}
+	if h.reach.fixed != 0 {
+		return h.reach.fixed - h.reach.overhead
+	}
+	return h.conn.ctx.MTU() - h.reach.overhead
+}
+
+// A reach is what lies between a hop and whatever limits its messages' size: a layer
+// with a fixed MTU, or else the connection.
+type reach struct {
+	shape           uint32 // of the connection, when this was measured
+	overhead, fixed int
+}
+
+func (h *Hop) measure() {
+	h.reach = reach{shape: h.conn.shape}
+	for below := cmp.Or(h.below, h.chain.trunk); below != h.conn.root.bottom; below = cmp.Or(below.below, below.chain.trunk) {
+		if h.reach.fixed = below.spec.MTU; h.reach.fixed != 0 {
+			return
 		}
-		if h.spec.MTU != 0 {
-			return h.spec.MTU - overhead
-		}
-		overhead += h.overhead
+		h.reach.overhead += below.overhead
 	}
 }
 
 // SetOverhead replaces [Spec.Overhead] for this stage.
-func (h *Hop) SetOverhead(n int) { h.overhead = n }
+func (h *Hop) SetOverhead(n int) {
+	h.overhead = n
+	h.conn.shape++
+}
 
 // Buffer returns an empty slice with room for n bytes, good until the next Down.
 // If it is built into a message for the transport, that is not copied again.
