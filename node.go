@@ -116,7 +116,8 @@ func (a Addr) target() peers.Target { return peers.Target{ID: a.id, Addrs: a.add
 // at a time and, unless [Unordered], in order. If earlier ones were refused or are
 // in doubt, Send sends nothing and returns a [*DeliveryError], once.
 func (n *Node) Send(ctx context.Context, to Addr, protocol string, data []byte, options ...Option) error {
-	s := settle(protocol, options)
+	var s settings
+	s.set(protocol, options)
 	if err := s.check(ctx, data); err != nil {
 		return err
 	}
@@ -129,7 +130,8 @@ func (n *Node) Send(ctx context.Context, to Addr, protocol string, data []byte, 
 //
 // An [Unreliable] request or its reply may be lost, so give ctx a deadline.
 func (n *Node) Request(ctx context.Context, to Addr, protocol string, data []byte, options ...Option) ([]byte, error) {
-	s := settle(protocol, options)
+	var s settings
+	s.set(protocol, options)
 	if err := s.check(ctx, data); err != nil {
 		return nil, err
 	}

@@ -96,12 +96,17 @@ type settings struct {
 	lifetime time.Duration
 }
 
-func settle(protocol string, options []Option) settings {
-	s := settings{key: session.Key{Protocol: protocol, Terms: session.Terms{Require: session.Default}}}
-	for _, option := range options {
-		s = option.forMessage(s)
-	}
+func settle(protocol string, options []Option) (s settings) {
+	s.set(protocol, options)
 	return s
+}
+
+// set is settle in place, for the hot path.
+func (s *settings) set(protocol string, options []Option) {
+	s.key.Protocol, s.key.Require = protocol, session.Default
+	for _, option := range options {
+		*s = option.forMessage(*s)
+	}
 }
 
 // check refuses a message before anything is spent on it.

@@ -29,7 +29,10 @@ const (
 // maxKept bounds what a provisional channel keeps for backtracking.
 const maxKept = 1 << 20
 
-const pullEvery = 56 << 10
+const (
+	pullEvery    = 56 << 10
+	smallMessage = 256
+)
 
 // A channel is what the ends of all kinds share: it sends records, and knows which
 // have arrived.
@@ -103,8 +106,11 @@ func (c *channel) keep(m *message.Message) {
 }
 
 // assist counts n bytes that the caller has pushed. Once they make a batch, the
-// caller seals it.
+// caller seals it, unless its messages are so small that it is the busier of the two.
 func (c *channel) assist(n int) {
+	if n < smallMessage {
+		return
+	}
 	if c.unpulled += n; c.unpulled >= pullEvery {
 		c.unpulled = 0
 		c.s.conn.Pull()

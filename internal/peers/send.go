@@ -41,7 +41,7 @@ type outbox struct {
 // quick returns the outbox's channel, if it has one.
 func (t *Table) quick(id peer.ID, key *session.Key) (*outbox, *session.Sender) {
 	o := t.latest.Load()
-	if o == nil || o.key.peer != id || o.key.Key != *key {
+	if o == nil || o.key.peer != id || o.key.Protocol != key.Protocol || o.key.Terms != key.Terms {
 		t.mu.RLock()
 		o = t.outboxes[outboxKey{id, *key}]
 		t.mu.RUnlock()

@@ -29,6 +29,8 @@ const (
 	easyWindow    = 512 << 10 // reached without measuring
 	maxWindow     = 4 << 20
 	roundTrips    = 8
+	// nearby is a round trip so short that the easy window fills any link we can.
+	nearby = time.Millisecond
 	// askEvery is how often a blocked sender asks, where a grant can be lost.
 	askEvery = 100 * time.Millisecond
 )
@@ -175,7 +177,7 @@ func (s *stage) shouldGrow() bool {
 	if s.window < easyWindow || !known || path.Stats().MinRTT == 0 {
 		return true
 	}
-	if int(s.seen-s.lapSeen) < s.window {
+	if path.Stats().MinRTT < nearby || int(s.seen-s.lapSeen) < s.window {
 		return false
 	}
 	took := s.hop.Now().Sub(s.lapAt)

@@ -83,6 +83,7 @@ type stage struct {
 
 	partials []*partial
 	spare    *partial
+	scratch  []byte // for the next small message that straddles two chunks
 }
 
 type chunk struct {
@@ -206,6 +207,9 @@ func (s *stage) newChunk(size int, m *message.Message) *chunk {
 		data, s.buffers = s.buffers[n-1], s.buffers[:n-1]
 	} else {
 		data = pool.Get(size)
+	}
+	if m.Len() < size/4 {
+		clear(data[:size]) // brings it into the cache at once, and not a line for each message
 	}
 	s.chunks.Push(chunk{data: data[:0], size: size, expires: m.Expires})
 	s.open = s.chunks.Back()

@@ -26,6 +26,7 @@ const (
 	maxReliablePartials = 16384
 	maxLossyPartials    = 16
 	maxGaps             = 16384
+	maxScratch          = 2 << 10
 	partialCost         = 128
 )
 
@@ -155,7 +156,11 @@ func (s *stage) admit(p *partial) {
 	if p.size > smallMessage {
 		s.layer.large.Add(1)
 	}
-	p.data = pool.Get(p.size)
+	if cap(s.scratch) >= p.size {
+		p.data, s.scratch = s.scratch[:p.size], nil
+	} else {
+		p.data = pool.Get(p.size)
+	}
 	for _, f := range p.waiting {
 		copy(p.data[f.offset:], f.data)
 	}
@@ -192,7 +197,11 @@ func (s *stage) remove(i int) *partial {
 }
 
 func (s *stage) release(p *partial) {
-	pool.Put(p.data)
+	if s.scratch == nil && cap(p.data) <= maxScratch {
+		s.scratch = p.data
+	} else {
+		pool.Put(p.data)
+	}
 	*p = partial{got: p.got[:0]}
 	s.spare = p
 }
