@@ -26,18 +26,20 @@ const (
 
 // A batch is messages laid end to end.
 type batch struct {
-	data     []byte
-	ends     []int
-	messages []*message.Message // at least as many as ends; kept for reuse
+	data      []byte
+	ends      []int
+	finishers []Finisher         // for each message, or nil
+	messages  []*message.Message // at least as many as ends; kept for reuse
 }
 
 var batches = sync.Pool{New: func() any { return &batch{data: make([]byte, 0, 4<<10)} }}
 
 // outQueue is the lowest stage of a connection.
 type outQueue struct {
-	conn    *Conn
-	batch   *batch // nil while idle
-	refused bool   // Room has said no since the last pull began
+	conn     *Conn
+	finisher Finisher // for the message on its way down
+	batch    *batch   // nil while idle
+	refused  bool     // Room has said no since the last pull began
 }
 
 func (q *outQueue) buffer(n int) []byte {
@@ -79,7 +81,7 @@ func (q *outQueue) Down(m *message.Message) error {
 		b.messages = append(b.messages, new(message.Message))
 	}
 	ctx := b.messages[len(b.ends)].Context()
-	b.ends = append(b.ends, len(b.data))
+	b.ends, b.finishers = append(b.ends, len(b.data)), append(b.finishers, q.finisher)
 	ctx.Inherit(c.link)
 	if own := m.Context(); own.Parent() == nil { // a probe may go elsewhere, or be oversize
 		ctx.SetDestination(own.Destination())
@@ -88,6 +90,25 @@ func (q *outQueue) Down(m *message.Message) error {
 		}
 	}
 	return nil
+}
+
+// A Finisher completes a datagram in place, without changing its size. Calls for one
+// connection come one at a time, but not under its lock.
+type Finisher interface{ Finish(datagram []byte) }
+
+// DownUnfinished is Down for a message, in memory that the stage may alter, whose
+// costly last step can wait. Where it can, the router leaves that to the writer, so
+// that the connection is free meanwhile.
+func (h *Hop) DownUnfinished(m *message.Message, f Finisher) error {
+	c := h.conn
+	if h.below != c.root.bottom || !c.transport.spec.Datagram {
+		f.Finish(m.Data())
+		return h.Down(m)
+	}
+	c.out.finisher = f
+	err := c.out.Down(m)
+	c.out.finisher = nil
+	return err
 }
 
 // Pull has the stages send what they hold now, as the writer soon would. A busy sender
@@ -135,13 +156,17 @@ func (c *Conn) send(b *batch) {
 	messages, start := b.messages[:len(b.ends)], 0
 	for i, end := range b.ends {
 		messages[i].SetData(b.data[start:end])
+		if f := b.finishers[i]; f != nil {
+			f.Finish(b.data[start:end])
+		}
 		start = end
 	}
 	err := c.transport.Send(messages...)
 	for _, m := range messages {
 		m.Reset(nil)
 	}
-	if b.data, b.ends = b.data[:0], b.ends[:0]; cap(b.data) <= 4*streamBatch {
+	clear(b.finishers)
+	if b.data, b.ends, b.finishers = b.data[:0], b.ends[:0], b.finishers[:0]; cap(b.data) <= 4*streamBatch {
 		batches.Put(b)
 	}
 	if err == nil {

@@ -106,7 +106,7 @@ func (c *channel) keep(m *message.Message) {
 }
 
 // assist counts n bytes that the caller has pushed. Once they make a batch, the
-// caller seals it, unless its messages are so small that it is the busier of the two.
+// caller packs it, unless its messages are so small that it is the busier of the two.
 func (c *channel) assist(n int) {
 	if n < smallMessage {
 		return

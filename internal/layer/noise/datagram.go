@@ -118,18 +118,36 @@ func (d *datagram) Down(m *message.Message) error {
 	key, counter := d.out.next(d.hop.Now())
 	packet := append(d.hop.Buffer(sealedFixed+m.Len()+tagSize), sealed)
 	packet = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(packet, d.remoteID), counter)
-	m.SetData(key.seal(packet, counter, m.Data(), packet))
-	return d.emit(m)
+	packet = m.AppendTo(packet)
+	if m.SetData(packet[:len(packet)+tagSize]); !d.allows(m) {
+		return nil
+	}
+	return d.hop.DownUnfinished(m, key)
+}
+
+// Finish seals a packet that has its header, its plaintext, and room for the tag.
+func (k *key) Finish(packet []byte) {
+	header := packet[:sealedFixed]
+	k.seal(packet[sealedFixed:sealedFixed], binary.BigEndian.Uint64(header[1+idSize:]), packet[sealedFixed:len(packet)-tagSize], header)
 }
 
 func (d *datagram) emit(m *message.Message) error {
+	if !d.allows(m) {
+		return nil
+	}
+	return d.hop.Down(m)
+}
+
+// allows counts m against what an unproven address may be sent.
+func (d *datagram) allows(m *message.Message) bool {
 	if o := d.opening; o != nil && !d.dialing() {
 		if m.Len() > o.allowance {
-			return d.discard(drop.Unproven)
+			d.hop.Drop(drop.Unproven)
+			return false
 		}
 		o.allowance -= m.Len()
 	}
-	return d.hop.Down(m)
+	return true
 }
 
 func (d *datagram) Room(need message.Props) bool {
