@@ -103,13 +103,13 @@ func TestAProtocolInUseCostsOneByteOfID(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		send()
-		var sizes []int
-		p.net.SetFilter(func(packet missivetest.Packet) bool { sizes = append(sizes, len(packet.Data)); return true })
+		sizes := make(chan int, 100)
+		p.net.SetFilter(func(packet missivetest.Packet) bool { sizes <- len(packet.Data); return true })
 		send()
 		p.net.SetFilter(nil)
 		const noise, path, id, record = 33, 7, 1, 2
-		if sizes[0] != noise+path+id+record+100 {
-			p.Errorf("packets of %v bytes", sizes)
+		if size := <-sizes; size != noise+path+id+record+100 {
+			p.Errorf("a packet of %d bytes", size)
 		}
 	})
 }

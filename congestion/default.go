@@ -11,9 +11,9 @@ const (
 	minWindow     = 4 * packet
 	maxWindow     = 16 << 20
 	backoff       = 0.7
-	// increase is what a round trip adds while a queue stands. It is less than Reno's
-	// packet, to leave room for a flow that joins later.
-	increase = 0.75 * packet
+	// queueBackoff is the deepest cut for a queue. It is deeper than CUBIC's, so that a
+	// flow which joins later soon has its share.
+	queueBackoff = 0.6
 	// minQueue is the least delay that is taken for a queue, and not for noise.
 	minQueue = 4 * time.Millisecond
 	// A round trip may lose this share, and half as much again as the background
@@ -77,7 +77,7 @@ func (c *controller) Update(f Feedback) {
 			c.capacity = delivered
 			c.cut(f.Now, backoff*min(1, delivered/c.window))
 		case queue > threshold: // giving up the queue is enough
-			c.cut(f.Now, max(backoff, float64(c.base)/float64(c.rtt())))
+			c.cut(f.Now, max(queueBackoff, float64(c.base)/float64(c.rtt())))
 		}
 	}
 	if !f.Limited || !f.AckedSent.After(c.cutAt) {
@@ -90,7 +90,7 @@ func (c *controller) Update(f Feedback) {
 		c.window += max(acked/8, packet*acked/c.window)
 	default:
 		c.slowStart = false
-		c.window += increase * acked / c.window
+		c.window += packet * acked / c.window
 	}
 	c.window = min(c.window, maxWindow)
 }
