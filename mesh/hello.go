@@ -42,7 +42,7 @@ func (m *Mesh) dial(to missive.Addr, needed bool) error {
 		return err
 	}
 	l := newLink(m, stream, true)
-	stop := context.AfterFunc(ctx, func() { stream.Close() })
+	stop := context.AfterFunc(ctx, func() { _ = stream.Reset() }) // an unanswered greeting is owed to nobody
 	refusal, err := l.greet(needed)
 	if !stop() {
 		err = fmt.Errorf("no hello: %w", context.Cause(ctx))

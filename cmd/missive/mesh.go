@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -85,17 +84,11 @@ func (f *meshFlags) run(cmd *cobra.Command, args []string) error {
 			err = r.runInput(cmd.Context(), cmd.InOrStdin(), cmd.ErrOrStderr())
 		}
 		err = errors.Join(err, m.Close())
-		forgetLostLinks(cmd.Context(), node)
+		// The node would report what members that have gone did not get. The mesh has
+		// made up for that, so it is no reason to exit with an error.
+		_ = node.Close()
 		return err
 	})
-}
-
-// forgetLostLinks takes the node's reports of what members that failed long ago did
-// not get. The mesh has made up for that, so it is no reason to exit with an error.
-func forgetLostLinks(ctx context.Context, node *missive.Node) {
-	ctx, cancel := context.WithCancel(ctx)
-	cancel()
-	_ = node.Flush(ctx)
 }
 
 func (f *meshFlags) meshConfig(cmd *cobra.Command) (config mesh.Config, err error) {
