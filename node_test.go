@@ -536,3 +536,16 @@ func TestParseAddr(t *testing.T) {
 		wantText(t, err, cause)
 	}
 }
+
+func TestTheNodesOwnStreamsAreNotTheUsersLosses(t *testing.T) {
+	onBoth(t, func(p *pair) {
+		must(p, p.alice.Connect(p.ctx, p.to))
+		time.Sleep(time.Second)
+		p.net.Partition(p.aliceHost, p.bobHost)
+		if _, err := p.alice.Ping(p.ctx, p.to); err == nil {
+			p.Fatal("a ping crossed a partition")
+		}
+		time.Sleep(time.Minute)
+		must(p, errors.Join(p.alice.Flush(p.ctx), p.alice.Close()))
+	})
+}

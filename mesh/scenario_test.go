@@ -64,6 +64,19 @@ func TestPartitionHeals(t *testing.T) {
 		for _, side := range sides {
 			c.works(side...)
 		}
+		// A member may come and go more than once while links are rebuilt.
+		wantEvents := func(last mesh.EventKind) {
+			got, turns := peers[4].eventsOf(peers[0].id), []mesh.EventKind{mesh.Joined, mesh.Left}
+			for i, e := range got {
+				if e != (mesh.Event{Kind: turns[i%2], Peer: peers[0].id}) {
+					c.Fatalf("events: %v", got)
+				}
+			}
+			if len(got) < 2 || got[len(got)-1].Kind != last {
+				c.Fatalf("events: %v", got)
+			}
+		}
+		wantEvents(mesh.Left)
 		c.wantError(peers[0].channel.Unicast(c.Context(), peers[4].id, nil), mesh.ErrNoRoute, peers[4].id.String())
 		c.each(sides[1], sides[2], c.net.Heal)
 		c.whole(peers[4:]...)
@@ -71,11 +84,7 @@ func TestPartitionHeals(t *testing.T) {
 		c.whole(peers...)
 		c.converged(30*time.Second, peers...)
 		c.works(peers...)
-		id := peers[0].id
-		want := []mesh.Event{{Kind: mesh.Joined, Peer: id}, {Kind: mesh.Left, Peer: id}, {Kind: mesh.Joined, Peer: id}}
-		if got := peers[4].eventsOf(id); !slices.Equal(got, want) {
-			c.Fatalf("events: %v", got)
-		}
+		wantEvents(mesh.Joined)
 	})
 }
 

@@ -37,6 +37,11 @@ var staticIDs = []string{
 	12: prop.Punch,
 }
 
+// Housekeeping reports whether a protocol is one that the node speaks of its own accord.
+func Housekeeping(protocol string) bool {
+	return protocol != prop.Perf && slices.Contains(staticIDs, protocol)
+}
+
 // A table is what the peer has said of its protocols.
 type table struct {
 	ids      map[string]int64 // 0 where it gave none

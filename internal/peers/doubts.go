@@ -8,6 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/missive/missive/internal/native"
 	"github.com/missive/missive/internal/session"
 )
 
@@ -38,6 +39,10 @@ type doubt struct {
 
 // Doubt implements session.Host.
 func (t *Table) Doubt(e *session.DeliveryError) {
+	if native.Housekeeping(e.Protocol) { // not the user's, whose own messages answer for themselves
+		t.env.Logger.Debug("a stream of the node's own was cut short", "peer", e.Peer, "protocol", e.Protocol, "cause", e.Err)
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.doubts.add(e)
