@@ -32,10 +32,10 @@ type PeerInfo struct {
 }
 
 // Ping returns how long a peer takes to answer libp2p's ping. It dials if needed, and
-// does not count that.
+// does not count that. Calls made together may share one ping.
 func (n *Node) Ping(ctx context.Context, to Addr) (rtt time.Duration, err error) {
 	err = n.peers.Use(ctx, to.target(), nil, func(s session.Session) (err error) {
-		rtt, err = diagnose.Ping(ctx, s)
+		rtt, err = n.peers.Pinger.Ping(ctx, s)
 		return err
 	})
 	return rtt, err

@@ -51,6 +51,7 @@ func TestBuiltinsBetweenNodes(t *testing.T) {
 		}
 		bob.Handle("/ipfs/ping/1.0.0", nil)
 		awaitInfo(t, events, bob.ID(), func(info *missive.PeerInfo) bool { return len(info.Protocols) == 3 })
+		time.Sleep(5 * time.Second) // a stream outlives its handler's removal
 		_, err := alice.Ping(ctx, bob.Addr())
 		wantError(t, err, missive.ErrUnsupported)
 

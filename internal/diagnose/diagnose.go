@@ -2,66 +2,22 @@
 package diagnose
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"math"
 	"time"
 
-	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/route"
 )
 
 const (
-	pingSize = 32
 	// silence is how long a served stream may stand still.
 	silence = time.Minute
 	block   = 64 << 10
 )
-
-// Ping returns how long the peer of s takes to echo a ping.
-func Ping(ctx context.Context, s session.Session) (time.Duration, error) {
-	var sent, echo [pingSize]byte
-	rand.Read(sent[1:]) // a first byte of 0 is no multistream line, so nothing is held back
-	start := time.Now()
-	stream, err := s.OpenStream(ctx, session.Offer{Protocol: prop.Ping, Payload: sent[:]}, session.Terms{Require: session.Default})
-	if err != nil {
-		return 0, err
-	}
-	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })() // the read reports it
-	_, err = io.ReadFull(stream, echo[:])
-	rtt := time.Since(start)
-	switch {
-	case err == nil && bytes.Equal(sent[:], echo[:]):
-		return rtt, stream.Close()
-	case err == nil:
-		err = fmt.Errorf("%w: the echo differs", route.ErrMalformed)
-	case ctx.Err() != nil:
-		err = context.Cause(ctx)
-	}
-	return 0, errors.Join(fmt.Errorf("ping %s: %w", s.Identity().Peer, err), stream.Reset())
-}
-
-// ServePing echoes pings. Peers end them in any way they like, so none is a failure.
-func ServePing(_ context.Context, stream session.Stream) error {
-	var ping [pingSize]byte
-	for {
-		_, err := io.ReadFull(patient{stream}, ping[:])
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err == nil {
-			_, err = patient{stream}.Write(ping[:])
-		}
-		if err != nil {
-			return stream.Reset()
-		}
-	}
-}
 
 // ServePerf reads how many bytes the peer wants and its upload, and then sends that many.
 func ServePerf(_ context.Context, stream session.Stream) error {

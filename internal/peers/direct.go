@@ -12,7 +12,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/diagnose"
 	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/route"
@@ -88,7 +87,7 @@ func (t *Table) DialAnother(ctx context.Context, to Target, wouldDo func(session
 // handOver retires a relayed session once the peer is known to have the direct one.
 // Any sooner, and it could be left for a moment with neither.
 func (t *Table) handOver(relayed, direct session.Session) {
-	if _, err := diagnose.Ping(t.ctx, direct); err == nil || errors.Is(err, session.ErrUnsupported) || t.Direct(direct.Identity().Peer) != nil {
+	if _, err := t.Pinger.Ping(t.ctx, direct); err == nil || errors.Is(err, session.ErrUnsupported) || t.Direct(direct.Identity().Peer) != nil {
 		relayed.Retire()
 	}
 }

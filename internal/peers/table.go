@@ -15,6 +15,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/missive/missive/internal/diagnose"
 	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/stock"
@@ -48,6 +49,8 @@ type Config struct {
 // A Table is a session.Host. Its lock is taken after a connection's, so no session
 // is called under it.
 type Table struct {
+	Pinger diagnose.Pinger
+
 	env      *session.Env
 	config   Config
 	ctx      context.Context

@@ -11,7 +11,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/diagnose"
 	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/prop"
@@ -153,7 +152,7 @@ func (c *Client) hold(ctx context.Context, k *keeper, s session.Session, renewal
 			}
 		case <-use:
 			ctx, cancel := context.WithTimeoutCause(ctx, c.timeout(), route.ErrTimeout)
-			if _, err = diagnose.Ping(ctx, s); errors.Is(err, session.ErrUnsupported) {
+			if _, err = c.Peers.Pinger.Ping(ctx, s); errors.Is(err, session.ErrUnsupported) {
 				err = nil
 			}
 			cancel()
