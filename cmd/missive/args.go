@@ -1,14 +1,12 @@
 package main
 
 import (
-	"fmt"
-	"io"
-	"os"
+	"net"
+	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/spf13/cobra"
 
 	"github.com/missive/missive"
 )
@@ -66,53 +64,14 @@ func parsePeers(flag string, values []string) ([]peer.ID, error) {
 	return ids, nil
 }
 
-// openInput opens an optional FILE argument; none, or "-", is standard input.
-// The size is -1 if it is not known.
-func openInput(cmd *cobra.Command, args []string) (in io.ReadCloser, size int64, err error) {
-	if len(args) == 0 || args[0] == "-" {
-		return io.NopCloser(cmd.InOrStdin()), -1, nil
+// parseHostPort reads host:port. A port alone is on loopback.
+func parseHostPort(what, text string, lowest uint64) (string, error) {
+	if text = unwrap(text); !strings.Contains(strings.TrimPrefix(text, ":"), ":") {
+		text = "127.0.0.1:" + strings.TrimPrefix(text, ":")
 	}
-	info, err := os.Stat(args[0])
-	if err != nil {
-		return nil, 0, err
+	host, port, err := net.SplitHostPort(text)
+	if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n < lowest || strings.Contains(host, "/") {
+		return "", usagef("%s must be a port or host:port, such as 8080 or localhost:8080", what)
 	}
-	if info.IsDir() {
-		return nil, 0, fmt.Errorf("%s is a directory, not a file", args[0])
-	}
-	if size = info.Size(); size == 0 {
-		size = -1 // as pipes and devices say
-	}
-	in, err = os.Open(args[0])
-	return in, size, err
-}
-
-// readInput reads the whole of an optional FILE argument, up to a limit that what names.
-func readInput(cmd *cobra.Command, args []string, limit int64, what string) ([]byte, error) {
-	in, size, err := openInput(cmd, args)
-	if err != nil {
-		return nil, err
-	}
-	defer in.Close()
-	tooLarge := fmt.Errorf("the input is over the %s that %s takes; \"missive send\" takes any size", formatSize(limit), what)
-	if size > limit {
-		return nil, tooLarge
-	}
-	var data []byte
-	err = interruptibly(cmd.Context(), func() (err error) {
-		if data, err = io.ReadAll(io.LimitReader(in, limit+1)); int64(len(data)) > limit {
-			return tooLarge
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return data, nil
-}
-
-func formatSize(size int64) string {
-	if size < 1<<20 {
-		return fmt.Sprintf("%d bytes", size)
-	}
-	return strings.TrimSuffix(fmt.Sprintf("%.1f", float64(size)/(1<<20)), ".0") + " MiB"
+	return text, nil
 }

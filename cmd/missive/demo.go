@@ -7,7 +7,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
-	"time"
 
 	ma "github.com/multiformats/go-multiaddr"
 	"github.com/spf13/cobra"
@@ -76,11 +75,11 @@ func demo(ctx context.Context, w io.Writer, name string, file []byte) error {
 		for _, mode := range demoModes {
 			t, err := link.transfer(ctx, pieces, mode)
 			if err != nil {
-				return fmt.Errorf("%s, %s: %w", link.name, describeMode(mode), err)
+				return fmt.Errorf("%s, %s: %w", link.name, mode.String(), err)
 			}
-			fmt.Fprintf(w, "  %-23s %s\n  %23s route: %s\n", describeMode(mode), t.summary(), "", t.route)
+			fmt.Fprintf(w, "  %-23s %s\n  %23s route: %s\n", mode.String(), t.summary(), "", t.route)
 			if err := t.check(mode); err != nil {
-				broken = append(broken, fmt.Errorf("%s, %s: a guarantee broke: %w", link.name, describeMode(mode), err))
+				broken = append(broken, fmt.Errorf("%s, %s: a guarantee broke: %w", link.name, mode.String(), err))
 			}
 		}
 	}
@@ -89,11 +88,6 @@ func demo(ctx context.Context, w io.Writer, name string, file []byte) error {
 	}
 	_, err := fmt.Fprintln(w, "\nEvery guarantee held.")
 	return err
-}
-
-func describeMode(mode deliveryFlags) string {
-	not := map[bool]string{true: "un"}
-	return fmt.Sprintf("%sreliable, %sordered", not[mode.unreliable], not[mode.unordered])
 }
 
 // transfer sends the pieces between two fresh nodes, and returns what arrived.
@@ -137,13 +131,9 @@ func (l demoLink) transfer(ctx context.Context, pieces [][]byte, mode deliveryFl
 	if err := alice.Flush(ctx); err != nil {
 		return nil, err
 	}
-	// Flush says that messages reached the node, or left; the handler may be behind.
-	patience := 5 * time.Second
-	if mode.unreliable {
-		patience = 50 * time.Millisecond
-	}
-	t.settle(patience)
-	return t, nil
+	// Unreliable messages may still be on their way, but an answer comes after them.
+	// Closing bob then lets the handler finish.
+	return t, awaitAnswer(ctx, alice, s.to)
 }
 
 // only keeps those of a peer's addresses that use one transport.

@@ -36,9 +36,8 @@ func checksum(pieces [][]byte) []byte {
 
 // A tally puts a file together again, and notes all that a guarantee could forbid.
 type tally struct {
-	sent     [][]byte
-	route    string
-	complete chan struct{}
+	sent  [][]byte
+	route string
 
 	mu          sync.Mutex
 	got         [][]byte // nil where missing
@@ -52,7 +51,7 @@ type tally struct {
 }
 
 func newTally(sent [][]byte) *tally {
-	return &tally{sent: sent, got: make([][]byte, len(sent)), complete: make(chan struct{})}
+	return &tally{sent: sent, got: make([][]byte, len(sent))}
 }
 
 func (t *tally) begin(route string) { t.route, t.start = route, time.Now() }
@@ -74,27 +73,7 @@ func (t *tally) record(message []byte) {
 	}
 	t.got[i] = bytes.Clone(message[4:])
 	t.highest, t.size, t.last = max(t.highest, i), t.size+len(t.got[i]), time.Now()
-	if t.arrived++; t.arrived == len(t.sent) {
-		close(t.complete)
-	}
-}
-
-// settle waits until everything has arrived, or nothing has for a while.
-func (t *tally) settle(patience time.Duration) {
-	for before := -1; ; {
-		t.mu.Lock()
-		arrived := t.arrived
-		t.mu.Unlock()
-		if arrived == before {
-			return
-		}
-		before = arrived
-		select {
-		case <-t.complete:
-			return
-		case <-time.After(patience):
-		}
-	}
+	t.arrived++
 }
 
 // intact compares the checksum of what arrived with that of the same pieces of the file.

@@ -49,7 +49,7 @@ func TestDemoNoticesBrokenGuarantees(t *testing.T) {
 			tally.record(message)
 		}
 		if got := fmt.Sprint(tally.check(c.mode)); got != c.want {
-			t.Errorf("%s, %q: got %q, want %q", describeMode(c.mode), c.arrivals, got, c.want)
+			t.Errorf("%s, %q: got %q, want %q", c.mode.String(), c.arrivals, got, c.want)
 		}
 	}
 }

@@ -36,7 +36,7 @@ on, and the address that it sees us at.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return probe.run(cmd, &flags, args[0], func(node *missive.Node, to missive.Addr, _ missive.Route) error {
 				var info missive.PeerInfo
-				if err := probe.within(cmd, func(ctx context.Context) (err error) { info, err = node.Identify(ctx, to); return err }); err != nil {
+				if err := probe.timeout.within(cmd, func(ctx context.Context) (err error) { info, err = node.Identify(ctx, to); return err }); err != nil {
 					return err
 				}
 				report := identifyReport{

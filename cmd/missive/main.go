@@ -23,9 +23,12 @@ func newRootCommand() *cobra.Command {
 
 Try "missive demo". Then run "missive listen" in one terminal, and give the
 address that it prints to "missive send" in another.`,
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	// Left to itself cobra would add -v, which here means --verbose.
+	root.Flags().Bool("version", false, "print this build's version")
 	root.AddCommand(
 		newAccountCommand(),
 		newBalanceCommand(),
@@ -46,6 +49,7 @@ address that it prints to "missive send" in another.`,
 		newRouteCommand(),
 		newSendCommand(),
 		newTunnelCommand(),
+		newVersionCommand(),
 	)
 	return root
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -142,6 +143,13 @@ func TestEveryCommandHasHelp(t *testing.T) {
 	}
 }
 
+func TestVersion(t *testing.T) {
+	command, flag := execute(t, "", "version").exits(0), execute(t, "", "--version").exits(0)
+	if command != flag || !strings.HasPrefix(command, "missive version ") || !strings.Contains(command, runtime.Version()) {
+		t.Errorf("got %q and %q", command, flag)
+	}
+}
+
 func TestMistakesNameTheirCause(t *testing.T) {
 	const id = "12D3KooWD3eckifWpRn9wQpMG9R9hX3sD158z7EqHWmweQAJU5SA"
 	const addr = "/ip4/127.0.0.1/tcp/1/p2p/" + id // never dialled
@@ -163,6 +171,10 @@ func TestMistakesNameTheirCause(t *testing.T) {
 		{exitUsage, "--addr is empty", []string{"listen", "--addr", " "}},
 		{exitUsage, "--key is empty", []string{"listen", "--key", ""}},
 		{exitUsage, "a name is", []string{"listen", "--protocol", ""}},
+		{exitUsage, "such as 500ms", []string{"ping", addr, "--timeout", "5"}},
+		{exitUsage, "above zero", []string{"request", addr, "--timeout", "0s"}},
+		{exitUsage, "--upload has no effect", []string{"perf", "--serve", "--upload", "1MB"}},
+		{exitUsage, "--allow has no effect", []string{"perf", addr, "--allow", id}},
 		{exitUsage, "needs --key", []string{"id"}},
 		{exitFailure, "127.0.0.1:99999", []string{"listen", "--addr", "127.0.0.1:99999"}},
 		{exitFailure, "is a directory", []string{"send", addr, t.TempDir()}},

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/session"
 )
 
 // nodeFlags are the flags that configure a command's node.
@@ -41,13 +39,13 @@ func (f *nodeFlags) addDialing(cmd *cobra.Command) {
 // addPunching declares the flags of a command that dials, and may leave a relay.
 func (f *nodeFlags) addPunching(cmd *cobra.Command) {
 	f.addDialing(cmd)
-	cmd.Flags().StringArrayVar(&f.addrs, "addr", nil, "listen on `ADDR`, which punching a hole for TCP needs; repeatable")
+	cmd.Flags().StringArrayVar(&f.addrs, "addr", nil, "listen on `HOST:PORT` or a multiaddr, which punching a hole for TCP needs; repeatable")
 }
 
 // addListening declares the flags of a command that also listens.
 func (f *nodeFlags) addListening(cmd *cobra.Command) {
 	f.addDialing(cmd)
-	cmd.Flags().StringArrayVar(&f.addrs, "addr", []string{"127.0.0.1:0"}, "listen on `ADDR`, a host:port or a multiaddr; repeatable")
+	cmd.Flags().StringArrayVar(&f.addrs, "addr", []string{"127.0.0.1:0"}, "listen on `HOST:PORT` or a multiaddr; repeatable")
 	cmd.Flags().StringArrayVar(&f.allow, "allow", nil, "admit only this `PEER` id; repeatable (default anyone)")
 }
 
@@ -67,6 +65,14 @@ func (f *nodeFlags) key(cmd *cobra.Command) (crypto.PrivKey, error) {
 	return key, err
 }
 
+func (f *nodeFlags) logger(cmd *cobra.Command) *slog.Logger {
+	level := slog.LevelInfo
+	if f.verbose {
+		level = slog.LevelDebug
+	}
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+}
+
 // config returns what the flags ask for.
 func (f *nodeFlags) config(cmd *cobra.Command) (missive.Config, error) {
 	config := missive.Config{Listen: splitList(f.addrs...), ServePerf: f.servePerf, ServeRelay: f.serveRelay}
@@ -82,7 +88,7 @@ func (f *nodeFlags) config(cmd *cobra.Command) (missive.Config, error) {
 		config.Admit = f.admit
 	}
 	if f.verbose {
-		config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelDebug}))
+		config.Logger = f.logger(cmd)
 	}
 	config.Key, err = f.key(cmd)
 	return config, err
@@ -104,53 +110,4 @@ func (f *nodeFlags) withNode(cmd *cobra.Command, use func(*missive.Node) error) 
 		return errors.Join(err, closeErr) // only Close knows what an interruption left undelivered
 	}
 	return cmp.Or(err, closeErr)
-}
-
-// awaitAnswer returns once the peer has answered all that was asked of it so far.
-// Dialling alone does not wait to hear whether the peer admits us.
-func awaitAnswer(ctx context.Context, node *missive.Node, to missive.Addr) error {
-	const unserved = "/missive/nobody-serves-this/1"
-	if _, err := node.Request(ctx, to, unserved, nil); !errors.Is(err, missive.ErrUnsupported) {
-		return err
-	}
-	return nil
-}
-
-// pipeProtocol is the default. Its payloads are pieces of a byte stream, and the
-// reply to an empty request says that those before it have been written out.
-const pipeProtocol = "/missive/pipe/1"
-
-func addProtocolFlag(cmd *cobra.Command, protocol *string) {
-	*protocol = pipeProtocol
-	cmd.Flags().Var((*protocolValue)(protocol), "protocol", "the protocol's `NAME`, which both ends must agree on")
-}
-
-// A protocolValue is a flag that takes only what a node can serve.
-type protocolValue string
-
-func (p *protocolValue) String() string { return string(*p) }
-func (p *protocolValue) Type() string   { return "protocol" }
-
-func (p *protocolValue) Set(text string) error {
-	*p = protocolValue(unwrap(text))
-	return session.CheckProtocol(p.String())
-}
-
-// deliveryFlags are the guarantees that a user may give up.
-type deliveryFlags struct{ unreliable, unordered bool }
-
-func (f *deliveryFlags) add(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&f.unreliable, "unreliable", false, "do not resend what is lost")
-	cmd.Flags().BoolVar(&f.unordered, "unordered", false, "deliver each message as soon as it arrives")
-}
-
-func (f *deliveryFlags) options() []missive.Option {
-	var options []missive.Option
-	if f.unreliable {
-		options = append(options, missive.Unreliable)
-	}
-	if f.unordered {
-		options = append(options, missive.Unordered)
-	}
-	return options
 }

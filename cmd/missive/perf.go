@@ -5,10 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/missive/missive"
@@ -18,9 +16,7 @@ import (
 
 // A perfReport is what "perf --json" prints.
 type perfReport struct {
-	Peer     string   `json:"peer"`
-	Address  string   `json:"address"`
-	Route    string   `json:"route"`
+	heading
 	Upload   transfer `json:"upload"`
 	Download transfer `json:"download"`
 }
@@ -50,6 +46,14 @@ address on standard error, and serves until Ctrl-C.`,
 			if flags.servePerf == (len(args) == 1) {
 				return usagef("give either the peer's ADDR or --serve")
 			}
+			for _, name := range []string{"upload", "download", "json", "timeout"} {
+				if flags.servePerf && cmd.Flags().Changed(name) {
+					return usagef("--%s has no effect with --serve", name)
+				}
+			}
+			if !flags.servePerf && cmd.Flags().Changed("allow") {
+				return usagef("--allow has no effect without --serve")
+			}
 			if flags.servePerf {
 				return flags.withNode(cmd, func(node *missive.Node) error {
 					fmt.Fprintln(cmd.ErrOrStderr(), node.Addr())
@@ -61,11 +65,10 @@ address on standard error, and serves until Ctrl-C.`,
 				flags.addrs = nil
 			}
 			return probe.run(cmd, &flags, args[0], func(node *missive.Node, to missive.Addr, way missive.Route) error {
-				report := perfReport{Peer: to.ID().String(), Address: way.Remote.String(), Route: way.String()}
-				probe.printf(cmd, "%s at %s, over %s\n", report.Peer, printable(report.Address), report.Route)
+				report := perfReport{heading: probe.begin(cmd, to, way)}
 				measure := func(name string, result *transfer, up, down int64) error {
 					start := time.Now()
-					if err := probe.within(cmd, func(ctx context.Context) error { return exchangeZeros(ctx, node, to, up, down) }); err != nil {
+					if err := probe.timeout.within(cmd, func(ctx context.Context) error { return exchangeZeros(ctx, node, to, up, down) }); err != nil {
 						return fmt.Errorf("%s: %w", name, err)
 					}
 					result.Bytes, result.Seconds = up+down, max(time.Since(start), time.Nanosecond).Seconds()
@@ -116,19 +119,4 @@ func exchangeZeros(ctx context.Context, node *missive.Node, to missive.Addr, up,
 		return fmt.Errorf("asked for %d bytes, and the peer sent %d", down, got)
 	}
 	return err
-}
-
-// A sizeValue is a flag that takes a number of bytes, with or without a unit.
-type sizeValue int64
-
-func (v *sizeValue) String() string { return humanize.IBytes(uint64(*v)) }
-func (v *sizeValue) Type() string   { return "size" }
-
-func (v *sizeValue) Set(text string) error {
-	size, err := humanize.ParseBytes(unwrap(text))
-	if err != nil || size > math.MaxInt64 {
-		return errors.New("not a size such as 4096, 100MB or 1GiB")
-	}
-	*v = sizeValue(size)
-	return nil
 }

@@ -12,13 +12,11 @@ import (
 
 // A pingReport is what "ping --json" prints.
 type pingReport struct {
-	Peer    string    `json:"peer"`
-	Address string    `json:"address"`
-	Route   string    `json:"route"`
-	RTTs    []float64 `json:"rtts_ms"`
-	Min     float64   `json:"min_ms"`
-	Mean    float64   `json:"mean_ms"`
-	Max     float64   `json:"max_ms"`
+	heading
+	RTTs []float64 `json:"rtts_ms"`
+	Min  float64   `json:"min_ms"`
+	Mean float64   `json:"mean_ms"`
+	Max  float64   `json:"max_ms"`
 }
 
 func newPingCommand() *cobra.Command {
@@ -40,14 +38,13 @@ the dial. It fails at the first that goes unanswered.`,
 				return usagef("--count must be 1 or more, and --interval not negative")
 			}
 			return probe.run(cmd, &flags, args[0], func(node *missive.Node, to missive.Addr, way missive.Route) error {
-				report := pingReport{Peer: to.ID().String(), Address: way.Remote.String(), Route: way.String()}
-				probe.printf(cmd, "%s at %s, over %s\n", report.Peer, printable(report.Address), report.Route)
+				report := pingReport{heading: probe.begin(cmd, to, way)}
 				for i := range count {
 					if i > 0 && !sleep(cmd.Context(), interval) {
 						return context.Cause(cmd.Context())
 					}
 					var rtt time.Duration
-					if err := probe.within(cmd, func(ctx context.Context) (err error) { rtt, err = node.Ping(ctx, to); return err }); err != nil {
+					if err := probe.timeout.within(cmd, func(ctx context.Context) (err error) { rtt, err = node.Ping(ctx, to); return err }); err != nil {
 						return err
 					}
 					ms := rtt.Seconds() * 1000

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -17,41 +16,41 @@ import (
 // probeFlags are the flags of the commands that ask a peer something and report on it.
 type probeFlags struct {
 	json    bool
-	timeout time.Duration
+	timeout timeoutValue
 }
 
 func (f *probeFlags) add(cmd *cobra.Command, timeout time.Duration) {
 	cmd.Flags().BoolVar(&f.json, "json", false, "print one JSON object in place of text")
-	cmd.Flags().DurationVar(&f.timeout, "timeout", timeout, "give up on a step that takes longer")
+	f.timeout.add(cmd, timeout)
 }
 
 // run connects to the peer at addr, and calls probe.
 func (f *probeFlags) run(cmd *cobra.Command, flags *nodeFlags, addr string, probe func(*missive.Node, missive.Addr, missive.Route) error) error {
-	if f.timeout <= 0 {
-		return usagef("--timeout must be above zero")
-	}
 	to, err := parseAddr(addr)
 	if err != nil {
 		return err
 	}
 	return flags.withNode(cmd, func(node *missive.Node) error {
 		var way missive.Route
-		if err := f.within(cmd, func(ctx context.Context) (err error) { way, err = node.Route(ctx, to); return err }); err != nil {
+		if err := f.timeout.within(cmd, func(ctx context.Context) (err error) { way, err = node.Route(ctx, to); return err }); err != nil {
 			return err
 		}
 		return probe(node, to, way)
 	})
 }
 
-// within gives a step the time that --timeout allows.
-func (f *probeFlags) within(cmd *cobra.Command, step func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(cmd.Context(), f.timeout)
-	defer cancel()
-	err := step(ctx)
-	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return fmt.Errorf("no answer within %v (see --timeout): %w", f.timeout, err)
-	}
-	return err
+// A heading begins the report of a measurement.
+type heading struct {
+	Peer  string `json:"peer"`
+	Addr  string `json:"addr"`
+	Route string `json:"route"`
+}
+
+// begin prints whom a measurement is of, and by which way.
+func (f *probeFlags) begin(cmd *cobra.Command, to missive.Addr, way missive.Route) heading {
+	h := heading{Peer: to.ID().String(), Addr: way.Remote.String(), Route: way.String()}
+	f.printf(cmd, "%s at %s, over %s\n", h.Peer, printable(h.Addr), h.Route)
+	return h
 }
 
 // printf prints, unless JSON was asked for.

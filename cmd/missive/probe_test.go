@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -64,4 +65,21 @@ func TestPerf(t *testing.T) {
 	execute(t, "", "perf").exits(exitUsage, "ADDR or --serve")
 	execute(t, "", "perf", listener.address(), "--upload", "lots").exits(exitUsage, "not a size")
 	execute(t, "", "ping", listener.address(), "--count", "0").exits(exitUsage, "--count")
+}
+
+// Scripts depend on these names. Add to them, and change none.
+func TestJSONKeys(t *testing.T) {
+	addr := execute(t, "", "perf", "--serve").address()
+	keys := func(object map[string]any) string { return strings.Join(slices.Sorted(maps.Keys(object)), " ") }
+	perf := decodeReport[map[string]any](t, "perf", addr, "--upload", "1", "--download", "1")
+	for got, want := range map[string]string{
+		keys(decodeReport[map[string]any](t, "ping", addr, "-c", "1")): "addr max_ms mean_ms min_ms peer route rtts_ms",
+		keys(decodeReport[map[string]any](t, "identify", addr)):        "agent key_type listen_addrs observed_addr peer protocols signed_record",
+		keys(perf):                            "addr download peer route upload",
+		keys(perf["upload"].(map[string]any)): "bits_per_second bytes seconds",
+	} {
+		if got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
 }

@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,7 +13,7 @@ func newRequestCommand() *cobra.Command {
 	var (
 		flags    nodeFlags
 		protocol string
-		timeout  time.Duration
+		timeout  timeoutValue
 	)
 	cmd := &cobra.Command{
 		Use:   "request ADDR [FILE]",
@@ -27,9 +25,6 @@ the command.`,
   missive request "$ADDR" query.json --protocol /search/1`,
 		Args: cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if timeout <= 0 {
-				return usagef("--timeout must be above zero")
-			}
 			to, err := parseAddr(args[0])
 			if err != nil {
 				return err
@@ -39,21 +34,18 @@ the command.`,
 				return err
 			}
 			return flags.withNode(cmd, func(node *missive.Node) error {
-				ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
-				defer cancel()
-				reply, err := node.Request(ctx, to, protocol, data)
-				if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-					return fmt.Errorf("no reply within %v (see --timeout): %w", timeout, err)
-				} else if err != nil {
+				return timeout.within(cmd, func(ctx context.Context) error {
+					reply, err := node.Request(ctx, to, protocol, data)
+					if err == nil {
+						_, err = payloadWriter(cmd.OutOrStdout()).Write(reply)
+					}
 					return err
-				}
-				_, err = payloadWriter(cmd.OutOrStdout()).Write(reply)
-				return err
+				})
 			})
 		},
 	}
 	flags.addDialing(cmd)
 	addProtocolFlag(cmd, &protocol)
-	cmd.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "give up if there is no reply by then")
+	timeout.add(cmd, 30*time.Second)
 	return cmd
 }

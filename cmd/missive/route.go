@@ -80,7 +80,7 @@ func explain(out io.Writer, to missive.Addr, delivery deliveryFlags, chosen miss
 	if relayed != nil {
 		fmt.Fprintf(w, "\nrelayed\t%s", strings.ReplaceAll(printable(relayed.Error()), "\n", "; "))
 	}
-	fmt.Fprintf(w, "\nasked\t%s\ngets\t%s\nroute\t%s\n\nThat is the cheapest chain for it. From the wire up:\n", describeMode(delivery), chosen.Provides, chosen)
+	fmt.Fprintf(w, "\nasked\t%s\ngets\t%s\nroute\t%s\n\nThat is the cheapest chain for it. From the wire up:\n", delivery.String(), chosen.Provides, chosen)
 	for _, step := range chosen.Steps {
 		var reasons []string
 		if purpose := purposes[step.Name]; purpose != "" {

@@ -145,7 +145,7 @@ func TestRequestFailures(t *testing.T) {
 		<-ctx.Done()
 		return nil
 	})
-	execute(t, "", "request", silent, "--timeout", "50ms").exits(exitFailure, "no reply within 50ms")
+	execute(t, "", "request", silent, "--timeout", "50ms").exits(exitFailure, "no answer within 50ms")
 }
 
 func TestAllow(t *testing.T) {

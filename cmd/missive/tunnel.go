@@ -1,14 +1,6 @@
 package main
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"log/slog"
-	"net"
-	"strconv"
-	"strings"
-
 	"github.com/spf13/cobra"
 
 	"github.com/missive/missive"
@@ -41,26 +33,6 @@ func (f *kindFlags) add(cmd *cobra.Command) {
 
 func (f *kindFlags) tcp() bool { return f.onlyTCP || !f.onlyUDP }
 func (f *kindFlags) udp() bool { return f.onlyUDP || !f.onlyTCP }
-
-// parseHostPort reads host:port. A port alone is on loopback.
-func parseHostPort(what, text string, lowest uint64) (string, error) {
-	if text = unwrap(text); !strings.Contains(strings.TrimPrefix(text, ":"), ":") {
-		text = "127.0.0.1:" + strings.TrimPrefix(text, ":")
-	}
-	host, port, err := net.SplitHostPort(text)
-	if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n < lowest || strings.Contains(host, "/") {
-		return "", usagef("%s must be a port or host:port, such as 8080 or localhost:8080", what)
-	}
-	return text, nil
-}
-
-func (f *nodeFlags) logger(cmd *cobra.Command) *slog.Logger {
-	level := slog.LevelInfo
-	if f.verbose {
-		level = slog.LevelDebug
-	}
-	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
-}
 
 func newTunnelServeCommand() *cobra.Command {
 	var (
@@ -140,42 +112,6 @@ address can use the tunnel.`,
 	}
 	flags.addPunching(cmd)
 	kinds.add(cmd)
-	cmd.Flags().StringVar(&local, "local", "127.0.0.1:0", "take traffic at `ADDR`, a host:port or a port on loopback")
+	cmd.Flags().StringVar(&local, "local", "127.0.0.1:0", "take traffic at `HOST:PORT`, or a port on loopback")
 	return cmd
-}
-
-// forward binds the local port and serves it until the command ends.
-func forward(cmd *cobra.Command, client *tunnel.Client, kinds kindFlags, local string, relayed error) error {
-	ctx, cancel := context.WithCancel(cmd.Context())
-	defer cancel()
-	var jobs []func() error
-	if kinds.tcp() {
-		l, err := new(net.ListenConfig).Listen(ctx, "tcp", local)
-		if err != nil {
-			return err
-		}
-		defer l.Close()
-		local, jobs = l.Addr().String(), append(jobs, func() error { return client.ForwardTCP(ctx, l) })
-	}
-	if kinds.udp() {
-		socket, err := new(net.ListenConfig).ListenPacket(ctx, "udp", local)
-		if err != nil {
-			return err
-		}
-		local, jobs = socket.LocalAddr().String(), append(jobs, func() error { return client.ForwardUDP(ctx, socket) })
-	}
-	fmt.Fprintln(cmd.ErrOrStderr(), local)
-	if relayed != nil {
-		fmt.Fprintf(cmd.ErrOrStderr(), "Staying on the relay: %s\n", printable(relayed.Error()))
-	}
-	ended := make(chan error)
-	for _, job := range jobs {
-		go func() { ended <- job() }()
-	}
-	var err error
-	for range jobs {
-		err = errors.Join(err, <-ended)
-		cancel()
-	}
-	return err
 }

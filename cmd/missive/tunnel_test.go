@@ -1,16 +1,20 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
+
+	"github.com/missive/missive/internal/osnet"
+	"github.com/missive/missive/route"
 )
 
 // throughRelays keeps the parts of an address that go through a relay.
@@ -29,15 +33,13 @@ func echoDatagrams(socket net.PacketConn) {
 }
 
 func TestTunnelThroughARelay(t *testing.T) {
-	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "at ", r.URL.Path) }))
+	port := must(bindLocal(t.Context(), osnet.Or(nil), kindFlags{}, "127.0.0.1:0"))
+	web := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "at ", r.URL.Path) })}
 	defer web.Close()
-	target := web.Listener.Addr().String()
-	echo, err := net.ListenPacket("udp", target)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer echo.Close()
-	go echoDatagrams(echo)
+	defer port.socket.Close()
+	go web.Serve(port.listener)
+	go echoDatagrams(port.socket)
+	target := port.addr
 
 	dir := t.TempDir()
 	key := filepath.Join(dir, "key")
@@ -86,6 +88,29 @@ func TestRelayAndTunnelUsage(t *testing.T) {
 	}
 	execute(t, "", "tunnel", "connect", "/ip4/127.0.0.1/tcp/1/p2p/"+id).exits(exitUsage, "--key is needed")
 	execute(t, "", "listen", "--relay", id).exits(exitUsage, "--relay", "not where")
-	execute(t, "", "relay", "--bytes", "-1").exits(exitFailure, "negative")
+	execute(t, "", "relay", "--bytes", "-1").exits(exitUsage, "not a size")
+	execute(t, "", "relay", "--circuits", "-1").exits(exitFailure, "negative")
 	execute(t, "", "relay", "--duration", "10ms").exits(exitFailure, "whole seconds")
+}
+
+// A crowdedNetwork finds the first UDP ports that it is asked for taken.
+type crowdedNetwork struct {
+	route.Network
+	taken int
+}
+
+func (n *crowdedNetwork) ListenPacket(ctx context.Context, network, address string) (net.PacketConn, error) {
+	if n.taken--; n.taken >= 0 {
+		return nil, syscall.EADDRINUSE
+	}
+	return n.Network.ListenPacket(ctx, network, address)
+}
+
+func TestAChosenLocalPortIsFreeForBoth(t *testing.T) {
+	port := must(bindLocal(t.Context(), &crowdedNetwork{osnet.Or(nil), 2}, kindFlags{}, "127.0.0.1:0"))
+	defer port.listener.Close()
+	defer port.socket.Close()
+	if port.listener.Addr().String() != port.addr || port.socket.LocalAddr().String() != port.addr {
+		t.Errorf("%s is TCP %v and UDP %v", port.addr, port.listener.Addr(), port.socket.LocalAddr())
+	}
 }

@@ -71,8 +71,8 @@ func (s *stage) deflate(data []byte) (_ []byte, err error) {
 
 func (s *stage) Up(m *message.Message) error {
 	kind, ok := m.Pull(1)
-	if !ok {
-		return fmt.Errorf("%w: an empty message", route.ErrMalformed)
+	if !ok || kind[0] > deflated {
+		return fmt.Errorf("%w: a message that is neither stored nor deflated", route.ErrMalformed)
 	}
 	if kind[0] == deflated {
 		data, err := io.ReadAll(io.LimitReader(flate.NewReader(bytes.NewReader(m.Data())), limit+1))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/examples/compress"
+	"github.com/missive/missive/message"
 	"github.com/missive/missive/missivetest"
 	"github.com/missive/missive/route"
 )
@@ -82,6 +83,18 @@ func TestSenderBacktracksFromALayerThePeerLacks(t *testing.T) {
 					t.Error("a required layer was left out in silence")
 				}
 			})
+		}
+	}
+}
+
+func TestMalformedMessagesAreRefused(t *testing.T) {
+	for _, data := range []string{"", "\x01not deflated", "\x02of an unknown kind"} {
+		stage, err := compress.Layer{}.Open(nil) // with no hop, nothing can be passed up
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := stage.Up(message.New([]byte(data))); !errors.Is(err, route.ErrMalformed) {
+			t.Errorf("%q: %v", data, err)
 		}
 	}
 }

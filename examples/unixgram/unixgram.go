@@ -72,10 +72,10 @@ func (t *Transport) Dial(_ context.Context, addr ma.Multiaddr, _ route.Receiver)
 	if t.conn == nil {
 		return nil, errors.New("unixgram: listen before dialling")
 	}
-	ctx := new(message.Context)
-	ctx.SetSource(t.local)
-	ctx.SetDestination(addr)
-	return ctx, nil
+	link := new(message.Context)
+	link.SetSource(t.local)
+	link.SetDestination(addr)
+	return link, nil
 }
 
 // Send writes each message to its destination.

@@ -1,0 +1,41 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/internal/session"
+)
+
+// pipeProtocol is the default. Its payloads are pieces of a byte stream, and the
+// reply to an empty request says that those before it have been written out.
+const pipeProtocol = "/missive/pipe/1"
+
+func addProtocolFlag(cmd *cobra.Command, protocol *string) {
+	*protocol = pipeProtocol
+	cmd.Flags().Var((*protocolValue)(protocol), "protocol", "the protocol's `NAME`, which both ends must agree on")
+}
+
+// A protocolValue is a flag that takes only what a node can serve.
+type protocolValue string
+
+func (p *protocolValue) String() string { return string(*p) }
+func (p *protocolValue) Type() string   { return "protocol" }
+
+func (p *protocolValue) Set(text string) error {
+	*p = protocolValue(unwrap(text))
+	return session.CheckProtocol(p.String())
+}
+
+// awaitAnswer returns once the peer has answered all that was asked of it so far.
+// Dialling alone does not wait to hear whether the peer admits us.
+func awaitAnswer(ctx context.Context, node *missive.Node, to missive.Addr) error {
+	const unserved = "/missive/nobody-serves-this/1"
+	if _, err := node.Request(ctx, to, unserved, nil); !errors.Is(err, missive.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
