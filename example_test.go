@@ -79,7 +79,7 @@ func ExampleNode_OpenStreams() {
 	// /whoami/1 bob <nil>
 	// /dht/1 closer peers <nil>
 	// alice has moved
-	// tcp > multistream > /noise > multiselect > mplex > frame > receipt > credit > pack <nil>
+	// tcp > multistream > noise > multiselect > mplex > frame > receipt > credit > pack <nil>
 	// <nil> <nil>
 }
 

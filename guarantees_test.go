@@ -89,7 +89,7 @@ func TestEveryCombinationOnRealSockets(t *testing.T) {
 }
 
 func TestRoutesHaveOnlyTheLayersNeeded(t *testing.T) {
-	const udp, tcp = "udp > noise > path > multiselect > multigram > ", "tcp > multistream > /noise > multiselect > frame > receipt > multigram > "
+	const udp, tcp = "udp > noise > path > multiselect > multigram > ", "tcp > multistream > noise > multiselect > frame > receipt > multigram > "
 	for _, c := range []struct {
 		transport string
 		options   []missive.Option

@@ -58,7 +58,7 @@ func (m meddler) through(t *testing.T) (way string) {
 	synctest.Test(t, func(t *testing.T) {
 		network := missivetest.NewNetwork(missivetest.Link{Delay: time.Millisecond})
 		middle := network.Host()
-		bob := newNode(t, missive.Config{Network: network.Host(), Listen: []string{onTCP}})
+		bob := newNode(t, missive.Config{Network: network.Host(), Listen: []string{onTCP, "/ip4/127.0.0.1/udp/0/noise"}})
 		alice := newNode(t, missive.Config{Network: network.Host()})
 		bob.Handle("/echo", echo)
 		l, target := must(middle.Listen(t.Context(), "tcp", "127.0.0.1:0")), must(manet.ToNetAddr(bob.Addr().Multiaddrs()[0]))
@@ -78,6 +78,12 @@ func (m meddler) through(t *testing.T) (way string) {
 				t.Errorf("downgraded to %v", conn.Route)
 			}
 		}
+		if m.refuseNoise && way != "" {
+			check(t, alice.Disconnect(bob.ID()))
+			if next := must(alice.Route(ctx, bob.Addr())).String(); !strings.HasPrefix(next, "udp > noise") {
+				t.Errorf("having remembered TLS, it took %v", next)
+			}
+		}
 		alice.Close()
 		bob.Close()
 		time.Sleep(time.Minute)
@@ -86,10 +92,10 @@ func (m meddler) through(t *testing.T) (way string) {
 }
 
 func TestNobodyOnThePathForcesTheOldNegotiation(t *testing.T) {
-	if way := (meddler{}).through(t); !strings.Contains(way, "/noise > multiselect") {
+	if way := (meddler{}).through(t); !strings.Contains(way, "noise > multiselect") {
 		t.Fatalf("left alone: %q", way)
 	}
-	if way := (meddler{refuseNoise: true}).through(t); !strings.Contains(way, "/tls/1.0.0 > multiselect") {
+	if way := (meddler{refuseNoise: true}).through(t); !strings.Contains(way, "tls > multiselect") {
 		t.Errorf("steered to TLS: %q", way)
 	}
 

@@ -62,12 +62,12 @@ func TestMatrix(t *testing.T) {
 			security libp2p.Option
 			route    string
 		}{
-			{onTCP, onlyNoise, "tcp > multistream > /noise > yamux"},
-			{onTCP, onlyTLS, "tcp > multistream > /tls/1.0.0 > yamux"},
-			{onTCP + "/ws", onlyNoise, "websocket > multistream > /noise > yamux"},
-			{onTCP + "/ws", onlyTLS, "websocket > multistream > /tls/1.0.0 > yamux"},
-			{onTCP + "/tls/ws", onlyNoise, "websocket > multistream > /noise > yamux"},
-			{onTCP + "/tls/ws", onlyTLS, "websocket > multistream > /tls/1.0.0 > yamux"},
+			{onTCP, onlyNoise, "tcp > multistream > noise > yamux"},
+			{onTCP, onlyTLS, "tcp > multistream > tls > yamux"},
+			{onTCP + "/ws", onlyNoise, "websocket > multistream > noise > yamux"},
+			{onTCP + "/ws", onlyTLS, "websocket > multistream > tls > yamux"},
+			{onTCP + "/tls/ws", onlyNoise, "websocket > multistream > noise > yamux"},
+			{onTCP + "/tls/ws", onlyTLS, "websocket > multistream > tls > yamux"},
 			{onQUIC, libp2p.DefaultSecurity, "quic"},
 		} {
 			for _, dialer := range []string{"missive", "libp2p"} {

@@ -82,7 +82,7 @@ func TestWebSocketAddresses(t *testing.T) {
 		t.Error("an unknown certificate was not refused")
 	}
 	wantEcho(t, alice, at("/dns4/localhost/tcp/"+plain+"/ws"))
-	if way := alice.Stats().Conns[0].Route.String(); !strings.HasPrefix(way, "websocket > multistream > /noise > multiselect") {
+	if way := alice.Stats().Conns[0].Route.String(); !strings.HasPrefix(way, "websocket > multistream > noise > multiselect") {
 		t.Error(way)
 	}
 	wantEcho(t, trusting(), at("/ip4/127.0.0.1/tcp/"+secure+"/tls/sni/example.com/ws"))

@@ -3,7 +3,6 @@ package libp2phost
 import (
 	"context"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -127,9 +126,10 @@ func (c *conn) ConnState() network.ConnectionState {
 	}
 	state := network.ConnectionState{Transport: steps[0].Name, StreamMultiplexer: protocol.ID(steps[len(steps)-1].Name)}
 	for _, step := range steps {
-		if strings.Contains(step.Name, "noise") {
+		switch step.Name {
+		case "noise":
 			state.Security = prop.Noise
-		} else if strings.Contains(step.Name, "tls") {
+		case "tls":
 			state.Security = prop.TLS
 		}
 	}

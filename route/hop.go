@@ -211,7 +211,7 @@ func (h *Hop) Replan(next string) error {
 	c, planner := h.chain, &h.conn.router.planner
 	need := c.need
 	need.Via = []string{next}
-	plan, err := planner.plan(h.spec.Name, h.ctx.Provided(), need, planner.index(h.spec.Name)+1)
+	plan, err := planner.plan(h.spec.Name, h.ctx.Provided(), need, planner.index(h.spec.Name, h.spec.Needs)+1)
 	if err != nil {
 		return err
 	}

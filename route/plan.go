@@ -39,7 +39,8 @@ func (p *planner) init(layers []Layer) error {
 	}
 	for _, l := range layers {
 		spec := l.Spec()
-		if spec.Name == "" || p.index(spec.Name) >= 0 {
+		clash := func(other *layer) bool { return other.spec.Name == spec.Name && other.spec.suits(spec.Needs) }
+		if spec.Name == "" || slices.ContainsFunc(p.layers, clash) {
 			return fmt.Errorf("layer %T needs a name of its own, not %q", l, spec.Name)
 		}
 		p.layers = append(p.layers, &layer{l, spec})
@@ -52,8 +53,16 @@ func (p *planner) init(layers []Layer) error {
 	return nil
 }
 
-func (p *planner) index(name string) int {
-	return slices.IndexFunc(p.layers, func(l *layer) bool { return l.spec.Name == name })
+// index finds a layer by name, or returns -1. Of two, it takes the one that suits a
+// carrier which provides has.
+func (p *planner) index(name string, has message.Props) int {
+	found := -1
+	for i, l := range p.layers {
+		if l.spec.Name == name && (found < 0 || l.spec.suits(has)) {
+			found = i
+		}
+	}
+	return found
 }
 
 // plan returns the layers, lowest first, to put on a carrier named over that
@@ -61,14 +70,14 @@ func (p *planner) index(name string) int {
 func (p *planner) plan(over string, has message.Props, need Need, first int) ([]*layer, error) {
 	key := planKey{has: has, need: need.Props, first: first}
 	for _, name := range need.Via {
-		i := p.index(name)
+		i := p.index(name, has)
 		if i < first {
 			return nil, &PlanError{Over: over, Has: has, Layer: name}
 		}
 		key.via |= 1 << i
 	}
 	for _, name := range need.Avoid {
-		if i := p.index(name); i >= 0 {
+		if i := p.index(name, has); i >= 0 {
 			key.avoid |= 1 << i
 		}
 	}
@@ -151,3 +160,7 @@ func lacks(has, need message.Props) message.Props {
 
 // above returns the properties on top of the layer, given those below it.
 func (s *Spec) above(below message.Props) message.Props { return below&^s.Removes | s.Provides }
+
+// suits reports whether the layer is for the same kind of carrier as below: a byte
+// stream, or one that keeps boundaries.
+func (s *Spec) suits(below message.Props) bool { return (s.Needs^below)&message.MergeSplit == 0 }

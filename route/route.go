@@ -20,7 +20,9 @@ import (
 
 // A Spec describes a transport or a layer to the dialer.
 type Spec struct {
-	// Name identifies it in routes and, for a layer, to the peer.
+	// Name identifies it in routes and, for a layer, to the peer. The built-in names
+	// are single lower-case words. Two layers may share one only if just one of them
+	// needs MergeSplit.
 	Name string
 	// Provides is what it adds to the properties below it.
 	Provides message.Props

@@ -48,7 +48,7 @@ func ExampleRouter_Plan() {
 	fmt.Println(node.Close())
 	// Output:
 	// tcp <nil>
-	// tcp multistream /noise <nil>
+	// tcp multistream noise <nil>
 	// tcp frame <nil>
 	// udp <nil>
 	// udp path retransmit order <nil>

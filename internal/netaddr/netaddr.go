@@ -56,6 +56,14 @@ func Spell(addr ma.Multiaddr) ma.Multiaddr {
 	return addr
 }
 
+// IsNative reports whether addr is one for native UDP, spelled out or not.
+func IsNative(addr ma.Multiaddr) bool {
+	if n := len(addr); n > 0 && addr[n-1].Code() == ma.P_NOISE {
+		addr = addr[:n-1]
+	}
+	return IsHostPort(addr, ma.P_UDP)
+}
+
 // IsHostPort reports whether addr is an IP address or a DNS name, then a port of
 // the given protocol, and nothing else.
 func IsHostPort(addr ma.Multiaddr, protocol int) bool {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/missive/missive/internal/layer/multistream"
 	"github.com/missive/missive/internal/native"
+	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/message"
@@ -213,12 +214,13 @@ func (t *Table) run(ctx context.Context, p *record, d *dial, to Target, need rou
 func (t *Table) race(ctx context.Context, addrs []ma.Multiaddr, need route.Need, ready route.Ready) error {
 	dial := func(tls bool) error {
 		if need.Avoid = nil; tls {
-			need.Avoid = []string{prop.Noise}
+			need.Avoid = []string{"noise"}
 		}
 		_, err := t.env.Router.Dial(ctx, addrs, need, ready)
 		return err
 	}
 	tls, _ := t.wantsTLS.Get(need.Peer)
+	tls = tls && !slices.ContainsFunc(addrs, netaddr.IsNative) // that has only Noise
 	refused := dial(tls)
 	if !errors.Is(refused, multistream.ErrRefused) {
 		return refused

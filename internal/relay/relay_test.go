@@ -105,7 +105,7 @@ func TestRelayedBothWays(t *testing.T) {
 		w.must(w.echo(alice, w.circuits(bob), bytes.Repeat([]byte("abc"), 1<<20)))
 		w.must(w.echo(bob, missive.AddrOf(alice.ID()), []byte("back")))
 		route, err := alice.Route(w.ctx, bob.Addr())
-		if w.must(err); !strings.HasPrefix(route.String(), "relay > multistream > /noise > ") {
+		if w.must(err); !strings.HasPrefix(route.String(), "relay > multistream > noise > ") {
 			w.Errorf("the route is %v", route)
 		}
 		w.want(alice.ConnectDirect(w.ctx, bob.Addr()), nil, "does not punch")

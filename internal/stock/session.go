@@ -314,7 +314,7 @@ func (s *Session) Route(terms session.Terms) ([]route.Step, message.Props, error
 	if err := s.check(terms); err != nil {
 		return nil, 0, err
 	}
-	steps := append(slices.Clone(s.steps), route.Step{Name: "libp2p stream"})
+	steps := append(slices.Clone(s.steps), route.Step{Name: "libp2p"})
 	return steps, session.Default &^ (message.Reliable &^ terms.Require), nil
 }
 

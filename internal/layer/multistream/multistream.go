@@ -25,6 +25,9 @@ const (
 // ErrRefused means that the listener does not speak the proposed security protocol.
 var ErrRefused = errors.New("the peer refused the security protocol")
 
+// protocols gives what is proposed for each security layer.
+var protocols = map[string]string{"noise": prop.Noise, "tls": prop.TLS}
+
 // Layer is the layer.
 type Layer struct{}
 
@@ -45,7 +48,9 @@ func (Layer) Open(h *route.Hop) (route.Stage, error) {
 	if !h.Conn().Outbound() {
 		return s, nil
 	}
-	s.proposal = h.Next()
+	if s.proposal = protocols[h.Next()]; s.proposal == "" {
+		return nil, fmt.Errorf("multistream has no protocol for layer %q", h.Next())
+	}
 	if err := s.say(header, s.proposal); err != nil {
 		return nil, err
 	}
@@ -95,7 +100,7 @@ func (s *stage) hear(line string) error {
 	case dialing:
 		s.agreed = true
 		return nil
-	case s.hop.Replan(name) != nil:
+	case !s.take(name):
 		return s.say(refusal)
 	}
 	s.agreed = true
@@ -103,6 +108,16 @@ func (s *stage) hear(line string) error {
 		return err
 	}
 	return s.hop.Ready()
+}
+
+// take makes a proposed protocol's layer the next, if there is one.
+func (s *stage) take(proposed string) bool {
+	for layer, protocol := range protocols {
+		if protocol == proposed {
+			return s.hop.Replan(layer) == nil
+		}
+	}
+	return false
 }
 
 func (s *stage) say(lines ...string) error {

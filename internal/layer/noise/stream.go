@@ -36,7 +36,7 @@ type streamLayer struct {
 
 func (*streamLayer) Spec() route.Spec {
 	return route.Spec{
-		Name:      prop.Noise,
+		Name:      "noise",
 		Needs:     prop.Proposed | message.Reliable | message.Ordered | message.MergeSplit,
 		Provides:  message.Encrypted | message.MergeSplit,
 		Cost:      10,

@@ -37,7 +37,7 @@ type layer struct{ config func() (*tls.Config, error) }
 
 func (layer) Spec() route.Spec {
 	return route.Spec{
-		Name:      prop.TLS,
+		Name:      "tls",
 		Needs:     prop.Proposed | message.Reliable | message.Ordered | message.MergeSplit,
 		Provides:  message.Encrypted | message.MergeSplit,
 		Cost:      12,
