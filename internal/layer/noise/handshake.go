@@ -2,43 +2,10 @@ package noise
 
 import (
 	"bytes"
-	"crypto/ecdh"
-	"crypto/rand"
-	"io"
 	"slices"
 
 	"github.com/flynn/noise"
 )
-
-// keyPairs is Curve25519 for one handshake. It keeps its keys parsed, which halves
-// the cost of each exchange, and it has one ephemeral key however often it is asked.
-type keyPairs struct{ static, ephemeral *ecdh.PrivateKey }
-
-func newKeyPairs(id *Identity) (keyPairs, error) {
-	ephemeral, err := ecdh.X25519().GenerateKey(rand.Reader)
-	return keyPairs{id.static, ephemeral}, err
-}
-
-func pair(key *ecdh.PrivateKey) noise.DHKey {
-	return noise.DHKey{Private: key.Bytes(), Public: key.PublicKey().Bytes()}
-}
-
-func (k keyPairs) GenerateKeypair(io.Reader) (noise.DHKey, error) { return pair(k.ephemeral), nil }
-
-func (k keyPairs) DH(private, public []byte) ([]byte, error) {
-	theirs, err := ecdh.X25519().NewPublicKey(public)
-	if err != nil {
-		return nil, err
-	}
-	if bytes.Equal(private, k.ephemeral.Bytes()) {
-		return k.ephemeral.ECDH(theirs)
-	}
-	return k.static.ECDH(theirs)
-}
-
-func (keyPairs) DHLen() int { return keySize }
-
-func (keyPairs) DHName() string { return "25519" }
 
 // A handshake is one run of a Noise pattern.
 type handshake struct {
@@ -56,9 +23,9 @@ type step struct {
 }
 
 // begin starts a handshake; config need only hold the pattern and what it knows ahead.
-func (k keyPairs) begin(config noise.Config) *handshake {
+func (k *keyPairs) begin(config noise.Config) *handshake {
 	config.CipherSuite = noise.NewCipherSuite(k, noise.CipherChaChaPoly, noise.HashSHA256)
-	config.StaticKeypair, config.EphemeralKeypair = pair(k.static), pair(k.ephemeral)
+	config.StaticKeypair, config.EphemeralKeypair = pair(k.id.static), pair(k.ephemeral)
 	return &handshake{config: config}
 }
 

@@ -5,11 +5,11 @@ package noise
 import (
 	"crypto/ecdh"
 	"crypto/hkdf"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -32,16 +32,20 @@ type Identity struct {
 	publicKey, signature []byte
 	resetKey             []byte // the same after a restart
 	multigram            bool
+
+	spare  atomic.Pointer[ecdh.PrivateKey] // an ephemeral key that nothing has used
+	making atomic.Bool
 }
 
 // NewIdentity makes a static key for key. Multigram says whether the node would
 // choose that muxer.
 func NewIdentity(key crypto.PrivKey, multigram bool) (*Identity, error) {
-	static, err := ecdh.X25519().GenerateKey(rand.Reader)
+	static, err := newKey25519()
 	if err != nil {
 		return nil, err
 	}
 	id := &Identity{static: static, multigram: multigram}
+	id.makeSpare()
 	if id.publicKey, err = crypto.MarshalPublicKey(key.GetPublic()); err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ const (
 
 // An opening is a connection's state until the peer is known to have the keys.
 type opening struct {
-	keys      keyPairs
+	keys      *keyPairs
 	handshake *handshake
 	flight    [][]byte // the datagrams that we sent last
 	sentAt    time.Time

@@ -62,7 +62,7 @@ func (l *streamLayer) Open(h *route.Hop) (route.Stage, error) {
 type stream struct {
 	layer        *streamLayer
 	hop          *route.Hop
-	keys         keyPairs
+	keys         *keyPairs
 	handshake    *handshake // nil once done
 	simultaneous bool
 	records      prefix.Reader
@@ -148,7 +148,7 @@ func (s *stream) hear(record []byte) error {
 	security.Simultaneous = s.simultaneous
 	prop.Secured.Set(s.hop.Conn().Context(), security)
 	s.in.key, s.out.key = newKey(h.receive.UnsafeKey(), peer.aes()), newKey(h.send.UnsafeKey(), peer.aes())
-	s.handshake, s.keys, s.records.Max = nil, keyPairs{}, maxRecord
+	s.handshake, s.keys, s.records.Max = nil, nil, maxRecord
 	return s.hop.Ready()
 }
 
