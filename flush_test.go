@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/missivetest"
 )
 
 // A loss is reported once, but a Flush that waited for it must never say that all is well.
@@ -27,5 +28,28 @@ func TestEveryWaitingFlushHearsOfALoss(t *testing.T) {
 				p.Error("a Flush vouched for a message that was lost")
 			}
 		}
+	})
+}
+
+// A message that has been acknowledged is still not the peer's while it waits there for
+// word that an earlier one has expired.
+func TestCloseDeliversWhatWaitsBehindAnExpiredMessage(t *testing.T) {
+	simulate(t, "udp", clean, func(p *pair) {
+		s := collect(p, p.bob, proto)
+		p.send(numbered(0, 0), missive.Lifetime(time.Minute))
+		time.Sleep(time.Second)
+		p.loseNext(500)
+		p.send(numbered(99, 500), missive.Lifetime(rtt/2))
+		time.Sleep(time.Millisecond)
+		p.send(numbered(1, 0), missive.Lifetime(time.Minute))
+		time.Sleep(time.Millisecond)
+		p.net.SetFilter(func(packet missivetest.Packet) bool { return packet.From.Addr() != p.aliceHost.IP() })
+		time.Sleep(3 * rtt)
+		done := make(chan error)
+		go func() { done <- p.alice.Close() }()
+		time.Sleep(rtt)
+		p.net.SetFilter(nil)
+		wantIs(p, <-done, missive.ErrExpired)
+		s.wantAll(2)
 	})
 }

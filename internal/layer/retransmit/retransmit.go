@@ -158,12 +158,17 @@ func (s *stage) Settle(number uint64, arrived bool) {
 			return
 		}
 	}
-	receipt := k.receipt
 	s.free(k)
 	k.done = true
+	// Where messages expire, one counts as arrived only once the peer has, or knows to skip,
+	// all before it. Until then it may be held back there.
+	var receipt message.Receipt
+	if k.expires.IsZero() {
+		receipt, k.receipt = k.receipt, receipt
+	}
 	for s.unacked.Len() > 0 && s.unacked.At(0).done {
-		s.unacked.Pop()
 		s.first++
+		s.unacked.Pop().receipt.Settle(true)
 	}
 	if s.full {
 		s.full = false
