@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	ma "github.com/multiformats/go-multiaddr"
@@ -246,11 +247,9 @@ func (t *Table) negotiated(d *dial) error {
 // secured takes the connection that won the race.
 func (t *Table) secured(p *record, d *dial, chain *route.Chain) error {
 	t.mu.Lock()
-	busy := slices.ContainsFunc(p.usable, d.wouldDo)
-	for _, other := range p.dials {
-		busy = busy || other.won
-	}
-	if busy {
+	// A dial that was cancelled and replaced would never hear of its session.
+	replaced := !slices.Contains(slices.Collect(maps.Values(p.dials)), d)
+	if replaced || p.negotiating() || slices.ContainsFunc(p.usable, d.wouldDo) {
 		d.firsts = nil
 		t.mu.Unlock()
 		return errRedundant
