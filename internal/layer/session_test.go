@@ -209,6 +209,7 @@ func FuzzRecords(f *testing.F) {
 	fuzzNode(f, byteStream, func(h host, input []byte) { play(input, h.recording(), func() { h.call(stranger) }) },
 		program("\x04\x00hi", "\x04\x01\x00hi", "\x05\x02\x00hi", "\x06\x00hi", "\x06\x04", "\x08\x00"+encode(controls[0])),
 		program("\x05\x03\x00no", "\x07\x04", "\x04\x63", "\x04\x01"),
+		program("\x04\x05\x02hi\x00\x01!", "\x04\x01\x00hi", "\x04\x05\x03hi"),
 	)
 }
 

@@ -24,6 +24,7 @@ const (
 	reply          // likewise
 	failure        // likewise; the data is the error's text
 	fin            // the end of a stream
+	bundled        // one-way messages, each after a byte that gives its length
 )
 
 // maxKept bounds what a provisional channel keeps for backtracking.

@@ -36,7 +36,7 @@ type inbox struct {
 	dispatching                bool
 	message                    session.Message // lent to one-way handlers
 
-	serving   map[uint64]*served
+	serving   numbered[served]
 	cancelled map[uint64]struct{} // before they started
 }
 
@@ -54,7 +54,7 @@ func (in *inbox) begin(header *pb.StreamHeader, payload []byte) {
 	if header.GetIsRequest() {
 		record = binary.AppendUvarint([]byte{request}, 0)
 	}
-	in.take(append(record, payload...))
+	in.take(append(record, payload...), 1)
 }
 
 // confirm takes the inbox's place in its lane, which a replay must not.
@@ -78,14 +78,18 @@ func (in *inbox) confirm() {
 func (in *inbox) Up(m *message.Message) error {
 	record := m.Data()
 	if in.dispatching && in.err == nil && len(record) > 0 && len(record) <= prop.MaxUnreliable && record[0] == oneWay && in.entry.Handler() == in.checked {
-		in.store(record) // the hot path: nothing to check again, and nobody to wake
+		in.store(record, 1) // the hot path: nothing to check again, and nobody to wake
 		return nil
 	}
-	kind, _, _, err := in.readRecord(record)
+	kind, _, data, err := in.readRecord(record)
+	messages := uint64(1)
+	if err == nil && kind == bundled {
+		messages, err = countBundled(data)
+	}
 	switch {
 	case err != nil:
 		return err
-	case kind != oneWay && kind != request:
+	case kind != oneWay && kind != request && kind != bundled:
 		return in.skip()
 	case in.err != nil:
 		in.hop.Drop(drop.ClosedChannel)
@@ -94,7 +98,7 @@ func (in *inbox) Up(m *message.Message) error {
 			in.refuse()
 		} else {
 			in.checked = h
-			in.take(record)
+			in.take(record, messages)
 		}
 	}
 	return nil
@@ -114,8 +118,8 @@ func (in *inbox) refuse() {
 	in.quit(pb.Reset_UNSUPPORTED, "", session.ErrUnsupported)
 }
 
-func (in *inbox) store(record []byte) {
-	in.s.taken++
+func (in *inbox) store(record []byte, messages uint64) {
+	in.s.taken += messages
 	if in.received += in.records.Push(record); in.received-in.counted >= countStep {
 		in.count()
 	}
@@ -127,8 +131,8 @@ func (in *inbox) count() {
 	in.counted = in.received
 }
 
-func (in *inbox) take(record []byte) {
-	in.store(record)
+func (in *inbox) take(record []byte, messages uint64) {
+	in.store(record, messages)
 	if in.count(); in.dispatching {
 		return
 	}
@@ -155,11 +159,16 @@ func (in *inbox) Run() {
 	for in.follow(); !in.records.Empty(); in.follow() {
 		block := in.records.Take()
 		in.count()
-		for rest := block; len(rest) > 0; {
+		for next := (cursor{block: block}); !next.done(); {
 			if last != nil {
 				s.env.Workers.Go(last)
 			}
-			last, rest = in.handleNext(rest)
+			if number, data, ok := next.request(); ok {
+				s.started.Add(1)
+				last = in.admit(number, data)
+			} else {
+				last, next = nil, in.handleOneWay(next)
+			}
 		}
 		in.handled += len(block)
 		in.hop.Hold(-len(block))
@@ -186,28 +195,17 @@ func (in *inbox) follow() {
 	}
 }
 
-// handleNext admits one request, or handles a run of one-way messages.
-func (in *inbox) handleNext(block queue.Block) (admitted *served, rest queue.Block) {
-	s := in.s
-	if record, rest := block.Next(); record[0] == request {
-		_, number, data, _ := in.readRecord(record) // checked on arrival
-		s.started.Add(1)
-		return in.admit(number, data), rest
-	}
-	m := &in.message
+// handleOneWay handles a run of one-way messages with the lock let go, and returns what follows it.
+func (in *inbox) handleOneWay(next cursor) cursor {
+	s, m := in.s, &in.message
 	in.describe(m)
 	confirmed := s.confirmed
 	s.conn.Unlock()
 	refused, cancelled, started := false, false, uint64(0)
 	var h *session.Handler
-	for len(block) > 0 {
-		record, rest := block.Next()
-		if record[0] != oneWay {
-			break
-		}
-		block = rest
-		m.Set(in.protocol, record[1:], nil)
-		if started++; len(rest) == 0 { // a Close from inside the last handler must find none left
+	for data, ok := next.oneWay(); ok; data, ok = next.oneWay() {
+		m.SetData(data)
+		if started++; next.done() { // a Close from inside the last handler must find none left
 			s.started.Add(started)
 			started = 0
 		}
@@ -219,7 +217,7 @@ func (in *inbox) handleNext(block queue.Block) (admitted *served, rest queue.Blo
 		}
 		_ = s.env.Handle(s.ctx, h, m) // logged there; the sender does not wait for it
 	}
-	m.Set(in.protocol, nil, nil)
+	m.SetData(nil)
 	s.started.Add(started)
 	s.conn.Lock()
 	if cancelled {
@@ -227,10 +225,11 @@ func (in *inbox) handleNext(block queue.Block) (admitted *served, rest queue.Blo
 	} else if refused {
 		in.refuse()
 	}
-	return nil, block
+	return next
 }
 
 func (in *inbox) describe(m *session.Message) {
+	m.Set(in.protocol, nil, nil)
 	m.Context().Inherit(in.hop.Context())
 	m.Context().SetSource(in.s.conn.Remote())
 	m.Context().SetDestination(in.s.identity.Local)
@@ -270,7 +269,7 @@ func (in *inbox) Drain(instance uint64) {
 func (in *inbox) reset(r *pb.Reset) { in.end(in.refusal(r)) }
 
 func (in *inbox) ended() {
-	for _, r := range in.serving {
+	for r := range in.serving.all() {
 		r.ctx.cancel()
 	}
 	if !in.dispatching {
@@ -279,5 +278,5 @@ func (in *inbox) ended() {
 }
 
 func (in *inbox) busy() bool {
-	return in.owes() || len(in.serving) > 0 || in.kind == pb.StreamHeader_PRIVATE_MESSAGES
+	return in.owes() || in.serving.count > 0 || in.kind == pb.StreamHeader_PRIVATE_MESSAGES
 }

@@ -13,17 +13,15 @@ import (
 	"github.com/missive/missive/route"
 )
 
-// askEvery is how far small messages may run past a full queue, to save asking for each.
-const askEvery = 1 << 10
-
 // A sender is the end of a message channel that opened it. One-way messages and
 // requests go out in one sequence; only replies come back, and they are handed to
 // their callers as they arrive.
 type sender struct {
 	channel
-	calls    map[uint64]*call
+	calls    numbered[call]
 	nextCall uint64
-	unasked  int // bytes sent since the chain was asked for room
+	bundle   []byte // the last record, while more may be added to it
+	inBurst  bool   // a one-way message has been sent since the last pull
 }
 
 type call struct {
@@ -63,7 +61,7 @@ func (c *sender) admit(ctx context.Context) error {
 		if err := c.over(); err != nil {
 			return err
 		}
-		if c.hasRoom() {
+		if c.sendBundle(); c.hasRoom() {
 			return nil
 		}
 		if err := c.changed.Wait(ctx, c.s.conn); err != nil {
@@ -76,19 +74,34 @@ func (h senderHandle) Send(ctx context.Context, data []byte, lifetime time.Durat
 	c := h.c
 	c.s.conn.Lock()
 	var err error
-	if c.unasked += len(data) + 1; c.unasked > askEvery || c.err != nil || c.finishing || c.s.retiring {
-		if err = c.admit(ctx); err == nil {
-			c.unasked = 0
-		}
-	}
-	if err == nil {
-		if err = c.push(oneWay, 0, data, lifetime); err == nil {
-			c.vouched = c.sent
-			c.assist(len(data) + 2)
-		}
+	if c.finishing || c.s.retiring || !c.addToBundle(data) {
+		err = c.send(ctx, data, lifetime)
 	}
 	c.s.conn.Unlock()
 	return err
+}
+
+// send sends a one-way message in a new record.
+func (c *sender) send(ctx context.Context, data []byte, lifetime time.Duration) error {
+	if err := c.admit(ctx); err != nil {
+		return err
+	}
+	if c.inBurst && len(data) <= maxBundled && c.mayBundle() {
+		c.openBundle()
+		c.addToBundle(data)
+	} else if err := c.push(oneWay, 0, data, lifetime); err != nil {
+		return err
+	}
+	c.vouched, c.inBurst = c.sent, true
+	c.assist(len(data))
+	return nil
+}
+
+// Pull implements route.Puller.
+func (c *sender) Pull() {
+	c.inBurst = false
+	c.sendBundle()
+	c.channel.Pull()
 }
 
 func (h senderHandle) Request(ctx context.Context, data []byte, lifetime time.Duration) ([]byte, error) {
@@ -114,10 +127,7 @@ func (c *sender) newCall() *call {
 		pending = &call{done: make(chan struct{}, 1)}
 	}
 	pending.number, pending.token = c.nextCall, c.sent
-	if c.calls == nil {
-		c.calls = map[uint64]*call{}
-	}
-	c.calls[pending.number] = pending
+	c.calls.add(pending.number, pending)
 	c.nextCall++
 	return pending
 }
@@ -128,7 +138,7 @@ func (c *sender) awaitReply(ctx context.Context, pending *call) ([]byte, error) 
 	case <-pending.done:
 	case <-ctx.Done():
 		c.s.conn.Lock()
-		if c.calls[pending.number] == pending {
+		if c.calls.get(pending.number) == pending {
 			c.s.tell(&pb.Control{Kind: &pb.Control_Cancel{Cancel: &pb.Cancel{Channel: new(uint64(c.id)), Request: new(pending.number)}}})
 			c.complete(pending, nil, context.Cause(ctx))
 		}
@@ -142,7 +152,7 @@ func (c *sender) awaitReply(ctx context.Context, pending *call) ([]byte, error) 
 }
 
 func (c *sender) complete(pending *call, reply []byte, err error) {
-	delete(c.calls, pending.number)
+	c.calls.remove(pending.number)
 	pending.reply, pending.err = reply, err
 	pending.done <- struct{}{}
 	if c.s.retiring {
@@ -152,7 +162,7 @@ func (c *sender) complete(pending *call, reply []byte, err error) {
 
 // failCall fails the request with this token, and reports whether there was one.
 func (c *sender) failCall(token uint64) bool {
-	for _, pending := range c.calls {
+	for pending := range c.calls.all() {
 		if pending.token == token {
 			c.complete(pending, nil, fmt.Errorf("the request %w", session.ErrExpired))
 			return true
@@ -163,7 +173,7 @@ func (c *sender) failCall(token uint64) bool {
 
 func (c *sender) Up(m *message.Message) error {
 	kind, number, data, err := c.readRecord(m.Data())
-	switch pending := c.calls[number]; {
+	switch pending := c.calls.get(number); {
 	case err != nil:
 		return err
 	case kind != reply && kind != failure:
@@ -228,7 +238,8 @@ func (c *sender) reset(r *pb.Reset) {
 }
 
 func (c *sender) ended() {
-	for _, pending := range c.calls {
+	c.dropBundle()
+	for pending := range c.calls.all() {
 		c.complete(pending, nil, c.err)
 	}
 	if key := (session.Key{Protocol: c.protocol, Terms: c.terms}); c.s.senders[key] == c {
@@ -237,5 +248,5 @@ func (c *sender) ended() {
 }
 
 func (c *sender) busy() bool {
-	return c.owes() || len(c.calls) > 0 || c.kind == pb.StreamHeader_PRIVATE_MESSAGES
+	return c.owes() || c.calls.count > 0 || c.kind == pb.StreamHeader_PRIVATE_MESSAGES
 }

@@ -46,7 +46,7 @@ func (in *inbox) admit(number uint64, data []byte) *served {
 	_, cancelled := in.cancelled[number]
 	h := in.handler()
 	switch {
-	case cancelled || in.err != nil || s.cancelled.Load() || in.serving[number] != nil:
+	case cancelled || in.err != nil || s.cancelled.Load() || in.serving.get(number) != nil:
 		delete(in.cancelled, number)
 		in.hop.Drop(drop.Cancelled)
 		return nil
@@ -64,10 +64,7 @@ func (in *inbox) admit(number uint64, data []byte) *served {
 	}
 	in.describe(&r.message)
 	r.message.Set(in.protocol, data, r)
-	if in.serving == nil {
-		in.serving = map[uint64]*served{}
-	}
-	in.serving[number] = r
+	in.serving.add(number, r)
 	s.requests++
 	s.working++
 	in.hop.Pin(len(data) + requestCost)
@@ -75,7 +72,7 @@ func (in *inbox) admit(number uint64, data []byte) *served {
 }
 
 func (in *inbox) cancel(number uint64) {
-	if r := in.serving[number]; r != nil {
+	if r := in.serving.get(number); r != nil {
 		r.ctx.cancel()
 		return
 	}
@@ -107,7 +104,7 @@ func (r *served) Run() {
 	}
 	r.answered = true
 	r.ctx.cancel()
-	delete(in.serving, r.number)
+	in.serving.remove(r.number)
 	in.hop.Pin(-r.size - requestCost)
 	pool.Put(r.pooled)
 	s.requests--

@@ -162,9 +162,10 @@ func (t *Handlers) Served() []*Entry {
 // Handle runs a message handler. Its error is counted and logged, and a panic
 // becomes ErrPanicked.
 func (e *Env) Handle(ctx context.Context, h *Handler, m *Message) (err error) {
+	err = ErrPanicked // until the handler returns, which spares the hot path a call of recover
 	defer func() {
-		if panicked := recover(); panicked != nil || err != nil {
-			err = e.failed(m.ctx.Peer(), m.protocol, err, panicked)
+		if err != nil {
+			err = e.failed(m.ctx.Peer(), m.protocol, err, recover())
 		}
 	}()
 	return h.Message(ctx, m)

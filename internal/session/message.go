@@ -19,6 +19,9 @@ func (m *Message) Set(protocol string, data []byte, replier Replier) {
 	m.protocol, m.data, m.replier = protocol, data, replier
 }
 
+// SetData replaces the bytes alone.
+func (m *Message) SetData(data []byte) { m.data = data }
+
 // Data returns the bytes.
 func (m *Message) Data() []byte { return m.data }
 
