@@ -45,6 +45,9 @@ func New(config Config) (*Node, error) {
 	if config.Limits, err = config.Limits.withDefaults(); err != nil {
 		return nil, err
 	}
+	if config.Table < IncompleteTable || config.Table > PrivateTable {
+		return nil, fmt.Errorf("unknown kind of table: %d", config.Table)
+	}
 	if config.Key == nil {
 		if config.Key, _, err = crypto.GenerateEd25519Key(nil); err != nil {
 			return nil, err
@@ -102,7 +105,8 @@ func (n *Node) Addr() Addr { return Addr{n.id, n.peers.Addrs()} }
 func (n *Node) Router() *route.Router { return n.env.Router }
 
 // Connect makes sure that there is a connection to a peer. It is never needed, for
-// every call dials if it must.
+// every call dials if it must. Like Send it waits for the peer to authenticate, and not
+// for its [Config.Admit]; [Node.Ping] does.
 func (n *Node) Connect(ctx context.Context, to Addr) error {
 	return n.peers.Use(ctx, to.target(), nil, func(session.Session) error { return nil })
 }

@@ -12,8 +12,8 @@ import (
 
 // Sizes of the largest message.
 const (
-	MaxMessageSize    = prop.MaxMessage
-	MaxUnreliableSize = prop.MaxUnreliable
+	MaxMessageSize    = prop.MaxMessage    // 16 MiB
+	MaxUnreliableSize = prop.MaxUnreliable // 64 KiB
 )
 
 // An Option says what a message needs, or can do without. What it gives up is a

@@ -16,7 +16,7 @@ import (
 
 // MaxOfferSize is the most that an [Offer]'s payloads and protocol names, its
 // alternatives' included, may come to.
-const MaxOfferSize = native.MaxOffer
+const MaxOfferSize = native.MaxOffer // 1,024 bytes
 
 // An Offer asks a peer for a stream.
 type Offer struct {

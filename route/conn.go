@@ -196,9 +196,9 @@ func (c *Conn) Redirect(addr ma.Multiaddr) {
 	c.link = link
 }
 
-// Pause stops taking messages from the transport, or resumes. A connection's
-// reader waits; datagrams are dropped. It needs the lock.
-func (c *Conn) Pause(paused bool) {
+// pause stops taking messages from the transport, or resumes. A connection's
+// reader waits; datagrams are dropped.
+func (c *Conn) pause(paused bool) {
 	c.paused = paused && c.root.err == nil
 	if !c.paused {
 		c.resumed.Broadcast()

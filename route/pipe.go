@@ -60,7 +60,7 @@ type pipeEnd struct {
 
 func (e *pipeEnd) Up(m *message.Message) error {
 	e.unread += e.inbox.Push(m.Data())
-	e.conn.Pause(e.unread >= pipeBuffer)
+	e.conn.pause(e.unread >= pipeBuffer)
 	e.changed.Broadcast()
 	return nil
 }
@@ -105,7 +105,7 @@ func (p pipe) Read(b []byte) (int, error) {
 		var size int
 		e.rest, size = e.inbox.Pop()
 		e.unread -= size
-		e.conn.Pause(e.unread >= pipeBuffer)
+		e.conn.pause(e.unread >= pipeBuffer)
 	}
 	n := copy(b, e.rest)
 	if e.rest = e.rest[n:]; len(e.rest) == 0 {
