@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"time"
 
-	ma "github.com/multiformats/go-multiaddr"
-
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/netaddr"
 )
@@ -54,11 +52,6 @@ func (t *tally) endHandshake(c *Conn) {
 	}
 }
 
-func sourceOf(addr ma.Multiaddr) netip.Prefix {
-	ip, _ := netaddr.IP(addr)
-	return netip.PrefixFrom(ip, min(ip.BitLen(), 64)).Masked()
-}
-
 // enrol registers a new connection, unless it would pass a limit. No connection's
 // lock may be held.
 func (r *Router) enrol(c *Conn) error {
@@ -83,7 +76,7 @@ func (r *Router) makeRoom(c *Conn) (evicted *Conn, err error) {
 		return nil, nil
 	}
 	a := &c.admission
-	a.source, a.since = sourceOf(c.link.Destination()), time.Now()
+	a.source, a.since = netaddr.Source(c.link.Destination()), time.Now()
 	if err := r.roomForConn(a.source); err != nil {
 		r.drops[drop.ConnLimit]++
 		return nil, err

@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	pool "github.com/libp2p/go-buffer-pool"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/message"
@@ -21,9 +20,6 @@ import (
 const Props = message.Reliable | message.Ordered | message.FlowControl | message.CongestionControl | message.MergeSplit
 
 const (
-	// A reader waits with a small buffer, and borrows a large one while reads fill it.
-	idleBuffer = 2 << 10
-	busyBuffer = 256 << 10
 	// linger is how long a closed connection waits for the peer's end. Closing a
 	// socket with data unread resets it, which may destroy what was sent last.
 	linger      = 250 * time.Millisecond
@@ -106,7 +102,11 @@ func (s *Set) Adopt(c net.Conn, local, remote ma.Multiaddr, r route.Receiver) (*
 
 func (c *conn) run(r route.Receiver) {
 	defer c.set.running.Done()
-	err := c.read(r)
+	err := Pump(c.Conn, &c.ctx, func(batch ...*message.Message) {
+		if !c.closing.Load() {
+			r.Receive(batch...)
+		}
+	})
 	if c.closing.Load() {
 		err = route.ErrClosed
 	}
@@ -115,29 +115,6 @@ func (c *conn) run(r route.Receiver) {
 	delete(c.set.conns, c)
 	c.set.mu.Unlock()
 	r.Notify(route.Event{Kind: route.Closed, Context: &c.ctx, Err: err})
-}
-
-func (c *conn) read(r route.Receiver) error {
-	batch := []*message.Message{new(message.Message)}
-	idle := make([]byte, idleBuffer)
-	for buf := idle; ; {
-		n, err := c.Read(buf)
-		if n > 0 && !c.closing.Load() {
-			batch[0].Reset(buf[:n])
-			batch[0].Context().Inherit(&c.ctx)
-			r.Receive(batch...)
-			batch[0].Reset(nil)
-		}
-		switch {
-		case err != nil:
-			return err
-		case n == idleBuffer && len(buf) == idleBuffer:
-			buf = pool.Get(busyBuffer)
-		case n < idleBuffer && len(buf) == busyBuffer:
-			pool.Put(buf)
-			buf = idle
-		}
-	}
 }
 
 func (c *conn) Context() *message.Context { return &c.ctx }

@@ -79,3 +79,10 @@ func IsHostPort(addr ma.Multiaddr, protocol int) bool {
 	}
 	return false
 }
+
+// Source returns what limits count as one host: an IPv4 address, or an IPv6 /64. It is
+// invalid if addr has no IP address.
+func Source(addr ma.Multiaddr) netip.Prefix {
+	ip, _ := IP(addr)
+	return netip.PrefixFrom(ip, min(ip.BitLen(), 64)).Masked()
+}

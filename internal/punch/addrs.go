@@ -101,11 +101,6 @@ type misses struct {
 	count int
 }
 
-func hostOf(addr ma.Multiaddr) netip.Prefix {
-	ip, _ := netaddr.IP(addr)
-	return netip.PrefixFrom(ip, min(ip.BitLen(), 64)).Masked()
-}
-
 // ration counts an attempt on addrs, and returns those whose hosts may have one.
 // Refund takes it back, for the host that turned out to be the peer's.
 func (v *Service) ration(addrs []ma.Multiaddr) (allowed []ma.Multiaddr, refund func(reached ma.Multiaddr)) {
@@ -113,7 +108,7 @@ func (v *Service) ration(addrs []ma.Multiaddr) (allowed []ma.Multiaddr, refund f
 	defer v.mu.Unlock()
 	charged := map[netip.Prefix]*misses{}
 	for _, addr := range addrs {
-		host := hostOf(addr)
+		host := netaddr.Source(addr)
 		m, _ := v.misses.Get(host)
 		if m == nil || time.Since(m.since) > missWindow {
 			m = &misses{since: time.Now()}
@@ -130,7 +125,7 @@ func (v *Service) ration(addrs []ma.Multiaddr) (allowed []ma.Multiaddr, refund f
 	return allowed, func(reached ma.Multiaddr) {
 		v.mu.Lock()
 		defer v.mu.Unlock()
-		if m := charged[hostOf(reached)]; m != nil {
+		if m := charged[netaddr.Source(reached)]; m != nil {
 			m.count--
 		}
 	}

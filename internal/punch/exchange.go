@@ -121,7 +121,7 @@ func (v *Service) observe(ctx context.Context, id peer.ID) ma.Multiaddr {
 
 func isDirect(s session.Session) bool { return !netaddr.IsRelayed(s.Identity().Remote) }
 
-func isNative(s session.Session) bool { return netaddr.IsHostPort(s.Identity().Remote, ma.P_UDP) }
+func isNative(s session.Session) bool { return netaddr.IsNative(s.Identity().Remote) }
 
 // hear reads a message of the given type, and returns those of its addresses that may be dialled.
 func hear(stream session.Stream, want Message_Type) ([]ma.Multiaddr, error) {

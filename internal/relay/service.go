@@ -116,8 +116,7 @@ func (v *service) refuse(stream session.Stream, status Status) error {
 
 func (v *service) reserve(stream session.Stream) error {
 	holder, expires := stream.Session().Identity(), time.Now().Add(reservationLife)
-	ip, _ := netaddr.IP(holder.Remote)
-	if !v.book(holder.Peer, reservation{expires, netip.PrefixFrom(ip, min(ip.BitLen(), 64)).Masked()}) {
+	if !v.book(holder.Peer, reservation{expires, netaddr.Source(holder.Remote)}) {
 		return v.refuse(stream, Status_RESERVATION_REFUSED)
 	}
 	given := &Reservation{Expire: new(uint64(expires.Unix()))}

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/missive/missive/internal/link"
 	"github.com/missive/missive/internal/prop"
-	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
 
@@ -24,17 +24,7 @@ func (c *conn) negotiate(ctx context.Context, outbound bool, r route.Receiver) {
 		return
 	}
 	defer context.AfterFunc(ctx, func() { c.first.CancelRead(0) })()
-	for buf := make([]byte, 2<<10); ; {
-		n, err := c.first.Read(buf)
-		if n > 0 {
-			m := message.New(buf[:n])
-			m.Context().Inherit(&c.ctx)
-			r.Receive(m)
-		}
-		if err != nil {
-			return
-		}
-	}
+	_ = link.Pump(c.first, &c.ctx, r.Receive) // the connection's end has the cause
 }
 
 func (c *conn) send(data []byte) error {

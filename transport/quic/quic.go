@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -214,25 +215,16 @@ func (bufferless) SetWriteBuffer(int) error { return nil }
 
 // socketTo returns a socket that reaches ip. Listeners come first, so that peers see
 // the port they can dial.
-func (t *transport) socketTo(ip net.IP) (*quic.Transport, error) {
+func (t *transport) socketTo(ip netip.Addr) (*quic.Transport, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, socket := range t.sockets {
 		local, _ := socket.Conn.LocalAddr().(*net.UDPAddr)
-		if local != nil && (local.IP.To4() == nil) == (ip.To4() == nil) && (local.IP.IsUnspecified() || local.IP.IsLoopback() == ip.IsLoopback()) {
+		if local != nil && netaddr.Reaches(netaddr.FromIP(local.IP), ip) {
 			return socket, nil
 		}
 	}
-	local := net.IPv6unspecified
-	switch {
-	case ip.IsLoopback() && ip.To4() != nil:
-		local = net.IPv4(127, 0, 0, 1)
-	case ip.IsLoopback():
-		local = ip
-	case ip.To4() != nil:
-		local = net.IPv4zero
-	}
-	return t.open(&net.UDPAddr{IP: local})
+	return t.open(net.UDPAddrFromAddrPort(netaddr.BindFor(ip)))
 }
 
 func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receiver) (*message.Context, error) {
@@ -240,7 +232,7 @@ func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receive
 	if err != nil {
 		return nil, err
 	}
-	socket, err := t.socketTo(remote.IP)
+	socket, err := t.socketTo(netaddr.FromIP(remote.IP))
 	if err != nil {
 		return nil, err
 	}

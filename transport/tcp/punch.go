@@ -6,6 +6,7 @@ import (
 	"net"
 	"syscall"
 
+	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/route"
 )
 
@@ -20,12 +21,11 @@ type listener struct {
 // listenerFor returns a listener whose address can reach the given one, or nil.
 func (t *transport) listenerFor(address string) *listener {
 	host, _, _ := net.SplitHostPort(address) // without one, no listener fits
-	remote := net.ParseIP(host)
+	remote := netaddr.FromIP(net.ParseIP(host))
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, l := range t.listeners {
-		local := l.Addr().(*net.TCPAddr).IP
-		if (local.To4() == nil) == (remote.To4() == nil) && (local.IsUnspecified() || local.IsLoopback() == remote.IsLoopback()) {
+		if netaddr.Reaches(netaddr.FromIP(l.Addr().(*net.TCPAddr).IP), remote) {
 			return l
 		}
 	}

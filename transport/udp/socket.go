@@ -51,11 +51,6 @@ func newSocket(t *transport, conn net.PacketConn, r route.Receiver) (*socket, er
 	return s, nil
 }
 
-func (s *socket) reaches(ip netip.Addr) bool {
-	local := s.local.Addr()
-	return local.Is4() == ip.Is4() && (local.IsUnspecified() || local.IsLoopback() == ip.IsLoopback())
-}
-
 func (s *socket) read() {
 	if s.kernel != nil {
 		s.kernel.read()

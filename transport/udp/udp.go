@@ -104,20 +104,11 @@ func (t *transport) socketTo(remote netip.AddrPort, r route.Receiver) (*socket, 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, s := range *t.sockets.Load() {
-		if s.reaches(remote.Addr()) && (s.receiver != nil || r == nil) {
+		if netaddr.Reaches(s.local.Addr(), remote.Addr()) && (s.receiver != nil || r == nil) {
 			return s, nil
 		}
 	}
-	local := netip.IPv6Unspecified()
-	switch ip := remote.Addr(); {
-	case ip.IsLoopback() && ip.Is4():
-		local = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	case ip.IsLoopback():
-		local = ip
-	case ip.Is4():
-		local = netip.IPv4Unspecified()
-	}
-	return t.open(netip.AddrPortFrom(local, 0), r)
+	return t.open(netaddr.BindFor(remote.Addr()), r)
 }
 
 func (t *transport) open(local netip.AddrPort, r route.Receiver) (*socket, error) {
