@@ -25,7 +25,7 @@ func TestSecretAdmits(t *testing.T) {
 		c.wantError(open.Join(c.Context(), seed.node.Addr()), missive.ErrNotAdmitted, "secret")
 		c.wantError(seed.Join(c.Context(), open.node.Addr()), missive.ErrNotAdmitted, "secret")
 		c.wantError(c.add(mesh.Config{Secret: secret, Name: "other"}).Join(c.Context(), seed.node.Addr()), missive.ErrUnsupported, `no mesh named "other"`)
-		if s := seed.Stats(); s.Members != 2 || s.Drops["not admitted"] < 2 {
+		if s := seed.Stats(); s.Members != 2 || s.Drops["not_admitted"] < 2 {
 			c.Fatal(s)
 		}
 	})

@@ -122,12 +122,12 @@ func (c *Channel) try(job func() error) {
 	m := c.mesh
 	defer func() {
 		if panicked := recover(); panicked != nil {
-			m.drop(errCallback)
+			m.drop(errHandlerFailed)
 			m.config.Logger.Error("callback panicked", "channel", c.name, "panic", panicked, "stack", string(debug.Stack()))
 		}
 	}()
 	if err := job(); err != nil {
-		m.drop(errCallback)
+		m.drop(errHandlerFailed)
 		m.config.Logger.Debug("callback failed", "channel", c.name, "error", err)
 	}
 }

@@ -27,7 +27,7 @@ func TestPeersRelayChannelsThatTheyDoNotKnow(t *testing.T) {
 		a, b := peers[0], peers[4]
 		c.must(errors.Join(a.channel.Gossip([]byte("g")), a.channel.Broadcast(c.Context(), []byte("b")), a.channel.Unicast(c.Context(), b.id, []byte("u"))))
 		time.Sleep(time.Second)
-		if !b.state.has("g") || b.count(a.id, "b") != 1 || b.count(a.id, "u") != 1 || peers[2].Stats().Drops["hop limit"] > 0 {
+		if !b.state.has("g") || b.count(a.id, "b") != 1 || b.count(a.id, "u") != 1 || peers[2].Stats().Drops["hop_limit"] > 0 {
 			c.Fatal(b.letters(), peers[2].Stats())
 		}
 		c.join(c.restart(4), peers[3])
@@ -121,7 +121,7 @@ func TestFailingCallbacksCostNothingElse(t *testing.T) {
 			c.must(bad.Unicast(c.Context(), peers[1].id, make([]byte, mesh.MaxMessageSize)))
 		}
 		c.works(peers...)
-		if drops := peers[1].Stats().Drops; drops["callback failed"] != 4 || drops["queue full"] != 2 || len(peers[0].eventsOf(peers[1].id)) != 1 {
+		if drops := peers[1].Stats().Drops; drops["handler_failed"] != 4 || drops["queue_full"] != 2 || len(peers[0].eventsOf(peers[1].id)) != 1 {
 			c.Fatal(drops)
 		}
 		time.AfterFunc(time.Second, func() { peers[1].node.Close() })
@@ -158,9 +158,12 @@ func TestMistakesAreErrors(t *testing.T) {
 		c.must(stateless.Close())
 		c.wantError(stateless.Broadcast(ctx, nil), missive.ErrClosed, "stateless")
 		for _, config := range []mesh.Config{{MinNeighbours: -1}, {MinNeighbours: 5, MaxNeighbours: 4}, {MaxNeighbours: 257}, {RepairInterval: -1}, {Name: "\x00"}} {
+			config.Name += "other"
 			_, err := mesh.New(p.node, config)
 			c.wantError(err, nil, "")
 		}
+		_, err = mesh.New(p.node, fixed)
+		c.wantError(err, nil, `in a mesh named "default" already`)
 	})
 }
 

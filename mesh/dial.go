@@ -16,6 +16,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/internal/wait"
 	"github.com/missive/missive/mesh/internal/graph"
 )
 
@@ -150,12 +151,12 @@ func (m *Mesh) planDials(now time.Time) (next time.Time) {
 			}
 		case d.dialing[id] || len(d.dialing) >= maxDials:
 		case now.Before(c.due):
-			next = earliest(next, c.due)
+			next = wait.Earliest(next, c.due)
 		default:
 			m.dialContact(c)
 		}
 	}
-	return earliest(next, m.discover(now))
+	return wait.Earliest(next, m.discover(now))
 }
 
 func (m *Mesh) discover(now time.Time) time.Time {
@@ -174,7 +175,10 @@ func (m *Mesh) discover(now time.Time) time.Time {
 	}
 	free := func(r *graph.Record) bool { return m.links[r.Tag] == nil && !d.dialing[r.ID] }
 	picks := m.table.Pick(lacking, func(r *graph.Record, member bool) bool { return member && free(r) && m.hasRoom(r) })
-	if len(picks) == 0 && len(d.dialing) == 0 { // those we knew may be beyond a peer that left
+	if len(picks) == 0 { // those just lost may only be beyond a peer that left
+		picks = m.table.Pick(max(maxDials-len(d.dialing), 0), func(r *graph.Record, _ bool) bool { return !m.missing[r.ID].IsZero() && free(r) })
+	}
+	if len(picks) == 0 && len(d.dialing) == 0 { // and so may any that we knew
 		picks = m.table.Pick(1, func(r *graph.Record, member bool) bool { return !member && free(r) && d.contacts[r.ID] == nil })
 	}
 	for _, r := range picks {

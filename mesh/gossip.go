@@ -2,8 +2,7 @@ package mesh
 
 // An update is merged into the channel's state, and what was news goes to the other
 // neighbours. If an earlier update still waits for a link the two are merged, so a slow
-// neighbour's backlog is bounded by the size of the state. Repair sends a digest, and
-// a neighbour whose own differs answers with its whole state.
+// neighbour's backlog is bounded by the size of the state.
 
 import (
 	"bytes"
@@ -82,7 +81,7 @@ func (u *update) appendTo(batch []byte) []byte {
 	}
 	for _, part := range parts {
 		if len(part) > MaxMessageSize {
-			u.channel.mesh.drop(wire.ErrOversized)
+			u.channel.mesh.drop(wire.ErrTooLarge)
 			u.channel.mesh.config.Logger.Error("a State gave an update past mesh.MaxMessageSize", "channel", u.channel.name, "size", len(part))
 			continue
 		}
@@ -161,66 +160,7 @@ func checkBody(channel string, payload []byte) error {
 		return wire.ErrMalformed
 	}
 	if len(payload) > MaxMessageSize {
-		return wire.ErrOversized
+		return wire.ErrTooLarge
 	}
 	return nil
-}
-
-// digest does not depend on the order of the parts.
-func digest(parts [][]byte) []byte {
-	sums := make([][]byte, len(parts))
-	for i, part := range parts {
-		sum := sha256.Sum256(part)
-		sums[i] = sum[:]
-	}
-	slices.SortFunc(sums, bytes.Compare)
-	sum := sha256.Sum256(slices.Concat(sums...))
-	return sum[:]
-}
-
-func (l *link) sendDigest(channel string, hash []byte) {
-	l.send(wire.Append(nil, &wire.Frame{Kind: &wire.Frame_Digest{Digest: &wire.Digest{Channel: channel, Hash: hash}}}))
-}
-
-// compare asks a neighbour for its state, if that differs from ours.
-func (c *Channel) compare(l *link) {
-	if c.config.State != nil {
-		c.mesh.drop(c.later(0, func() error {
-			l.sendDigest(c.name, digest(c.config.State.Snapshot()))
-			return nil
-		}))
-	}
-}
-
-func (m *Mesh) takeDigest(l *link, d *wire.Digest) error {
-	if err := checkBody(d.GetChannel(), nil); err != nil {
-		return err
-	}
-	if c := m.channel(d.GetChannel()); c != nil && c.config.State != nil {
-		return c.answerDigest(l, d.GetHash())
-	}
-	if len(d.GetHash()) > 0 { // peers beyond us may have a use for it
-		l.sendDigest(d.GetChannel(), nil)
-	}
-	return nil
-}
-
-// answerDigest sends a neighbour our state, unless that has this hash or is on its way.
-func (c *Channel) answerDigest(l *link, hash []byte) error {
-	if c.config.State == nil {
-		return nil
-	}
-	return c.later(len(hash), func() error {
-		parts := c.config.State.Snapshot()
-		if len(parts) == 0 || bytes.Equal(hash, digest(parts)) {
-			return nil
-		}
-		c.mesh.mu.Lock()
-		defer c.mesh.mu.Unlock()
-		if l.snapshots[c] == nil {
-			l.snapshots[c] = parts
-			l.queue.Wake()
-		}
-		return nil
-	})
 }

@@ -48,7 +48,10 @@ func (m *Mesh) dial(to missive.Addr, needed bool) error {
 		err = fmt.Errorf("no hello: %w", context.Cause(ctx))
 	}
 	if err == nil && refusal == wire.Hello_NONE {
-		if refusal = m.install(l, !m.isMemberNow(to)); refusal == wire.Hello_NONE {
+		m.mu.Lock()
+		onlyWay := !m.isMember(to.ID())
+		m.mu.Unlock()
+		if refusal = m.install(l, onlyWay); refusal == wire.Hello_NONE {
 			go l.run()
 			return nil
 		}
@@ -58,12 +61,6 @@ func (m *Mesh) dial(to missive.Addr, needed bool) error {
 	}
 	stream.Close()
 	return err
-}
-
-func (m *Mesh) isMemberNow(addr missive.Addr) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.isMember(addr.ID())
 }
 
 // greet is the dialer's side. The only refusal that is no error is DUPLICATE.

@@ -94,7 +94,7 @@ func (l *link) run() {
 
 // skipped reports whether err is of one frame, and leaves the link whole.
 func skipped(err error) bool {
-	return errors.Is(err, wire.ErrMalformed) || errors.Is(err, wire.ErrOversized)
+	return errors.Is(err, wire.ErrMalformed) || errors.Is(err, wire.ErrTooLarge)
 }
 
 func (l *link) read() error {
@@ -128,7 +128,7 @@ func (m *Mesh) take(l *link, f *wire.Frame) error {
 	case *wire.Frame_Broadcast:
 		return m.takeBroadcast(l, f)
 	}
-	return errUnknownKind
+	return errUnknownFrame
 }
 
 // write returns nil once the link has ended, or has sent its last after Close.
@@ -161,6 +161,7 @@ func (l *link) writeSteadily(batch []byte) error {
 	return nil
 }
 
+// gather returns what to write next.
 func (l *link) gather() (batch []byte, closing bool) {
 	m := l.mesh
 	var topology *wire.Topology

@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,7 +25,7 @@ import (
 	"github.com/missive/missive/mesh/internal/wire"
 )
 
-// MaxMessageSize bounds a unicast, a broadcast, an update, and each part of a snapshot.
+// MaxMessageSize, 1 MiB, bounds a unicast, a broadcast, an update, and each part of a snapshot.
 const MaxMessageSize = wire.MaxPayload
 
 const (
@@ -41,18 +40,6 @@ const (
 var ErrNoRoute = errors.New("no route")
 
 var errClosed = fmt.Errorf("the mesh is %w", missive.ErrClosed)
-
-// Reasons for a drop, beside those of packages wire and graph.
-var (
-	errUnknownKind = errors.New("unknown kind")
-	errStranger    = errors.New("not admitted")
-	errDuplicate   = errors.New("duplicate")
-	errHopLimit    = errors.New("hop limit")
-	errQueueFull   = errors.New("queue full")
-	errLinkLost    = errors.New("link lost")
-	errNoHandler   = errors.New("no handler")
-	errCallback    = errors.New("callback failed")
-)
 
 // A Mesh is one node's part in a mesh. It is safe for concurrent use, also from inside
 // its handlers.
@@ -82,13 +69,23 @@ type Mesh struct {
 	origins     *simplelru.LRU[peer.ID, *origin]
 	relayed     seen.Hashes // gossip for which we have no state
 	subscribers map[*backlog.Queue[Event]]struct{}
+	missing     map[peer.ID]time.Time // out of reach, and when subscribers are to be told
 
 	dropsMu sync.Mutex
 	drops   map[string]uint64
 }
 
+// taken holds the seat of each open mesh. A second on one seat would take the first's
+// streams from it, in silence.
+var taken sync.Map
+
+type seat struct {
+	node *missive.Node
+	name string
+}
+
 // New starts a mesh whose only member is node. Others may join it at once. A node can
-// be in one mesh of each name.
+// be in one mesh of each name at a time.
 func New(node *missive.Node, config Config) (*Mesh, error) {
 	config, err := config.withDefaults()
 	if err != nil {
@@ -98,7 +95,7 @@ func New(node *missive.Node, config Config) (*Mesh, error) {
 		node: node, config: config, protocol: "/missive/mesh/1/" + config.Name, tag: graph.TagOf(node.ID()),
 		stirred: make(chan struct{}, 1), progress: make(chan struct{}),
 		links: map[graph.Tag]*link{}, channels: map[string]*Channel{},
-		subscribers: map[*backlog.Queue[Event]]struct{}{}, drops: map[string]uint64{},
+		subscribers: map[*backlog.Queue[Event]]struct{}{}, missing: map[peer.ID]time.Time{}, drops: map[string]uint64{},
 		dialer: dialer{contacts: map[peer.ID]*contact{}, dialing: map[peer.ID]bool{}},
 	}
 	m.purposes.record = wire.NewPurpose("record", config.Name)
@@ -115,6 +112,9 @@ func New(node *missive.Node, config Config) (*Mesh, error) {
 	}
 	m.survey(time.Now())
 
+	if _, was := taken.LoadOrStore(seat{node, config.Name}, nil); was {
+		return nil, fmt.Errorf("the node is in a mesh named %q already", config.Name)
+	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	node.HandleStream(m.protocol, m.accept)
 	events := node.Events(m.ctx)
@@ -144,6 +144,7 @@ func (m *Mesh) Close() error {
 	}
 	m.mu.Unlock()
 	m.node.HandleStream(m.protocol, nil)
+	taken.Delete(seat{m.node, m.config.Name})
 	if !finishes(&m.linked) {
 		err = errors.Join(err, fmt.Errorf("not every neighbour heard the goodbye: %w", context.DeadlineExceeded))
 	}
@@ -165,31 +166,5 @@ func finishes(group *sync.WaitGroup) bool {
 		return true
 	case <-time.After(closeTimeout):
 		return false
-	}
-}
-
-// Stats is a snapshot of one peer's part in a mesh.
-type Stats struct {
-	// Members includes the peer itself.
-	Members, Neighbours int
-	// Drops counts, by reason, all that the peer has discarded.
-	Drops map[string]uint64
-}
-
-// Stats returns a snapshot of the mesh.
-func (m *Mesh) Stats() Stats {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.dropsMu.Lock()
-	defer m.dropsMu.Unlock()
-	return Stats{Members: m.table.Len(), Neighbours: len(m.links), Drops: maps.Clone(m.drops)}
-}
-
-// drop counts a reason, unless it is nil. It may be called under any lock.
-func (m *Mesh) drop(reason error) {
-	if reason != nil {
-		m.dropsMu.Lock()
-		defer m.dropsMu.Unlock()
-		m.drops[reason.Error()]++
 	}
 }

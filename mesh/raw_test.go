@@ -141,7 +141,7 @@ func TestOldPeersBetweenNewOnes(t *testing.T) {
 				c.Fatalf("peer %d heard %v", i, p.letters())
 			}
 		}
-		if s := old[0].Stats(); s.Drops["unknown kind"] != 1 || s.Neighbours != 2 {
+		if s := old[0].Stats(); s.Drops["unknown_frame"] != 1 || s.Neighbours != 2 {
 			c.Fatal(s)
 		}
 		c.must(errors.Join(near.stream.Close(), far.stream.Close()))
@@ -160,7 +160,7 @@ func TestBadFramesAreCountedAndGoNoFurther(t *testing.T) {
 		weary, good := r.letter(r.key, "", "weary"), r.letter(r.key, "", "good")
 		weary.Hops = 64
 		large := string(make([]byte, mesh.MaxMessageSize+1))
-		want := map[string]uint64{"malformed": 1, "oversized": 1}
+		want := map[string]uint64{"malformed": 1, "too_large": 1}
 		r.stream.Write(append(binary.AppendUvarint([]byte{2, 0xff, 0xff}, 2<<20), make([]byte, 2<<20)...))
 		for reason, frames := range map[string][]*wire.Frame{
 			"forged": {
@@ -171,10 +171,10 @@ func TestBadFramesAreCountedAndGoNoFurther(t *testing.T) {
 				r.gossip("", "x"), {Kind: &wire.Frame_Unicast{}}, {Kind: &wire.Frame_Digest{}},
 				{Kind: &wire.Frame_Broadcast{Broadcast: &wire.Signed{Body: []byte{0xff}}}}, r.record(r.key, &wire.Record{Incarnation: 9, Version: 8}),
 			},
-			"oversized":       {r.gossip("test", large), r.letter(r.key, "", large), r.record(r.key, &wire.Record{Version: 9, Links: make([]uint64, 257)})},
-			"callback failed": {r.gossip("test", "refuse"), r.gossip("test", "panic")},
-			"hop limit":       {weary},
-			"no route":        {r.letter(r.key, "nobody", "lost")},
+			"too_large":      {r.gossip("test", large), r.letter(r.key, "", large), r.record(r.key, &wire.Record{Version: 9, Links: make([]uint64, 257)})},
+			"handler_failed": {r.gossip("test", "refuse"), r.gossip("test", "panic")},
+			"hop_limit":      {weary},
+			"no_route":       {r.letter(r.key, "nobody", "lost")},
 		} {
 			r.write(frames...)
 			want[reason] += uint64(len(frames))
@@ -231,11 +231,11 @@ func TestStalledPeerHoldsNobodyUp(t *testing.T) {
 		}
 		c.within(5*time.Second, "the broadcasts", peers, func(p *member) bool { return p == hub || len(p.letters()) == count })
 		c.converged(time.Second, peers...)
-		if s := hub.Stats(); time.Since(start) > 10*time.Second || s.Drops["queue full"] == 0 || s.Neighbours != 3 {
+		if s := hub.Stats(); time.Since(start) > 10*time.Second || s.Drops["queue_full"] == 0 || s.Neighbours != 3 {
 			c.Fatalf("after %v: %+v", time.Since(start), s)
 		}
 		c.works(peers...) // once it has lost its link
-		if drops := hub.Stats().Drops; drops["link lost"] == 0 || drops["link lost"] > 32 {
+		if drops := hub.Stats().Drops; drops["link_lost"] == 0 || drops["link_lost"] > 32 {
 			c.Fatal(drops)
 		}
 	})

@@ -56,7 +56,9 @@ func TestPartitionHeals(t *testing.T) {
 		// Three sides, so that two must find each other with no help from the seed.
 		sides := [][]*member{peers[:4], peers[4:8], peers[8:]}
 		c.agree(peers...)
-		peers[4].watch(c.Context())
+		for _, p := range peers {
+			p.watch(c.Context())
+		}
 		for i := range sides {
 			c.each(sides[i], sides[(i+1)%3], c.net.Partition)
 		}
@@ -64,19 +66,6 @@ func TestPartitionHeals(t *testing.T) {
 		for _, side := range sides {
 			c.works(side...)
 		}
-		// A member may come and go more than once while links are rebuilt.
-		wantEvents := func(last mesh.EventKind) {
-			got, turns := peers[4].eventsOf(peers[0].id), []mesh.EventKind{mesh.Joined, mesh.Left}
-			for i, e := range got {
-				if e != (mesh.Event{Kind: turns[i%2], Peer: peers[0].id}) {
-					c.Fatalf("events: %v", got)
-				}
-			}
-			if len(got) < 2 || got[len(got)-1].Kind != last {
-				c.Fatalf("events: %v", got)
-			}
-		}
-		wantEvents(mesh.Left)
 		c.wantError(peers[0].channel.Unicast(c.Context(), peers[4].id, nil), mesh.ErrNoRoute, peers[4].id.String())
 		c.each(sides[1], sides[2], c.net.Heal)
 		c.whole(peers[4:]...)
@@ -84,7 +73,47 @@ func TestPartitionHeals(t *testing.T) {
 		c.whole(peers...)
 		c.converged(30*time.Second, peers...)
 		c.works(peers...)
-		wantEvents(mesh.Joined)
+		for i, p := range peers {
+			for j, other := range peers {
+				want := []mesh.Event{{Kind: mesh.Joined, Peer: other.id}, {Kind: mesh.Left, Peer: other.id}, {Kind: mesh.Joined, Peer: other.id}}
+				if got := p.eventsOf(other.id); i/4 != j/4 && !slices.Equal(got, want) {
+					c.Fatalf("peer %d's events of peer %d: %v", i, j, got)
+				}
+			}
+		}
+	})
+}
+
+func TestMemberThatIsSoonBackHasNotLeft(t *testing.T) {
+	simulate(t, clean, func(c *cluster) {
+		peers := c.chain(3)
+		near, middle, far := peers[0], peers[1], peers[2]
+		near.watch(c.Context())
+		c.must(middle.Close())
+		c.whole(far)
+		far.watch(c.Context()) // while the other is missing
+		c.join(far, near)
+		time.Sleep(time.Minute)
+		if a, b := near.eventsOf(far.id), far.eventsOf(near.id); len(a) != 1 || len(b) != 1 || b[0].Kind != mesh.Joined {
+			c.Fatalf("events: %v and %v", a, b)
+		}
+	})
+}
+
+func TestMembersBeyondFailedOnesAreFoundInTime(t *testing.T) {
+	simulate(t, clean, func(c *cluster) {
+		// The two ends seek no more links than they have, until their one neighbour fails.
+		hub := c.add(fixed)
+		a, b := c.add(mesh.Config{MinNeighbours: 1}), c.add(mesh.Config{MinNeighbours: 1})
+		c.join(a, hub)
+		c.join(b, hub)
+		c.agree(c.peers...)
+		a.watch(c.Context())
+		hub.kill()
+		time.Sleep(time.Minute)
+		if got := a.eventsOf(b.id); len(got) != 1 || len(a.eventsOf(hub.id)) != 2 {
+			c.Fatalf("events: %v", got)
+		}
 	})
 }
 
@@ -122,7 +151,7 @@ func TestAllButOneRestartAndGetTheStateBack(t *testing.T) {
 		c.works(c.peers...)
 		for _, p := range c.peers[1:] {
 			want := []mesh.Event{{Kind: mesh.Joined, Peer: p.id}, {Kind: mesh.Left, Peer: p.id}, {Kind: mesh.Joined, Peer: p.id, Restarted: true}}
-			if got := survivor.eventsOf(p.id); len(got) < 3 || !slices.Equal(got[:3], want) || !p.state.has("gossip1-3") {
+			if got := survivor.eventsOf(p.id); !slices.Equal(got, want) || !p.state.has("gossip1-3") {
 				c.Fatalf("events: %v", got)
 			}
 		}

@@ -55,6 +55,6 @@ func (s Secret) prove(protocol string, prover peer.ID, binding []byte) ([]byte, 
 		return nil, errors.New("the connection has no channel binding, which proving a secret needs")
 	}
 	mac := hmac.New(sha256.New, s.key())
-	fmt.Fprintf(mac, "%s\x00%s\x00%s", protocol, prover, binding)
+	fmt.Fprintf(mac, "%s\x00%s\x00%s", protocol, []byte(prover), binding)
 	return mac.Sum(nil), nil
 }

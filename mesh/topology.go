@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/missive/missive/internal/wait"
 	"github.com/missive/missive/mesh/internal/graph"
 	"github.com/missive/missive/mesh/internal/wire"
 )
@@ -61,15 +62,15 @@ func (m *Mesh) tend() {
 			repairAt, turn = now.Add(jitter(m.config.RepairInterval)), turn+1
 			m.repair(turn)
 		}
-		next := earliest(repairAt, m.republish(now))
+		next := wait.Earliest(repairAt, m.republish(now))
 		if m.table.Changed && !now.Before(surveyAt) {
 			m.survey(now)
 			surveyAt = now.Add(min(minSurveyGap+surveyGapPerMember*time.Duration(m.table.Len()), maxSurveyGap))
 		}
 		if m.table.Changed {
-			next = earliest(next, surveyAt)
+			next = wait.Earliest(next, surveyAt)
 		} else {
-			next = earliest(next, m.planDials(now))
+			next = wait.Earliest(next, m.giveUpMissing(now), m.planDials(now))
 		}
 		m.mu.Unlock()
 		timer.Reset(next.Sub(now))
@@ -78,14 +79,6 @@ func (m *Mesh) tend() {
 
 // jitter returns d, give or take half, so that peers do not act in step.
 func jitter(d time.Duration) time.Duration { return d/2 + rand.N(d) }
-
-// earliest takes the zero time for never.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
-}
 
 // republish publishes our record if it has changed, or returns when it may.
 func (m *Mesh) republish(now time.Time) time.Time {
@@ -135,7 +128,7 @@ func (m *Mesh) survey(now time.Time) {
 	}
 	var lost []*graph.Record
 	for _, change := range m.table.Survey(now, exchanges) {
-		m.notify(change)
+		m.notify(now, change)
 		if !change.Joined && !change.Left && change.Dialable {
 			lost = append(lost, change.Record)
 		}
@@ -155,21 +148,6 @@ func (m *Mesh) survey(now time.Time) {
 func (m *Mesh) tellProgress() {
 	close(m.progress)
 	m.progress = make(chan struct{})
-}
-
-// repair compares all that we hold with the neighbour whose turn it is.
-func (m *Mesh) repair(turn int) {
-	if tags := slices.Sorted(maps.Keys(m.links)); len(tags) > 0 {
-		m.compare(m.links[tags[turn%len(tags)]])
-	}
-}
-
-func (m *Mesh) compare(l *link) {
-	l.exchange.Repair()
-	l.queue.Wake()
-	for _, c := range m.channels {
-		c.compare(l)
-	}
 }
 
 func (m *Mesh) takeTopology(l *link, said *wire.Topology) {

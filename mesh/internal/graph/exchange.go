@@ -54,7 +54,8 @@ func (x *Exchange) Pending() bool { return x.digest || len(x.offer)+len(x.give)+
 func (t *Table) IsNews(x *Exchange, tag Tag, version uint64) bool {
 	e := t.entries[tag]
 	if e != nil && e.doubted && e.Version == version {
-		e.doubted, t.Changed = false, true
+		e.vouch()
+		t.Changed = true
 	}
 	if e == nil || e.Version <= version {
 		delete(x.offer, tag)

@@ -32,6 +32,17 @@ func TestRecordKeepsItsBytes(t *testing.T) {
 	}
 }
 
+func TestDigestKeepsItsValue(t *testing.T) {
+	table, neighbour := New(1), &Exchange{Tag: 0xfedcba9876543210}
+	table.Put(&Record{Tag: 1, Version: 1}, nil)
+	table.Put(&Record{Tag: neighbour.Tag, Version: 7}, nil)
+	table.Survey(time.Now(), []*Exchange{neighbour})
+	neighbour.Repair()
+	if got := table.Tell(neighbour).GetDigest(); got != 0xeeeeeeeeeeeeeef3 {
+		t.Fatalf("%#x", got)
+	}
+}
+
 func TestLostMemberReturnsOnlyWhenVouchedFor(t *testing.T) {
 	table, now, neighbour := New(1), time.Now(), &Exchange{Tag: 2}
 	put := func(tag Tag, version uint64, links ...Tag) []Change {
@@ -45,6 +56,29 @@ func TestLostMemberReturnsOnlyWhenVouchedFor(t *testing.T) {
 		t.Fatal(changes)
 	}
 	if changes := put(2, 3, 1, 3); len(changes) != 0 || table.Tell(neighbour).Digest == nil {
+		t.Fatal(changes)
+	}
+	table.Hear(now, neighbour, &wire.Topology{Offers: []uint64{3, 1}})
+	if changes := table.Survey(now, []*Exchange{neighbour}); len(changes) != 1 || !changes[0].Joined {
+		t.Fatal(changes)
+	}
+}
+
+// While a partition is noticed, one neighbour vouches for what another has given up.
+func TestWordForALostMemberDoesNotLast(t *testing.T) {
+	table, now, neighbour := New(1), time.Now(), &Exchange{Tag: 2}
+	put := func(tag Tag, version uint64, links ...Tag) []Change {
+		table.Put(&Record{Tag: tag, Incarnation: 1, Version: version, Links: links}, neighbour)
+		return table.Survey(now, []*Exchange{neighbour})
+	}
+	put(1, 1, 2)
+	put(2, 1, 1, 3)
+	put(3, 1, 2)
+	put(2, 2, 1)
+	table.Hear(now, neighbour, &wire.Topology{Offers: []uint64{3, 1}})
+	table.Survey(now, []*Exchange{neighbour})
+	now = now.Add(time.Minute)
+	if changes := put(2, 3, 1, 3); len(changes) != 0 {
 		t.Fatal(changes)
 	}
 	table.Hear(now, neighbour, &wire.Topology{Offers: []uint64{3, 1}})

@@ -46,7 +46,7 @@ type Record struct {
 // Parse decodes a record, whose claim is for the caller to check.
 func Parse(signed *wire.Signed) (*Record, wire.Claim, error) {
 	if proto.Size(signed) > wire.MaxHeader {
-		return nil, wire.Claim{}, wire.ErrOversized
+		return nil, wire.Claim{}, wire.ErrTooLarge
 	}
 	var body wire.Record
 	claim, err := wire.Open(signed, &body)
@@ -54,7 +54,7 @@ func Parse(signed *wire.Signed) (*Record, wire.Claim, error) {
 	case err != nil:
 		return nil, claim, err
 	case len(body.GetLinks()) > MaxLinks || len(body.GetAddrs()) > MaxAddrs:
-		return nil, claim, wire.ErrOversized
+		return nil, claim, wire.ErrTooLarge
 	case body.GetVersion() < body.GetIncarnation():
 		return nil, claim, wire.ErrMalformed
 	}

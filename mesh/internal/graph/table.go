@@ -8,11 +8,15 @@ import (
 	"time"
 )
 
-// forgetAfter is how long the record of a peer that cannot be reached is kept.
-const forgetAfter = time.Hour
+const (
+	// forgetAfter is how long the record of a peer that cannot be reached is kept.
+	forgetAfter = time.Hour
+	// trustFor is how long a neighbour's word for a lost member's record holds.
+	trustFor = 5 * time.Second
+)
 
 // ErrFull means that there is no room for another peer's record.
-var ErrFull = errors.New("too many peers")
+var ErrFull = errors.New("member limit")
 
 // A Table holds the latest record of each peer. The members are those that could be
 // reached at the last Survey, and the table's owner.
@@ -34,6 +38,9 @@ type entry struct {
 	// doubted is set when a member is lost, until a neighbour vouches for its record.
 	// Outdated ones would otherwise bring back the dead while a partition heals.
 	doubted bool
+	// trusted is when a lost member's record was found to be in no doubt. It is zero from
+	// a neighbour's word until the next survey.
+	trusted time.Time
 
 	// As of the last survey:
 	reached   uint64 // that survey's number, if a member
@@ -43,6 +50,8 @@ type entry struct {
 	announced uint64 // the version, while a member
 	absent    time.Time
 }
+
+func (e *entry) vouch() { e.doubted, e.trusted = false, time.Time{} }
 
 // New returns an empty table for the peer with that tag.
 func New(self Tag) *Table {
@@ -66,7 +75,8 @@ func (t *Table) Put(r *Record, source *Exchange) error {
 	case e == nil:
 		t.entries[r.Tag] = &entry{Record: r, source: source}
 	case e.Version < r.Version:
-		e.Record, e.source, e.doubted = r, source, false
+		e.Record, e.source = r, source
+		e.vouch()
 	}
 	t.Changed = true
 	return nil
@@ -133,7 +143,7 @@ type Change struct {
 // each link. Records of peers that cannot be reached go no further, unless to say that
 // they have left.
 func (t *Table) Survey(now time.Time, links []*Exchange) (changes []Change) {
-	if doubts := t.search(links); doubts {
+	if doubts := t.search(now, links); doubts {
 		for _, x := range links {
 			x.Repair()
 		}
@@ -156,12 +166,16 @@ func (t *Table) Survey(now time.Time, links []*Exchange) (changes []Change) {
 		}
 		switch {
 		case e.member:
-			e.joinedAs, e.absent, e.doubted = e.Incarnation, time.Time{}, false
+			e.joinedAs, e.absent = e.Incarnation, time.Time{}
+			e.vouch()
 			t.digest += tag * (e.Version<<1 | 1)
 		case e.absent.IsZero():
 			e.absent, e.doubted = now, was && e.source == nil // a record that has just come is in no doubt
 		case now.Sub(e.absent) > forgetAfter:
 			delete(t.entries, tag)
+		}
+		if !e.member && e.joinedAs != 0 && e.trusted.IsZero() {
+			e.trusted = now
 		}
 	}
 	t.expireRequests(now)
@@ -182,7 +196,7 @@ func (e *entry) announce(links []*Exchange) {
 
 // search is breadth first. The owner's own links count at once, whatever records say.
 // It reports whether a doubted record was in its way.
-func (t *Table) search(links []*Exchange) (doubts bool) {
+func (t *Table) search(now time.Time, links []*Exchange) (doubts bool) {
 	t.surveys++
 	t.members = t.members[:0]
 	reach := func(e *entry, via Tag) {
@@ -200,6 +214,7 @@ func (t *Table) search(links []*Exchange) (doubts bool) {
 		from := t.members[i]
 		for _, tag := range from.Links {
 			if e := t.entries[tag]; open(e) && slices.Contains(e.Links, from.Tag) {
+				e.doubted = e.doubted || !e.trusted.IsZero() && now.Sub(e.trusted) > trustFor
 				if doubts = doubts || e.doubted; !e.doubted {
 					reach(e, from.via)
 				}

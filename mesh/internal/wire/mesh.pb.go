@@ -232,9 +232,11 @@ func (*Frame_Unicast) isFrame_Kind() {}
 func (*Frame_Broadcast) isFrame_Kind() {}
 
 type Hello struct {
-	state       protoimpl.MessageState `protogen:"open.v1"`
-	Proof       []byte                 `protobuf:"bytes,1,opt,name=proof,proto3" json:"proof,omitempty"` // of the secret
-	Incarnation uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the secret, if there is one: the HMAC-SHA256 of the protocol's name, a zero byte,
+	// the sender's binary peer id, a zero byte, and the connection's channel binding.
+	Proof       []byte `protobuf:"bytes,1,opt,name=proof,proto3" json:"proof,omitempty"`
+	Incarnation uint64 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// The dialer has found no other way in, and asks a full peer to make room.
 	Needed  bool          `protobuf:"varint,3,opt,name=needed,proto3" json:"needed,omitempty"`
 	Refusal Hello_Refusal `protobuf:"varint,4,opt,name=refusal,proto3,enum=missive.mesh.Hello_Refusal" json:"refusal,omitempty"`
@@ -316,7 +318,8 @@ type Topology struct {
 	Offers []uint64 `protobuf:"fixed64,2,rep,packed,name=offers,proto3" json:"offers,omitempty"`
 	// Tags of records to send.
 	Wants []uint64 `protobuf:"fixed64,3,rep,packed,name=wants,proto3" json:"wants,omitempty"`
-	// Of the sender's members. A receiver whose own differs offers them all.
+	// Of the sender's members: the sum of tag * (2 * version + 1), modulo 2^64. A receiver
+	// whose own differs offers them all.
 	Digest        *uint64 `protobuf:"fixed64,4,opt,name=digest,proto3,oneof" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -469,8 +472,8 @@ func (x *Record) GetLeft() bool {
 type Digest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Channel string                 `protobuf:"bytes,1,opt,name=channel,proto3" json:"channel,omitempty"`
-	// Of the sender's state. A receiver whose own differs gossips all of it; one with no
-	// state answers with an empty hash.
+	// Of the sender's state: the SHA-256 of its parts' SHA-256s, sorted and joined. A receiver
+	// whose own differs gossips all of it; one with no state answers with an empty hash.
 	Hash          []byte `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -576,7 +579,7 @@ type Letter struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"` // the origin's
 	Incarnation   uint64                 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	Number        uint64                 `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"` // from 1 in each incarnation
+	Number        uint64                 `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"` // rises from 1, for unicasts and for broadcasts apart
 	Channel       string                 `protobuf:"bytes,4,opt,name=channel,proto3" json:"channel,omitempty"`
 	Destination   []byte                 `protobuf:"bytes,5,opt,name=destination,proto3" json:"destination,omitempty"` // a peer id, for a unicast
 	Payload       []byte                 `protobuf:"bytes,6,opt,name=payload,proto3" json:"payload,omitempty"`

@@ -22,10 +22,10 @@ const (
 	MaxFrame  = MaxPayload + MaxHeader
 )
 
-// Why input is dropped. The texts are the keys of the mesh's counters.
+// Why input is dropped. The texts name the mesh's counters.
 var (
 	ErrMalformed = errors.New("malformed")
-	ErrOversized = errors.New("oversized")
+	ErrTooLarge  = errors.New("too large")
 	ErrForged    = errors.New("forged")
 )
 
@@ -37,7 +37,7 @@ func Append(dst []byte, f *Frame) []byte {
 }
 
 // Read returns the next frame. One that is malformed or past limit is passed over, so
-// after ErrMalformed and ErrOversized there is more to read.
+// after ErrMalformed and ErrTooLarge there is more to read.
 func Read(r *bufio.Reader, limit int) (*Frame, error) {
 	size, err := binary.ReadUvarint(r)
 	if err != nil {
@@ -47,7 +47,7 @@ func Read(r *bufio.Reader, limit int) (*Frame, error) {
 		if _, err := io.CopyN(io.Discard, r, int64(min(size, math.MaxInt64))); err != nil {
 			return nil, err
 		}
-		return nil, ErrOversized
+		return nil, ErrTooLarge
 	}
 	data := make([]byte, size)
 	if _, err := io.ReadFull(r, data); err != nil {

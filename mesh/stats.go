@@ -1,0 +1,45 @@
+package mesh
+
+import (
+	"errors"
+	"maps"
+	"strings"
+)
+
+// Reasons for a drop, beside those of packages wire and graph.
+var (
+	errUnknownFrame  = errors.New("unknown frame")
+	errStranger      = errors.New("not admitted")
+	errDuplicate     = errors.New("duplicate")
+	errHopLimit      = errors.New("hop limit")
+	errQueueFull     = errors.New("queue full")
+	errLinkLost      = errors.New("link lost")
+	errNoHandler     = errors.New("no handler")
+	errHandlerFailed = errors.New("handler failed")
+)
+
+// Stats is a snapshot of one peer's part in a mesh.
+type Stats struct {
+	// Members includes the peer itself.
+	Members, Neighbours int
+	// Drops counts all that the peer has discarded, by reason, such as "queue_full".
+	Drops map[string]uint64
+}
+
+// Stats returns a snapshot of the mesh.
+func (m *Mesh) Stats() Stats {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.dropsMu.Lock()
+	defer m.dropsMu.Unlock()
+	return Stats{Members: m.table.Len(), Neighbours: len(m.links), Drops: maps.Clone(m.drops)}
+}
+
+// drop counts a reason, unless it is nil. It may be called under any lock.
+func (m *Mesh) drop(reason error) {
+	if reason != nil {
+		m.dropsMu.Lock()
+		defer m.dropsMu.Unlock()
+		m.drops[strings.ReplaceAll(reason.Error(), " ", "_")]++ // spelled as the node's are
+	}
+}
