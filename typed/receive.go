@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/message"
 	"github.com/missive/missive/typed/internal/frame"
 )
 
@@ -18,6 +19,9 @@ type definitions struct {
 	types     []receivedType
 	described int // bytes
 }
+
+// defined is shared by all protocols, for a channel can outlive the one that first served it.
+var defined = message.NewKey[*definitions]("typed definitions")
 
 type receivedType struct {
 	name string
@@ -39,7 +43,7 @@ func (p *Protocol) receive(ctx context.Context, m *missive.Message) error {
 			return nil
 		}
 	case kind == frame.Value || kind == frame.Asking:
-		t, err = p.lookUp(m, number)
+		t, err = lookUp(m, number)
 	case kind == frame.Named:
 		var name []byte
 		name, data, err = frame.CutText(data)
@@ -60,10 +64,10 @@ func (p *Protocol) define(m *missive.Message, number uint64, data []byte) error 
 	if err != nil {
 		return err
 	}
-	d, ok := p.defined.Get(m.Context())
+	d, ok := defined.Get(m.Context())
 	if !ok {
 		d = new(definitions)
-		p.defined.Set(m.Context().Parent(), d)
+		defined.Set(m.Context().Parent(), d)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -81,8 +85,8 @@ func (p *Protocol) define(m *missive.Message, number uint64, data []byte) error 
 	return nil
 }
 
-func (p *Protocol) lookUp(m *missive.Message, number uint64) (receivedType, error) {
-	if d, ok := p.defined.Get(m.Context()); ok {
+func lookUp(m *missive.Message, number uint64) (receivedType, error) {
+	if d, ok := defined.Get(m.Context()); ok {
 		d.mu.RLock()
 		defer d.mu.RUnlock()
 		if number < uint64(len(d.types)) {

@@ -16,6 +16,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/message"
 )
 
@@ -33,6 +34,8 @@ var (
 	// ErrIncompatible means that a value does not fit the type that receives it.
 	ErrIncompatible = errors.New("incompatible type")
 )
+
+var errStateful = errors.New("a stateful codec needs reliable, ordered messages with no lifetime; drop the option, or use typed.Protobuf")
 
 // Config describes a protocol. The zero value is gob, with every guarantee.
 type Config struct {
@@ -54,7 +57,6 @@ type Protocol struct {
 	config Config
 	// numbered is set if a definition is sure to arrive before the values that need it.
 	numbered bool
-	defined  message.Key[*definitions]
 
 	mu              sync.RWMutex
 	types           map[string]*entry
@@ -77,16 +79,19 @@ type Stats struct {
 // New returns the protocol with that name on node. The node serves it, as by
 // [missive.Node.Handle], once one of its types has a handler.
 func New(node *missive.Node, name string, config Config) (*Protocol, error) {
+	if err := session.CheckProtocol(name); err != nil {
+		return nil, err
+	}
 	if config.Codec == nil {
 		config.Codec = Gob
 	}
 	p := &Protocol{
 		node: node, name: name, config: config,
 		numbered: missive.Guarantees(config.Options...).Has(message.Reliable | message.Ordered),
-		defined:  message.NewKey[*definitions]("typed definitions"),
 		types:    map[string]*entry{}, outlets: map[peer.ID]*outlet{}, doubts: map[peer.ID]error{},
 		stats: Stats{Unknown: map[string]uint64{}},
 	}
+	// Register would find this too, but can only panic.
 	if description, _, _ := config.Codec.Encoder(&struct{}{}); len(description) > 0 && !p.numbered {
 		return nil, fmt.Errorf("protocol %s: %w", name, errStateful)
 	}
@@ -110,8 +115,6 @@ func (p *Protocol) serve() {
 	p.node.Handle(p.name, p.receive, terms...)
 	p.serving = true
 }
-
-var errStateful = errors.New("a stateful codec needs reliable, ordered messages with no lifetime; drop the option, or use typed.Protobuf")
 
 // Stats returns the counts so far.
 func (p *Protocol) Stats() Stats {

@@ -109,6 +109,22 @@ func TestRestartedPeerStartsAfresh(t *testing.T) {
 	})
 }
 
+func TestProtocolMadeAgainKnowsWhatWasDefined(t *testing.T) {
+	simulate(t, gobConfig, func(p *pair) {
+		collect[base](p.server, "m")
+		m := typed.Register[base](p.client, "m")
+		must(p, m.Send(p.Context(), p.to, &base{"first", 1}))
+		settle()
+		must(p, p.server.Close())
+		got := collect[reordered](newProtocol(p, p.bob, gobConfig), "m")
+		must(p, m.Send(p.Context(), p.to, &base{"next", 2}))
+		settle()
+		if all := got.all(); len(all) != 1 || *all[0] != (reordered{2, "next"}) {
+			p.Fatalf("got %v", all)
+		}
+	})
+}
+
 func TestIdleProtocolLetsItsConnectionGoAndKeepsOrder(t *testing.T) {
 	simulate(t, gobConfig, func(p *pair) {
 		var got list[int64]
@@ -170,6 +186,8 @@ func TestFailedCallsLeaveTheChannelWhole(t *testing.T) {
 func TestRegisterRefusesMistakes(t *testing.T) {
 	simulate(t, gobConfig, func(p *pair) {
 		typed.Register[struct{ At time.Time }](p.client, "taken")
+		_, err := typed.New(p.alice, "", gobConfig)
+		wantText(p, err, "a name is")
 		generated := newProtocol(p, p.bob, protobufConfig["protobuf"])
 		for text, register := range map[string]func(){
 			"already has":     func() { typed.Register[base](p.client, "taken") },

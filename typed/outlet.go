@@ -1,0 +1,133 @@
+package typed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/missive/missive"
+)
+
+const (
+	// An outlet unused for this long is closed, so that its connection can be too.
+	idleTime = time.Minute
+	// Past this many peers, only the node's Flush tells of lost messages.
+	maxDoubts = 16384
+)
+
+// An outlet is the protocol's own channel to one peer. It ends with its connection.
+type outlet struct {
+	peer    peer.ID
+	channel *missive.Channel
+	idle    *time.Timer
+	// Calls are counted under the protocol's lock as they begin, and then as they end.
+	begun, ended atomic.Uint64
+
+	defining chan struct{} // a lock that a context can give up on
+	count    int
+	types    sync.Map // *entry to *sentType
+}
+
+// use returns the peer's outlet, whose ended the caller must add to. Messages that
+// the last one left in doubt are an error, once, if report is set.
+func (p *Protocol) use(ctx context.Context, to missive.Addr, report bool) (*outlet, error) {
+	for opened := false; ; opened = true {
+		p.mu.RLock()
+		o, closed := p.outlets[to.ID()], p.closed
+		doubted := report && p.doubts[to.ID()] != nil
+		if o != nil && !doubted {
+			o.begun.Add(1)
+		}
+		p.mu.RUnlock()
+		if closed {
+			return nil, fmt.Errorf("protocol %s is %w", p.name, missive.ErrClosed)
+		}
+		var ended error
+		if o != nil && !doubted {
+			if ended = o.channel.Err(); ended == nil {
+				return o, nil
+			}
+			p.discard(o)
+		}
+		if report {
+			if err := p.takeDoubt(to.ID()); err != nil {
+				return nil, err
+			}
+		}
+		if opened && ended != nil {
+			return nil, ended
+		}
+		if err := p.open(ctx, to); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (p *Protocol) open(ctx context.Context, to missive.Addr) error {
+	channel, err := p.node.OpenChannel(ctx, to, p.name, p.config.Options...)
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || p.outlets[to.ID()] != nil {
+		return channel.Close()
+	}
+	o := &outlet{peer: to.ID(), channel: channel, defining: make(chan struct{}, 1)}
+	var seen uint64
+	o.idle = time.AfterFunc(idleTime, func() { p.checkIdle(o, &seen) })
+	p.outlets[o.peer] = o
+	return nil
+}
+
+// checkIdle retires an outlet that has begun no call since seen.
+func (p *Protocol) checkIdle(o *outlet, seen *uint64) {
+	idle := func() bool { return o.begun.Load() == *seen && o.ended.Load() == *seen }
+	drained := !p.numbered
+	if idle() && p.numbered {
+		// An empty request is answered once the peer has handled all before it, which
+		// the next outlet could otherwise overtake.
+		_, err := o.channel.Request(context.Background(), nil)
+		drained = err == nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.outlets[o.peer] != o:
+	case idle() && (drained || o.channel.Err() != nil):
+		p.retire(o)
+	default:
+		*seen = o.begun.Load()
+		o.idle.Reset(idleTime)
+	}
+}
+
+// discard retires an outlet that has ended.
+func (p *Protocol) discard(o *outlet) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.outlets[o.peer] == o {
+		p.retire(o)
+	}
+}
+
+func (p *Protocol) retire(o *outlet) {
+	if doubt, ok := errors.AsType[*missive.DeliveryError](o.channel.Err()); ok && len(p.doubts) < maxDoubts {
+		p.doubts[o.peer] = doubt
+	}
+	delete(p.outlets, o.peer)
+	o.idle.Stop()
+	o.channel.Close()
+}
+
+func (p *Protocol) takeDoubt(id peer.ID) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	defer delete(p.doubts, id)
+	return p.doubts[id]
+}
