@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -68,7 +69,11 @@ func (*Map) Empty() mesh.State { return New(func(Entry) {}) }
 func (m *Map) Update(e Entry) ([]byte, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	e.Time = max(time.Now().UnixMicro(), m.entries[e.Key].Time+1)
+	held := m.entries[e.Key].Time
+	if held == math.MaxInt64 {
+		return nil, fmt.Errorf("key %.64q was written with the last time there is, which no write can beat", e.Key)
+	}
+	e.Time = max(time.Now().UnixMicro(), held+1)
 	if err := e.check(); err != nil {
 		return nil, err
 	}

@@ -42,6 +42,24 @@ func TestWriteBeatsAFastClock(t *testing.T) {
 	}
 }
 
+func TestWriteThatCannotWinIsAnError(t *testing.T) {
+	if update, err := merged(t, `{"key":"a","time":9223372036854775807}`).Update(Entry{Key: "a"}); err == nil {
+		t.Fatalf("%s would be lost in silence", update)
+	}
+}
+
+func TestUpdatesKeepTheirBytes(t *testing.T) {
+	m := merged(t, `{"key":"a","time":9000000000000000000}`)
+	for want, e := range map[string]Entry{
+		`{"key":"a","value":"v","time":9000000000000000001}`:    {Key: "a", Value: "v"},
+		`{"key":"a","deleted":true,"time":9000000000000000001}`: {Key: "a", Deleted: true},
+	} {
+		if got, err := m.Update(e); err != nil || string(got) != want {
+			t.Errorf("got %s, %v", got, err)
+		}
+	}
+}
+
 func TestBadUpdateChangesNothing(t *testing.T) {
 	for _, bad := range []string{`{`, `{"key":"","time":1}`, `{"key":"b"}`} {
 		m := merged(t)
