@@ -17,6 +17,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/libp2p/go-libp2p/core/test"
 	ma "github.com/multiformats/go-multiaddr"
+	madns "github.com/multiformats/go-multiaddr-dns"
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/libp2phost"
@@ -103,6 +104,27 @@ func TestNameIsJudgedByWhereItLeads(t *testing.T) {
 			t.Errorf("dialled %v: %v", dialled, err)
 		}
 	}
+}
+
+// silentDNS never answers.
+type silentDNS struct{ madns.BasicResolver }
+
+func (silentDNS) LookupIPAddr(ctx context.Context, _ string) ([]net.IPAddr, error) {
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func TestDeadNameDoesNotSpoilAGoodAddress(t *testing.T) {
+	defer func(usual *madns.Resolver) { madns.DefaultResolver = usual }(madns.DefaultResolver)
+	madns.DefaultResolver, _ = madns.NewResolver(madns.WithDefaultResolver(silentDNS{}))
+	synctest.Test(t, func(t *testing.T) {
+		sim := missivetest.NewNetwork(missivetest.Link{})
+		a, _ := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{})
+		b, _ := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{})
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		must(t, a.Connect(ctx, at(b.ID(), "/dns4/dead.invalid/tcp/1", b.Addrs()[0].String())))
+	})
 }
 
 func TestUnansweredDialsAreBounded(t *testing.T) {

@@ -2,19 +2,19 @@ package libp2phost_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/ipfs/go-cid"
 	dht "github.com/libp2p/go-libp2p-kad-dht"
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	pubsubpb "github.com/libp2p/go-libp2p-pubsub/pb"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/routing"
 	"github.com/libp2p/go-libp2p/core/test"
 	ma "github.com/multiformats/go-multiaddr"
 	"github.com/multiformats/go-multihash"
@@ -44,17 +44,33 @@ func mixedChain(t *testing.T) (hosts []host.Host, connect func()) {
 	}
 }
 
+// neighbours returns how many host i has in a chain of n.
+func neighbours(i, n int) int { return min(2, 1+i, n-i) }
+
+// grafts counts the peers that gossipsub has put in its mesh, to whom it forwards.
+type grafts struct{ atomic.Int64 }
+
+func (g *grafts) Trace(e *pubsubpb.TraceEvent) {
+	switch e.GetType() {
+	case pubsubpb.TraceEvent_GRAFT:
+		g.Add(1)
+	case pubsubpb.TraceEvent_PRUNE:
+		g.Add(-1)
+	}
+}
+
 func TestMixedGossipsub(t *testing.T) {
 	ctx := limited(t)
 	hosts, connect := mixedChain(t)
 	params := pubsub.DefaultGossipSubParams()
 	params.HeartbeatInterval = 100 * time.Millisecond
 	topics, subscriptions := make([]*pubsub.Topic, len(hosts)), make([]*pubsub.Subscription, len(hosts))
+	grafted := make([]grafts, len(hosts))
 	for i, h := range hosts {
 		if i == len(hosts)/2 { // so that some start before they have peers, and some after
 			connect()
 		}
-		router, err := pubsub.NewGossipSub(ctx, h, pubsub.WithGossipSubParams(params))
+		router, err := pubsub.NewGossipSub(ctx, h, pubsub.WithGossipSubParams(params), pubsub.WithEventTracer(&grafted[i]))
 		must(t, err)
 		topics[i], err = router.Join("news")
 		must(t, err)
@@ -62,9 +78,9 @@ func TestMixedGossipsub(t *testing.T) {
 		must(t, err)
 	}
 	for i, topic := range topics {
-		eventually(t, "neighbours", func() bool { return len(topic.ListPeers()) == len(hosts[i].Network().Peers()) })
+		n := neighbours(i, len(hosts))
+		eventually(t, "the mesh", func() bool { return len(topic.ListPeers()) == n && int(grafted[i].Load()) == n })
 	}
-	time.Sleep(3 * params.HeartbeatInterval) // for the mesh to form
 	for i, topic := range topics {
 		must(t, topic.Publish(ctx, slices.Repeat([]byte{byte(i)}, 1+i*30000)))
 	}
@@ -91,9 +107,9 @@ func (anyValue) Select(string, [][]byte) (int, error) { return 0, nil }
 
 // newDHT has no bootstrap peers. It is in its automatic mode, so serves only if told
 // that the host is reachable.
-func newDHT(t *testing.T, h host.Host) *dht.IpfsDHT {
+func newDHT(t *testing.T, h host.Host, options ...dht.Option) *dht.IpfsDHT {
 	t.Helper()
-	d, err := dht.New(h, dht.BootstrapPeers(), dht.ProtocolPrefix("/test"), dht.NamespacedValidator("v", anyValue{}), dht.DisableAutoRefresh())
+	d, err := dht.New(h, append(options, dht.BootstrapPeers(), dht.ProtocolPrefix("/test"), dht.NamespacedValidator("v", anyValue{}), dht.DisableAutoRefresh())...)
 	must(t, err)
 	t.Cleanup(func() { d.Close() })
 	return d
@@ -104,25 +120,26 @@ func TestMixedDHT(t *testing.T) {
 	hosts, connect := mixedChain(t)
 	var dhts []*dht.IpfsDHT
 	for _, h := range hosts {
-		dhts = append(dhts, newDHT(t, h))
+		// A look-up ends once so many of the nearest ids have answered, by default three.
+		// Along a chain, the one host that knows the way need not be among them.
+		dhts = append(dhts, newDHT(t, h, dht.Resiliency(len(hosts))))
 	}
 	connect()
 	for i, d := range dhts {
-		eventually(t, "neighbours", func() bool { return d.RoutingTable().Size() >= min(2, 1+i, len(dhts)-i) })
+		eventually(t, "neighbours", func() bool { return d.RoutingTable().Size() == neighbours(i, len(dhts)) })
 	}
 	for i, d := range dhts {
 		for j, other := range hosts {
 			if i == j {
 				continue
 			}
-			// A peer that has just dialled in is found with no address, until it is identified.
-			eventually(t, fmt.Sprintf("host %d to find host %d", i, j), func() bool {
-				found, err := d.FindPeer(ctx, other.ID())
-				if !errors.Is(err, routing.ErrNotFound) { // as are those behind it
-					must(t, err)
-				}
-				return slices.ContainsFunc(found.Addrs, func(a ma.Multiaddr) bool { return ma.Contains(other.Addrs(), a) })
-			})
+			if j < i { // It has dialled in, so the DHT will say only what identify has.
+				eventually(t, "identify", func() bool { return len(hosts[i].Peerstore().Addrs(other.ID())) > 0 })
+			}
+			found, err := d.FindPeer(ctx, other.ID())
+			if err != nil || !slices.ContainsFunc(found.Addrs, func(a ma.Multiaddr) bool { return ma.Contains(other.Addrs(), a) }) {
+				t.Fatalf("host %d found host %d at %v: %v", i, j, found.Addrs, err)
+			}
 		}
 	}
 	content := func(i int) cid.Cid {

@@ -87,10 +87,12 @@ func TestPeerstoreAndEvents(t *testing.T) {
 			t.Errorf("%+v", e)
 		}
 		e, store := identified(nil), b.Peerstore()
-		if e.SignedPeerRecord == nil || e.Conn.RemotePeer() != a.ID() || store.PubKey(a.ID()) == nil || open.Load() != 1 ||
+		if e.SignedPeerRecord == nil || e.Conn.RemotePeer() != a.ID() || store.PubKey(a.ID()) == nil ||
 			!slices.ContainsFunc(store.Addrs(a.ID()), a.Addrs()[0].Equal) {
 			t.Errorf("%+v, with addresses %v", e, store.Addrs(a.ID()))
 		}
+
+		eventually(t, "the notifiee", func() bool { return open.Load() == 1 }) // go-libp2p may tell it after identify
 
 		a.SetStreamHandler("/late", echo)
 		own(func(e event.EvtLocalProtocolsUpdated) bool { return slices.Contains(e.Added, "/late") })
@@ -112,6 +114,46 @@ func TestPeerstoreAndEvents(t *testing.T) {
 		a.SetStreamHandler("/echo", echo)
 		_, err := converse(ctx, b, a.ID(), "/echo") // at the addresses that identify gave
 		must(t, err)
+	})
+}
+
+// Without the event, the peerstore would keep the peer's key for ever.
+func TestPeerThatLeavesAtOnceIsReportedGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim := missivetest.NewNetwork(missivetest.Link{Delay: time.Millisecond})
+		h, node := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{})
+		h.Network().Notify(&network.NotifyBundle{ConnectedF: func(network.Network, network.Conn) { time.Sleep(time.Second) }})
+		connectedness := watch[event.EvtPeerConnectednessChanged](t, h)
+		visitor := sim.Host().Node(t, missive.Config{})
+		must(t, visitor.Connect(t.Context(), node.Addr()))
+		time.Sleep(100 * time.Millisecond)
+		must(t, visitor.Close())
+		if e := connectedness(nil); e.Peer != visitor.ID() || e.Connectedness != network.NotConnected {
+			t.Errorf("%+v", e)
+		}
+		time.Sleep(3 * time.Minute)
+		if known := h.Peerstore().PeersWithKeys(); slices.Contains(known, visitor.ID()) {
+			t.Error("its key is still kept")
+		}
+	})
+}
+
+func TestLastWordsOutliveTheConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim := missivetest.NewNetwork(missivetest.Link{Delay: time.Millisecond})
+		a, _ := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{})
+		b, _ := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{})
+		streams := make(chan network.Stream, 1)
+		b.SetStreamHandler("/last", func(s network.Stream) { streams <- s })
+		must(t, a.Connect(t.Context(), infoOf(b)))
+		out, err := a.NewStream(t.Context(), b.ID(), "/last")
+		must(t, err)
+		out.Write([]byte("farewell"))
+		must(t, errors.Join(out.Close(), a.Close()))
+		time.Sleep(time.Second)
+		if words, err := io.ReadAll(<-streams); string(words) != "farewell" || err != nil {
+			t.Errorf("read %q: %v", words, err)
+		}
 	})
 }
 

@@ -13,13 +13,10 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/libp2p/go-libp2p/core/protocol"
-	"github.com/libp2p/go-libp2p/core/record"
 	"github.com/libp2p/go-libp2p/p2p/host/eventbus"
 	ma "github.com/multiformats/go-multiaddr"
-	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive/internal/identify"
-	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/internal/session"
 )
 
@@ -47,13 +44,8 @@ type news struct {
 	mu    sync.Mutex // keeps the news of a peer's connections in order
 	state map[peer.ID]network.Connectedness
 
-	stale chan struct{}
-	self  struct { // as last told
-		told         bool
-		addrs        []ma.Multiaddr
-		protocols    []protocol.ID
-		reachability network.Reachability
-	}
+	stale chan struct{} // says that self may be out of date
+	self  self
 }
 
 func newNews(h *Host, bus event.Bus) (*news, error) {
@@ -92,13 +84,13 @@ func (n *news) follow(c *conn) {
 		listener.Connected(h.net, c)
 	}
 	close(c.announced)
-	n.tellConnectedness(c.RemotePeer())
+	n.tellConnectedness(c.RemotePeer(), true)
 	for first := true; ; first = false {
 		select {
 		case <-c.spoke:
 			n.tellIdentity(c, c.said.Load(), first)
 		case <-c.over:
-			n.tellConnectedness(c.RemotePeer())
+			n.tellConnectedness(c.RemotePeer(), false)
 			for _, listener := range h.net.listeners() {
 				listener.Disconnected(h.net, c)
 			}
@@ -122,7 +114,9 @@ func (n *news) identify(c *conn) {
 	}
 }
 
-func (n *news) tellConnectedness(id peer.ID) {
+// tellConnectedness tells of a change. It also tells of a peer that has gone before its
+// arrival was told, for only that has the peerstore and the libraries forget it.
+func (n *news) tellConnectedness(id peer.ID, arriving bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	was, is := n.state[id], n.h.net.Connectedness(id)
@@ -130,7 +124,7 @@ func (n *news) tellConnectedness(id peer.ID) {
 		delete(n.state, id)
 		n.h.store.UpdateAddrs(id, peerstore.ConnectedAddrTTL, peerstore.RecentlyConnectedAddrTTL)
 	}
-	if is != was {
+	if is != was || arriving && is == network.NotConnected {
 		n.connectedness(event.EvtPeerConnectednessChanged{Peer: id, Connectedness: is})
 	}
 }
@@ -169,80 +163,4 @@ func missing(some, others []protocol.ID) []protocol.ID {
 		_, found := slices.BinarySearch(others, id)
 		return found
 	})
-}
-
-func (n *news) changed() {
-	select {
-	case n.stale <- struct{}{}:
-	default:
-	}
-}
-
-func (n *news) followSelf() {
-	for {
-		select {
-		case <-n.stale:
-			n.tellOfSelf()
-		case <-n.h.ctx.Done():
-			return
-		}
-	}
-}
-
-func (n *news) tellOfSelf() {
-	h, was := n.h, n.self
-	addrs, protocols, reachability := h.Addrs(), h.mux.Protocols(), h.config.Reachability
-	if reachability == network.ReachabilityUnknown {
-		reachability = reachabilityAt(addrs)
-	}
-	n.self.told, n.self.addrs, n.self.protocols, n.self.reachability = true, addrs, protocols, reachability
-	if added, removed := missing(protocols, was.protocols), missing(was.protocols, protocols); len(added)+len(removed) > 0 {
-		n.ourProtocols(event.EvtLocalProtocolsUpdated{Added: added, Removed: removed})
-	}
-	if !was.told || !slices.EqualFunc(addrs, was.addrs, ma.Multiaddr.Equal) {
-		n.tellAddrs(was.addrs, addrs)
-	}
-	if !was.told || reachability != was.reachability {
-		n.reachability(event.EvtLocalReachabilityChanged{Reachability: reachability})
-	}
-}
-
-func (n *news) tellAddrs(old, addrs []ma.Multiaddr) {
-	h, e := n.h, event.EvtLocalAddressesUpdated{Diffs: true}
-	for _, addr := range addrs {
-		action := event.Added
-		if slices.ContainsFunc(old, addr.Equal) {
-			action = event.Maintained
-		}
-		e.Current = append(e.Current, event.UpdatedAddress{Address: addr, Action: action})
-	}
-	for _, addr := range old {
-		if !slices.ContainsFunc(addrs, addr.Equal) {
-			e.Removed = append(e.Removed, event.UpdatedAddress{Address: addr, Action: event.Removed})
-			h.store.SetAddr(h.ID(), addr, 0)
-		}
-	}
-	h.store.SetAddrs(h.ID(), addrs, peerstore.PermanentAddrTTL)
-	signed, err := record.Seal(peer.PeerRecordFromAddrInfo(peer.AddrInfo{ID: h.ID(), Addrs: addrs}), h.node.Key())
-	if e.SignedPeerRecord = signed; err == nil {
-		_, err = h.store.ConsumePeerRecord(signed, peerstore.PermanentAddrTTL)
-	}
-	if err != nil {
-		h.parts.Env.Logger.Warn("the host has no signed record of its addresses", "error", err)
-	}
-	n.ourAddrs(e)
-}
-
-// reachabilityAt guesses from a node's addresses. A public IPv6 address says nothing,
-// for most are behind a firewall.
-func reachabilityAt(addrs []ma.Multiaddr) network.Reachability {
-	guess := network.ReachabilityUnknown
-	for _, addr := range addrs {
-		if netaddr.Has(addr, ma.P_CIRCUIT) {
-			guess = network.ReachabilityPrivate
-		} else if manet.IsPublicAddr(addr) && addr[0].Code() != ma.P_IP6 {
-			return network.ReachabilityPublic
-		}
-	}
-	return guess
 }
