@@ -17,7 +17,7 @@ func Example() {
 
 	bob, err := missive.New(missive.Config{Listen: []string{":4001"}, Network: network.Host()})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer bob.Close()
 	bob.Handle("/greet/1", func(_ context.Context, m *missive.Message) error {
@@ -26,8 +26,7 @@ func Example() {
 
 	alice, err := missive.New(missive.Config{Network: network.Host()})
 	if err != nil {
-		fmt.Println(err)
-		return
+		log.Panic(err)
 	}
 	defer alice.Close()
 	reply, err := alice.Request(context.Background(), bob.Addr(), "/greet/1", []byte("Alice"))
