@@ -18,7 +18,7 @@ import (
 )
 
 // MaxSize limits an encoded envelope, in bytes.
-const MaxSize = jsonx.MaxBody
+const MaxSize = 64 << 10
 
 // TypeError is the type of a reply whose data is an [ilp.Error].
 const TypeError = "error"

@@ -81,7 +81,7 @@ func Handler(l *ledger.Ledger, config Config) (http.Handler, error) {
 	mux := http.NewServeMux()
 	for path, methods := range routes {
 		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
-			c := &call{books: (*books.Books)(l), native: config.Missive, w: w, r: r, base: cmp.Or(config.URL, origin(r))}
+			c := &call{books: books.Of(l), native: config.Missive, w: w, r: r, base: cmp.Or(config.URL, origin(r))}
 			w.Header().Set("X-Content-Type-Options", "nosniff")
 			switch serve := methods[strings.Replace(r.Method, http.MethodHead, http.MethodGet, 1)]; {
 			case methods == nil:

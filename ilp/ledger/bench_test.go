@@ -55,7 +55,7 @@ func BenchmarkTransfers(b *testing.B) {
 	for i := range clients {
 		clients[i] = l.Account(fmt.Sprint("client-", i), "1000000000")
 	}
-	events, err := (*books.Books)(l.Ledger).Cursor(b.Context())
+	events, err := books.Of(l.Ledger).Cursor(b.Context())
 	ilptest.Check(b, err)
 
 	const round = 10_000 // transfers, so that the pause between rounds does not count for much

@@ -32,24 +32,29 @@ type Config struct {
 }
 
 // A Ledger is an open ledger.
-type Ledger books.Books
+type Ledger struct {
+	hidden
+}
 
-func (l *Ledger) books() *books.Books { return (*books.Books)(l) }
+type hidden = books.Handle
 
 // Open opens, creates or upgrades the database, and refunds the holds that expired
 // while it was closed. ctx bounds only the opening.
 func Open(ctx context.Context, config Config) (*Ledger, error) {
 	b, err := books.Open(ctx, books.Config(config))
-	return (*Ledger)(b), err
+	if err != nil {
+		return nil, err
+	}
+	return &Ledger{b.Handle()}, nil
 }
 
 // Key returns an identity for the ledger's node that is kept in the database, so that
 // its address survives a restart and all its processes share one peer ID.
 func (l *Ledger) Key() crypto.PrivKey {
-	key, _ := crypto.UnmarshalEd25519PrivateKey(ed25519.NewKeyFromSeed(l.books().Secret("node key"))) // well formed
+	key, _ := crypto.UnmarshalEd25519PrivateKey(ed25519.NewKeyFromSeed(books.Of(l).Secret("node key"))) // well formed
 	return key
 }
 
 // Close finishes the commit under way and releases the database. Later calls from
 // clients get an error. Close the ledger before its node, to end their subscriptions.
-func (l *Ledger) Close() error { return l.books().Close() }
+func (l *Ledger) Close() error { return books.Of(l).Close() }

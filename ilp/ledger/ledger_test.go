@@ -1,6 +1,7 @@
 package ledger_test
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -56,5 +57,17 @@ func TestTheNativeProtocol(t *testing.T) {
 		if !strings.Contains(string(reply), c[2]) {
 			t.Errorf("%s %.200s got %s, %v", c[0], c[1], reply, err)
 		}
+	}
+}
+
+// A new peer ID would strand the ledger's clients, and new derived IDs would pay bills twice.
+func TestWhatIsDerivedFromADatabaseNeverChanges(t *testing.T) {
+	stored, err := os.ReadFile("../internal/books/testdata/v1.db")
+	ilptest.Check(t, err)
+	file := dbtest.SQLite(t)
+	ilptest.Check(t, os.WriteFile(file, stored, 0o600))
+	l := ilptest.Start(t, ledger.Config{Database: file})
+	if got := l.Addr.ID().String() + " " + l.Admin.DeriveID("invoice 17"); got != "12D3KooWBUyEzyfyVqSm68PQK36t9RMZZWn9BS1JFqQnXBKBJv5Q 865bcaa2-b3b9-54ef-8548-323dc4f239a3" {
+		t.Error(got)
 	}
 }

@@ -13,7 +13,7 @@ import (
 
 // Serve answers clients on node. A node serves one ledger.
 func (l *Ledger) Serve(node *missive.Node) {
-	b := l.books()
+	b := books.Of(l)
 	wire.Info.Handle(node, func(context.Context, wire.Sender, wire.Nothing) (ilp.Info, error) { return b.Info(), nil })
 	wire.Login.Handle(node, l.login)
 
@@ -67,7 +67,7 @@ func handle[In, Out any](b *books.Books, node *missive.Node, op wire.Op[In, Out]
 func public(t books.Transfer, _ bool, err error) (ilp.Transfer, error) { return t.Transfer, err }
 
 func (l *Ledger) login(ctx context.Context, sender wire.Sender, in wire.Credentials) (wire.Session, error) {
-	b := l.books()
+	b := books.Of(l)
 	caller, err := b.Login(ctx, in.Name, in.Password, sender.Peer.String())
 	if err != nil {
 		return wire.Session{}, err
@@ -83,7 +83,7 @@ func (l *Ledger) events(ctx context.Context, caller books.Caller, poll wire.Poll
 	if poll.Immediate {
 		wait = 0
 	}
-	events, next, err := l.books().Events(ctx, caller, caller.Name, poll.After, wait)
+	events, next, err := books.Of(l).Events(ctx, caller, caller.Name, poll.After, wait)
 	for _, event := range events {
 		page.Events = append(page.Events, wire.Event{Cursor: event.Cursor, Transfer: event.Transfer.Transfer})
 	}

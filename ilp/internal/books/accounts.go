@@ -113,7 +113,7 @@ func (b *Books) PutAccount(ctx context.Context, caller Caller, change ilp.Accoun
 		if edit(&account); account.Balance+account.Held > money.MaxUnits {
 			return errTooRich(name)
 		}
-		tx.PutAccount(account)
+		tx.PutAccount(account, caller.Name)
 		if change.Password != "" {
 			b.guard.Remember(name, account.Password, change.Password)
 		}

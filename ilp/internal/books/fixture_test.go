@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -51,29 +52,57 @@ func writeFixture(t *testing.T, name string) {
 	check(t, b.Close())
 }
 
-func TestDatabasesOfEveryReleaseOpen(t *testing.T) {
-	if *newFixture != "" {
-		writeFixture(t, filepath.Join("testdata", *newFixture))
-	}
+// eachFixture runs test on a copy of the database that each release wrote.
+func eachFixture(t *testing.T, test func(file string, snapshot []byte)) {
 	fixtures, _ := filepath.Glob("testdata/*.db")
 	if len(fixtures) == 0 {
 		t.Fatal("no fixtures")
 	}
 	for _, fixture := range fixtures {
+		t.Log(fixture)
 		stored, err := os.ReadFile(fixture)
 		check(t, err)
-		want, err := os.ReadFile(strings.TrimSuffix(fixture, ".db") + ".json")
+		snapshot, err := os.ReadFile(strings.TrimSuffix(fixture, ".db") + ".json")
 		check(t, err)
-		database := dbtest.SQLite(t)
-		check(t, os.WriteFile(database, stored, 0o600))
+		file := dbtest.SQLite(t)
+		check(t, os.WriteFile(file, stored, 0o600))
+		test(file, snapshot)
+	}
+}
 
+func TestDatabasesOfEveryReleaseOpen(t *testing.T) {
+	if *newFixture != "" {
+		writeFixture(t, filepath.Join("testdata", *newFixture))
+	}
+	opens := func(t *testing.T, database string, want []byte) {
 		b := open(t, database)
 		if got := b.snapshot(); !jsonx.Equal(got, want) {
-			t.Errorf("%s now reads as %s", fixture, got)
+			t.Errorf("it now reads as %s", got)
 		}
-		_, err = b.Login(t.Context(), "alice", "alice's", "test")
+		_, err := b.Login(t.Context(), "alice", "alice's", "test")
 		check(t, err)
 		b.want(ilp.Executed, true)(b.Fulfill(t.Context(), bob, "00000000-0000-0000-0000-000000000000", secret, nil))
 		b.funds("alice 69.25+0 bob 30.75+0")
 	}
+	eachFixture(t, func(file string, want []byte) {
+		dbtest.Postgres(t, func(t *testing.T, database string) {
+			dbtest.CopyToPostgres(t, file, database)
+			opens(t, database, want)
+		})
+		opens(t, file, want)
+	})
+}
+
+// An edit to a released migration would reach only new databases.
+func TestUpgradedAndNewDatabasesHaveOneSchema(t *testing.T) {
+	schema := func(file string) []string {
+		check(t, open(t, file).Close())
+		return dbtest.Schema(t, file)
+	}
+	want := schema(dbtest.SQLite(t))
+	eachFixture(t, func(file string, _ []byte) {
+		if got := schema(file); !slices.Equal(got, want) {
+			t.Errorf("upgraded, it has the schema\n%s\nbut a new one has\n%s", got, want)
+		}
+	})
 }

@@ -60,6 +60,7 @@ const (
 	lastEvent
 	listEvents
 	addEvent
+	addAdjustment
 	statementCount
 )
 
@@ -86,6 +87,8 @@ var queries = [statementCount]string{
 	listEvents: "SELECT event, seq, " + transferColumns + " FROM transfers JOIN (SELECT seq AS event, transfer FROM events " +
 		"WHERE seq > ? AND seq <= ? AND ? IN ('', payer, payee) ORDER BY seq LIMIT ?) page ON seq = transfer ORDER BY event",
 	addEvent: "INSERT INTO events (seq, transfer, payer, payee) VALUES (?, ?, ?, ?)",
+	addAdjustment: "INSERT INTO adjustments (seq, account, amount, made_by, made_at) " +
+		"VALUES ((SELECT coalesce(max(seq), 0) + 1 FROM adjustments), ?, ?, ?, ?)",
 }
 
 // statements are the queries, prepared for the pool or for the writer's connection.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
@@ -13,7 +14,7 @@ import (
 
 const sqliteConnections = 5 // the writer and four readers
 
-func (s *Store) openSQLite(path string) error {
+func (s *Store) openSQLite(ctx context.Context, path string) error {
 	if path == "" || path == ":memory:" {
 		return errors.New("a ledger needs a database: a file name or a postgres:// URL")
 	}
@@ -26,15 +27,18 @@ func (s *Store) openSQLite(path string) error {
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
+	source := "file:" + url.PathEscape(path) + "?_pragma=busy_timeout(10000)"
+	if err := refuseForeign(ctx, source); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
 	options := url.Values{"_pragma": {
-		"busy_timeout(10000)",
 		"journal_mode(WAL)",
 		"synchronous(FULL)", // sync the log at every commit
 		"fullfsync(ON)",     // and make macOS mean it
 		"cache_size(-65536)",
 		"wal_autocheckpoint(8192)",
 	}}
-	if s.db, err = sql.Open("sqlite", "file:"+url.PathEscape(path)+"?"+options.Encode()); err != nil {
+	if s.db, err = sql.Open("sqlite", source+"&"+options.Encode()); err != nil {
 		return err
 	}
 	s.db.SetMaxOpenConns(sqliteConnections)
@@ -50,4 +54,18 @@ func (s *Store) openSQLite(path string) error {
 		},
 	}
 	return nil
+}
+
+// refuseForeign keeps a mistyped file name from changing another program's database.
+func refuseForeign(ctx context.Context, source string) error {
+	db, err := sql.Open("sqlite", source)
+	if err != nil {
+		return err
+	}
+	var foreign bool
+	err = db.QueryRowContext(ctx, "SELECT count(*) > 0 AND total(name = 'missive_migrations') = 0 FROM sqlite_schema").Scan(&foreign)
+	if foreign {
+		err = errors.New("this is another program's database, not a ledger's")
+	}
+	return errors.Join(err, db.Close())
 }

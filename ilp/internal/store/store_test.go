@@ -1,6 +1,8 @@
 package store
 
 import (
+	"bytes"
+	"database/sql"
 	"errors"
 	"os"
 	"path/filepath"
@@ -37,7 +39,7 @@ func refuses(t *testing.T, database string, identity Identity, cause string) {
 func TestMigrations(t *testing.T) {
 	dbtest.Each(t, func(t *testing.T, database string) {
 		s := open(t, database, func([]Event) {})
-		s.Update(t.Context(), func(tx *Tx) error { tx.PutAccount(Account{Name: "alice", Balance: 7}); return nil })
+		s.Update(t.Context(), func(tx *Tx) error { tx.PutAccount(Account{Name: "alice", Balance: 7}, "admin"); return nil })
 		refuses(t, database, Identity{Prefix: red.Prefix, Currency: "USD", Scale: 9}, "scale 2")
 
 		later := fstest.MapFS{
@@ -121,4 +123,35 @@ func TestSQLiteFile(t *testing.T) {
 	refuses(t, text, red, "not a database")
 	refuses(t, filepath.Join(t.TempDir(), "missing", "ledger.db"), red, "missing")
 	refuses(t, "mysql://localhost/ledger", red, "not supported")
+}
+
+func TestAnotherProgramsDatabaseIsLeftAlone(t *testing.T) {
+	path := dbtest.SQLite(t)
+	db, _ := sql.Open("sqlite", path)
+	_, err := db.Exec("CREATE TABLE recipes (name TEXT)")
+	if err := errors.Join(err, db.Close()); err != nil {
+		t.Fatal(err)
+	}
+	before, _ := os.ReadFile(path)
+	refuses(t, path, red, "another program's")
+	if after, _ := os.ReadFile(path); !bytes.Equal(before, after) {
+		t.Error("the file has changed")
+	}
+}
+
+func TestSettingABalanceIsRecorded(t *testing.T) {
+	dbtest.Each(t, func(t *testing.T, database string) {
+		s := open(t, database, func([]Event) {})
+		for _, balance := range []int64{7, 7, 2} {
+			if err := s.Update(t.Context(), func(tx *Tx) error { tx.PutAccount(Account{Name: "alice", Balance: balance}, "root"); return nil }); err != nil {
+				t.Fatal(err)
+			}
+		}
+		var rows, sum, least int
+		err := s.db.QueryRow("SELECT count(*), sum(amount), min(amount) FROM adjustments WHERE account = 'alice' AND made_by = 'root' AND made_at > 0").
+			Scan(&rows, &sum, &least)
+		if rows != 2 || sum != 2 || least != -5 {
+			t.Error(rows, sum, least, err)
+		}
+	})
 }

@@ -59,10 +59,15 @@ func (tx *Tx) Account(name string) *Account {
 	return account
 }
 
-// PutAccount creates or replaces an account.
-func (tx *Tx) PutAccount(a Account) {
+// PutAccount creates or replaces an account, and records who changed its balance.
+func (tx *Tx) PutAccount(a Account, by string) {
+	minted := a.Balance
 	if known := tx.Account(a.Name); known != nil {
+		minted -= known.Balance
 		*known = a
+	}
+	if minted != 0 {
+		tx.exec(addAdjustment, a.Name, minted, by, tx.Now)
 	}
 	tx.exec(putAccount, a.Name, a.Password, a.Balance, a.Held, a.Minimum, a.Admin, a.Disabled)
 }

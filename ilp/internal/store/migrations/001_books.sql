@@ -46,3 +46,13 @@ CREATE TABLE events (
     payer    TEXT    NOT NULL,
     payee    TEXT    NOT NULL
 );
+
+-- One row each time an admin sets a balance: the amount minted, or below zero destroyed.
+-- These and the executed transfers add up to each account's balance plus holds.
+CREATE TABLE adjustments (
+    seq     INTEGER PRIMARY KEY,
+    account TEXT    NOT NULL,
+    amount  INTEGER NOT NULL,
+    made_by TEXT    NOT NULL,
+    made_at INTEGER NOT NULL
+);
