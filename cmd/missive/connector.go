@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"os"
@@ -26,7 +27,8 @@ func newConnectorCommand() *cobra.Command {
 		Use:   "connector --ledger URL --ledger URL --account NAME",
 		Short: "Quote and forward payments between ledgers",
 		Long: `Run a connector with an account on each ledger. The password for the first ledger is
-in ` + passwordVar + `_1, and so on; ` + passwordVar + ` stands in for any that is not set.`,
+in ` + passwordVar + `_1, and so on; ` + passwordVar + ` stands in for any that is not set.
+On Ctrl-C or SIGTERM it first settles the payments under way.`,
 		Example: "  missive connector --ledger 127.0.0.1:3001 --ledger 127.0.0.1:3002 --account connie --rate EUR/USD=1.10",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
@@ -37,7 +39,7 @@ in ` + passwordVar + `_1, and so on; ` + passwordVar + ` stands in for any that 
 	flags.StringArrayVar(&f.rates, "rate", nil, "a `RATE` such as EUR/USD=1.10; repeatable")
 	flags.StringVar(&f.Spread, "spread", "0.002", "the `FRACTION` of each payment to keep")
 	flags.StringArrayVar(&f.routes, "route", nil, "a `ROUTE` through another connector, such as example.yen.=example.usd.mark; repeatable")
-	flags.DurationVar(&f.Window, "window", time.Second, "the time kept for passing a fulfillment back")
+	flags.DurationVar(&f.Window, "window", time.Second, "the time kept for passing a fulfillment back; a longer crash can lose payments")
 	flags.DurationVar(&f.MaxHold, "max-hold", 10*time.Second, "the longest that the connector's own money is held")
 	f.node.addDialing(cmd)
 	requireFlags(cmd, "ledger", "account")
@@ -73,8 +75,20 @@ func (f *connectorFlags) run(cmd *cobra.Command) (err error) {
 			return err
 		}
 		_ = say(cmd, "Connecting %s", strings.Join(addresses, ", ")) // a connector needs no output
-		return c.Wait()
+		return awaitConnector(cmd.Context(), c, f.Logger)
 	})
+}
+
+func awaitConnector(ctx context.Context, c *connector.Connector, log *slog.Logger) error {
+	failed := make(chan error, 1)
+	go func() { failed <- c.Wait() }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	log.Info("settling the payments under way; a second signal abandons them")
+	return c.Shutdown(context.WithoutCancel(ctx))
 }
 
 func parsePairs[Value ~string](flag, example string, pairs []string) (map[string]Value, error) {

@@ -47,12 +47,12 @@ func TestFromEurosToDollars(t *testing.T) {
 
 	const alice = " EUR_LEDGER --account alice "
 	begin("quote"+alice+"--to example.usd.bob --amount 10").exits(exitFailure, "not listening")
-	connector := begin("connector EUR_LEDGER USD_LEDGER --account connie --rate EUR/USD=1.10")
+	connector := begin("connector EUR_LEDGER USD_LEDGER --account connie --rate EUR/USD=1.10 --max-hold 1m")
 	connector.stdout.await(t, "Connecting")
 	prints("quote"+alice+"--to example.usd.bob --amount 10", "9.11 EUR to example.eur.connie delivers 10 to example.usd.bob")
 
 	receiver := begin("receive USD_LEDGER --account bob --amount 10")
-	bill := receiver.stdout.await(t, "\n")
+	bill := receiver.stdout.await(t, "\n") + "--expiry 60"
 	begin("pay"+alice+"--to example.usd.bob --amount 10").exits(exitUsage, "--condition")
 	begin("pay"+alice+bill+" --max 9.10").exits(exitFailure, "would cost 9.11 EUR")
 	begin("pay"+alice+bill+" --amount 9").exits(exitFailure, "less than the 10 due")

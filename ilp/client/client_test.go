@@ -70,7 +70,7 @@ func TestClientToLedger(t *testing.T) {
 func TestAClientCatchesUpAfterAReconnect(t *testing.T) {
 	t.Parallel()
 	database := t.TempDir() + "/ledger.db"
-	l := ilptest.Start(t, ledger.Config{Database: database})
+	l := ilptest.StartAt(t, ilptest.LastingAddr(t), ledger.Config{Database: database})
 	a, b := l.Account("alice", "100"), l.Account("bob", "0")
 	stop, err := b.Carrier().Listen(t.Context(), client.Delivery{}, func(context.Context, envelope.Envelope) (json.RawMessage, error) { return nil, nil })
 	ilptest.Check(t, err)

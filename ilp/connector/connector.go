@@ -7,9 +7,7 @@
 package connector
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -20,31 +18,8 @@ import (
 
 	"github.com/missive/missive/ilp"
 	"github.com/missive/missive/ilp/client"
-	"github.com/missive/missive/ilp/envelope"
 	"github.com/missive/missive/ilp/internal/money"
 )
-
-// Config describes a connector.
-type Config struct {
-	// Ledgers are the connector's accounts, at least two, each on another ledger.
-	Ledgers []*client.Client
-	// Rates give the price of one currency in another, such as "EUR/USD": "1.10". The
-	// opposite direction defaults to the inverse, and a currency to 1 of itself.
-	Rates map[string]string
-	// Spread is the fraction of each payment that the connector keeps, such as "0.002".
-	// Empty means none.
-	Spread string
-	// Routes give the next connector for addresses that begin with a prefix, such as
-	// "example.yen.": "example.usd.mark". The longest prefix wins.
-	Routes map[string]ilp.Address
-	// Window is how much sooner an outgoing transfer expires than its incoming one: the
-	// time that the connector has to pass a fulfillment back. Zero means one second.
-	Window time.Duration
-	// MaxHold is the longest that the connector's own money is held. Zero means ten seconds.
-	MaxHold time.Duration
-	// Logger gets trouble, and each payment at debug level. Nil is [slog.Default].
-	Logger *slog.Logger
-}
 
 // A Connector is a running connector.
 type Connector struct {
@@ -60,6 +35,8 @@ type Connector struct {
 
 	mu       sync.Mutex
 	payments map[string]chan struct{} // by outgoing id; signalled when that is final
+	carrying sync.WaitGroup           // counts those payments
+	draining bool                     // no more are taken
 }
 
 type ledger struct {
@@ -70,26 +47,72 @@ type ledger struct {
 }
 
 // Start connects, takes up the payments that an earlier run left open, and returns
-// once the connector answers quotes. It runs until ctx ends; see [Connector.Wait].
+// once the connector answers quotes. ctx bounds only the start.
 func Start(ctx context.Context, config Config) (*Connector, error) {
 	c, err := configure(config)
 	if err != nil {
 		return nil, err
 	}
-	c.life, c.stop = context.WithCancelCause(ctx)
-	for _, l := range c.ledgers {
-		if err := c.attach(l); err != nil {
-			c.stop(nil)
-			c.workers.Wait()
-			return nil, fmt.Errorf("ledger %s: %w", l.info.Prefix, err)
-		}
+	c.life, c.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	if err := c.start(ctx, config.Carriers); err != nil {
+		return nil, errors.Join(err, c.Shutdown(ctx))
 	}
 	return c, nil
 }
 
-// Wait returns when the connector has stopped: nil if its context was cancelled, and
-// otherwise the reason, such as a ledger that no longer accepts its password.
-// Payments still open are left for the next Start.
+func (c *Connector) start(ctx context.Context, carriers []client.Carrier) error {
+	keep := context.AfterFunc(ctx, func() { c.stop(nil) })
+	defer keep()
+	for _, l := range c.ledgers {
+		err := c.attach(l)
+		if err == nil {
+			err = c.listen(l.Carrier())
+		}
+		if err != nil {
+			return fmt.Errorf("ledger %s: %w", l.info.Prefix, err)
+		}
+	}
+	for i, carrier := range carriers {
+		if err := c.listen(carrier); err != nil {
+			return fmt.Errorf("carrier %d: %w", i, err)
+		}
+	}
+	if !keep() {
+		return ctx.Err()
+	}
+	return nil
+}
+
+// Shutdown stops the connector without risking its money. It takes no more payments,
+// and sees those under way to their end, which takes at most MaxHold plus Window.
+// If ctx ends first, it stops at once, and the error says how many it left open for
+// the next Start.
+func (c *Connector) Shutdown(ctx context.Context) error {
+	err := c.drain(ctx, nil)
+	c.workers.Wait()
+	return err
+}
+
+// drain stops the connector, with cause, once no payment is under way.
+func (c *Connector) drain(ctx context.Context, cause error) error {
+	defer c.stop(cause)
+	ctx, cancel := context.WithTimeout(ctx, c.maxHold+c.window)
+	defer cancel()
+	c.mu.Lock()
+	c.draining = true
+	c.mu.Unlock()
+	go func() { c.carrying.Wait(); cancel() }() // at the latest, until stop
+	<-ctx.Done()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if open := len(c.payments); open > 0 {
+		return fmt.Errorf("payments left open: %d; start the connector again before they expire: %w", open, ctx.Err())
+	}
+	return nil
+}
+
+// Wait returns when the connector has stopped: nil after Shutdown, and otherwise the
+// reason, such as a ledger that no longer accepts its password.
 func (c *Connector) Wait() error {
 	<-c.life.Done()
 	c.workers.Wait()
@@ -97,32 +120,6 @@ func (c *Connector) Wait() error {
 		return err
 	}
 	return nil
-}
-
-func configure(config Config) (c *Connector, err error) {
-	c = &Connector{
-		window: cmp.Or(config.Window, time.Second), maxHold: cmp.Or(config.MaxHold, 10*time.Second),
-		log:      cmp.Or(config.Logger, slog.Default()),
-		payments: map[string]chan struct{}{},
-	}
-	if len(config.Ledgers) < 2 {
-		return nil, errors.New("a connector needs accounts on at least two ledgers")
-	}
-	if c.window < time.Millisecond || c.maxHold < time.Millisecond {
-		return nil, errors.New("a connector's window and longest hold must be at least a millisecond")
-	}
-	for _, account := range config.Ledgers {
-		l := &ledger{Client: account, info: account.Info(), scale: money.Scale(account.Info().Scale)}
-		if other := c.ledgerOf(account.Address()); other != nil && other.info.Prefix == l.info.Prefix {
-			return nil, fmt.Errorf("the ledger %s is given twice", l.info.Prefix)
-		}
-		l.connected.Store(true)
-		c.ledgers = append(c.ledgers, l)
-	}
-	if c.prices, err = readPrices(config, c.ledgers); err != nil {
-		return nil, err
-	}
-	return c, c.readRoutes(config.Routes)
 }
 
 // attach subscribes before it looks for open transfers, so that none falls between.
@@ -141,9 +138,11 @@ func (c *Connector) attach(l *ledger) error {
 		}
 	}
 	c.workers.Go(func() { c.follow(l, events) })
-	stop, err := l.Carrier().Listen(c.life, client.Delivery{}, func(ctx context.Context, e envelope.Envelope) (json.RawMessage, error) {
-		return c.answer(ctx, l, e)
-	})
+	return nil
+}
+
+func (c *Connector) listen(carrier client.Carrier) error {
+	stop, err := carrier.Listen(c.life, client.Delivery{}, c.answer)
 	if err == nil {
 		c.workers.Go(func() { <-c.life.Done(); stop() })
 	}
@@ -160,8 +159,11 @@ func (c *Connector) follow(l *ledger, events iter.Seq[client.Event]) {
 		case client.Disconnected:
 			l.connected.Store(false)
 			c.log.Warn("lost a ledger", "ledger", l.info.Prefix, "error", event.Err)
-		case client.Failed:
-			c.stop(fmt.Errorf("ledger %s: %w", l.info.Prefix, event.Err))
+		case client.Failed: // payments between the other ledgers can still be settled
+			l.connected.Store(false)
+			if err := c.drain(c.life, fmt.Errorf("ledger %s: %w", l.info.Prefix, event.Err)); err != nil {
+				c.log.Error("stopped", "error", err)
+			}
 		case client.Changed:
 			if t.To == l.Address() && (t.State == ilp.Prepared || t.Condition == ilp.Condition{}) {
 				c.take(l, t, false)

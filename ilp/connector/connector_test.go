@@ -8,6 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/missive/missive"
 	"github.com/missive/missive/ilp"
 	"github.com/missive/missive/ilp/client"
 	"github.com/missive/missive/ilp/connector"
@@ -37,7 +40,7 @@ func newWorld(t *testing.T) *world {
 	return w
 }
 
-func (w *world) start(config connector.Config) (stop func()) {
+func (w *world) start(config connector.Config) *connector.Connector {
 	w.t.Helper()
 	if config.Ledgers == nil {
 		config.Ledgers = w.connie
@@ -45,12 +48,17 @@ func (w *world) start(config connector.Config) (stop func()) {
 	if config.Rates == nil {
 		config.Rates = map[string]string{"EUR/USD": "1"}
 	}
-	ctx, cancel := context.WithCancel(w.t.Context())
-	c, err := connector.Start(ctx, config)
+	c, err := connector.Start(w.t.Context(), config)
 	ilptest.Check(w.t, err)
-	stop = func() { cancel(); ilptest.Check(w.t, c.Wait()) }
-	w.t.Cleanup(stop)
-	return stop
+	w.t.Cleanup(func() { abandon(c) })
+	return c
+}
+
+// abandon stops c at once, as a crash would.
+func abandon(c *connector.Connector) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return c.Shutdown(ctx)
 }
 
 // send prepares a transfer from alice to connie.
@@ -78,7 +86,7 @@ func (w *world) accept(payee *client.Client, transfer ilp.Transfer) {
 // pay pays at the quoted amount, and returns what the payee got.
 func (w *world) pay(payee *client.Client, sees <-chan client.Event, question ilp.QuoteRequest) (ilp.Quote, ilp.Amount) {
 	w.t.Helper()
-	question.DestinationAddress = payee.Address() + ".invoice"
+	question.DestinationAddress, question.DestinationExpiryDuration = payee.Address()+".invoice", "60"
 	quote, err := w.alice.Quote(w.t.Context(), question)
 	ilptest.Check(w.t, err)
 	paid := make(chan error, 1)
@@ -151,7 +159,7 @@ func TestQuotes(t *testing.T) {
 
 func TestPaymentsAndRejections(t *testing.T) {
 	w := newWorld(t)
-	w.start(connector.Config{})
+	w.start(connector.Config{MaxHold: time.Hour})
 	if quote, arrived := w.pay(w.bob, w.bobSees, ilp.QuoteRequest{SourceAmount: "10.00", Slippage: "0"}); arrived != "10" {
 		t.Errorf("10.00 at rate 1 with no spread became %s: %+v", arrived, quote)
 	}
@@ -203,14 +211,43 @@ func TestPaymentsAndRejections(t *testing.T) {
 
 func TestExpiries(t *testing.T) {
 	w := newWorld(t)
-	w.start(connector.Config{Window: time.Minute, MaxHold: time.Second})
-	for life, codes := range map[time.Duration]string{time.Minute: "R02", time.Hour: "R00"} {
+	rejection := func(hold, life time.Duration) string {
+		defer abandon(w.start(connector.Config{Window: time.Minute, MaxHold: hold}))
 		w.send("1", header(w.bob.Address(), "1"), life)
-		if got := ilptest.Await(t, w.aliceSees, ilp.Rejected).Rejection; got.Code != codes {
-			t.Errorf("with %v to live: %+v", life, got)
+		return ilptest.Await(t, w.aliceSees, ilp.Rejected).Rejection.Code
+	}
+	if got := rejection(time.Hour, time.Minute); got != "R02" {
+		t.Errorf("with no more than the window to live: %s", got)
+	}
+	got := "R02" // as long as the hold is over before this machine has prepared it
+	for hold := 200 * time.Millisecond; got == "R02" && hold < ilptest.Patience; hold *= 2 {
+		got = rejection(hold, time.Hour)
+	}
+	if got != "R00" {
+		t.Errorf("after the next transfer expired: %s", got)
+	}
+	ilptest.Await(t, w.bobSees, ilp.Expired)
+	ilptest.Funds(t, w.connie[1], "500", "0")
+}
+
+func TestQuotesOverOtherCarriers(t *testing.T) {
+	w := newWorld(t)
+	hub, a, c := ilptest.Node(t), ilptest.Node(t), ilptest.Node(t)
+	alice, connie := w.alice.Address(), w.connie[0].Address()
+	defer client.ServeHub(hub, map[ilp.Address]peer.ID{alice: a.ID(), connie: c.ID()})()
+	peers := map[ilp.Address]missive.Addr{alice: a.Addr(), connie: c.Addr(), "g.stranger": c.Addr()}
+	w.start(connector.Config{Carriers: []client.Carrier{
+		client.Direct(c, connie, peers), client.Via(c, hub.Addr(), connie), client.Direct(c, "g.stranger", peers),
+	}})
+	question := ilp.QuoteRequest{SourceAddress: alice, DestinationAddress: w.bob.Address(), SourceAmount: "100"}
+	direct := client.Direct(a, alice, peers)
+	for _, carrier := range []client.Carrier{direct, client.Via(a, hub.Addr(), alice), w.alice.Carrier()} {
+		if quote, err := client.RequestQuote(t.Context(), carrier, connie, question); err != nil || quote.DestinationAmount != "99.9" {
+			t.Errorf("%T: %+v, %v", carrier, quote, err)
 		}
 	}
-	ilptest.Funds(t, w.connie[1], "500", "0")
+	_, err := client.RequestQuote(t.Context(), direct, "g.stranger", question)
+	ilptest.Refused(t, err, ilp.ErrNoRoute)
 }
 
 func TestSeveralHops(t *testing.T) {
@@ -218,16 +255,16 @@ func TestSeveralHops(t *testing.T) {
 	yen := ilptest.Start(t, ledger.Config{Prefix: "example.yen.", Currency: "JPY", Scale: 1})
 	carol, mark := yen.Account("carol", "0"), []*client.Client{w.usd.Account("mark", "0"), yen.Account("mark", "100000")}
 	w.start(connector.Config{
-		Rates: map[string]string{"eur/usd": "1.1"}, Spread: "0.01",
+		Rates: map[string]string{"eur/usd": "1.1"}, Spread: "0.01", MaxHold: time.Hour,
 		Routes: map[string]ilp.Address{"example.": mark[0].Address()},
 	})
 	w.start(connector.Config{
-		Ledgers: mark, Rates: map[string]string{"JPY/USD": "0.007"}, Spread: "0.02", Window: 2 * time.Second,
+		Ledgers: mark, Rates: map[string]string{"JPY/USD": "0.007"}, Spread: "0.02", Window: 2 * time.Second, MaxHold: time.Hour,
 		Routes: map[string]ilp.Address{"example.": w.connie[1].Address()},
 	})
 	sees := ilptest.Watch(t, carol)
 	// 10 x 1.1 x 0.99 x 0.999 is 10.87 dollars, and those / 0.007 x 0.98 are 1521.8 yen.
-	if quote, arrived := w.pay(carol, sees, ilp.QuoteRequest{SourceAmount: "10"}); arrived != "1521.8" || quote.SourceExpiryDuration != "8" || quote.DestinationLedger != "example.yen." {
+	if quote, arrived := w.pay(carol, sees, ilp.QuoteRequest{SourceAmount: "10"}); arrived != "1521.8" || quote.SourceExpiryDuration != "63" || quote.DestinationLedger != "example.yen." {
 		t.Errorf("%s arrived: %+v", arrived, quote)
 	}
 	// 1000 x 0.007 / 0.98 is 7.15 dollars, and those / 1.1 / 0.99 are 6.57 euros.
@@ -240,13 +277,15 @@ func TestSeveralHops(t *testing.T) {
 
 func TestARestartSettlesWhatWasOpen(t *testing.T) {
 	w := newWorld(t)
-	stop := w.start(connector.Config{MaxHold: time.Hour})
+	first := w.start(connector.Config{MaxHold: time.Hour})
 	var outgoing []ilp.Transfer
 	for range 3 {
 		w.send("10", header(w.bob.Address(), "10"), time.Hour)
 		outgoing = append(outgoing, ilptest.Await(t, w.bobSees, ilp.Prepared))
 	}
-	stop()
+	if err := abandon(first); err == nil || !strings.Contains(err.Error(), "left open: 3") {
+		t.Errorf("three payments were left open with %v", err)
+	}
 	w.accept(w.bob, outgoing[0])
 	_, err := w.bob.Reject(t.Context(), outgoing[1].ID, ilp.Rejection{})
 	ilptest.Check(t, err)
@@ -264,6 +303,45 @@ func TestARestartSettlesWhatWasOpen(t *testing.T) {
 	ilptest.Funds(t, w.alice, "970", "0")
 	ilptest.Funds(t, w.bob, "25", "0")
 	ilptest.Funds(t, w.connie[1], "475", "0")
+}
+
+func TestShutdownSeesPaymentsThrough(t *testing.T) {
+	w := newWorld(t)
+	c := w.start(connector.Config{MaxHold: time.Hour})
+	w.send("10", header(w.bob.Address(), "10"), time.Hour)
+	outgoing := ilptest.Await(t, w.bobSees, ilp.Prepared)
+	stopped := make(chan error, 1)
+	go func() { stopped <- c.Shutdown(t.Context()) }()
+	w.awaitDraining(c)
+	w.send("7", header(w.bob.Address(), "7"), time.Hour) // for the next run
+	w.accept(w.bob, outgoing)
+	ilptest.Check(t, errors.Join(ilptest.Next(t, stopped), c.Wait()))
+	ilptest.Funds(t, w.alice, "983", "7")
+	ilptest.Funds(t, w.connie[0], "10", "0")
+	ilptest.Funds(t, w.connie[1], "490", "0")
+}
+
+func TestOneLedgersRefusalCostsNoPaymentBetweenOthers(t *testing.T) {
+	w := newWorld(t)
+	third := ilptest.Start(t, ledger.Config{})
+	c := w.start(connector.Config{Ledgers: append(w.connie, third.Account("connie", "0")), MaxHold: time.Hour})
+	w.send("10", header(w.bob.Address(), "10"), time.Hour)
+	outgoing := ilptest.Await(t, w.bobSees, ilp.Prepared)
+	_, err := third.Admin.PutAccount(t.Context(), ilp.AccountChange{Name: "connie", Disabled: new(true)})
+	ilptest.Check(t, err)
+	w.awaitDraining(c)
+	w.accept(w.bob, outgoing)
+	ilptest.Refused(t, c.Wait(), ilp.ErrForbidden)
+	ilptest.Funds(t, w.connie[0], "10", "0")
+}
+
+func (w *world) awaitDraining(c *connector.Connector) {
+	ilptest.Eventually(w.t, func() error {
+		if !c.Draining() {
+			return errors.New("the connector still takes payments")
+		}
+		return nil
+	})
 }
 
 func TestBadConfigurations(t *testing.T) {

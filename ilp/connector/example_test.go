@@ -18,8 +18,7 @@ func Example() {
 	defer os.RemoveAll(dir)
 	node := must(missive.New(missive.Config{}))
 	defer node.Close()
-	ctx, stop := context.WithCancel(context.Background())
-	defer stop()
+	ctx := context.Background()
 
 	var admins, connie []*client.Client
 	for _, currency := range []string{"eur", "usd"} {
@@ -39,8 +38,7 @@ func Example() {
 	c := must(connector.Start(ctx, connector.Config{Ledgers: connie, Rates: map[string]string{"EUR/USD": "1.10"}, Spread: "0.01"}))
 	quote := must(admins[0].Quote(ctx, ilp.QuoteRequest{SourceAmount: "100", DestinationAddress: "example.usd.bob", Slippage: "0"}))
 	fmt.Println(quote.SourceAmount, "EUR to", quote.Connector, "buy", quote.DestinationAmount, "USD")
-	stop()
-	fmt.Println(c.Wait())
+	fmt.Println(c.Shutdown(ctx))
 	// Output:
 	// 100 EUR to example.eur.connie buy 108.9 USD
 	// <nil>

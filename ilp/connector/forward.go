@@ -66,13 +66,14 @@ func (c *Connector) take(from *ledger, in ilp.Transfer, inherited bool) {
 	}
 	p := &payment{Connector: c, from: from, in: in, outID: from.DeriveID("forward " + in.ID), final: make(chan struct{}, 1), doubt: inherited}
 	c.mu.Lock()
-	_, duplicate := c.payments[p.outID]
+	skip := c.payments[p.outID] != nil || c.draining // the next run will find it
 	crowded := len(c.payments) >= maxPayments && !inherited
-	if !duplicate && !crowded {
+	if !skip && !crowded {
 		c.payments[p.outID] = p.final
+		c.carrying.Add(1)
 	}
 	c.mu.Unlock()
-	if duplicate {
+	if skip {
 		return
 	}
 	if crowded {
@@ -85,6 +86,7 @@ func (c *Connector) take(from *ledger, in ilp.Transfer, inherited bool) {
 		return
 	}
 	c.workers.Go(func() {
+		defer c.carrying.Done()
 		if err := p.carry(header, headerErr); err != nil && c.life.Err() == nil {
 			c.log.Error("could not settle a payment", "ledger", from.info.Prefix, "id", in.ID, "outgoing", p.outID, "error", err)
 		}

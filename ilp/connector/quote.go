@@ -18,9 +18,13 @@ const (
 	maxHops         = 8 // ends a request that routes lead in a circle
 )
 
-func (c *Connector) answer(ctx context.Context, from *ledger, e envelope.Envelope) (json.RawMessage, error) {
+func (c *Connector) answer(ctx context.Context, e envelope.Envelope) (json.RawMessage, error) {
 	if e.Type != ilp.TypeQuoteRequest {
 		return nil, ilp.ErrInvalidBody.Errorf("a connector answers %s, not %q", ilp.TypeQuoteRequest, e.Type)
+	}
+	from := c.ledgerOf(e.To)
+	if from == nil || !from.owns(e.To) {
+		return nil, ilp.ErrNoRoute.Errorf("%s is not one of the connector's accounts", e.To)
 	}
 	var question ilp.QuoteRequest
 	if err := jsonx.Unmarshal(e.Data, &question); err != nil {

@@ -85,10 +85,9 @@ type process struct {
 }
 
 func spawn(t *testing.T, r role) *process {
-	r.Listen = "/ip4/127.0.0.1/udp/0/noise"
+	r.Listen = ilptest.LastingAddr(t)
 	p := &process{role: r, t: t, node: ilptest.Node(t)}
 	p.start()
-	p.Listen, _, _ = strings.Cut(p.addr, "/p2p/")
 	t.Cleanup(p.kill)
 	return p
 }

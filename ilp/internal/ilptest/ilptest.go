@@ -4,7 +4,10 @@ package ilptest
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"iter"
+	"math/rand/v2"
+	"net"
 	"testing"
 	"time"
 
@@ -28,28 +31,52 @@ type Ledger struct {
 	Admin  *client.Client
 	t      testing.TB
 	config ledger.Config
+	listen string
 	node   *missive.Node
 }
 
 // Start serves a ledger. What config leaves out is a fresh SQLite ledger of cents.
 func Start(t testing.TB, config ledger.Config) *Ledger {
 	t.Helper()
+	return StartAt(t, "127.0.0.1:0", config)
+}
+
+// LastingAddr returns a free address below the ports that systems hand out, so that no
+// other test is given it while its server restarts.
+func LastingAddr(t testing.TB) (addr string) {
+	t.Helper()
+	Eventually(t, func() error {
+		port := 10_000 + rand.IntN(20_000) //nolint:gosec // no secret
+		addr = fmt.Sprintf("/ip4/127.0.0.1/udp/%d/noise", port)
+		probe, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port})
+		if err != nil {
+			return err
+		}
+		return probe.Close()
+	})
+	return addr
+}
+
+// StartAt is Start on a given address.
+func StartAt(t testing.TB, listen string, config ledger.Config) *Ledger {
+	t.Helper()
 	config.Database = cmp.Or(config.Database, dbtest.SQLite(t))
 	config.Prefix, config.Currency = cmp.Or(config.Prefix, "example.red."), cmp.Or(config.Currency, "USD")
 	config.Scale, config.AdminPassword = cmp.Or(config.Scale, 2), Password
-	l := &Ledger{t: t, config: config}
-	l.serve("127.0.0.1:0")
+	l := &Ledger{t: t, config: config, listen: listen}
+	l.Restart()
 	t.Cleanup(l.Stop)
 	l.Admin = l.Dial("admin")
 	return l
 }
 
-func (l *Ledger) serve(listen ...string) {
+// Restart serves a stopped ledger again. Its clients find it if it has a [LastingAddr].
+func (l *Ledger) Restart() {
 	l.t.Helper()
 	var err error
 	l.Ledger, err = ledger.Open(l.t.Context(), l.config)
 	Check(l.t, err)
-	l.node, err = missive.New(missive.Config{Listen: listen, Key: l.Key()})
+	l.node, err = missive.New(missive.Config{Listen: []string{l.listen}, Key: l.Key()})
 	Check(l.t, err)
 	l.Serve(l.node)
 	l.Addr = l.node.Addr()
@@ -59,16 +86,6 @@ func (l *Ledger) serve(listen ...string) {
 func (l *Ledger) Stop() {
 	Check(l.t, l.Close())
 	_ = l.node.Close() // its clients may have left first
-}
-
-// Restart serves a stopped ledger again, at the same address.
-func (l *Ledger) Restart() {
-	l.t.Helper()
-	var listen []string
-	for _, addr := range l.Addr.Multiaddrs() {
-		listen = append(listen, addr.String())
-	}
-	l.serve(listen...)
 }
 
 // Account creates an account, and logs in to it from a node of its own.
