@@ -35,14 +35,14 @@ func newAccountChangeCommand(verb, short string, create bool) *cobra.Command {
 	)
 	cmd := &cobra.Command{Use: verb + " NAME", Short: short, Args: cobra.ExactArgs(1)}
 	login.addAdmin(cmd)
-	cmd.Flags().StringVar((*string)(&change.Balance), "balance", "", "set the balance to `AMOUNT`, minting the money")
-	cmd.Flags().StringVar((*string)(&change.Minimum), "minimum", "", "the lowest balance allowed: an `AMOUNT`, or -infinity for an issuer")
+	textFlag(cmd, &change.Balance, "balance", "", "set the balance to `AMOUNT`, minting the money")
+	textFlag(cmd, &change.Minimum, "minimum", "", "the lowest balance allowed: an `AMOUNT`, or -infinity for an issuer")
 	if !create {
 		cmd.Flags().BoolVar(&newPassword, "password", false, "set the password to the one in "+passwordVar+", or ask for one")
 		cmd.Flags().BoolVar(&disabled, "disabled", false, "refuse logins and new transfers; --disabled=false undoes it")
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		change.Name = args[0]
+		change.Name = unwrap(args[0])
 		if cmd.Flags().Changed("disabled") {
 			change.Disabled = &disabled
 		}
@@ -104,10 +104,4 @@ func newBalanceCommand() *cobra.Command {
 		})
 	}
 	return cmd
-}
-
-// say prints a line that may hold a peer's text.
-func say(cmd *cobra.Command, format string, args ...any) error {
-	_, err := fmt.Fprintln(cmd.OutOrStdout(), printable(fmt.Sprintf(format, args...)))
-	return err
 }

@@ -37,7 +37,7 @@ On Ctrl-C or SIGTERM it first settles the payments under way.`,
 	flags.StringArrayVar(&f.ledgers, "ledger", nil, ledgerUsage+"; at least twice")
 	flags.StringArrayVar(&f.accounts, "account", nil, "the connector's account `NAME`: once, or once for each ledger")
 	flags.StringArrayVar(&f.rates, "rate", nil, "a `RATE` such as EUR/USD=1.10; repeatable")
-	flags.StringVar(&f.Spread, "spread", "0.002", "the `FRACTION` of each payment to keep")
+	textFlag(cmd, &f.Spread, "spread", "0.002", "the `FRACTION` of each payment to keep")
 	flags.StringArrayVar(&f.routes, "route", nil, "a `ROUTE` through another connector, such as example.yen.=example.usd.mark; repeatable")
 	flags.DurationVar(&f.Window, "window", time.Second, "the time kept for passing a fulfillment back; a longer crash can lose payments")
 	flags.DurationVar(&f.MaxHold, "max-hold", 10*time.Second, "the longest that the connector's own money is held")
@@ -95,13 +95,13 @@ func parsePairs[Value ~string](flag, example string, pairs []string) (map[string
 	parsed := map[string]Value{}
 	for _, pair := range pairs {
 		key, value, ok := strings.Cut(pair, "=")
-		if key = strings.TrimSpace(key); !ok {
+		if key = unwrap(key); !ok {
 			return nil, usagef("--%s %q must look like %s", flag, pair, example)
 		}
 		if _, repeated := parsed[key]; repeated {
 			return nil, usagef("--%s gives %s twice", flag, key)
 		}
-		parsed[key] = Value(strings.TrimSpace(value))
+		parsed[key] = Value(unwrap(value))
 	}
 	return parsed, nil
 }

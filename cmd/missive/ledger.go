@@ -2,15 +2,11 @@ package main
 
 import (
 	"cmp"
-	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
-	"os"
-	"time"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -41,12 +37,12 @@ the Five Bells HTTP API. The account admin gets the password in ` + adminPasswor
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.Database, "db", "", "an SQLite `FILE`, created if missing, or a postgres:// URL")
-	flags.StringVar(&f.Prefix, "prefix", "", "the `PREFIX` of every account's address, such as example.red.")
-	flags.StringVar(&f.Currency, "currency", "", "the currency's `CODE`, such as USD")
+	textFlag(cmd, &f.Prefix, "prefix", "", "the `PREFIX` of every account's address, such as example.red.")
+	textFlag(cmd, &f.Currency, "currency", "", "the currency's `CODE`, such as USD")
 	flags.IntVar(&f.Scale, "scale", 2, "decimal places")
-	flags.StringSliceVar(&f.Connectors, "connector", nil, "recommend the account `NAME` for quotes; repeatable")
-	flags.StringVar(&f.http, "http", "127.0.0.1:3000", "serve HTTP on `HOST:PORT`")
-	flags.StringVar(&f.url, "url", "", "the public `URL`, if a proxy stands in front (default: as each request has it)")
+	flags.StringArrayVar(&f.Connectors, "connector", nil, "recommend the account `NAME` for quotes; repeatable")
+	textFlag(cmd, &f.http, "http", "127.0.0.1:3000", "serve HTTP on `HOST:PORT`")
+	textFlag(cmd, &f.url, "url", "", "the public `URL`, if a proxy stands in front (default: as each request has it)")
 	flags.StringVar(&f.certFile, "tls-cert", "", "serve HTTPS with the PEM certificate in `FILE`")
 	flags.StringVar(&f.keyFile, "tls-key", "", "the `FILE` with that certificate's key")
 	flags.BoolVar(&f.insecure, "insecure", false, "serve plain HTTP beyond loopback, where others can read passwords")
@@ -59,10 +55,13 @@ the Five Bells HTTP API. The account admin gets the password in ` + adminPasswor
 }
 
 func (f *ledgerFlags) run(cmd *cobra.Command) (err error) {
-	if f.AdminPassword = os.Getenv(adminPasswordVar); f.AdminPassword == "" {
+	if f.AdminPassword, err = passwordIn(adminPasswordVar); err != nil {
+		return err
+	}
+	if f.AdminPassword == "" {
 		return usagef("set %s to the password for the account admin; there is no default", adminPasswordVar)
 	}
-	f.Logger = serviceLog(cmd, slog.LevelInfo)
+	f.Logger, f.Connectors = serviceLog(cmd, slog.LevelInfo), splitList(f.Connectors...)
 	listener, scheme, err := f.listen()
 	if err != nil {
 		return err
@@ -92,26 +91,6 @@ func (f *ledgerFlags) run(cmd *cobra.Command) (err error) {
 	return serveHTTP(cmd.Context(), listener, handler, f.Logger)
 }
 
-func (f *ledgerFlags) listen() (listener net.Listener, scheme string, err error) {
-	addr, err := net.ResolveTCPAddr("tcp", f.http)
-	if err != nil || f.http == "" {
-		return nil, "", usagef("--http %q is not a HOST:PORT such as 127.0.0.1:3000", f.http)
-	}
-	if f.certFile == "" {
-		if !addr.IP.IsLoopback() && !f.insecure {
-			return nil, "", usagef("--http %s is beyond loopback, where passwords need TLS: give --tls-cert and --tls-key, or --insecure", f.http)
-		}
-		listener, err = net.Listen("tcp", addr.String())
-		return listener, "http://", err
-	}
-	certificate, err := tls.LoadX509KeyPair(f.certFile, f.keyFile)
-	if err != nil {
-		return nil, "", fmt.Errorf("the TLS certificate: %w", err)
-	}
-	listener, err = tls.Listen("tcp", addr.String(), &tls.Config{Certificates: []tls.Certificate{certificate}})
-	return listener, "https://", err
-}
-
 // startNode gives the node an address that survives a restart: by default, the key in
 // the database and the HTTP port.
 func (f *ledgerFlags) startNode(cmd *cobra.Command, l *ledger.Ledger, http *net.TCPAddr) (*missive.Node, error) {
@@ -130,29 +109,13 @@ func (f *ledgerFlags) startNode(cmd *cobra.Command, l *ledger.Ledger, http *net.
 		} else if ip.To4() == nil {
 			family = "ip6"
 		}
-		config.Listen = []string{fmt.Sprintf("/%s/%s/udp/%d/noise", family, ip, http.Port)}
+		port := http.Port
+		if strings.HasSuffix(f.http, ":0") { // the port that is free for TCP may be taken for UDP
+			port = 0
+		}
+		config.Listen = []string{fmt.Sprintf("/%s/%s/udp/%d/noise", family, ip, port)}
 	}
 	return missive.New(config)
-}
-
-func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler, log *slog.Logger) error {
-	server := &http.Server{
-		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
-		ReadTimeout: 30 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10,
-	}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	select {
-	case err := <-failed:
-		return err
-	case <-ctx.Done():
-	}
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
-	defer cancel()
-	if server.Shutdown(grace) != nil {
-		return server.Close()
-	}
-	return nil
 }
 
 func serviceLog(cmd *cobra.Command, level slog.Level) *slog.Logger {

@@ -36,7 +36,7 @@ type loginFlags struct {
 
 func (f *loginFlags) addAdmin(cmd *cobra.Command) {
 	f.account, f.passwordVar = "admin", adminPasswordVar
-	cmd.Flags().StringVar(&f.ledger, "ledger", "", ledgerUsage)
+	textFlag(cmd, &f.ledger, "ledger", "", ledgerUsage)
 	requireFlags(cmd, "ledger")
 	f.node.addDialing(cmd)
 }
@@ -44,7 +44,7 @@ func (f *loginFlags) addAdmin(cmd *cobra.Command) {
 func (f *loginFlags) add(cmd *cobra.Command) {
 	f.addAdmin(cmd)
 	f.passwordVar = passwordVar
-	cmd.Flags().StringVar(&f.account, "account", "", "your account's `NAME`; its password is in "+passwordVar+", or asked for")
+	textFlag(cmd, &f.account, "account", "", "your account's `NAME`; its password is in "+passwordVar+", or asked for")
 	requireFlags(cmd, "account")
 }
 
@@ -76,7 +76,10 @@ func logIn(cmd *cobra.Command, node *missive.Node, ledger, account, variable str
 }
 
 func readPassword(cmd *cobra.Command, variable, whose string) (string, error) {
-	password := os.Getenv(variable)
+	password, err := passwordIn(variable)
+	if err != nil {
+		return "", err
+	}
 	if in, ok := cmd.InOrStdin().(*os.File); password == "" && ok && term.IsTerminal(int(in.Fd())) {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Password for %s: ", whose)
 		typed, err := term.ReadPassword(int(in.Fd()))
@@ -87,6 +90,15 @@ func readPassword(cmd *cobra.Command, variable, whose string) (string, error) {
 	}
 	if password == "" {
 		return "", usagef("set %s to the password for %s", variable, whose)
+	}
+	return password, nil
+}
+
+// passwordIn refuses a password that nobody could type, rather than guess at the one meant.
+func passwordIn(variable string) (string, error) {
+	password := os.Getenv(variable)
+	if strings.ContainsAny(password, "\r\n\ufeff") {
+		return "", usagef("%s holds a line ending or a byte order mark, as from a file saved on Windows: remove it", variable)
 	}
 	return password, nil
 }

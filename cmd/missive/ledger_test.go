@@ -7,14 +7,18 @@ import (
 	"io"
 	"net/http/httptest"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
 
 // ledgerArgs describes a ledger on a free loopback port.
 func ledgerArgs(t *testing.T, currency string, more ...string) []string {
+	if !slices.Contains(more, "--http") {
+		more = append(more, "--http", "127.0.0.1:0")
+	}
 	return append([]string{
-		"ledger", "--db", filepath.Join(t.TempDir(), "ledger.db"), "--http", "127.0.0.1:0",
+		"ledger", "--db", filepath.Join(t.TempDir(), "ledger.db"),
 		"--prefix", "example." + currency + ".", "--currency", currency, "--connector", "connie",
 	}, more...)
 }
@@ -52,17 +56,18 @@ func TestFromEurosToDollars(t *testing.T) {
 	prints("quote"+alice+"--to example.usd.bob --amount 10", "9.11 EUR to example.eur.connie delivers 10 to example.usd.bob")
 
 	receiver := begin("receive USD_LEDGER --account bob --amount 10")
-	bill := receiver.stdout.await(t, "\n") + "--expiry 60"
+	bill := receiver.stdout.await(t, "\n") + "--expiry 1m"
 	begin("pay"+alice+"--to example.usd.bob --amount 10").exits(exitUsage, "--condition")
 	begin("pay"+alice+bill+" --max 9.10").exits(exitFailure, "would cost 9.11 EUR")
-	begin("pay"+alice+bill+" --amount 9").exits(exitFailure, "less than the 10 due")
-	begin("pay"+alice+bill+" --amount 10,00").exits(exitFailure, "such as 10.50")
+	begin("pay"+alice+strings.Replace(bill, "--amount 10", "--amount 9", 1)).exits(exitFailure, "less than the 10 due")
+	begin("pay"+alice+strings.Replace(bill, "--amount 10", "--amount 10,00", 1)).exits(exitFailure, "such as 10.50")
+	begin("pay"+alice+"--max 1 "+bill+" --max 1000").exits(exitUsage, "already given")
 	prints("pay"+alice+bill, "Paid 9.11 EUR")
 	if got := receiver.exits(0); !strings.Contains(got, "Received 10 USD") {
 		t.Errorf("the receiver printed %q", got)
 	}
 	prints("pay"+alice+bill, "Already paid 9.11 EUR")
-	prints("pay"+alice+"--to example.eur.connie --amount 0.89", "Paid 0.89 EUR")
+	prints("pay"+alice+"--to example.eur.connie --amount “0.89”\u200b", "Paid 0.89 EUR")
 	prints("balance"+alice, "90 EUR")
 	prints("account list USD_LEDGER", "990")
 	connector.stop()
@@ -74,6 +79,8 @@ func TestFromEurosToDollars(t *testing.T) {
 func TestALedgerHasNoUnsafeDefaults(t *testing.T) {
 	t.Setenv(adminPasswordVar, "")
 	execute(t, "", ledgerArgs(t, "usd")...).exits(exitUsage, adminPasswordVar)
+	t.Setenv(adminPasswordVar, "root\r")
+	execute(t, "", ledgerArgs(t, "usd")...).exits(exitUsage, "line ending")
 	t.Setenv(adminPasswordVar, "root")
 	for _, addr := range []string{":0", "0.0.0.0:0"} {
 		execute(t, "", ledgerArgs(t, "usd", "--http", addr)...).exits(exitUsage, "--insecure")
@@ -86,7 +93,7 @@ func TestALedgerServesTLS(t *testing.T) {
 	lender := httptest.NewTLSServer(nil) // for its certificate, and a client that trusts it
 	defer lender.Close()
 	certificate := lender.TLS.Certificates[0]
-	url, _ := startLedger(t, "usd", "--tls-cert", tempFile(t, pemCertificate(certificate)), "--tls-key", tempFile(t, pemKey(t, certificate)))
+	url, _ := startLedger(t, "usd", "--tls-cert", tempFile(t, "\ufeff"+pemCertificate(certificate)), "--tls-key", tempFile(t, pemKey(t, certificate)))
 	response, err := lender.Client().Get(url)
 	if err != nil {
 		t.Fatal(err)

@@ -177,9 +177,9 @@ func TestBothAPIsShareTransfers(t *testing.T) {
 	alice := a.connect("alice").says(subscribe(`"eventType":"transfer.*","accounts":["@alice"]`), `"result":1`)
 	admin := a.connect("admin").says(subscribe(`"eventType":"transfer.update","accounts":["@alice","@bob"]`), `"result":2`)
 	a.contains(a.do("alice", "PUT "+path, transfer), `201 `, `"state":"prepared"`, `"expires_at":"2999-01-02T03:04:05.678Z"`, condition)
-	a.contains(a.do("alice", "PUT "+path, transfer), `200 `)
+	a.contains(a.do("alice", "PUT "+path, "\ufeff"+transfer+"\r\n"), `200 `)
 	a.contains(a.do("eve", "GET "+path, ""), `403 `)
-	alice.hears(`"event":"transfer.create"`)
+	alice.hears(`{"jsonrpc":"2.0","id":null,"method":"notify","params":{"event":"transfer.create"`)
 
 	_, err := a.bob.Fulfill(t.Context(), id, ilp.Fulfillment{}, []byte{1, 2, 3})
 	ilptest.Check(t, err)
@@ -256,5 +256,13 @@ func TestEachRecipientGetsItsOwnForm(t *testing.T) {
 	a.do("alice", "POST /messages", `{"to":"@bob","data":{"id":"4","method":"quote_response","data":{"n":4}}}`)
 	if reply := ilptest.Next(t, replies); reply.Type != "quote_response" || string(reply.Data) != `{"n":4}` {
 		t.Errorf("an old client's reply arrived as %+v", reply)
+	}
+}
+
+func TestBadPublicURLs(t *testing.T) {
+	for _, url := range []string{"red.example", "httpx://red.example", "https://red.example/?a=1", "https://red.example/#top", "https:///path"} {
+		if _, err := fivebells.Handler(nil, fivebells.Config{URL: url}); err == nil {
+			t.Errorf("%s is accepted", url)
+		}
 	}
 }

@@ -4,18 +4,18 @@
 package fivebells
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/ilp"
-	"github.com/missive/missive/ilp/internal/auth"
 	"github.com/missive/missive/ilp/internal/books"
 	"github.com/missive/missive/ilp/internal/jsonx"
 	"github.com/missive/missive/ilp/ledger"
@@ -71,11 +71,14 @@ var routes = map[string]map[string]func(*call) error{
 	"/":                            nil,
 }
 
+// webURL has nothing behind its path, since paths are appended to it.
+var webURL = regexp.MustCompile(`^https?://[^?#\s]+$`)
+
 // Handler returns the API of l. Passwords cross it in the clear, so beyond loopback
 // serve it over TLS. Closing the ledger closes the WebSockets.
 func Handler(l *ledger.Ledger, config Config) (http.Handler, error) {
 	config.URL = strings.TrimRight(config.URL, "/")
-	if u, err := url.Parse(config.URL); config.URL != "" && (err != nil || u.Host == "" || !strings.HasPrefix(config.URL, "http")) {
+	if u, err := url.Parse(config.URL); config.URL != "" && (err != nil || u.Host == "" || !webURL.MatchString(config.URL)) {
 		return nil, fmt.Errorf("the public URL %q must look like https://ledger.example", config.URL)
 	}
 	mux := http.NewServeMux()
@@ -113,50 +116,20 @@ type call struct {
 	caller books.Caller
 }
 
-func private(serve func(*call) error) func(*call) error {
-	return func(c *call) error {
-		if err := c.authenticate(); err != nil {
-			return err
-		}
-		return serve(c)
-	}
-}
-
-var errAnonymous = ilp.ErrUnauthorized.Errorf("log in with Basic credentials or a Bearer token")
-
-func (c *call) authenticate() (err error) {
-	if name, password, ok := c.r.BasicAuth(); ok {
-		host, _, _ := net.SplitHostPort(c.r.RemoteAddr) // all without one count as one source
-		c.caller, err = c.books.Login(c.r.Context(), name, password, host)
-		return err
-	}
-	token := c.r.URL.Query().Get("token")
-	if scheme, bearer, _ := strings.Cut(c.r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		token = bearer
-	}
-	switch token {
-	case "":
-		return errAnonymous
-	case "invalidToken": // the client's probe: 403 tells it that tokens work here
-		return ilp.ErrForbidden.Errorf("the token is invalid")
-	}
-	c.caller, err = c.books.Authenticate(c.r.Context(), auth.Token(token))
-	return err
-}
+var errLargeBody = ilp.ErrTooLarge.Errorf("a body has at most %d bytes", jsonx.MaxBody)
 
 func (c *call) body() ([]byte, error) {
-	tooLarge := ilp.ErrTooLarge.Errorf("a body has at most %d bytes", jsonx.MaxBody)
 	if c.r.ContentLength > jsonx.MaxBody {
-		return nil, tooLarge
+		return nil, errLargeBody
 	}
 	data, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, jsonx.MaxBody))
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, tooLarge
+		return nil, errLargeBody
 	}
 	if err != nil {
 		return nil, ilp.ErrInvalidBody.Errorf("the body was cut short: %v", err)
 	}
-	return data, nil
+	return bytes.TrimPrefix(data, []byte("\ufeff")), nil // as editors on Windows begin a file
 }
 
 // read decodes the body. Unknown fields are refused: a misspelt condition must not

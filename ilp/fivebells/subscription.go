@@ -188,10 +188,8 @@ func (sub *subscription) sendMessage(letter exchange.Letter) {
 }
 
 func notify[Resource any](s *socket, n notification[Resource]) {
-	params, err := jsonx.Marshal(n)
-	if err != nil {
-		s.books.Log().Error("a notification could not be encoded", "event", n.Event, "error", err)
-		return
-	}
-	s.send(frame{Method: "notify", Params: params})
+	write(s, struct {
+		frame
+		Params notification[Resource] `json:"params"`
+	}{frame{Version: rpcVersion, Method: "notify"}, n})
 }

@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	rpcVersion   = "2.0"
 	pingEvery    = 20 * time.Second
 	writeTimeout = 10 * time.Second // a reader that is slower loses its socket
 )
@@ -107,16 +108,23 @@ func (s *socket) pause(d time.Duration) (alive bool) {
 	}
 }
 
-// send writes a frame, or closes the socket, which its reader then notices.
 func (s *socket) send(f frame) {
+	f.Version = rpcVersion
+	write(s, f)
+}
+
+// write sends one frame, or closes the socket, which its reader then notices.
+func write[Frame any](s *socket, f Frame) {
 	ctx, cancel := context.WithTimeout(s.life, writeTimeout)
 	defer cancel()
 	if err := s.books.Recheck(ctx, s.caller); err != nil && !errors.Is(err, ilp.ErrUnavailable) {
 		_ = s.conn.Close(websocket.StatusPolicyViolation, "the login has been revoked")
 		return
 	}
-	f.Version = "2.0"
 	data, err := jsonx.Marshal(f)
+	if err != nil {
+		s.books.Log().Error("a WebSocket frame could not be encoded", "error", err)
+	}
 	if err != nil || s.conn.Write(ctx, websocket.MessageText, data) != nil {
 		_ = s.conn.CloseNow()
 	}
@@ -127,7 +135,7 @@ func (s *socket) answer(data []byte) frame {
 	switch {
 	case !jsonx.Valid(data):
 		return frame{Error: fault(rpcNotJSON, "the frame is not JSON")}
-	case json.Unmarshal(data, &request) != nil || request.Version != "2.0" || request.Method == "":
+	case json.Unmarshal(data, &request) != nil || request.Version != rpcVersion || request.Method == "":
 		return frame{ID: request.ID, Error: fault(rpcMalformed, "the frame is not a JSON-RPC 2.0 request")}
 	case request.ID == nil || string(request.ID) == "null":
 		return frame{Error: fault(rpcNullID, "a request needs an id")}
