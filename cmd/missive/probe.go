@@ -65,19 +65,21 @@ func printJSON[R any](cmd *cobra.Command, f probeFlags, report R) error {
 	if !f.json {
 		return nil
 	}
-	data, err := json.Marshal(report)
-	if err != nil {
+	var data strings.Builder
+	encoder := json.NewEncoder(&data)
+	encoder.SetEscapeHTML(false) // a route has ">" between its steps
+	if err := encoder.Encode(report); err != nil {
 		return err
 	}
 	// The encoder lets through some characters that a terminal obeys.
 	var safe strings.Builder
-	for _, r := range string(data) {
+	for _, r := range strings.TrimSpace(data.String()) {
 		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
 			fmt.Fprintf(&safe, `\u%04x`, r)
 		} else {
 			safe.WriteRune(r)
 		}
 	}
-	_, err = fmt.Fprintln(cmd.OutOrStdout(), safe.String())
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), safe.String())
 	return err
 }
