@@ -24,27 +24,46 @@ var errLostRace = errors.New("another address answered first")
 // need. Only handshakes race: ready is called for the first chain that is
 // complete, and the others are closed. The error is a [*DialError], the cause of
 // ctx's end, or what ready returned.
+//
+// A /dnsaddr stands for the addresses that go-multiaddr-dns's default resolver finds.
 func (r *Router) Dial(ctx context.Context, addrs []ma.Multiaddr, need Need, ready Ready) (*Conn, error) {
 	d := &dial{router: r, ready: ready, results: make(chan result)}
-	for _, addr := range addrs {
-		t, plain, need, err := r.transportFor(addr, need)
-		if err == nil {
-			_, err = r.planOver(t, need)
-		}
-		if err != nil {
-			d.failed = append(d.failed, &AddrError{addr, err})
-			continue
-		}
-		d.queue = append(d.queue, target{t, plain, need})
-	}
-	slices.SortStableFunc(d.queue, func(a, b target) int { return cmp.Compare(a.transport.spec.Cost, b.transport.spec.Cost) })
+	d.enqueue(addrs, need)
 	return d.race(ctx)
 }
 
+// enqueue puts addrs at the front of the queue, the cheapest first.
+func (d *dial) enqueue(addrs []ma.Multiaddr, need Need) {
+	var targets []target
+	for _, addr := range addrs {
+		t, plain, plainNeed, err := d.router.transportFor(addr, need)
+		if err == nil {
+			_, err = d.router.planOver(t, plainNeed)
+		}
+		switch {
+		case err == nil:
+			targets = append(targets, target{t, plain, plainNeed})
+		case t == nil && isList(addr):
+			targets = append(targets, target{nil, addr, need})
+		default:
+			d.failed = append(d.failed, &AddrError{addr, err})
+		}
+	}
+	slices.SortStableFunc(targets, func(a, b target) int { return cmp.Compare(a.cost(), b.cost()) })
+	d.queue = append(targets, d.queue...)
+}
+
 type target struct {
-	transport *transport
+	transport *transport // nil for a /dnsaddr
 	addr      ma.Multiaddr
 	need      Need
+}
+
+func (t target) cost() int {
+	if t.transport == nil {
+		return listCost
+	}
+	return t.transport.spec.Cost
 }
 
 // A result ends an attempt, or the look-up of a name.
@@ -93,9 +112,7 @@ func (d *dial) race(caller context.Context) (*Conn, error) {
 			case res.err != nil:
 				d.failed = append(d.failed, &AddrError{res.addr, res.err})
 			}
-			for _, addr := range slices.Backward(res.resolved) {
-				d.queue = slices.Insert(d.queue, 0, target{res.transport, addr, res.need})
-			}
+			d.enqueue(res.resolved, res.need)
 		}
 	}
 	switch {
@@ -113,6 +130,10 @@ func (d *dial) try(ctx context.Context, t target) result {
 	limit := d.router.limits.HandshakeTimeout
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w (%v)", ErrTimeout, limit))
 	defer cancel()
+	if t.transport == nil {
+		listed, err := resolveList(ctx, t.addr, t.need.Peer)
+		return result{target: t, resolved: listed, err: err}
+	}
 	if code := t.addr[0].Code(); !t.transport.spec.Names && (code == ma.P_DNS || code == ma.P_DNS4 || code == ma.P_DNS6) {
 		resolved, err := resolve(ctx, t.addr)
 		return result{target: t, resolved: resolved, err: err}
