@@ -24,6 +24,7 @@ type Shared struct {
 
 	limits     route.Limits
 	nodeMemory *semaphore.Weighted
+	windows    *streams.Budget
 }
 
 // New returns the shared part for a node whose router exists.
@@ -31,7 +32,7 @@ func New(env *session.Env, peerTimeout, closeTimeout time.Duration) *Shared {
 	limits := env.Router.Limits()
 	return &Shared{
 		Env: env, PeerTimeout: peerTimeout, CloseTimeout: closeTimeout,
-		limits: limits, nodeMemory: semaphore.NewWeighted(share(limits.NodeBuffer)),
+		limits: limits, nodeMemory: semaphore.NewWeighted(share(limits.NodeBuffer)), windows: streams.NewBudget(limits.NodeBuffer),
 	}
 }
 
@@ -86,7 +87,7 @@ func (s *Session) open(pipe net.Conn, agreed string) (err error) {
 				return err
 			}
 		}
-		limits := streams.Limits{Streams: s.Env.Channels + spareStreams, Growth: s.limits.PeerBuffer / 2, Timeout: s.PeerTimeout}
+		limits := streams.Limits{Streams: s.Env.Channels + spareStreams, Growth: s.limits.PeerBuffer / 2, Node: s.windows, Timeout: s.PeerTimeout}
 		if s.muxer, err = limits.Yamux(pipe, s.identity.Outbound); err != nil {
 			return err
 		}

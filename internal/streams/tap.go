@@ -59,6 +59,7 @@ func (s *scanner) scan(data []byte, found func(*header)) {
 type tap struct {
 	net.Conn
 	in, out scanner
+	memory  memory
 
 	mu      sync.Mutex
 	changed wait.Cond
@@ -73,6 +74,9 @@ type tap struct {
 func (t *tap) Read(b []byte) (int, error) {
 	n, err := t.Conn.Read(b)
 	t.in.scan(b[:n], t.heard)
+	if over := t.memory.check(); over != nil {
+		return 0, over
+	}
 	return n, err
 }
 
@@ -82,6 +86,9 @@ func (t *tap) Write(b []byte) (int, error) {
 }
 
 func (t *tap) said(h *header) {
+	if h.kind() <= typeWindowUpdate && h.has(flagRST) { // perhaps of a stream that we never saw
+		t.memory.forget(h.stream())
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch s := t.streams[h.stream()]; {
@@ -102,6 +109,12 @@ func (t *tap) said(h *header) {
 }
 
 func (t *tap) heard(h *header) {
+	if h.kind() <= typeWindowUpdate && h.has(flagSYN) {
+		t.memory.open(h.stream())
+	}
+	if h.kind() == typeData {
+		t.memory.arrived(h.stream(), h.length())
+	}
 	if h.kind() != typePing && !h.has(flagFIN|flagRST) {
 		return
 	}

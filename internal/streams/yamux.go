@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-yamux/v5"
@@ -17,23 +17,19 @@ import (
 	"github.com/missive/missive/route"
 )
 
-// discardTime is how long a closed stream is watched for writes, to refuse them.
-const discardTime = 10 * time.Second
-
 // Limits bound a yamux connection. A zero field means the node's default.
 type Limits struct {
 	// Streams is how many the peer may have open, each with a window of 256 KiB.
 	Streams int
 	// Growth is the most that all windows together may grow by.
 	Growth int
+	// Node is what the connection shares with others, or nil.
+	Node *Budget
 	// Timeout is how long the peer may be silent, despite pings.
 	Timeout time.Duration
 }
 
-// Yamux runs yamux on conn, which it then owns. The muxer is a [Conn].
-func Yamux(conn net.Conn, initiator bool) (Muxer, error) { return Limits{}.Yamux(conn, initiator) }
-
-// Yamux is the function of that name, within the limits.
+// Yamux runs yamux on conn, which it then owns.
 func (l Limits) Yamux(conn net.Conn, initiator bool) (Conn, error) {
 	config := yamux.DefaultConfig()
 	config.LogOutput = io.Discard // every failure also comes back as an error
@@ -42,50 +38,28 @@ func (l Limits) Yamux(conn net.Conn, initiator bool) (Conn, error) {
 	config.KeepAliveInterval = cmp.Or(l.Timeout, 20*time.Second) / 2
 	config.ConnectionWriteTimeout = config.KeepAliveInterval
 	m := &yamuxConn{tap: tap{Conn: conn, streams: map[uint32]*yamuxStream{}}}
-	m.spare.Store(int64(cmp.Or(l.Growth, 64<<20)))
+	m.tap.memory.init(cmp.Or(l.Node, NewBudget(math.MaxInt)), cmp.Or(l.Growth, 64<<20))
 	start := yamux.Server
 	if initiator {
 		start = yamux.Client
 	}
 	var err error
-	if m.session, err = start(&m.tap, config, func() (yamux.MemoryManager, error) { return &window{spare: &m.spare}, nil }); err != nil {
+	if m.session, err = start(&m.tap, config, m.tap.memory.newWindow); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	go m.watch()
 	return m, nil
 }
 
-// A window is a stream's share of what its connection's windows may grow by.
-type window struct {
-	spare *atomic.Int64
-	grown atomic.Int64
-}
-
-func (w *window) ReserveMemory(size int, priority uint8) error {
-	if priority == 255 { // a stream's first window, which cannot be refused
-		return nil
-	}
-	if w.spare.Add(-int64(size)) < 0 {
-		w.spare.Add(int64(size))
-		return route.ErrLimit
-	}
-	w.grown.Add(int64(size))
-	return nil
-}
-
-func (*window) ReleaseMemory(int) {} // windows never shrink
-
-func (w *window) Done() { w.spare.Add(w.grown.Swap(0)) }
-
 type yamuxConn struct {
 	tap     tap
 	session *yamux.Session
-	spare   atomic.Int64
 }
 
 // watch tells those who wait on the tap that the session has ended.
 func (m *yamuxConn) watch() {
 	<-m.session.CloseChan()
+	m.tap.memory.close()
 	_, err := m.session.OpenStream(context.Background()) // the only way to learn the cause
 	m.tap.mu.Lock()
 	defer m.tap.mu.Unlock()
@@ -140,6 +114,7 @@ func (m *yamuxConn) adopt(stream *yamux.Stream, err error) (Stream, error) {
 		return nil, connCause(err)
 	}
 	s := &yamuxStream{Stream: stream, conn: m}
+	m.tap.memory.open(s.StreamID())
 	s.aborted, s.abort = context.WithCancelCause(context.Background())
 	m.tap.mu.Lock()
 	defer m.tap.mu.Unlock()
@@ -200,93 +175,3 @@ func (m *yamuxConn) RTT() time.Duration { return m.session.RTT() }
 func (m *yamuxConn) Refuse() error { return m.session.CloseWithError(CodeGated) }
 
 func (m *yamuxConn) Close() error { return m.session.Close() }
-
-// A yamuxStream is a Raw. The tap's lock guards its counts, in which the end of the
-// stream is one more byte.
-type yamuxStream struct {
-	*yamux.Stream
-	conn    *yamuxConn
-	aborted context.Context
-	abort   context.CancelCauseFunc
-
-	queued, left      int64
-	finLeft, finHeard bool
-	closedAfterUs     bool
-	released          bool
-}
-
-func (s *yamuxStream) Read(b []byte) (int, error) {
-	n, err := s.Stream.Read(b)
-	if n > 0 { // an error is then the window update's, and the bytes behind these are still good
-		return n, nil
-	}
-	return 0, streamCause(err)
-}
-
-func (s *yamuxStream) Write(b []byte) (int, error) {
-	n, err := s.Stream.Write(b)
-	s.count(n)
-	return n, streamCause(err)
-}
-
-func (s *yamuxStream) CloseWrite() error {
-	err := s.Stream.CloseWrite()
-	if err == nil {
-		s.count(1)
-	}
-	return streamCause(err)
-}
-
-func (s *yamuxStream) count(n int) {
-	s.conn.tap.mu.Lock()
-	defer s.conn.tap.mu.Unlock()
-	s.queued += int64(n)
-}
-
-// Discard answers more data with a reset, for yamux has no other way to stop a writer.
-// Our own data is safe from it, since its end went first.
-func (s *yamuxStream) Discard() {
-	t := &s.conn.tap
-	t.mu.Lock()
-	finished := s.finHeard
-	t.mu.Unlock()
-	if !finished {
-		_ = s.SetReadDeadline(time.Now().Add(discardTime)) // never fails
-		if n, _ := s.Stream.Read(make([]byte, 1)); n > 0 {
-			_ = s.Stream.Reset() // never fails
-		}
-	}
-	_ = s.CloseRead() // never fails
-	s.release()
-}
-
-func (s *yamuxStream) Reset() {
-	_ = s.Stream.Reset() // never fails
-	s.release()
-}
-
-func (s *yamuxStream) release() {
-	t := &s.conn.tap
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	s.released = true
-	t.tidy(s)
-}
-
-func (s *yamuxStream) Flush(ctx context.Context) error {
-	t := &s.conn.tap
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	mark := s.queued
-	known := func() bool { return s.closedAfterUs || s.aborted.Err() != nil }
-	err := t.await(ctx, func() bool { return s.left >= mark || known() })
-	if err == nil {
-		err = s.conn.roundTrip(ctx, known)
-	}
-	if s.closedAfterUs {
-		return nil
-	}
-	return cmp.Or(err, context.Cause(s.aborted))
-}
-
-func (s *yamuxStream) Aborted() context.Context { return s.aborted }
