@@ -42,7 +42,7 @@ type traversal struct {
 	unseen []ma.Multiaddr // listeners that are only for punching
 }
 
-// Reserve asks a relay to pass on connections to this node, and returns its first
+// Reserve asks a relay to pass on connections to this node, and returns its
 // answer. Whatever that is, until it closes the node renews the reservation, and tries
 // again whenever it has none. While one holds, [Node.Addr] includes addresses through
 // the relay. Reserve at several, so that another serves when one fails.

@@ -107,6 +107,20 @@ func TestRelayInEveryRole(t *testing.T) {
 	}
 }
 
+func TestAReservationAtAGoRelayOutlastsTheIdleTimeout(t *testing.T) {
+	onBoth(t, setup{}, func(w *world) {
+		defer must(relay.New(w.stock)).Close()
+		check(w, w.node.Reserve(w.ctx, w.to))
+		ctx, cancel := context.WithTimeout(w.ctx, 10*time.Minute)
+		defer cancel()
+		for e := range w.node.Events(ctx) {
+			if e.Kind == missive.Unreserved {
+				w.Fatal(e.Err)
+			}
+		}
+	})
+}
+
 func TestDCUtRWithGoLibp2p(t *testing.T) {
 	for _, dialer := range []string{"missive", "go"} {
 		for transport, listen := range map[string]string{"tcp": onTCP, "quic": onQUIC} {

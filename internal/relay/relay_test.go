@@ -145,6 +145,19 @@ func TestReservationsRenewThemselves(t *testing.T) {
 	})
 }
 
+func TestReservingAgainAsksAgain(t *testing.T) {
+	simulate(t, func(w *world) {
+		r, bob := w.relay(missive.RelayLimits{}), w.node(missive.Config{})
+		w.want(bob.Reserve(w.ctx, missive.AddrOf(r.ID())), missive.ErrNoAddress)
+		time.Sleep(10 * time.Minute)
+		start := time.Now()
+		if w.must(bob.Reserve(w.ctx, r.Addr())); time.Since(start) > time.Second {
+			w.Errorf("it took %v", time.Since(start))
+		}
+		w.must(w.echo(w.node(missive.Config{}), w.circuits(bob), nil))
+	})
+}
+
 func TestAnotherRelayServesWhenOneVanishes(t *testing.T) {
 	simulate(t, func(w *world) {
 		first, second := w.relay(missive.RelayLimits{}), w.relay(missive.RelayLimits{})

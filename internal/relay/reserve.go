@@ -30,7 +30,10 @@ type keeper struct {
 	addrs   []ma.Multiaddr // ours, while the reservation holds
 	err     error          // why it does not
 	changed wait.Cond
-	lost    chan error // a connection to the relay has ended
+	lost    chan error    // a connection to the relay has ended
+	hurry   chan struct{} // a caller waits for the next attempt
+	// Attempts that have begun, and those of them that have been reported.
+	begun, ended int
 }
 
 func (c *Client) keeperOf(relay peer.ID) *keeper {
@@ -56,11 +59,19 @@ func (c *Client) Reserve(ctx context.Context, relay peers.Target) error {
 	}
 	k := c.keeperOf(relay.ID)
 	if k == nil {
-		k = &keeper{lost: make(chan error, 1)}
+		k = &keeper{lost: make(chan error, 1), hurry: make(chan struct{}, 1)}
 		c.keepers = append(c.keepers, k)
 		c.keeping.Go(func() { c.keep(k) })
 	}
-	for k.relay = relay; k.addrs == nil && k.err == nil; {
+	k.relay = relay
+	select {
+	case k.hurry <- struct{}{}:
+	default:
+	}
+	for earlier := k.begun; k.addrs == nil && k.ended <= earlier; {
+		if c.Env.Context.Err() != nil {
+			return route.ErrClosed
+		}
 		if err := k.changed.Wait(ctx, &c.mu); err != nil {
 			return fmt.Errorf("relay %s: %w", relay.ID, err)
 		}
@@ -86,6 +97,7 @@ func (c *Client) Wait() { c.keeping.Wait() }
 // keep reserves, renews, and tries again after each failure.
 func (c *Client) keep(k *keeper) {
 	ctx := c.Env.Context
+	defer c.report(k, nil, route.ErrClosed)
 	for pause := firstPause; ; pause = min(2*pause, maxPause) {
 		s, renewal, err := c.reserve(ctx, k)
 		for err == nil {
@@ -97,6 +109,7 @@ func (c *Client) keep(k *keeper) {
 		c.report(k, nil, err)
 		select {
 		case <-time.After(pause/2 + rand.N(pause/2)):
+		case <-k.hurry:
 		case <-ctx.Done():
 			return
 		}
@@ -107,6 +120,11 @@ func (c *Client) keep(k *keeper) {
 func (c *Client) reserve(ctx context.Context, k *keeper) (session.Session, time.Duration, error) {
 	c.mu.Lock()
 	relay := k.relay
+	k.begun++
+	select {
+	case <-k.hurry: // this is the attempt
+	default:
+	}
 	c.mu.Unlock()
 	ctx, cancel := context.WithTimeoutCause(ctx, c.timeout(), route.ErrTimeout)
 	defer cancel()
@@ -167,7 +185,7 @@ func (c *Client) hold(ctx context.Context, k *keeper, s session.Session, renewal
 func (c *Client) report(k *keeper, addrs []ma.Multiaddr, cause error) {
 	c.mu.Lock()
 	relay, news := k.relay.ID, (k.err == nil) != (cause == nil) || !slices.EqualFunc(k.addrs, addrs, ma.Multiaddr.Equal)
-	k.addrs, k.err = addrs, cause
+	k.addrs, k.err, k.ended = addrs, cause, k.begun
 	var all []ma.Multiaddr
 	for _, k := range c.keepers {
 		all = append(all, k.addrs...)

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/session"
 )
 
@@ -27,6 +28,9 @@ type settlement struct {
 
 // wrote counts bytes that the stream has taken.
 func (st *stream) wrote(n int) {
+	if st.role == forUser && st.protocol == prop.Ping { // which is how a relay's connection is kept
+		st.s.active = true
+	}
 	switch {
 	case st.builtin && st.role != forSends || n == 0 || st.role == forRequest:
 	case st.role == forHandler:

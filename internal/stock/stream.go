@@ -41,7 +41,7 @@ type stream struct {
 	raw      streams.Watched
 	role     role
 	protocol string
-	builtin  bool // its traffic neither keeps the connection open nor is missed if lost
+	builtin  bool // it neither holds the connection open nor is missed if lost
 	changed  wait.Cond
 	backlog  atomic.Bool // messages wait behind a running handler
 
