@@ -116,9 +116,9 @@ func TestWireSingleStream(t *testing.T) {
 			StreamRequests: []*pb.StreamHeader{{Protocol: byName("/fetch/1"), InitialPayload: []byte("key"), Channel: new(uint64(6))}},
 		})
 		rest, _ := io.ReadAll(alices.in)
-		alices.wantHex(rest, "00")
-		all, _ := io.ReadAll(bobs.in) // OK and no muxer; the header; the value; the end
-		bobs.wantHex(all, "02 1801  0e 0a0a0a082f66657463682f31 1801  05 76616c7565  00")
+		alices.wantHex(rest, "00 00")
+		all, _ := io.ReadAll(bobs.in) // OK and no muxer; the header; the value; the end; closed
+		bobs.wantHex(all, "02 1801  0e 0a0a0a082f66657463682f31 1801  05 76616c7565  00  00")
 	})
 }
 
