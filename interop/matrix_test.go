@@ -178,6 +178,8 @@ func towardsHost(ctx context.Context, t *testing.T, n *missive.Node, h host.Host
 }
 
 func towardsNode(ctx context.Context, t *testing.T, h host.Host, n *missive.Node) {
+	// The host keeps whichever it reads last, of this answer and a push.
+	eventually(t, "identify", func() bool { agent, _ := h.Peerstore().Get(n.ID(), "AgentVersion"); return agent == "missive" })
 	// Both are new to the host, which must hear of them by a push.
 	arrived := new(log).handle(n)
 	n.Handle("/echo", func(_ context.Context, m *missive.Message) error {
@@ -187,9 +189,6 @@ func towardsNode(ctx context.Context, t *testing.T, h host.Host, n *missive.Node
 		return m.Reply(m.Data())
 	})
 	eventually(t, "identify push", func() bool { return len(must(h.Peerstore().SupportsProtocols(n.ID(), "/log", "/echo"))) == 2 })
-	if agent, _ := h.Peerstore().Get(n.ID(), "AgentVersion"); agent != "missive" {
-		t.Errorf("agent %v", agent)
-	}
 
 	large := random(300 << 10)
 	reply, err := ask(ctx, h, n.ID(), "/echo", large)
