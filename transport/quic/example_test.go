@@ -26,13 +26,14 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer bob.Close()
 	alice, err := missive.New(missive.Config{})
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer alice.Close()
 
 	fmt.Println(alice.Route(context.Background(), bob.Addr()))
-	// Output: quic > multiselect > streams > frame > receipt > credit > pack <nil>
+	fmt.Println(alice.Close(), bob.Close())
+	// Output:
+	// quic > multiselect > streams > frame > receipt > credit > pack <nil>
+	// <nil> <nil>
 }

@@ -28,15 +28,16 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer bob.Close()
 	alice, err := missive.New(missive.Config{
 		Transports: []route.Transport{websocket.New(websocket.Config{DialTLS: &tls.Config{RootCAs: roots}})},
 	})
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer alice.Close()
 
 	fmt.Println(alice.Route(context.Background(), bob.Addr()))
-	// Output: websocket > multistream > noise > multiselect > frame > receipt > multigram > credit > pack <nil>
+	fmt.Println(alice.Close(), bob.Close())
+	// Output:
+	// websocket > multistream > noise > multiselect > frame > receipt > multigram > credit > pack <nil>
+	// <nil> <nil>
 }
