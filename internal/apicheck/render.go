@@ -54,8 +54,8 @@ func renderPackage(pkg *types.Package) ([]byte, error) {
 			s.objects = append(s.objects, obj)
 		}
 	}
-	for i := 0; i < len(s.objects); i++ {
-		s.declare(s.objects[i])
+	for done := 0; done != len(s.objects); done++ { // declaring one may add others
+		s.declare(s.objects[done])
 	}
 	source := fmt.Appendf(nil, "package %s\n", pkg.Name())
 	for _, path := range slices.Sorted(maps.Keys(s.imports)) {
