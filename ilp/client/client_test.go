@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/missive/missive"
 	"github.com/missive/missive/ilp"
 	"github.com/missive/missive/ilp/client"
 	"github.com/missive/missive/ilp/envelope"
@@ -126,4 +127,20 @@ func TestRepeatingAPaymentPaysOnce(t *testing.T) {
 	ilptest.Check(t, ilptest.Next(t, results))
 	ilptest.Check(t, ilptest.Next(t, results))
 	ilptest.Funds(t, a, "97", "0")
+}
+
+// The first attempt may be under way, so "nothing changed" would invite a second payment.
+func TestARepeatThatCannotSeeTheFirstAttemptIsInDoubt(t *testing.T) {
+	t.Parallel()
+	dying := ilptest.Node(t)
+	for op, reply := range map[string]string{
+		"login": `{}`, "cursor": `{}`,
+		"prepare": `{"error":{"id":"InvalidModificationError"}}`, "transfer": `{"error":{"id":"UnavailableError"}}`,
+	} {
+		dying.Handle("/ilp/ledger/1/"+op, func(_ context.Context, m *missive.Message) error { return m.Reply([]byte(reply)) })
+	}
+	a, err := client.Dial(t.Context(), ilptest.Node(t), dying.Addr(), "alice", ilptest.Password)
+	ilptest.Check(t, err)
+	_, err = a.Pay(t.Context(), client.Payment{To: bob, Quote: ilp.Quote{SourceExpiryDuration: "5"}, Condition: ilp.Condition{1}})
+	ilptest.Refused(t, err, ilp.ErrUnavailable)
 }

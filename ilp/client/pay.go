@@ -39,8 +39,11 @@ func (c *Client) Pay(ctx context.Context, payment Payment) (ilp.Transfer, error)
 		Memo: ilqp.Header{Account: payment.To, Amount: payment.Quote.DestinationAmount}.Memo(),
 	})
 	if errors.Is(err, ilp.ErrConflict) { // a repeat has a later deadline, and perhaps another quote
-		if first, lookErr := c.Transfer(ctx, t.ID); lookErr == nil && first.From == t.From && first.Condition == t.Condition {
+		switch first, lookErr := c.Transfer(ctx, t.ID); {
+		case lookErr == nil && first.From == t.From && first.Condition == t.Condition:
 			t, err = first, nil
+		case errors.Is(lookErr, ilp.ErrUnavailable): // the first attempt may be under way
+			err = lookErr
 		}
 	}
 	if err != nil {

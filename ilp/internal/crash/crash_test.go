@@ -157,7 +157,7 @@ func TestKillingTheConnector(t *testing.T) {
 		if err == nil {
 			paid.Add(1)
 		} else if got.Rejection == nil || got.Rejection.TriggeredBy != bob.Address() {
-			return fmt.Errorf("%+v: %w", got, err)
+			return fmt.Errorf("%w: %+v", err, got)
 		}
 		return nil
 	}, func(round int) {
