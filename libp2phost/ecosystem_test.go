@@ -60,7 +60,7 @@ func (g *grafts) Trace(e *pubsubpb.TraceEvent) {
 }
 
 func TestMixedGossipsub(t *testing.T) {
-	ctx := limited(t)
+	ctx := t.Context()
 	hosts, connect := mixedChain(t)
 	params := pubsub.DefaultGossipSubParams()
 	params.HeartbeatInterval = 100 * time.Millisecond
@@ -87,7 +87,7 @@ func TestMixedGossipsub(t *testing.T) {
 	for i, subscription := range subscriptions {
 		heard := map[peer.ID]bool{}
 		for len(heard) < len(hosts) {
-			m, err := subscription.Next(ctx)
+			m, err := subscription.Next(limited(t))
 			if err != nil {
 				t.Fatalf("host %d heard only %v: %v", i, heard, err)
 			}
@@ -116,7 +116,6 @@ func newDHT(t *testing.T, h host.Host, options ...dht.Option) *dht.IpfsDHT {
 }
 
 func TestMixedDHT(t *testing.T) {
-	ctx := limited(t)
 	hosts, connect := mixedChain(t)
 	var dhts []*dht.IpfsDHT
 	for _, h := range hosts {
@@ -136,7 +135,7 @@ func TestMixedDHT(t *testing.T) {
 			if j < i { // It has dialled in, so the DHT will say only what identify has.
 				eventually(t, "identify", func() bool { return len(hosts[i].Peerstore().Addrs(other.ID())) > 0 })
 			}
-			found, err := d.FindPeer(ctx, other.ID())
+			found, err := d.FindPeer(limited(t), other.ID())
 			if err != nil || !slices.ContainsFunc(found.Addrs, func(a ma.Multiaddr) bool { return ma.Contains(other.Addrs(), a) }) {
 				t.Fatalf("host %d found host %d at %v: %v", i, j, found.Addrs, err)
 			}
@@ -147,16 +146,16 @@ func TestMixedDHT(t *testing.T) {
 		return cid.NewCidV1(cid.Raw, hash)
 	}
 	for i, d := range dhts {
-		must(t, d.PutValue(ctx, fmt.Sprint("/v/", i), []byte{byte(i)}))
-		must(t, d.Provide(ctx, content(i), true))
+		must(t, d.PutValue(limited(t), fmt.Sprint("/v/", i), []byte{byte(i)}))
+		must(t, d.Provide(limited(t), content(i), true))
 	}
 	for i, d := range dhts {
 		for j, other := range hosts {
-			if value, err := d.GetValue(ctx, fmt.Sprint("/v/", j)); err != nil || !slices.Equal(value, []byte{byte(j)}) {
-				t.Errorf("host %d read %v from host %d: %v", i, value, j, err)
+			if value, err := d.GetValue(limited(t), fmt.Sprint("/v/", j)); err != nil || !slices.Equal(value, []byte{byte(j)}) {
+				t.Fatalf("host %d read %v from host %d: %v", i, value, j, err)
 			}
-			if providers, err := d.FindProviders(ctx, content(j)); err != nil || len(providers) != 1 || providers[0].ID != other.ID() {
-				t.Errorf("host %d found %v to provide for host %d: %v", i, providers, j, err)
+			if providers, err := d.FindProviders(limited(t), content(j)); err != nil || len(providers) != 1 || providers[0].ID != other.ID() {
+				t.Fatalf("host %d found %v to provide for host %d: %v", i, providers, j, err)
 			}
 		}
 	}

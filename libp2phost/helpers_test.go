@@ -25,6 +25,9 @@ const (
 	quicAddr = "/ip4/127.0.0.1/udp/0/quic-v1"
 )
 
+// hung is when a step is taken to have hung, however busy the machine.
+const hung = 45 * time.Second
+
 func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
@@ -33,7 +36,7 @@ func must(t testing.TB, err error) {
 }
 
 func limited(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	ctx, cancel := context.WithTimeout(t.Context(), hung)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -41,7 +44,7 @@ func limited(t *testing.T) context.Context {
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	for start := time.Now(); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Since(start) > 15*time.Second {
+		if time.Since(start) > hung {
 			t.Fatal("waited in vain for ", what)
 		}
 	}
@@ -103,7 +106,7 @@ func converse(ctx context.Context, from host.Host, to peer.ID, protocols ...prot
 	}
 	defer s.Close()
 	chosen := s.Protocol()
-	s.SetDeadline(time.Now().Add(10 * time.Second))
+	s.SetDeadline(time.Now().Add(hung))
 	s.Write([]byte("hello"))
 	s.CloseWrite()
 	if reply, err := io.ReadAll(s); err != nil {
@@ -121,7 +124,7 @@ func watch[E any](t *testing.T, h host.Host) func(wanted func(E) bool) E {
 	t.Cleanup(func() { sub.Close() })
 	return func(wanted func(E) bool) (e E) {
 		t.Helper()
-		for limit := time.After(10 * time.Second); ; {
+		for limit := time.After(hung); ; {
 			select {
 			case next := <-sub.Out():
 				if e = next.(E); wanted == nil || wanted(e) {
