@@ -37,6 +37,7 @@ ends with the last of them. Anyone who can connect may join, unless --secret or
 --allow is given. Listen on an --addr that other machines can reach to let them.`,
 		Example: `  missive mesh --addr 0.0.0.0:4001 --secret mesh.secret
   missive mesh --join ADDR --secret mesh.secret set motd hello
+  missive mesh --join ADDR --secret mesh.secret set -- offset -5
   missive mesh --join ADDR --secret mesh.secret topology | dot -Tsvg > mesh.svg`,
 		RunE: flags.run,
 	}

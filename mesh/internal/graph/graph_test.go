@@ -62,23 +62,14 @@ func TestLostMemberReturnsOnlyWhenVouchedFor(t *testing.T) {
 	if changes := table.Survey(now, []*Exchange{neighbour}); len(changes) != 1 || !changes[0].Joined {
 		t.Fatal(changes)
 	}
-}
 
-// While a partition is noticed, one neighbour vouches for what another has given up.
-func TestWordForALostMemberDoesNotLast(t *testing.T) {
-	table, now, neighbour := New(1), time.Now(), &Exchange{Tag: 2}
-	put := func(tag Tag, version uint64, links ...Tag) []Change {
-		table.Put(&Record{Tag: tag, Incarnation: 1, Version: version, Links: links}, neighbour)
-		return table.Survey(now, []*Exchange{neighbour})
-	}
-	put(1, 1, 2)
-	put(2, 1, 1, 3)
-	put(3, 1, 2)
-	put(2, 2, 1)
+	// While a partition is being noticed, one neighbour vouches for what another has
+	// given up. That word must not last until the partition heals.
+	put(2, 4, 1)
 	table.Hear(now, neighbour, &wire.Topology{Offers: []uint64{3, 1}})
 	table.Survey(now, []*Exchange{neighbour})
 	now = now.Add(time.Minute)
-	if changes := put(2, 3, 1, 3); len(changes) != 0 {
+	if changes := put(2, 5, 1, 3); len(changes) != 0 {
 		t.Fatal(changes)
 	}
 	table.Hear(now, neighbour, &wire.Topology{Offers: []uint64{3, 1}})
