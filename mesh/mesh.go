@@ -25,7 +25,7 @@ import (
 	"github.com/missive/missive/mesh/internal/wire"
 )
 
-// MaxMessageSize, 1 MiB, bounds a unicast, a broadcast, an update, and each part of a snapshot.
+// MaxMessageSize is 1 MiB. It bounds a unicast, a broadcast, an update, and each part of a snapshot.
 const MaxMessageSize = wire.MaxPayload
 
 const (
