@@ -34,8 +34,10 @@ func (n *Node) OpenChannel(ctx context.Context, to Addr, protocol string, option
 
 // Send is [Node.Send] on the channel.
 func (c *Channel) Send(ctx context.Context, data []byte) error {
-	if err := c.settings.check(ctx, data); err != nil {
-		return err
+	if !c.settings.plain(data) || ctx.Err() != nil {
+		if err := c.settings.check(ctx, data); err != nil {
+			return err
+		}
 	}
 	return c.sender.Send(ctx, data, c.settings.lifetime)
 }

@@ -109,6 +109,9 @@ func (s *settings) set(protocol string, options []Option) {
 	}
 }
 
+// plain reports, more cheaply than check, that most messages pass it.
+func (s *settings) plain(data []byte) bool { return len(data) <= MaxUnreliableSize && !s.key.Expiring }
+
 // check refuses a message before anything is spent on it.
 func (s *settings) check(ctx context.Context, data []byte) error {
 	switch limit := s.key.MaxSize(); {

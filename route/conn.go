@@ -36,13 +36,14 @@ type Conn struct {
 	timer      *time.Timer
 	timed      []*Hop
 
-	dirty    bool // a stage wants to be pulled
-	writing  bool
-	paused   bool
-	resumed  wait.Cond
-	unproven *Hop
-	ended    []*Chain // closed, with stages yet to be told
-	released bool
+	timeKnown bool // now has been read since the lock was taken
+	dirty     bool // a stage wants to be pulled
+	writing   bool
+	paused    bool
+	resumed   wait.Cond
+	unproven  *Hop
+	ended     []*Chain // closed, with stages yet to be told
+	released  bool
 
 	received, queued account
 	drops            map[string]uint64
@@ -104,12 +105,14 @@ func (c *Conn) Unlock() {
 	if len(c.ended) > 0 {
 		c.sweep()
 	}
-	write := !c.writing && (c.dirty || c.out.batch != nil)
-	c.writing, c.now = c.writing || write, time.Time{}
-	c.mu.Unlock()
-	if write {
-		c.router.writers.Go((*writer)(c))
+	c.timeKnown = false
+	if c.writing || !c.dirty && c.out.batch == nil {
+		c.mu.Unlock()
+		return
 	}
+	c.writing = true
+	c.mu.Unlock()
+	c.router.writers.Go((*writer)(c))
 }
 
 // sweep tears down the chains that were closed under the lock.
@@ -244,8 +247,8 @@ func (c *Conn) receive(batch []*message.Message) {
 }
 
 func (c *Conn) clock() time.Time {
-	if c.now.IsZero() {
-		c.now = time.Now()
+	if !c.timeKnown {
+		c.now, c.timeKnown = time.Now(), true
 	}
 	return c.now
 }

@@ -137,14 +137,14 @@ func (c *Conn) writeBatch() (more bool) {
 	c.Pull()
 	c.sweep()
 	if b := c.out.batch; b != nil {
-		c.out.batch, c.now = nil, noDeadline
+		c.out.batch, c.timeKnown = nil, false
 		c.mu.Unlock()
 		c.send(b)
 		c.mu.Lock()
 	}
 	ended := c.root.err != nil
 	more = c.out.batch != nil || !ended && (c.dirty || c.out.refused)
-	c.dirty, c.writing, c.now = false, more, noDeadline
+	c.dirty, c.writing, c.timeKnown = false, more, false
 	c.mu.Unlock()
 	if ended && !more {
 		c.release()

@@ -10,7 +10,6 @@ import (
 
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/pb"
-	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/queue"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/message"
@@ -77,10 +76,6 @@ func (in *inbox) confirm() {
 
 func (in *inbox) Up(m *message.Message) error {
 	record := m.Data()
-	if in.dispatching && in.err == nil && len(record) > 0 && len(record) <= prop.MaxUnreliable && record[0] == oneWay && in.entry.Handler() == in.checked {
-		in.store(record, 1) // the hot path: nothing to check again, and nobody to wake
-		return nil
-	}
 	kind, _, data, err := in.readRecord(record)
 	messages := uint64(1)
 	if err == nil && kind == bundled {
@@ -93,6 +88,8 @@ func (in *inbox) Up(m *message.Message) error {
 		return in.skip()
 	case in.err != nil:
 		in.hop.Drop(drop.ClosedChannel)
+	case in.dispatching && in.entry.Handler() == in.checked:
+		in.store(record, messages) // the hot path: nothing to check again, and nobody to wake
 	default:
 		if h := in.handler(); h == nil {
 			in.refuse()

@@ -1,7 +1,6 @@
 package native
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"time"
@@ -181,7 +180,9 @@ func (c *sender) Up(m *message.Message) error {
 	case pending == nil: // it was cancelled
 		c.hop.Drop(drop.Stale)
 	case kind == reply:
-		c.complete(pending, bytes.Clone(data), nil)
+		kept := make([]byte, len(data)) // quicker than bytes.Clone, which goes through append
+		copy(kept, data)
+		c.complete(pending, kept, nil)
 	default:
 		c.complete(pending, nil, &session.RemoteError{Message: string(data[:min(len(data), session.MaxText)])})
 	}

@@ -3,7 +3,6 @@ package native
 // Serving requests.
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 
@@ -33,6 +32,7 @@ type served struct {
 	size     int
 	pooled   []byte
 	answered bool
+	small    [96]byte // holds most requests, at no further allocation
 }
 
 // admit waits for room to run a request. It returns nil if the request is not to run.
@@ -60,7 +60,7 @@ func (in *inbox) admit(number uint64, data []byte) *served {
 		copy(r.pooled, data)
 		data = r.pooled
 	} else {
-		data = bytes.Clone(data)
+		data = append(r.small[:0], data...)
 	}
 	in.describe(&r.message)
 	r.message.Set(in.protocol, data, r)

@@ -91,6 +91,14 @@ func PushUvarint(m *message.Message, n uint64) {
 
 // Uvarint takes a number from the front of *data.
 func Uvarint(data *[]byte) (n uint64, ok bool) {
+	switch b := *data; { // nearly all are this short
+	case len(b) > 0 && b[0] < 0x80:
+		*data = b[1:]
+		return uint64(b[0]), true
+	case len(b) > 1 && b[1] < 0x80:
+		*data = b[2:]
+		return uint64(b[0]&0x7f) | uint64(b[1])<<7, true
+	}
 	n, size := binary.Uvarint(*data)
 	if size <= 0 {
 		return 0, false
