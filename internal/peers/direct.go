@@ -10,7 +10,6 @@ import (
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/internal/session"
@@ -96,12 +95,4 @@ func (t *Table) handOver(relayed, direct session.Session) {
 // directly, whatever Admit says: it can reach the same handlers already.
 func (t *Table) invited(id peer.ID) bool {
 	return slices.ContainsFunc(t.Sessions(false, id), func(s session.Session) bool { return s.Identity().Outbound && isRelayed(s) })
-}
-
-// SetRelayedAddrs replaces the addresses through relays, which follow those of SetAddrs.
-func (t *Table) SetRelayedAddrs(addrs []ma.Multiaddr) {
-	t.announcing.Lock()
-	defer t.announcing.Unlock()
-	t.relayed = addrs
-	t.addrs.Store(new(slices.Concat(t.own, t.relayed)))
 }

@@ -4,8 +4,6 @@ package peers
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,18 +14,10 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/diagnose"
-	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/stock"
 	"github.com/missive/missive/internal/wait"
 	"github.com/missive/missive/route"
-)
-
-const (
-	maxRemembered = 16384 // peers whose addresses are kept
-	maxLearned    = 16    // addresses for each
-	// The most that an address on a peer's word may have.
-	maxAddrBytes, maxAddrParts = 384, 12
 )
 
 // Config is what a table needs of its node.
@@ -126,47 +116,6 @@ func (t *Table) Admit(id peer.ID) error {
 		return nil
 	}
 	return t.config.Admit(id)
-}
-
-// Addrs implements session.Host.
-func (t *Table) Addrs() []ma.Multiaddr { return *t.addrs.Load() }
-
-// SetAddrs replaces the addresses that the node announces.
-func (t *Table) SetAddrs(addrs []ma.Multiaddr) {
-	t.announcing.Lock()
-	defer t.announcing.Unlock()
-	t.own = addrs
-	t.addrs.Store(new(slices.Concat(t.own, t.relayed)))
-}
-
-// Learn implements session.Host. It keeps only addresses on the host that the peer
-// is speaking from, so that a peer cannot point us at others.
-func (t *Table) Learn(s session.Session, addrs []ma.Multiaddr) {
-	id := s.Identity()
-	if netaddr.IsRelayed(id.Remote) { // that host is the relay's
-		if slices.ContainsFunc(addrs, netaddr.IsRelayed) {
-			t.remember(id.Peer, []ma.Multiaddr{id.Remote})
-		}
-		return
-	}
-	from, _ := netaddr.IP(id.Remote)
-	t.remember(id.Peer, slices.DeleteFunc(slices.Clone(addrs), func(addr ma.Multiaddr) bool {
-		ip, ok := netaddr.IP(addr)
-		return !ok || ip != from || len(addr) > maxAddrParts || len(addr.Bytes()) > maxAddrBytes
-	}))
-}
-
-// remember puts addrs before those already known of the peer.
-func (t *Table) remember(id peer.ID, addrs []ma.Multiaddr) {
-	if len(addrs) > 0 {
-		known, _ := t.learned.Get(id)
-		addrs = slices.Concat(addrs, without(known, addrs))
-		t.learned.Add(id, addrs[:min(len(addrs), maxLearned)])
-	}
-}
-
-func without(addrs, others []ma.Multiaddr) []ma.Multiaddr {
-	return slices.DeleteFunc(slices.Clone(addrs), func(addr ma.Multiaddr) bool { return slices.ContainsFunc(others, addr.Equal) })
 }
 
 // Opened implements session.Host.
@@ -277,87 +226,4 @@ func (t *Table) Sessions(all bool, ids ...peer.ID) []session.Session {
 		}
 	}
 	return sessions
-}
-
-// each runs do for the sessions at once, and joins the errors.
-func each(sessions []session.Session, do func(session.Session) error) error {
-	if len(sessions) == 1 {
-		return do(sessions[0])
-	}
-	errs := make([]error, len(sessions))
-	var all sync.WaitGroup
-	for i, s := range sessions {
-		all.Go(func() { errs[i] = do(s) })
-	}
-	all.Wait()
-	return errors.Join(errs...)
-}
-
-// Flush is Node.Flush.
-func (t *Table) Flush(ctx context.Context, ids ...peer.ID) error {
-	t.mu.Lock()
-	if t.env.Closing.Load() {
-		t.mu.Unlock()
-		return errNodeClosed
-	}
-	f := t.doubts.beginFlush(ids)
-	t.mu.Unlock()
-	waiting := each(t.Sessions(true, ids...), func(s session.Session) error { return s.Flush(ctx) })
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return errors.Join(waiting, t.doubts.endFlush(f))
-}
-
-var (
-	errNodeClosed   = fmt.Errorf("the node is %w", route.ErrClosed)
-	errDisconnected = fmt.Errorf("the connection is being %w", route.ErrClosed)
-)
-
-// Disconnect is Node.Disconnect.
-func (t *Table) Disconnect(id peer.ID) error {
-	t.mu.Lock()
-	p := t.record(id)
-	p.users++
-	p.leaving++
-	for _, d := range p.dials {
-		d.cancel(errDisconnected)
-	}
-	p.changed.Broadcast()
-	t.mu.Unlock()
-	err := t.shutdown(id)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	p.users--
-	p.leaving--
-	t.prune(p)
-	return err
-}
-
-// Close is Node.Close, but for releasing the router.
-func (t *Table) Close() error {
-	t.mu.Lock()
-	t.env.Closing.Store(true)
-	t.mu.Unlock()
-	t.cancel(errNodeClosed)
-	err := t.shutdown()
-	t.dialing.Wait()
-	return err
-}
-
-func (t *Table) shutdown(ids ...peer.ID) error {
-	limit := t.config.CloseTimeout
-	ctx, cancel := context.WithTimeoutCause(context.Background(), limit, fmt.Errorf("%w after %v", context.DeadlineExceeded, limit))
-	defer cancel()
-	stop := func(s session.Session) error { return s.Shutdown(ctx) }
-	// Relayed sessions go first, while those that carry them are still there.
-	relayed := slices.DeleteFunc(t.Sessions(true, ids...), func(s session.Session) bool { return !isRelayed(s) })
-	unhandled := each(relayed, stop)
-	if len(relayed) > 0 && len(ids) == 0 {
-		t.config.DrainCircuits(ctx)
-	}
-	rest := slices.DeleteFunc(t.Sessions(true, ids...), func(s session.Session) bool { return slices.Contains(relayed, s) })
-	unhandled = errors.Join(unhandled, each(rest, stop))
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return errors.Join(unhandled, t.doubts.forClose(ids))
 }
