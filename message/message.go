@@ -16,7 +16,7 @@ import (
 
 // A Message is a block of bytes with a context. The zero value is empty.
 //
-// Layers add headers with Push and remove them with Pull. Pushed headers are
+// Layers add headers with Push and remove them with Pop. Pushed headers are
 // kept apart from the body, so adding one never moves the body.
 type Message struct {
 	// Receipt, if set, is settled when the message's fate is known.
@@ -127,9 +127,9 @@ func (m *Message) Push(n int) []byte {
 	return m.Headers()[:n]
 }
 
-// Pull removes n bytes from the front and returns them; ok is false, and m
+// Pop removes n bytes from the front and returns them; ok is false, and m
 // unchanged, if it is shorter.
-func (m *Message) Pull(n int) (header []byte, ok bool) {
+func (m *Message) Pop(n int) (header []byte, ok bool) {
 	data := m.Data()
 	if n < 0 || n > len(data) {
 		return nil, false

@@ -66,10 +66,10 @@ func TestHeaders(t *testing.T) {
 	if string(m.AppendTo(nil)) != want || &m.Body()[0] != &body[0] {
 		t.Fatalf("got %q", m.AppendTo(nil))
 	}
-	if _, ok := m.Pull(len(want) + 1); ok || m.Len() != len(want) {
+	if _, ok := m.Pop(len(want) + 1); ok || m.Len() != len(want) {
 		t.Error("pulled more than there was")
 	}
-	if header, ok := m.Pull(2); !ok || string(header) != "99" || string(m.Data()) != want[2:] {
+	if header, ok := m.Pop(2); !ok || string(header) != "99" || string(m.Data()) != want[2:] {
 		t.Errorf("pulled %q", header)
 	}
 }

@@ -70,7 +70,7 @@ func (s *stage) deflate(data []byte) (_ []byte, err error) {
 }
 
 func (s *stage) Up(m *message.Message) error {
-	kind, ok := m.Pull(1)
+	kind, ok := m.Pop(1)
 	if !ok || kind[0] > deflated {
 		return fmt.Errorf("%w: a message that is neither stored nor deflated", route.ErrMalformed)
 	}

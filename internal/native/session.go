@@ -111,11 +111,9 @@ func (s *Session) announce() error {
 	return nil
 }
 
-// Tick retires a connection that we dialled and have not used for a while, unless
-// it is the peer's only way to our handlers.
+// Tick retires a connection that we dialled and have not used for a while.
 func (s *Session) Tick() {
-	wanted := len(s.env.Host.Addrs()) == 0 && len(s.env.Handlers.Served()) > 0
-	if !s.active && !wanted && s.quiet() {
+	if !s.active && !s.env.KeepsIdle() && s.quiet() {
 		s.retire()
 	}
 	s.active = false

@@ -184,3 +184,7 @@ type Env struct {
 	// Closing is set once the node refuses new work.
 	Closing atomic.Bool
 }
+
+// KeepsIdle reports whether connections that we dialled stay open while unused, because
+// they are the only way to our handlers.
+func (e *Env) KeepsIdle() bool { return len(e.Host.Addrs()) == 0 && len(e.Handlers.Served()) > 0 }

@@ -124,14 +124,13 @@ func (s *Session) await(ctx context.Context, c *wait.Cond, done func() bool) err
 	return nil
 }
 
-// tick retires a connection that we dialled and have not used for a while, unless it
-// is the peer's only way to our handlers, and later closes it.
+// tick retires a connection that we dialled and have not used for a while, and later closes it.
 func (s *Session) tick() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	idle := !s.active && s.quiet()
 	s.active = false
-	switch wanted := len(s.Env.Host.Addrs()) == 0 && len(s.Env.Handlers.Served()) > 0; {
+	switch {
 	case s.err != nil:
 		s.cancelHandlers()
 	case s.retiring && idle:
@@ -139,7 +138,7 @@ func (s *Session) tick() {
 	case s.retiring:
 		s.timer.Reset(retireTime)
 	case !s.identity.Outbound:
-	case idle && !wanted:
+	case idle && !s.Env.KeepsIdle():
 		s.retire()
 	default:
 		s.timer.Reset(s.Env.IdleTimeout)

@@ -113,7 +113,7 @@ func (s *stage) Tick() {
 }
 
 func (s *stage) Up(m *message.Message) error {
-	header, ok := m.Pull(headerSize)
+	header, ok := m.Pop(headerSize)
 	if !ok {
 		return fmt.Errorf("%w: a short credit frame", route.ErrMalformed)
 	}

@@ -46,7 +46,7 @@ func (s *stage) Down(m *message.Message) error {
 }
 
 func (s *stage) Up(m *message.Message) error {
-	header, ok := m.Pull(headerSize)
+	header, ok := m.Pop(headerSize)
 	if !ok {
 		return fmt.Errorf("%w: a short order frame", route.ErrMalformed)
 	}

@@ -219,7 +219,7 @@ func (s *stage) sendAck() {
 }
 
 func (s *stage) Up(m *message.Message) error {
-	header, ok := m.Pull(numberSize)
+	header, ok := m.Pop(numberSize)
 	if !ok {
 		s.hop.Drop(drop.Malformed)
 		return nil

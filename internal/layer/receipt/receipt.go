@@ -88,7 +88,7 @@ func (s *stage) Room(need message.Props) bool {
 }
 
 func (s *stage) Up(m *message.Message) error {
-	kind, ok := m.Pull(1)
+	kind, ok := m.Pop(1)
 	if !ok {
 		return fmt.Errorf("%w: an empty frame", route.ErrMalformed)
 	}

@@ -91,7 +91,7 @@ func (s *stage) Pull() {
 }
 
 func (s *stage) Up(m *message.Message) error {
-	header, ok := m.Pull(headerSize)
+	header, ok := m.Pop(headerSize)
 	if !ok {
 		return fmt.Errorf("%w: a short repeat frame", route.ErrMalformed)
 	}

@@ -207,7 +207,7 @@ func (s *stage) Pull() {
 }
 
 func (s *stage) Up(m *message.Message) error {
-	header, ok := m.Pull(headerSize)
+	header, ok := m.Pop(headerSize)
 	if !ok {
 		return fmt.Errorf("%w: a short retransmit frame", route.ErrMalformed)
 	}
@@ -242,7 +242,7 @@ func (s *stage) takePart(m *message.Message, number uint64, count int) (whole bo
 		s.parts[number] = parts
 		s.hop.Pin(count * (partSize + partCost))
 	}
-	index, ok := m.Pull(1)
+	index, ok := m.Pop(1)
 	if !ok || count != len(parts) || int(index[0]) >= count || m.Len() > partSize {
 		return false, fmt.Errorf("%w: parts that do not fit together", route.ErrMalformed)
 	}
