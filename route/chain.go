@@ -40,7 +40,7 @@ type Step struct {
 // Conn returns the connection that the chain is part of.
 func (c *Chain) Conn() *Conn { return c.conn }
 
-// Context returns the context of messages at the top of the chain.
+// Context returns the context of messages that arrive at the top of the chain.
 func (c *Chain) Context() *message.Context { return &c.top.ctx }
 
 // Top returns the stage that was opened last.
@@ -100,7 +100,7 @@ func (c *Chain) advance() error {
 
 // push adds a hop, whose stage is set once it has opened.
 func (c *Chain) push(spec *Spec) *Hop {
-	h := &Hop{chain: c, conn: c.conn, spec: spec, below: c.top, overhead: spec.Overhead}
+	h := &Hop{chain: c, conn: c.conn, spec: spec, below: c.top, down: c.top.stage, overhead: spec.Overhead}
 	h.ctx.Inherit(&c.top.ctx)
 	h.ctx.SetProvided(spec.above(c.top.ctx.Provided()))
 	h.ctx.SetMTU(spec.MTU)
@@ -114,6 +114,7 @@ var endpointSpec Spec
 func (c *Chain) Attach(e Endpoint) *Hop {
 	h := c.push(&endpointSpec)
 	h.set(nil, e)
+	h.down = (*entrance)(h)
 	if c.trunk == nil {
 		c.conn.settle()
 	}

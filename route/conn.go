@@ -61,6 +61,8 @@ func (r *Router) newConn(t *transport, link *message.Context, outbound bool) *Co
 	c.out.conn = c
 	bottom := &Hop{conn: c, chain: &c.root, spec: &t.spec}
 	bottom.ctx.Inherit(&c.ctx)
+	bottom.ctx.SetSource(link.Destination())
+	bottom.ctx.SetDestination(link.Source())
 	bottom.set(&c.out, &c.out)
 	c.root = Chain{conn: c, bottom: bottom, top: bottom}
 	return c

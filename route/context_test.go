@@ -1,9 +1,12 @@
 package route_test
 
 import (
+	"errors"
+	"io"
 	"testing"
 
 	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -30,6 +33,9 @@ func TestAMessageInheritsFromItsConnectionAndTransport(t *testing.T) {
 				if from, _ := origin.Get(got); from != "transport" || got.Conn() != c.Conn() || got.Peer() == "" {
 					t.Errorf("%s: key %q, connection %v, peer %q", listen, from, got.Conn(), got.Peer())
 				}
+				if !got.Source().Equal(c.Conn().Remote()) || !got.Destination().Equal(c.Conn().Context().Source()) {
+					t.Errorf("%s: a message from %v says that it is from %v to %v", listen, c.Conn().Remote(), got.Source(), got.Destination())
+				}
 				if !got.Provided().Has(need.Props) || root.Provided().Has(message.Encrypted) || root.Conn() != nil {
 					t.Errorf("%s: the message has %v, and the transport %v", listen, got.Provided(), root.Provided())
 				}
@@ -41,6 +47,33 @@ func TestAMessageInheritsFromItsConnectionAndTransport(t *testing.T) {
 		_, err = dial(t, addr, need).Write([]byte("x"))
 		must(t, err)
 		<-seen
+	}
+}
+
+func TestAMessageThatRequiresMoreThanItsChainIsRefused(t *testing.T) {
+	l, err := manet.Listen(ma.StringCast("/ip4/127.0.0.1/tcp/0"))
+	must(t, err)
+	var hop *route.Hop
+	conn, err := newRouter(t).Dial(t.Context(), []ma.Multiaddr{l.Multiaddr()}, route.Need{Props: message.MergeSplit}, func(c *route.Chain) error {
+		hop = c.Attach(endpoint(func(*message.Message) error { return nil }))
+		return nil
+	})
+	must(t, err)
+	send := func(text string, required message.Props) error {
+		m := message.New([]byte(text))
+		m.Context().SetRequired(required)
+		conn.Lock()
+		defer conn.Unlock()
+		return hop.Down(m)
+	}
+	if refusal, _ := errors.AsType[*route.PlanError](send("secret", message.Reliable|message.Encrypted)); refusal == nil || refusal.Missing != message.Encrypted {
+		t.Errorf("got %v", refusal)
+	}
+	must(t, errors.Join(send("public", message.Reliable), conn.Close()))
+	plain, err := l.Accept()
+	must(t, errors.Join(err, l.Close()))
+	if got, err := io.ReadAll(plain); string(got) != "public" || errors.Join(err, plain.Close()) != nil {
+		t.Errorf("got %q, %v", got, err)
 	}
 }
 

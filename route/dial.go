@@ -6,13 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	ma "github.com/multiformats/go-multiaddr"
-
-	"github.com/missive/missive/message"
 )
 
 // headStart is how long an attempt runs before the next begins, unless it fails sooner.
@@ -149,122 +146,4 @@ func (d *dial) try(ctx context.Context, t target) result {
 	}
 	t.transport.watch(a, false)
 	return a.result
-}
-
-// An attempt is the dialling of one address. For a transport with connections it
-// is also the receiver of the one that it opens.
-type attempt struct {
-	dial *dial
-	target
-	conn   *Conn
-	once   sync.Once
-	result result
-	done   chan struct{}
-}
-
-func (a *attempt) connect(ctx context.Context) error {
-	t := a.transport
-	if !t.spec.Datagram {
-		_, err := t.Dial(ctx, a.addr, a)
-		return err
-	}
-	link, err := t.Dial(ctx, a.addr, t.dialer)
-	if err == nil {
-		a.open(link)
-	}
-	return err
-}
-
-func (a *attempt) open(link *message.Context) {
-	r, t := a.dial.router, a.transport
-	c := r.newConn(t, link, true)
-	c.onClose = func(cause error) { a.end(nil, cause) }
-	if err := r.enrol(c); err != nil {
-		if conn := link.Conn(); conn != nil {
-			_ = conn.Close() // never used
-		}
-		a.end(nil, err)
-		return
-	}
-	a.conn = c
-	if t.spec.Datagram {
-		t.watch(a, true)
-		if plan, _ := r.planOver(t, a.need); !sorts(plan) { // Dial has planned it once
-			if err := t.addFlow(c); err != nil {
-				c.fail(err)
-			}
-		}
-	}
-	c.start(a.need, a.complete)
-}
-
-func (a *attempt) complete(chain *Chain) error {
-	if !a.dial.won.CompareAndSwap(false, true) {
-		return errLostRace
-	}
-	a.conn.onClose = nil
-	err := a.dial.ready(chain)
-	a.end(a.conn, err)
-	return err
-}
-
-func (a *attempt) end(winner *Conn, err error) {
-	a.once.Do(func() {
-		a.result = result{target: a.target, conn: winner, err: err}
-		close(a.done)
-	})
-}
-
-// abandon ends the attempt, unless it has just won.
-func (a *attempt) abandon(cause error) {
-	if c := a.conn; c != nil {
-		c.Lock()
-		if c.onClose != nil {
-			c.root.Close(cause)
-		}
-		c.Unlock()
-	}
-	a.end(nil, cause)
-}
-
-func (a *attempt) Receive(batch ...*message.Message) {
-	if a.conn != nil {
-		a.conn.receive(batch)
-	}
-}
-
-func (a *attempt) Notify(e Event) {
-	switch {
-	case e.Kind == Opened:
-		a.open(e.Context)
-	case e.Kind == Closed && a.conn != nil:
-		a.conn.lost(e.Err)
-	}
-}
-
-// watch says whether a is to hear that its address is unreachable.
-func (t *transport) watch(a *attempt, on bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if on {
-		t.dials[a] = struct{}{}
-	} else {
-		delete(t.dials, a)
-	}
-}
-
-// unreachable ends the attempts to reach addr. Such news is not authenticated, so
-// it never ends a connection.
-func (t *transport) unreachable(addr ma.Multiaddr, cause error) {
-	var doomed []*attempt
-	t.mu.RLock()
-	for a := range t.dials {
-		if a.addr.Equal(addr) {
-			doomed = append(doomed, a)
-		}
-	}
-	t.mu.RUnlock()
-	for _, a := range doomed {
-		a.abandon(cause)
-	}
 }

@@ -20,6 +20,7 @@ type Hop struct {
 	above, below *Hop
 	stage        Stage // nil for an endpoint
 	up           Endpoint
+	down         interface{ Down(*message.Message) error }
 	puller       Puller
 	gate         Gate
 	spec         *Spec
@@ -39,8 +40,22 @@ func (h *Hop) set(stage Stage, up Endpoint) {
 	h.gate, _ = up.(Gate)
 }
 
-// Down sends m towards the peer.
-func (h *Hop) Down(m *message.Message) error { return h.below.stage.Down(m) }
+// Down sends m towards the peer. From an endpoint, a message whose context requires more
+// than the chain provides is refused with a [*PlanError].
+func (h *Hop) Down(m *message.Message) error { return h.down.Down(m) }
+
+// entrance is an endpoint's hop, where messages enter the chain.
+type entrance Hop
+
+func (e *entrance) Down(m *message.Message) error {
+	if required := m.Context().Required(); required != 0 {
+		has := e.ctx.Provided()
+		if missing := required &^ has &^ message.MergeSplit; missing != 0 {
+			return &PlanError{Over: e.below.spec.Name, Has: has, Missing: missing}
+		}
+	}
+	return e.below.stage.Down(m)
+}
 
 // Up passes m towards the application.
 func (h *Hop) Up(m *message.Message) error {
@@ -125,8 +140,8 @@ func (h *Hop) Conn() *Conn { return h.conn }
 // Chain returns the chain.
 func (h *Hop) Chain() *Chain { return h.chain }
 
-// Context returns the stateful context of messages above the stage. Its parent
-// is that of messages below.
+// Context returns the stateful context of messages that arrive above the stage. Its
+// parent is that of messages below.
 func (h *Hop) Context() *message.Context { return &h.ctx }
 
 // Need returns what the chain was last asked to provide.

@@ -14,8 +14,13 @@ const (
 	busyBuffer = 256 << 10
 )
 
-// Pump lends what it reads to receive, as messages that inherit ctx, until a read fails.
-func Pump(from io.Reader, ctx *message.Context, receive func(...*message.Message)) error {
+// Pump lends what it reads to receive until a read fails. The messages inherit the
+// connection's context, with its two addresses the other way round.
+func Pump(from io.Reader, conn *message.Context, receive func(...*message.Message)) error {
+	ctx := new(message.Context)
+	ctx.Inherit(conn)
+	ctx.SetSource(conn.Destination())
+	ctx.SetDestination(conn.Source())
 	batch := []*message.Message{new(message.Message)}
 	idle := make([]byte, idleBuffer)
 	for buf := idle; ; {

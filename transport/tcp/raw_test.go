@@ -33,8 +33,10 @@ func converse(t *testing.T, transport route.Transport, r transporttest.Recorder,
 	transporttest.Must(t, transport.Send(m))
 	_, err := io.CopyN(plain, plain, 1)
 	transporttest.Must(t, errors.Join(err, plain.Close()))
-	if got := <-r.Messages; string(got.Data()) != "x" || got.Context().Parent() != conn {
-		t.Errorf("got %q", got.Data())
+	got := <-r.Messages
+	if c := got.Context(); string(got.Data()) != "x" || c.Conn() != conn.Conn() || c.Provided() != flags ||
+		!c.Source().Equal(plain.LocalMultiaddr()) || !c.Destination().Equal(plain.RemoteMultiaddr()) {
+		t.Errorf("got %q from %v to %v", got.Data(), c.Source(), c.Destination())
 	}
 	if closed := <-r.Events; closed.Kind != route.Closed || closed.Context != conn || !errors.Is(closed.Err, io.EOF) {
 		t.Errorf("got %+v", closed)

@@ -1,10 +1,9 @@
 // Package tcp is the raw TCP transport. It adds nothing: a plain net.Conn at the
 // other end sees just the payload.
 //
-// Its messages have no context of their own. They inherit their connection's, whose
-// source is the local address and whose destination is the remote one, and through
-// that TCP's: reliable, ordered, flow and congestion controlled, free to merge and
-// split, not encrypted, and of unlimited size.
+// Its messages have no context of their own. They inherit their connection and the two
+// addresses, and through those TCP's context: reliable, ordered, flow and congestion
+// controlled, free to merge and split, not encrypted, and of unlimited size.
 package tcp
 
 import (

@@ -5,6 +5,9 @@
 // context, in which every flag is clear. A message that it sends must have a
 // destination, no flag, and at most the MTU's bytes. On Linux it sends and receives
 // in batches, with segmentation offload where the kernel and the interface allow.
+//
+// A socket is known by the address that it is bound to. With a wildcard, that is also
+// the destination of what arrives, and the system chooses the source of what is sent.
 package udp
 
 import (
