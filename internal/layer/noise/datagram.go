@@ -65,7 +65,7 @@ func (d *datagram) discard(reason string) error {
 func (d *datagram) Up(m *message.Message) error {
 	data := m.Data()
 	switch {
-	case len(data) < 1+tokenSize:
+	case short(data):
 		return d.discard(drop.Malformed)
 	case data[0] == sealed:
 		return d.takeSealed(m)

@@ -70,10 +70,15 @@ func (*datagramLayer) Spec() route.Spec {
 	return route.Spec{Name: "noise", Provides: message.Encrypted, Cost: 10, Depth: 900, Overhead: sealedFixed + tagSize, Handshake: true}
 }
 
+// short reports whether a datagram is less than a piece of one byte, or a reset without its token.
+func short(data []byte) bool {
+	return len(data) < 1+tokenSize && (len(data) <= pieceHeader || data[0] == reset)
+}
+
 // Sort finds a datagram's connection by its id, and answers those that have none.
 func (l *datagramLayer) Sort(p *route.Port, m *message.Message) *route.Conn {
 	data := m.Data()
-	if len(data) < 1+tokenSize || data[0] < helloXX || data[0] > reset {
+	if short(data) || data[0] < helloXX || data[0] > reset {
 		p.Drop(drop.Malformed)
 		return nil
 	}
