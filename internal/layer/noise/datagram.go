@@ -17,7 +17,7 @@ import (
 
 const (
 	// A key seals at most 2^epochBits packets, within AES-GCM's limit (RFC 9001,
-	// 6.6), and for at most rekeyAfter.
+	// 6.6), and while the peer is heard for at most rekeyAfter.
 	epochBits  = 22
 	rekeyAfter = 2 * time.Minute
 	// amplification bounds what an unproven address is sent (RFC 9000, 8).
@@ -115,7 +115,7 @@ func (d *datagram) takeSealed(m *message.Message) error {
 }
 
 func (d *datagram) Down(m *message.Message) error {
-	key, counter := d.out.next(d.hop.Now())
+	key, counter := d.out.next(d.hop.Now(), d.in.epoch)
 	packet := append(d.hop.Buffer(sealedFixed+m.Len()+tagSize), sealed)
 	packet = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(packet, d.remoteID), counter)
 	packet = m.AppendTo(packet)
@@ -164,11 +164,14 @@ type sender struct {
 	counter uint64 // the next
 	epoch   uint64
 	rekeyAt time.Time
+	// Time changes the key only once the peer's epoch has reached awaited, so that no
+	// outage leaves it more than maxSkip keys behind.
+	awaited uint64
 }
 
-func (s *sender) next(now time.Time) (*key, uint64) {
-	if s.counter>>epochBits != s.epoch || now.After(s.rekeyAt) {
-		s.epoch++
+func (s *sender) next(now time.Time, peerEpoch uint64) (*key, uint64) {
+	if s.counter>>epochBits != s.epoch || now.After(s.rekeyAt) && peerEpoch >= s.awaited {
+		s.epoch, s.awaited = s.epoch+1, peerEpoch+1
 		s.key, s.counter, s.rekeyAt = s.key.next(), s.epoch<<epochBits, now.Add(rekeyAfter)
 	}
 	s.counter++
