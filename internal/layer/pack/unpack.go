@@ -28,6 +28,8 @@ const (
 	maxGaps             = 16384
 	maxScratch          = 2 << 10
 	partialCost         = 128
+	rangeCost           = 16
+	maxSpareRanges      = 16
 )
 
 var errRecord = fmt.Errorf("%w: a record that does not fit its chunk or its message", route.ErrMalformed)
@@ -41,6 +43,9 @@ type partial struct {
 	waiting []fragment // for that
 	expired bool
 }
+
+// cost is what p pins besides its data.
+func (p *partial) cost() int { return partialCost + cap(p.got)*rangeCost }
 
 type fragment struct {
 	offset int
@@ -94,7 +99,7 @@ func (s *stage) takeFragment(m *message.Message, chunk *[]byte) error {
 		return err
 	}
 	p := s.partials[i]
-	if p.size != int(size) || !p.got.Add(offset, offset+length) || len(p.got) > maxGaps {
+	if p.size != int(size) || !s.mark(p, offset, length) || len(p.got) > maxGaps {
 		return errRecord
 	}
 	if p.expired = p.expired || expired; !expired {
@@ -117,6 +122,17 @@ func (s *stage) takeFragment(m *message.Message, chunk *[]byte) error {
 	return s.hop.Up(m)
 }
 
+// mark records a fragment's place, unless that is taken. Gaps count as buffered, for
+// their record can be far larger than the message.
+func (s *stage) mark(p *partial, offset, length uint64) bool {
+	had := cap(p.got)
+	free := p.got.Add(offset, offset+length)
+	if grown := cap(p.got) - had; grown != 0 {
+		s.hop.Pin(grown * rangeCost)
+	}
+	return free
+}
+
 // find returns the index of a partial, which it adds if need be.
 func (s *stage) find(number uint64, size int) (int, error) {
 	for i, p := range slices.Backward(s.partials) {
@@ -136,7 +152,7 @@ func (s *stage) find(number uint64, size int) (int, error) {
 	}
 	p.number, p.size = number, size
 	s.partials = append(s.partials, p)
-	s.hop.Pin(partialCost)
+	s.hop.Pin(p.cost())
 	if size <= smallMessage || s.mayAdmit() {
 		s.admit(p)
 	} else if s.admitAt.IsZero() {
@@ -189,7 +205,7 @@ func (s *stage) remove(i int) *partial {
 	p := s.partials[i]
 	s.partials = slices.Delete(s.partials, i, i+1)
 	s.dropWaiting(p)
-	s.hop.Pin(-len(p.data) - partialCost)
+	s.hop.Pin(-len(p.data) - p.cost())
 	if len(p.data) > smallMessage {
 		s.layer.large.Add(-1)
 	}
@@ -202,8 +218,9 @@ func (s *stage) release(p *partial) {
 	} else {
 		pool.Put(p.data)
 	}
-	*p = partial{got: p.got[:0]}
-	s.spare = p
+	if *p = (partial{got: p.got[:0]}); cap(p.got) <= maxSpareRanges {
+		s.spare = p
+	}
 }
 
 func (s *stage) schedule() { s.hop.SetDeadline(wait.Earliest(s.expireAt, s.admitAt)) }
