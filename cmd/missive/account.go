@@ -38,7 +38,7 @@ func newAccountChangeCommand(verb, short string, create bool) *cobra.Command {
 	textFlag(cmd, &change.Balance, "balance", "", "set the balance to `AMOUNT`, minting the money")
 	textFlag(cmd, &change.Minimum, "minimum", "", "the lowest balance allowed: an `AMOUNT`, or -infinity for an issuer")
 	if !create {
-		cmd.Flags().BoolVar(&newPassword, "password", false, "set the password to the one in "+passwordVar+", or ask for one")
+		cmd.Flags().BoolVar(&newPassword, "reset-password", false, "set the password to the one in "+passwordVar+", or ask for one")
 		cmd.Flags().BoolVar(&disabled, "disabled", false, "refuse logins and new transfers; --disabled=false undoes it")
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

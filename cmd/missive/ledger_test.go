@@ -74,6 +74,8 @@ func TestFromEurosToDollars(t *testing.T) {
 
 	t.Setenv(passwordVar, "wrong")
 	begin("balance"+alice).exits(exitFailure, "wrong account name or password")
+	prints("account change alice EUR_LEDGER --reset-password", "has 90 EUR")
+	prints("balance"+alice, "90 EUR")
 }
 
 func TestALedgerHasNoUnsafeDefaults(t *testing.T) {
