@@ -50,6 +50,13 @@ func (f *connectorFlags) run(cmd *cobra.Command) (err error) {
 	if len(f.accounts) != 1 && len(f.accounts) != len(f.ledgers) {
 		return usagef("give --account once, or once for each of the %d ledgers", len(f.ledgers))
 	}
+	// To a Config, zero and empty mean the default.
+	if f.Window == 0 || f.MaxHold == 0 {
+		return usagef("--window and --max-hold must be above zero")
+	}
+	if f.Spread == "" {
+		return usagef("--spread is empty: it needs a fraction such as 0.002, or 0")
+	}
 	if f.Rates, err = parsePairs[string]("rate", "EUR/USD=1.10", f.rates); err != nil {
 		return err
 	}

@@ -51,6 +51,8 @@ func TestFromEurosToDollars(t *testing.T) {
 
 	const alice = " EUR_LEDGER --account alice "
 	begin("quote"+alice+"--to example.usd.bob --amount 10").exits(exitFailure, "not listening")
+	begin("connector EUR_LEDGER USD_LEDGER --account connie --window 0").exits(exitUsage, "above zero")
+	begin("connector EUR_LEDGER USD_LEDGER --account connie --spread=").exits(exitUsage, "--spread is empty")
 	connector := begin("connector EUR_LEDGER USD_LEDGER --account connie --rate EUR/USD=1.10 --max-hold 1m")
 	connector.stdout.await(t, "Connecting")
 	prints("quote"+alice+"--to example.usd.bob --amount 10", "9.11 EUR to example.eur.connie delivers 10 to example.usd.bob")

@@ -353,6 +353,8 @@ func TestBadConfigurations(t *testing.T) {
 		"no rate":             {Ledgers: w.connie},
 		"two currencies":      {Ledgers: w.connie, Rates: map[string]string{"EUR/UDS": "1"}},
 		"positive":            {Ledgers: w.connie, Rates: map[string]string{"EUR/USD": "1,10"}},
+		"USD is given twice":  {Ledgers: w.connie, Rates: map[string]string{"EUR/USD": "1", "eur/usd": "2"}},
+		"g. is given twice":   {Ledgers: w.connie, Rates: rates, Routes: map[string]ilp.Address{"g.": w.bob.Address(), "g": w.alice.Address()}},
 		"spread":              {Ledgers: w.connie, Rates: rates, Spread: "2%"},
 		"not another account": {Ledgers: w.connie, Rates: rates, Routes: map[string]ilp.Address{"g.": "g.moon.mark"}},
 	} {

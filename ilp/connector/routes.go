@@ -33,6 +33,9 @@ func readPrices(config Config, ledgers []*ledger) (prices, error) {
 		if rates[pair{from, from}] == nil || rates[pair{to, to}] == nil {
 			return nil, fmt.Errorf("the rate %q must name two currencies of the connector's ledgers, as in EUR/USD", name)
 		}
+		if given[pair{from, to}] != nil {
+			return nil, fmt.Errorf("the rate %s/%s is given twice", from, to)
+		}
 		rate, err := money.Parse(strings.TrimSpace(text))
 		if err != nil || rate.Sign() <= 0 {
 			return nil, fmt.Errorf("the rate %s is %q, not a positive number such as 1.10", name, text)
@@ -70,6 +73,9 @@ func (c *Connector) readRoutes(routes map[string]ilp.Address) error {
 		prefix = strings.TrimSuffix(prefix, ".") + "."
 		if err := cmp.Or(ilp.Address(prefix+"x").Validate(), next.Validate()); err != nil {
 			return fmt.Errorf("the route for %s: %w", prefix, err)
+		}
+		if c.routes[prefix] != "" {
+			return fmt.Errorf("the route for %s is given twice", prefix)
 		}
 		l := c.ledgerOf(next)
 		if l == nil || l.owns(next) {
