@@ -335,6 +335,23 @@ func TestOneLedgersRefusalCostsNoPaymentBetweenOthers(t *testing.T) {
 	ilptest.Funds(t, w.connie[0], "10", "0")
 }
 
+func TestOthersWrongPasswordsCostNoPayment(t *testing.T) {
+	w := newWorld(t)
+	w.start(connector.Config{MaxHold: time.Hour})
+	w.send("10", header(w.bob.Address(), "10"), time.Hour)
+	outgoing, stranger := ilptest.Await(t, w.bobSees, ilp.Prepared), ilptest.Node(t)
+	// Setting the same password again revokes the token, as its expiry would.
+	_, err := w.eur.Admin.PutAccount(t.Context(), ilp.AccountChange{Name: "connie", Password: ilptest.Password})
+	ilptest.Check(t, err)
+	for !errors.Is(err, ilp.ErrTooManyRequests) {
+		if _, err = client.Dial(t.Context(), stranger, w.eur.Addr, "connie", "guess"); !errors.Is(err, ilp.ErrTooManyRequests) {
+			ilptest.Refused(t, err, ilp.ErrUnauthorized)
+		}
+	}
+	w.accept(w.bob, outgoing)
+	ilptest.Await(t, w.aliceSees, ilp.Executed)
+}
+
 func (w *world) awaitDraining(c *connector.Connector) {
 	ilptest.Eventually(w.t, func() error {
 		if !c.Draining() {

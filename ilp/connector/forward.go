@@ -252,7 +252,9 @@ func (p *payment) persist(call func(context.Context) (ilp.Transfer, error)) (ilp
 		ctx, cancel := context.WithTimeout(p.life, callTimeout)
 		t, err := call(ctx)
 		cancel()
-		if !errors.Is(err, ilp.ErrUnavailable) || !p.in.ExpiresAt.IsZero() && time.Since(p.in.ExpiresAt) > p.window {
+		// A login that is renewed can meet the limit on strangers' guesses.
+		passing := errors.Is(err, ilp.ErrUnavailable) || errors.Is(err, ilp.ErrTooManyRequests)
+		if !passing || !p.in.ExpiresAt.IsZero() && time.Since(p.in.ExpiresAt) > p.window {
 			return t, err
 		}
 		select {
