@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,7 +30,7 @@ func newConnectorCommand() *cobra.Command {
 		Short: "Quote and forward payments between ledgers",
 		Long: `Run a connector with an account on each ledger. The password for the first ledger is
 in ` + passwordVar + `_1, and so on; ` + passwordVar + ` stands in for any that is not set.
-On Ctrl-C or SIGTERM it first settles the payments under way.`,
+On Ctrl-C, SIGTERM or SIGHUP it first settles the payments under way.`,
 		Example: "  missive connector --ledger 127.0.0.1:3001 --ledger 127.0.0.1:3002 --account connie --rate EUR/USD=1.10",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
@@ -77,13 +79,24 @@ func (f *connectorFlags) run(cmd *cobra.Command) (err error) {
 			}
 			f.Ledgers, addresses = append(f.Ledgers, account), append(addresses, string(account.Address()))
 		}
-		c, err := connector.Start(cmd.Context(), f.Config)
+		ctx, release := untilHangup(cmd.Context())
+		defer release()
+		c, err := connector.Start(ctx, f.Config)
 		if err != nil {
 			return err
 		}
 		_ = say(cmd, "Connecting %s", strings.Join(addresses, ", ")) // a connector needs no output
-		return awaitConnector(cmd.Context(), c, f.Logger)
+		return awaitConnector(ctx, c, f.Logger)
 	})
+}
+
+// untilHangup makes a closing terminal, which may send SIGHUP more than once, a request
+// to stop rather than a crash. Under nohup the signal stays ignored.
+func untilHangup(ctx context.Context) (context.Context, context.CancelFunc) {
+	if signal.Ignored(syscall.SIGHUP) {
+		return context.WithCancel(ctx)
+	}
+	return signal.NotifyContext(ctx, syscall.SIGHUP)
 }
 
 func awaitConnector(ctx context.Context, c *connector.Connector, log *slog.Logger) error {
