@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/uuid"
@@ -277,6 +278,25 @@ func TestAFulfilmentRacesTheDeadline(t *testing.T) {
 		})
 		paid := executed.Load()
 		b.funds(strings.TrimSuffix(fmt.Sprintf("alice %d+0 bob %d+0", 100-paid, paid), " bob 0+0"))
+	})
+}
+
+// A real clock may put all of the race above on one side of the deadline.
+func TestTheDeadlineItselfIsInTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, ctx := funded(t, dbtest.SQLite(t)), t.Context()
+		const life = tick / 2 // so that the fulfilment decides, and not the sweep
+		punctual, late := hold("1", life), hold("2", life)
+		b.want(ilp.Prepared, true)(b.Prepare(ctx, alice, punctual))
+		b.want(ilp.Prepared, true)(b.Prepare(ctx, alice, late))
+		time.Sleep(life)
+		if got := b.want(ilp.Executed, true)(b.Fulfill(ctx, bob, punctual.ID, secret, nil)); !got.SettledAt.Equal(got.ExpiresAt) {
+			t.Errorf("settled at %v, with the deadline %v", got.SettledAt, got.ExpiresAt)
+		}
+		time.Sleep(time.Millisecond)
+		b.refused(ilp.ErrExpired)(b.Fulfill(ctx, bob, late.ID, secret, nil))
+		b.want(ilp.Executed, false)(b.Fulfill(ctx, bob, punctual.ID, secret, nil))
+		b.funds("alice 99+0 bob 1+0")
 	})
 }
 
