@@ -45,8 +45,6 @@ type negotiation struct {
 	request *pb.ConnectionRequest // ours, or the peer's
 	muxer   string
 	failed  func(error)
-	notices []*stream            // our one-way offers
-	served  table                // from the response
 	opened  func(session.Stream) // takes the stream of a SINGLE_STREAM connection that we dialled
 }
 
@@ -60,7 +58,7 @@ func Dial(env *session.Env, chain *route.Chain, firsts []*session.First, failed 
 		muxers = []string{prop.Multigram}
 	}
 	n.request = newRequest(env, muxers, firsts)
-	n.request.SupportedProtos = ownTable(env.Handlers, nil)
+	n.request.SupportedProtos = n.s.ownTable()
 	for _, addr := range env.Host.Addrs() {
 		if len(n.request.ListenAddrs) < maxAddrs {
 			n.request.ListenAddrs = append(n.request.ListenAddrs, addr.Bytes())
@@ -189,11 +187,8 @@ func (n *negotiation) start(chain *route.Chain) error {
 		if err := s.adopt(f); err != nil {
 			return err
 		}
-		if st, ok := f.Stream.(streamConn); ok && f.Offer.OneWay {
-			n.notices = append(n.notices, st.st)
-		}
 	}
-	if n.settleNotices(); s.conn.Proven() {
+	if s.conn.Proven() {
 		if err := s.announce(); err != nil {
 			return err
 		}
@@ -250,31 +245,14 @@ func (n *negotiation) Responded(response *pb.ConnectionResponse) error {
 		return fmt.Errorf("%w: it chose muxer %.64q, which we did not offer", route.ErrMalformed, muxer)
 	}
 	n.s.instance.Store(response.GetInstance())
-	if err := n.served.take(response.GetProtos()); err != nil {
+	var theirs table
+	if err := theirs.take(response.GetProtos()); err != nil {
 		return err
 	}
 	if !n.s.table.pushed { // that would be newer
-		n.s.table = n.served
+		n.s.table = theirs
 	}
-	n.s.answered = true
-	n.settleNotices()
 	return nil
-}
-
-// settleNotices ends the one-way offers of our request, once they have been adopted
-// and the response has come. Its table lists the protocols that were served.
-func (n *negotiation) settleNotices() {
-	if !n.s.answered {
-		return
-	}
-	for _, st := range n.notices {
-		reason := pb.Reset_UNSUPPORTED
-		if n.served.lists(st.offer) {
-			reason = pb.Reset_DONE
-		}
-		st.reset(&pb.Reset{Reason: &reason})
-	}
-	n.notices = nil
 }
 
 func (n *negotiation) Contest(theirs *pb.ConnectionRequest) bool {

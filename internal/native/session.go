@@ -46,7 +46,8 @@ type Session struct {
 	control    *control
 	controlled bool // the peer has opened its control channel
 	table      table
-	lacking    []string // layers that the peer does not have
+	told       []*session.Entry // what our request or response listed, until we are announced
+	lacking    []string         // layers that the peer does not have
 
 	calls    sync.Pool // of *call
 	working  int       // goroutines in, or about to be in, a handler
@@ -58,7 +59,6 @@ type Session struct {
 	cancelled atomic.Bool // no more handlers are to start
 
 	confirmed, announced bool // the peer is proven; the host knows of us
-	answered             bool // the peer has accepted our connection request
 	active               bool // since the last tick
 	retiring, closing    bool
 	saidDone, heardDone  bool
@@ -105,6 +105,11 @@ func (s *Session) announce() error {
 		return err
 	}
 	s.announced = true
+	// Until now the host could not tell us of a change.
+	if !slices.Equal(s.told, s.env.Handlers.Served()) {
+		s.pushTable()
+	}
+	s.told = nil
 	if s.identity.Outbound {
 		s.hop.SetDeadline(s.hop.Now().Add(s.env.IdleTimeout))
 	}

@@ -78,10 +78,15 @@ func (st *single) serve(options []option) {
 }
 
 func (st *single) readAnswer(offer session.Offer) {
+	// The connection has no heartbeat, so nothing else would notice a peer that stalls.
+	limit := st.session.env.Router.Limits().HandshakeTimeout
+	_ = st.Conn.SetReadDeadline(time.Now().Add(limit)) // a pipe's deadlines never fail
 	buf := make([]byte, maxAnswer)
 	n, err := st.Conn.Read(buf)
 	var header pb.StreamHeader
 	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		st.fail(fmt.Errorf("handshake: %w (%v)", route.ErrTimeout, limit))
 	case err != nil:
 		st.fail(st.explain(err))
 	case n == 0:

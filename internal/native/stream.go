@@ -30,6 +30,7 @@ type stream struct {
 	offer   session.Offer    // if we opened it
 	handler *session.Handler // until it starts, if the peer did
 	cancel  context.CancelFunc
+	notice  bool // the peer's one-way request, which no header answers
 
 	records         queue.Records
 	rest            []byte // of the record being read
@@ -48,7 +49,7 @@ type streamConn struct{ st *stream }
 
 func (st *stream) begin(header *pb.StreamHeader, payload []byte) {
 	if st.take(payload); header.GetOneWay() { // there is nothing more to hear or to say
-		st.heardFin, st.saidFin, st.saidReset = true, true, true
+		st.notice, st.heardFin, st.saidFin = true, true, true
 	}
 	if st.s.confirmed || st.terms.ReplaySafe && st.handler.ReplaySafe {
 		st.confirm()
@@ -60,6 +61,10 @@ func (st *stream) confirm() {
 	h, s := st.handler, st.s
 	if h == nil || st.err != nil {
 		return
+	}
+	if st.notice { // this vouches for it, so it waits until the handler is sure to run
+		st.saidReset = true
+		s.sendReset(st.id, pb.Reset_DONE, "")
 	}
 	var ctx context.Context
 	ctx, st.cancel = context.WithCancel(s.ctx)

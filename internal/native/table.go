@@ -111,14 +111,19 @@ func (s *Session) resolve(id *pb.ProtocolId) (string, error) {
 
 // ownTable returns what we tell peers of our protocols, which may be nothing. Those
 // that the peer serves too come first, in case the table must be cut.
-func ownTable(handlers *session.Handlers, theirs map[string]int64) *pb.ProtocolTable {
+func (s *Session) ownTable() *pb.ProtocolTable {
+	handlers := s.env.Handlers
 	if handlers.Disclosure == session.Private {
 		return nil
 	}
 	own, size := &pb.ProtocolTable{IsComplete: optional(handlers.Disclosure == session.Complete)}, 0
 	var shared, others []*session.Entry
-	for _, e := range handlers.Served() {
-		if _, listed := theirs[e.Protocol]; listed {
+	served := handlers.Served()
+	if !s.announced {
+		s.told = served
+	}
+	for _, e := range served {
+		if _, listed := s.table.ids[e.Protocol]; listed {
 			shared = append(shared, e)
 		} else {
 			others = append(others, e)
@@ -138,7 +143,7 @@ func ownTable(handlers *session.Handlers, theirs map[string]int64) *pb.ProtocolT
 // for, which even a private table gives away.
 func (s *Session) responseTable(request *pb.ConnectionRequest) *pb.ProtocolTable {
 	handlers := s.env.Handlers
-	own := cmp.Or(ownTable(handlers, s.table.ids), new(pb.ProtocolTable))
+	own := cmp.Or(s.ownTable(), new(pb.ProtocolTable))
 	for _, header := range request.GetStreamRequests() {
 		options, _ := s.offers(header) // checked already
 		for _, o := range options {
@@ -160,7 +165,11 @@ func (s *Session) responseTable(request *pb.ConnectionRequest) *pb.ProtocolTable
 func (s *Session) HandlersChanged() {
 	s.conn.Lock()
 	defer s.conn.Unlock()
-	if own := ownTable(s.env.Handlers, s.table.ids); own != nil {
+	s.pushTable()
+}
+
+func (s *Session) pushTable() {
+	if own := s.ownTable(); own != nil {
 		s.tell(&pb.Control{Kind: &pb.Control_Table{Table: own}})
 	}
 }
