@@ -64,7 +64,9 @@ func TestAOneWayOfferInEarlyDataIsVouchedForOnceItRuns(t *testing.T) {
 
 // A complete table that lacked the protocol would fail its calls for as long as the connection lasts.
 func TestAHandlerAddedDuringTheNegotiationIsPushed(t *testing.T) {
-	complete := func(alice, bob *missive.Config) { alice.Table, bob.Table = missive.CompleteTable, missive.CompleteTable }
+	complete := func(alice, bob *missive.Config) {
+		alice.Table, bob.Table = missive.CompleteTable, missive.CompleteTable
+	}
 	wantServed := func(p *pair, caller, server *missive.Node) {
 		p.Helper()
 		time.Sleep(time.Second)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -176,5 +177,48 @@ func TestEveryKindOfKey(t *testing.T) {
 		}
 		c.allJoin()
 		c.works(c.peers...)
+	})
+}
+
+func TestFloodedBroadcastsKeepTheirOrder(t *testing.T) {
+	simulate(t, rough, func(c *cluster) {
+		peers := c.crowd(6, mesh.Config{})
+		c.agree(peers...)
+		var want []letter
+		for i := range 50 {
+			want = append(want, letter{peers[0].id, fmt.Sprint(i)})
+			c.must(peers[0].channel.Broadcast(c.Context(), []byte(want[i].text)))
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(10 * time.Second)
+		c.within(0, "each once, in order", peers[1:], func(p *member) bool { return slices.Equal(p.letters(), want) })
+	})
+}
+
+func TestHandlersMayCallTheMesh(t *testing.T) {
+	simulate(t, clean, func(c *cluster) {
+		peers := c.chain(2)
+		near, far := peers[0], peers[1]
+		far.Events(c.Context()) // never read
+		done := make(chan error, 2)
+		_, err := far.Open("calls", mesh.ChannelConfig{OnBroadcast: func(ctx context.Context, origin peer.ID, _ []byte) error {
+			_, err := far.Open("another", mesh.ChannelConfig{})
+			done <- errors.Join(err, far.Join(ctx, near.node.Addr()), far.channel.Gossip([]byte("g")),
+				far.channel.Unicast(ctx, origin, []byte("u")), far.channel.Broadcast(ctx, []byte("b")))
+			done <- far.Close()
+			return nil
+		}})
+		c.must(err)
+		calls, err := near.Open("calls", mesh.ChannelConfig{})
+		c.must(err)
+		start := time.Now()
+		c.must(calls.Broadcast(c.Context(), nil))
+		c.must(<-done)
+		if c.wantError(<-done, context.DeadlineExceeded, "still running"); time.Since(start) > 3*time.Second {
+			c.Fatalf("closing took %v", time.Since(start))
+		}
+		if !near.state.has("g") || len(near.letters()) != 2 || near.Stats().Members != 1 {
+			c.Fatal(near.letters(), near.Stats())
+		}
 	})
 }

@@ -77,3 +77,23 @@ func TestFirstReleaseIsUnderstood(t *testing.T) {
 		}
 	})
 }
+
+// Whatever a link carries, from its hello on, the peer goes on working with another.
+func FuzzLink(f *testing.F) {
+	seeds := &cluster{TB: f}
+	for _, name := range []string{"want", "digest", "gossip", "unicast", "broadcast", "goodbye"} {
+		f.Add(seeds.golden("hello", "record", name))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		simulate(t, clean, func(c *cluster) {
+			alice, bob, carol := c.newNode(c.net.Host(), c.newKey()), c.add(fixed), c.add(fixed)
+			c.join(carol, bob)
+			s, err := alice.OpenStream(c.Context(), bob.node.Addr(), protocol)
+			c.must(err)
+			s.Write(data) // fails after a bad hello
+			time.Sleep(time.Second)
+			c.must(errors.Join(s.Close(), carol.channel.Unicast(c.Context(), bob.id, []byte("still there"))))
+			c.within(time.Second, "the unicast", c.peers[:1], func(p *member) bool { return p.count(carol.id, "still there") == 1 })
+		})
+	})
+}

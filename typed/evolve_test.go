@@ -100,6 +100,14 @@ func TestGobFieldsEvolve(t *testing.T) {
 	cross(t, "first field, new to old", c, old, &struct{}{})
 	cross(t, "changed, old to new", c, old, (*changed)(nil))
 	cross(t, "changed, new to old", c, &changed{"a", "7"}, (*base)(nil))
+	cross(t, "renamed", c, old, &struct {
+		Name  string
+		Total int64
+	}{Name: "a"})
+	cross(t, "no field in common", c, old, (*struct{ Other string })(nil))
+	cross(t, "narrowed, and it fits", c, old, &struct{ Count int8 }{7})
+	cross(t, "narrowed, and it does not", c, &base{Count: 300}, (*struct{ Count int8 })(nil))
+	cross(t, "signed to unsigned", c, old, (*struct{ Count uint64 })(nil))
 }
 
 func TestProtobufFieldsEvolve(t *testing.T) {

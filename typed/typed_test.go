@@ -249,3 +249,34 @@ func FuzzDecoders(f *testing.F) {
 		}
 	})
 }
+
+// Whatever comes as a message and as a reply, a good request then gets its own answer.
+func FuzzFrames(f *testing.F) {
+	description, encode, _ := typed.Gob.Encoder(new(base))
+	for _, header := range [][]byte{
+		frame.Append(nil, frame.Value, 0), frame.Append(nil, frame.Asking, 1), frame.Append(nil, frame.Described, 0, description),
+		frame.Append(nil, frame.Define, 1, []byte("echo"), description), frame.Append(nil, frame.Named, 0, []byte("echo")),
+	} {
+		seed, _ := encode(header, &base{"a", 1})
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		simulate(t, gobConfig, func(p *pair) {
+			ask := typed.RegisterRequest[base, base](p.client, "echo")
+			p.bob.Handle(protocol, func(_ context.Context, m *missive.Message) error { return m.Reply(data) })
+			ask.Request(p.Context(), p.to, new(base))
+			must(p, p.alice.Disconnect(p.bob.ID()))
+
+			echo[base](p.server, "echo")
+			c, err := p.alice.OpenChannel(p.Context(), p.to, protocol)
+			must(p, err)
+			must(p, c.Send(p.Context(), frame.Append(nil, frame.Define, 0, []byte("echo"), description)))
+			if _, err := c.Request(p.Context(), data); errors.Is(err, missive.ErrPanicked) {
+				p.Fatal(err)
+			}
+			if got, err := ask.Request(p.Context(), p.to, &base{"b", 2}); err != nil || *got != (base{"b", 2}) {
+				p.Fatalf("got %v, %v", got, err)
+			}
+		})
+	})
+}
