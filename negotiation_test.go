@@ -156,3 +156,22 @@ func TestAThousandProtocolsInUseCostTwoBytesOfID(t *testing.T) {
 		}
 	})
 }
+
+// The word goes on a stream that may still be opening. On UDP a reset can overtake it,
+// and the offer is then reported as in doubt.
+func TestAOneWayOfferIsVouchedForByANodeThatThenCloses(t *testing.T) {
+	test := func(p *pair) {
+		closed := make(chan error, 1)
+		p.bob.HandleStream(proto, func(context.Context, *missive.Stream) error {
+			go func() { closed <- p.bob.Close() }()
+			return nil
+		})
+		_, err := p.alice.OpenStreams(p.ctx, p.to, []missive.Offer{{Protocol: proto, Payload: []byte("stop"), OneWay: true}})
+		must(p, errors.Join(err, p.alice.Flush(p.ctx), <-closed))
+	}
+	t.Run("quic", func(t *testing.T) { simulate(t, "quic-v1", clean, test) })
+	for _, muxer := range []missive.Muxer{missive.Multigram, missive.Yamux, missive.Mplex} {
+		only := []missive.Muxer{muxer}
+		t.Run(string(muxer), func(t *testing.T) { simulate(t, "tcp", clean, test, muxers(only, only)) })
+	}
+}

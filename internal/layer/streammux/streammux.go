@@ -227,7 +227,7 @@ func (s *stage) Drain(ctx context.Context) {
 	}
 	unanswered := func() bool {
 		for _, c := range s.channels {
-			if c.stream != nil && !c.heardEnd {
+			if (c.stream != nil || c.opening) && !c.heardEnd {
 				return true
 			}
 		}
