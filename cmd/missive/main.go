@@ -63,6 +63,7 @@ const (
 
 // run executes the command line, reports what went wrong, and returns the exit status.
 func run(ctx context.Context, root *cobra.Command) int {
+	refuseUnknownShells(root)
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
@@ -85,6 +86,15 @@ func run(ctx context.Context, root *cobra.Command) int {
 	}
 	fmt.Fprintf(root.ErrOrStderr(), "missive: %s\n", text)
 	return exitFailure
+}
+
+// refuseUnknownShells adds cobra's completion command, which left to itself gives
+// an unknown shell its help for a script, and exit status 0.
+func refuseUnknownShells(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	}
 }
 
 // A usageError is a mistake in the command line itself.

@@ -150,6 +150,14 @@ func TestVersion(t *testing.T) {
 	}
 }
 
+func TestCompletion(t *testing.T) {
+	for _, shell := range []string{"bash", "zsh", "fish", "powershell"} {
+		if script := execute(t, "", "completion", shell).exits(0); !strings.Contains(script, shell+" completion") {
+			t.Errorf("%s: %.200q", shell, script)
+		}
+	}
+}
+
 func TestMistakesNameTheirCause(t *testing.T) {
 	const id = "12D3KooWD3eckifWpRn9wQpMG9R9hX3sD158z7EqHWmweQAJU5SA"
 	const addr = "/ip4/127.0.0.1/tcp/1/p2p/" + id // never dialled
@@ -159,6 +167,7 @@ func TestMistakesNameTheirCause(t *testing.T) {
 		args   []string
 	}{
 		{exitUsage, "unknown command", []string{"sned"}},
+		{exitUsage, `unknown command "tcsh"`, []string{"completion", "tcsh"}},
 		{exitUsage, "unknown flag", []string{"listen", "--port", "1"}},
 		{exitUsage, "missive send --help", []string{"send"}},
 		{exitUsage, "need --lines", []string{"send", addr, "--unreliable"}},
