@@ -6,6 +6,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	ma "github.com/multiformats/go-multiaddr"
 	"github.com/spf13/cobra"
 
 	"github.com/missive/missive"
@@ -74,8 +75,9 @@ const guarantees = message.Reliable | message.Ordered | message.FlowControl | me
 func explain(out io.Writer, to missive.Addr, delivery deliveryFlags, chosen missive.Route, relayed error) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "peer\t%s\naddress\t%s", to.ID(), printable(chosen.Remote.String()))
-	if n := len(to.Multiaddrs()); n > 1 {
-		fmt.Fprintf(w, " (of %d, tried cheapest first, the first to answer)", n)
+	// A punched hole's address is not among those given.
+	if given := to.Multiaddrs(); len(given) > 1 && ma.Contains(given, chosen.Remote) {
+		fmt.Fprintf(w, " (of %d, tried cheapest first, the first to answer)", len(given))
 	}
 	if relayed != nil {
 		fmt.Fprintf(w, "\nrelayed\t%s", strings.ReplaceAll(printable(relayed.Error()), "\n", "; "))

@@ -1,8 +1,13 @@
 package main
 
 import (
+	"regexp"
 	"strings"
 	"testing"
+
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive"
 )
 
 func TestRoute(t *testing.T) {
@@ -19,4 +24,28 @@ func TestRoute(t *testing.T) {
 			t.Errorf("only reliable messages over UDP need retransmit:\n%s\n%s", usual, loose)
 		}
 	})
+}
+
+func TestRouteSaysWhyItStaysOnARelay(t *testing.T) {
+	relay := must(missive.ParseAddr(execute(t, "", "relay").address()))
+	bob := must(missive.New(missive.Config{NoHolePunching: true}))
+	defer bob.Close()
+	if err := bob.Reserve(t.Context(), relay); err != nil {
+		t.Fatal(err)
+	}
+	out := execute(t, "", "route", bob.Addr().String()).exits(0)
+	if !regexp.MustCompile(`(?s)\nrelayed +[^\n]*does not punch.*\nroute +relay > `).MatchString(out) {
+		t.Error(out)
+	}
+}
+
+func TestOnlyAGivenAddressIsSaidToHaveWon(t *testing.T) {
+	first, second, punched := ma.StringCast("/ip4/127.0.0.1/tcp/1"), ma.StringCast("/ip4/127.0.0.1/tcp/2"), ma.StringCast("/ip4/127.0.0.1/tcp/3")
+	for won, remote := range map[bool]ma.Multiaddr{true: second, false: punched} {
+		var out strings.Builder
+		err := explain(&out, missive.AddrOf("bob", first, second), deliveryFlags{}, missive.Route{Remote: remote}, nil)
+		if err != nil || strings.Contains(out.String(), "the first to answer") != won {
+			t.Errorf("%v: %s", err, &out)
+		}
+	}
 }
