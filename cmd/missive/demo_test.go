@@ -9,7 +9,7 @@ import (
 
 func TestDemo(t *testing.T) {
 	out := execute(t, "", "demo", tempFile(t, string(sample()[:1<<20]))).exits(0)
-	for text, want := range map[string]int{"checksum matches": 12, "route: ": 12, "Every guarantee held": 1} {
+	for text, want := range map[string]int{"checksum matches": 12, "route: ": 12, "B/s, ": 12, "Every guarantee held": 1} {
 		if got := strings.Count(out, text); got != want {
 			t.Errorf("%q appears %d times, want %d:\n%s", text, got, want, out)
 		}
@@ -17,6 +17,12 @@ func TestDemo(t *testing.T) {
 	_, lossy, _ := strings.Cut(out, "losing")
 	if !regexp.MustCompile(`unreliable, unordered +\d{3} of 1024`).MatchString(lossy) {
 		t.Errorf("the lossy link lost nothing, or nearly all:\n%s", out)
+	}
+}
+
+func TestDemoOfTheBuiltInSample(t *testing.T) {
+	if out := execute(t, "", "demo").exits(0); !strings.Contains(out, "a built-in sample (8 MiB") || !strings.Contains(out, "8192 of 8192 arrived") {
+		t.Error(out)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -160,6 +161,19 @@ func TestAllow(t *testing.T) {
 			t.Errorf("got %q", got)
 		}
 	})
+}
+
+func TestListenBindsLoopbackUnlessTold(t *testing.T) {
+	for want, flags := range map[string][]string{
+		"/ip4/127.0.0.1/udp/PORT/noise,/ip4/127.0.0.1/tcp/PORT": nil,
+		"/ip4/127.0.0.1/tcp/PORT,/ip4/127.0.0.1/tcp/PORT/ws":    {"--addr", "/ip4/127.0.0.1/tcp/0", "--addr", "/ip4/127.0.0.1/tcp/0/ws"},
+	} {
+		addr := execute(t, "", append([]string{"listen"}, flags...)...).address()
+		got := regexp.MustCompile(`/p2p/\w+`).ReplaceAllString(addr, "")
+		if got = regexp.MustCompile(`(udp|tcp)/\d+`).ReplaceAllString(got, "$1/PORT"); got != want {
+			t.Errorf("with %q it listens on %s", flags, addr)
+		}
+	}
 }
 
 func TestAddresses(t *testing.T) {

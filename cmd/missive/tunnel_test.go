@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -77,6 +78,16 @@ func TestTunnelThroughARelay(t *testing.T) {
 	relay.stop()
 	server.stderr.await(t, "No reservation, trying again: relay 12D3")
 	server.stop()
+}
+
+func TestRelayReportsItsLimitsToBothEnds(t *testing.T) {
+	relay := execute(t, "", "relay", "--reservations", "1")
+	execute(t, "", "listen", "--relay", relay.address()).address()
+	execute(t, "", "listen", "--relay", relay.address()).exits(exitFailure, "no more reservations")
+	relay.stop()
+	if said := relay.stderr.String(); !regexp.MustCompile(`Limits reached: [1-9]`).MatchString(said) {
+		t.Error(said)
+	}
 }
 
 func TestRelayAndTunnelUsage(t *testing.T) {
