@@ -66,5 +66,6 @@ func ExampleHost_Find() {
 	check(err)
 	defer kad.Close()
 
-	// Now node.Send(ctx, missive.AddrOf(id), ...) reaches any peer that the DHT knows.
+	// Once kad.RoutingTable().Size() > 0, node.Send(ctx, missive.AddrOf(id), ...) reaches
+	// any peer that the DHT knows.
 }
