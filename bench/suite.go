@@ -56,8 +56,8 @@ var stacks = map[string]stack.Stack{
 func suite() trial.Suite {
 	// Peers that a target compares stand close together, and so run close in time.
 	messengers := []string{
-		missiveUDPSend, missiveTCPSend, plainTCP, missiveNoGRO, missiveUDP, tunedTCP, missiveTCP, grpc, nats,
-		bufferedTCP, plainQUIC, tunedQUIC, quicDatagrams, kcp, floorTLS, floorUDP, floorGSO, floorGRO,
+		missiveUDPSend, missiveTCPSend, plainTCP, missiveNoGRO, bufferedTCP, missiveUDP, tunedTCP, missiveTCP, grpc, nats,
+		plainQUIC, tunedQUIC, quicDatagrams, kcp, floorTLS, floorUDP, floorGSO, floorGRO,
 	}
 	requesters := []string{plainTCP, missiveUDP, tunedTCP, missiveTCP, nats, grpc, plainQUIC, tunedQUIC, floorTLS, floorUDP}
 	return trial.Suite{
@@ -94,6 +94,7 @@ func targets() []report.Target {
 	}
 	for _, size := range []string{"64B", "1KiB"} {
 		oneWay = append(oneWay,
+			report.Target{Measure: size, Peer: missiveTCP, Against: bufferedTCP, AtLeast: 0.9},
 			report.Target{Measure: size, Peer: missiveTCP, Against: tunedTCP, AtLeast: 0.9},
 			report.Target{Measure: size, Peer: missiveTCP, Against: grpc, AtLeast: 1},
 			report.Target{Measure: size, Peer: missiveTCP, Against: nats, AtLeast: 1})
@@ -110,7 +111,9 @@ func targets() []report.Target {
 			report.Target{Measure: "connect", Peer: peer, Against: plainNoise, AtLeast: 2})
 	}
 	return slices.Concat(oneWay, both, []report.Target{
+		{Measure: "64B", Peer: missiveUDP, Against: bufferedTCP, AtLeast: 1.2},
 		{Measure: "64B", Peer: missiveUDP, Against: tunedTCP, AtLeast: 1.2},
+		{Measure: "1KiB", Peer: missiveUDP, Against: bufferedTCP, AtLeast: 1},
 		{Measure: "1KiB", Peer: missiveUDP, Against: tunedTCP, AtLeast: 1},
 		{Measure: "bulk", Peer: missiveUDP, Against: plainQUIC, AtLeast: 2},
 		{Measure: "connect", Peer: missiveUDP, Against: plainQUIC, AtLeast: 2},
