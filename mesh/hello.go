@@ -65,10 +65,12 @@ func (m *Mesh) dial(to missive.Addr, needed bool) error {
 
 // greet is the dialer's side. The only refusal that is no error is DUPLICATE.
 func (l *link) greet(needed bool) (wire.Hello_Refusal, error) {
-	if err := l.sayHello(&wire.Hello{Needed: needed}); err != nil {
-		return 0, err
+	var hello *wire.Hello
+	var proven bool
+	err := l.sayHello(&wire.Hello{Needed: needed})
+	if err == nil { // a refusal of the protocol may show at the write or at the read
+		hello, proven, err = l.hearHello()
 	}
-	hello, proven, err := l.hearHello()
 	switch refusal := hello.GetRefusal(); {
 	case errors.Is(err, missive.ErrUnsupported):
 		return 0, fmt.Errorf("it is in no mesh named %q: %w", l.mesh.config.Name, err)
