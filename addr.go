@@ -61,14 +61,14 @@ func parsePart(s string) (peer.ID, ma.Multiaddr, error) {
 	// The id is cut off as text, for a path such as /unix/… would swallow it.
 	at := max(strings.LastIndex(s, "/p2p/"), strings.LastIndex(s, "/ipfs/"))
 	if at < 0 {
-		id, err := peer.Decode(s)
+		id, err := parseID(s)
 		if err != nil {
 			return "", nil, errors.New("it names no peer; " + form)
 		}
 		return id, nil, nil
 	}
 	_, text, _ := strings.Cut(s[at+1:], "/")
-	id, err := peer.Decode(text)
+	id, err := parseID(text)
 	if err != nil {
 		return "", nil, fmt.Errorf("it does not end in a peer id: %w", err)
 	}
@@ -80,6 +80,15 @@ func parsePart(s string) (peer.ID, ma.Multiaddr, error) {
 		return "", nil, fmt.Errorf("%w; %s", err, form)
 	}
 	return id, addr, nil
+}
+
+// parseID refuses a CID of some hash that no peer has, which could not be read back once written.
+func parseID(s string) (peer.ID, error) {
+	id, err := peer.Decode(s)
+	if err != nil {
+		return "", err
+	}
+	return peer.Decode(id.String())
 }
 
 // ID returns the peer's id.

@@ -67,7 +67,7 @@ type Config struct {
 type Table int
 
 const (
-	// IncompleteTable lists them, and says that there may be more.
+	// IncompleteTable lists the protocols served, and says that there may be more.
 	IncompleteTable = Table(session.Incomplete)
 	// CompleteTable says that there are no more, so that a peer's call for another
 	// fails at once, with no round trip.

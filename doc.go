@@ -4,7 +4,7 @@
 // [Node.Request], and serves protocols with [Node.Handle]. With no [Option] a message
 // is encrypted, authenticated, reliable, ordered, and flow and congestion controlled.
 // Options give up what a message does not need, and the node builds the cheapest
-// stack that gives the rest. It dials when it has to, over UDP or TCP.
+// stack that gives the rest. It dials when it has to, over UDP, TCP, QUIC or WebSocket.
 //
 // [Node.OpenChannel] serves the hottest loops, and [Node.OpenStream] code that wants
 // a net.Conn. Package route is for adding layers and transports.

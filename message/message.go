@@ -105,7 +105,7 @@ func (m *Message) Stable() bool { return m.stable }
 // Headers returns the bytes pushed since the data was set.
 func (m *Message) Headers() []byte { return m.room[len(m.room)-m.pushed:] }
 
-// Body returns the bytes after those.
+// Body returns the bytes after the pushed headers.
 func (m *Message) Body() []byte { return m.body }
 
 // AppendTo appends all the bytes to dst.

@@ -19,7 +19,7 @@ import (
 	"github.com/missive/missive/ilp/ledger"
 )
 
-// A world is two ledgers, as in the proposal's example, on which connie has accounts.
+// A world is two ledgers, as in the ILP messaging proposal's example, on which connie has accounts.
 type world struct {
 	t                  *testing.T
 	eur, usd           *ilptest.Ledger

@@ -28,7 +28,8 @@ func (c *sender) mayBundle() bool {
 
 // openBundle counts the bundle as sent, so that whoever waits for the channel waits for it.
 func (c *sender) openBundle() {
-	c.bundle = append(pool.Get(bundleSize)[:0], bundled)
+	c.bundle = pool.Get(bundleSize)[:1]
+	c.bundle[0] = bundled
 	c.sent++
 	c.hop.Wake()
 }
