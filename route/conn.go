@@ -271,13 +271,16 @@ func (c *Conn) arm(t time.Time) {
 
 func (c *Conn) tick() {
 	c.Lock()
-	c.armed = time.Time{}
 	if c.root.err != nil {
+		lingered := !time.Now().Before(c.armed) // or this call was already under way at the close
 		c.mu.Unlock()
-		c.release()
+		if lingered {
+			c.release()
+		}
 		return
 	}
 	defer c.Unlock()
+	c.armed = noDeadline
 	now := c.clock()
 	var room [4]*Hop
 	for _, h := range append(room[:0], c.timed...) {

@@ -2,11 +2,9 @@ package route_test
 
 import (
 	"errors"
-	"io"
 	"testing"
 
 	ma "github.com/multiformats/go-multiaddr"
-	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -51,14 +49,8 @@ func TestAMessageInheritsFromItsConnectionAndTransport(t *testing.T) {
 }
 
 func TestAMessageThatRequiresMoreThanItsChainIsRefused(t *testing.T) {
-	l, err := manet.Listen(ma.StringCast("/ip4/127.0.0.1/tcp/0"))
-	must(t, err)
-	var hop *route.Hop
-	conn, err := newRouter(t).Dial(t.Context(), []ma.Multiaddr{l.Multiaddr()}, route.Need{Props: message.MergeSplit}, func(c *route.Chain) error {
-		hop = c.Attach(endpoint(func(*message.Message) error { return nil }))
-		return nil
-	})
-	must(t, err)
+	hop, heard := dialPlain(t)
+	conn := hop.Conn()
 	send := func(text string, required message.Props) error {
 		m := message.New([]byte(text))
 		m.Context().SetRequired(required)
@@ -70,10 +62,8 @@ func TestAMessageThatRequiresMoreThanItsChainIsRefused(t *testing.T) {
 		t.Errorf("got %v", refusal)
 	}
 	must(t, errors.Join(send("public", message.Reliable), conn.Close()))
-	plain, err := l.Accept()
-	must(t, errors.Join(err, l.Close()))
-	if got, err := io.ReadAll(plain); string(got) != "public" || errors.Join(err, plain.Close()) != nil {
-		t.Errorf("got %q, %v", got, err)
+	if got := heard(); got != "public" {
+		t.Errorf("got %q", got)
 	}
 }
 
