@@ -111,15 +111,6 @@ func (h *Hop) DownUnfinished(m *message.Message, f Finisher) error {
 	return err
 }
 
-// Pull has the stages send what they hold now, as the writer soon would. A busy sender
-// that calls it does that work while the data is in its cache, and while the writer is
-// in the transport. It needs the lock, and must not be called from inside a stage.
-func (c *Conn) Pull() {
-	if c.root.err == nil {
-		c.root.bottom.Pull()
-	}
-}
-
 // writer is a connection in its role as a task.
 type writer Conn
 
@@ -134,7 +125,9 @@ func (w *writer) Run() {
 func (c *Conn) writeBatch() (more bool) {
 	c.mu.Lock()
 	c.dirty, c.out.refused = false, false
-	c.Pull()
+	if c.root.err == nil {
+		c.root.bottom.Pull()
+	}
 	c.sweep()
 	if b := c.out.batch; b != nil {
 		c.out.batch, c.timeKnown = nil, false

@@ -30,11 +30,6 @@ const (
 // maxKept bounds what a provisional channel keeps for backtracking.
 const maxKept = 1 << 20
 
-const (
-	pullEvery    = 56 << 10
-	smallMessage = 256
-)
-
 // A channel is what the ends of all kinds share: it sends records, and knows which
 // have arrived.
 type channel struct {
@@ -51,7 +46,6 @@ type channel struct {
 
 	// Records are counted from 1. Vouched is the last whose fate Flush answers for.
 	sent, settled, vouched uint64
-	unpulled               int // bytes
 	flushing               int
 	led                    bool // the connection request carried a one-way message
 	accepted               bool
@@ -106,18 +100,6 @@ func (c *channel) keep(m *message.Message) {
 	}
 }
 
-// assist counts n bytes that the caller has pushed. Once they make a batch, the
-// caller packs it, unless its messages are so small that it is the busier of the two.
-func (c *channel) assist(n int) {
-	if n < smallMessage {
-		return
-	}
-	if c.unpulled += n; c.unpulled >= pullEvery {
-		c.unpulled = 0
-		c.s.conn.Pull()
-	}
-}
-
 // hasRoom reports whether a sender may push without waiting.
 func (c *channel) hasRoom() bool {
 	return c.hop.Room(0) && (c.keptBytes <= maxKept)
@@ -125,7 +107,7 @@ func (c *channel) hasRoom() bool {
 
 // Pull implements route.Puller: the queue has been sent from, so there may be room.
 func (c *channel) Pull() {
-	if c.unpulled = 0; c.changed.Waiting() && c.hasRoom() {
+	if c.changed.Waiting() && c.hasRoom() {
 		c.changed.Broadcast()
 	}
 }

@@ -92,7 +92,6 @@ func (c *sender) send(ctx context.Context, data []byte, lifetime time.Duration) 
 		return err
 	}
 	c.vouched, c.inBurst = c.sent, true
-	c.assist(len(data))
 	return nil
 }
 

@@ -203,7 +203,7 @@ func (c streamConn) Write(b []byte) (n int, err error) {
 				return n, err
 			}
 			n, st.vouched = n+len(piece), st.sent
-			if st.assist(len(piece)); n == len(b) {
+			if n == len(b) {
 				return n, nil
 			}
 		default:
