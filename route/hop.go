@@ -22,7 +22,7 @@ type Hop struct {
 	up           Endpoint
 	down         interface{ Down(*message.Message) error }
 	puller       Puller
-	gate         Gate
+	gate         Gate // the nearest below
 	spec         *Spec
 	ctx          message.Context // of messages above the stage
 	overhead     int
@@ -37,7 +37,6 @@ var noDeadline time.Time
 func (h *Hop) set(stage Stage, up Endpoint) {
 	h.stage, h.up = stage, up
 	h.puller, _ = up.(Puller)
-	h.gate, _ = up.(Gate)
 }
 
 // Down sends m towards the peer. From an endpoint, a message whose context requires more
@@ -87,14 +86,7 @@ func (h *Hop) Wake() {
 
 // Room reports whether the stages below would take another message with the
 // given needs. After a no, the chain is pulled when that may have changed.
-func (h *Hop) Room(need message.Props) bool {
-	for h = h.below; h != nil; h = h.below {
-		if h.gate != nil {
-			return h.gate.Room(need)
-		}
-	}
-	return true
-}
+func (h *Hop) Room(need message.Props) bool { return h.gate == nil || h.gate.Room(need) }
 
 // MTU returns the size of the largest message that Down takes now.
 func (h *Hop) MTU() int {

@@ -22,24 +22,35 @@ func (r *Ring[T]) At(i int) *T { return &r.items[(r.head+i)&(len(r.items)-1)] }
 func (r *Ring[T]) Back() *T { return r.At(r.n - 1) }
 
 // Push adds v at the back.
-func (r *Ring[T]) Push(v T) {
+func (r *Ring[T]) Push(v T) { *r.Add() = v }
+
+// Add adds a zero item at the back, and returns it. For a large item that is quicker than Push.
+func (r *Ring[T]) Add() *T {
 	if r.n == len(r.items) {
-		items := make([]T, max(2, 2*r.n))
-		copy(items[copy(items, r.items[r.head:]):], r.items[:r.head])
-		r.items, r.head = items, 0
+		r.grow()
 	}
 	r.n++
-	*r.Back() = v
+	return r.Back()
+}
+
+func (r *Ring[T]) grow() {
+	items := make([]T, max(2, 2*r.n))
+	copy(items[copy(items, r.items[r.head:]):], r.items[:r.head])
+	r.items, r.head = items, 0
 }
 
 // Pop removes the front item and returns it.
 func (r *Ring[T]) Pop() T {
-	var zero T
-	front := r.At(0)
-	v := *front
-	*front = zero
-	r.head, r.n = (r.head+1)&(len(r.items)-1), r.n-1
+	v := *r.At(0)
+	r.Drop()
 	return v
+}
+
+// Drop removes the front item.
+func (r *Ring[T]) Drop() {
+	var zero T
+	*r.At(0) = zero
+	r.head, r.n = (r.head+1)&(len(r.items)-1), r.n-1
 }
 
 // Shrink frees a large ring if it is empty.

@@ -169,7 +169,7 @@ func (s *stage) spill(m *message.Message, c *chunk) error {
 		s.split(m, c, size, straddle)
 	}
 	for !s.reliable && s.chunks.Len() > 1 && (s.queued > lossyQueue || s.tight && s.queued > 2*s.limit) {
-		s.discard(s.pop(), drop.QueueFull)
+		s.discard(drop.QueueFull)
 	}
 	s.hop.Wake()
 	return nil
@@ -183,14 +183,17 @@ func (s *stage) split(m *message.Message, c *chunk, size int, straddle bool) {
 			c = s.newChunk(size, m)
 		}
 		n := min(total-offset, c.size-len(c.data)-maxFragmentHeader)
-		for _, v := range [...]uint64{0, uint64(s.number), uint64(total), uint64(offset), uint64(n)} {
-			c.data = binary.AppendUvarint(c.data, v)
-		}
+		data := binary.AppendUvarint(append(c.data, 0), uint64(s.number))
+		data = binary.AppendUvarint(binary.AppendUvarint(data, uint64(total)), uint64(offset))
+		data = binary.AppendUvarint(data, uint64(n))
 		if !m.Expires.IsZero() {
-			c.header = len(c.data)
+			c.header = len(data)
 		}
 		fromHead := min(n, len(head))
-		c.data = append(append(c.data, head[:fromHead]...), body[:n-fromHead]...)
+		if fromHead > 0 {
+			data = append(data, head[:fromHead]...)
+		}
+		c.data = append(data, body[:n-fromHead]...)
 		head, body, offset = head[fromHead:], body[n-fromHead:], offset+n
 		if c.unfinished = offset < total; !c.unfinished {
 			c.end(m)
@@ -211,11 +214,12 @@ func (s *stage) newChunk(size int, m *message.Message) *chunk {
 	if m.Len() < size/4 {
 		clear(data[:size]) // brings it into the cache at once, and not a line for each message
 	}
-	s.chunks.Push(chunk{data: data[:0], size: size, expires: m.Expires})
-	s.open = s.chunks.Back()
+	c := s.chunks.Add()
+	c.data, c.size, c.expires = data[:0], size, m.Expires
+	s.open = c
 	s.queued += size
 	s.tight = !s.hop.Queue(size)
-	return s.open
+	return c
 }
 
 // recycle frees a chunk's buffer. A busy channel reuses its own, which are in the
@@ -237,13 +241,12 @@ func (s *stage) releaseBuffers() {
 	s.buffers = s.buffers[:0]
 }
 
-func (s *stage) pop() chunk {
-	c := s.chunks.Pop()
-	if s.chunks.Len() == 0 {
+// pop removes the first chunk.
+func (s *stage) pop() {
+	s.queued -= s.chunks.At(0).size
+	if s.chunks.Drop(); s.chunks.Len() == 0 {
 		s.open = nil
 	}
-	s.queued -= c.size
-	return c
 }
 
 func (s *stage) Pull() {
@@ -251,7 +254,7 @@ func (s *stage) Pull() {
 		expires := s.chunks.At(0).expires
 		expired := !expires.IsZero() && !s.hop.Now().Before(expires)
 		if expired && (!s.partway || !s.reliable) {
-			s.discard(s.pop(), drop.Expired)
+			s.discard(drop.Expired)
 			continue
 		}
 		if !s.hop.Room(s.hop.Need().Props) {
@@ -261,31 +264,36 @@ func (s *stage) Pull() {
 			}
 			break
 		}
-		s.send(s.pop(), expired)
+		s.send(expired)
 	}
 	s.hop.Pull()
 }
 
-// send sends a chunk, or if it has expired just word of that.
-func (s *stage) send(c chunk, expired bool) {
-	m, token := &s.out, s.await(c.run)
+// send sends the first chunk, or if it has expired just word of that.
+func (s *stage) send(expired bool) {
+	c, m := s.chunks.At(0), &s.out
+	data, size := c.data, c.size
+	f, token := s.await(c)
 	switch lend := s.lends && !expired; {
 	case lend:
-		m.SetStable(c.data[c.header:])
-		s.sent.Back().lent, s.sent.Back().size = c.data, c.size
+		m.SetStable(data[c.header:])
+		f.lent, f.size = data, size
 	case expired:
 		m.SetData(nil)
 	default:
-		m.SetData(c.data[c.header:])
+		m.SetData(data[c.header:])
 	}
-	copy(m.Push(c.header), c.data)
+	if c.header > 0 {
+		copy(m.Push(c.header), data)
+	}
 	m.Receipt, m.Expires, s.partway = message.Receipt{}, c.expires, c.unfinished
+	s.pop()
 	if s.reliable && !expired {
 		m.Receipt = message.Receipt{To: s, Token: token}
 	}
 	err := s.hop.Down(m)
 	if m.SetData(nil); !s.lends || expired {
-		s.recycle(c.data, c.size)
+		s.recycle(data, size)
 	}
 	if err != nil {
 		if _, shrunk := errors.AsType[*message.TooLargeError](err); s.reliable || !shrunk {
@@ -299,19 +307,24 @@ func (s *stage) send(c chunk, expired bool) {
 	}
 }
 
-func (s *stage) discard(c chunk, reason string) {
+// discard drops the first chunk.
+func (s *stage) discard(reason string) {
+	c := s.chunks.At(0)
 	s.recycle(c.data, c.size)
 	if !s.reliable { // Settle counts the reliable ones
 		for range c.count {
 			s.hop.Drop(reason)
 		}
 	}
-	s.Settle(s.await(c.run), false)
+	_, token := s.await(c)
+	s.pop()
+	s.Settle(token, false)
 }
 
-func (s *stage) await(r run) (token uint64) {
-	s.sent.Push(fate{run: r})
-	return s.first + uint64(s.sent.Len()) - 1
+func (s *stage) await(c *chunk) (f *fate, token uint64) {
+	f = s.sent.Add()
+	f.run = c.run
+	return f, s.first + uint64(s.sent.Len()) - 1
 }
 
 // Settle hears a chunk's fate. An unreliable one counts as arrived once it is sent.
@@ -325,27 +338,33 @@ func (s *stage) Settle(token uint64, arrived bool) {
 		s.recycle(f.lent, f.size)
 	}
 	for s.sent.Len() > 0 && s.sent.At(0).known {
-		f := s.sent.Pop()
+		r, arrived := s.sent.At(0).run, s.sent.At(0).arrived
+		s.sent.Drop()
 		s.first++
-		s.spoilt = s.spoilt || !f.arrived
-		for i := uint64(0); i < f.count; i++ {
-			if !s.spoilt {
-				i = f.count - 1
-			} else if s.reliable {
-				s.hop.Drop(drop.Expired)
-			}
-			message.Receipt{To: f.receipt.To, Token: f.receipt.Token + i}.Settle(!s.spoilt)
-			s.spoilt = !f.arrived && i+1 < f.count
-		}
+		s.settleRun(r, arrived)
 	}
 	if s.sent.Len() == 0 && s.chunks.Len() == 0 {
 		s.releaseBuffers()
 	}
 }
 
+func (s *stage) settleRun(r run, arrived bool) {
+	s.spoilt = s.spoilt || !arrived
+	for i := uint64(0); i < r.count; i++ {
+		if !s.spoilt {
+			i = r.count - 1
+		} else if s.reliable {
+			s.hop.Drop(drop.Expired)
+		}
+		message.Receipt{To: r.receipt.To, Token: r.receipt.Token + i}.Settle(!s.spoilt)
+		s.spoilt = !arrived && i+1 < r.count
+	}
+}
+
 func (s *stage) Close(error) {
 	for s.chunks.Len() > 0 {
-		pool.Put(s.pop().data)
+		pool.Put(s.chunks.At(0).data)
+		s.pop()
 	}
 	s.releaseBuffers()
 	for len(s.partials) > 0 {

@@ -143,7 +143,8 @@ func (r *recovery) track(receipt message.Receipt) {
 // add records the open packet as sent.
 func (r *recovery) add(now time.Time, size int, tracked bool) {
 	end := r.popped + uint64(r.receipts.Len())
-	r.packets.Push(sentPacket{now, r.claimed, uint16(end - r.claimed), uint16(size), tracked})
+	p := r.packets.Add()
+	p.at, p.receipts, p.count, p.size, p.inFlight = now, r.claimed, uint16(end-r.claimed), uint16(size), tracked
 	r.claimed = end
 	if !tracked {
 		r.trim()
@@ -269,10 +270,11 @@ func (r *recovery) settle(p *sentPacket, arrived bool) (some bool) {
 func (r *recovery) trim() {
 	for r.packets.Len() > 0 && !r.packets.At(0).inFlight {
 		r.first++
-		for range r.packets.Pop().count {
-			r.receipts.Pop()
+		for range r.packets.At(0).count {
+			r.receipts.Drop()
 			r.popped++
 		}
+		r.packets.Drop()
 	}
 }
 

@@ -94,8 +94,8 @@ func (s *stage) Down(m *message.Message) error {
 		return fmt.Errorf("%w: the peer acknowledges nothing", route.ErrLimit)
 	}
 	number := s.first + uint64(s.unacked.Len())
-	s.unacked.Push(kept{receipt: m.Receipt, expires: m.Expires})
-	k := s.unacked.Back()
+	k := s.unacked.Add()
+	k.receipt, k.expires = m.Receipt, m.Expires
 	if len(m.Headers()) > len(k.headers) {
 		m.Data()
 		k.expires = time.Time{} // what must be resent can no longer be told from the rest
@@ -167,8 +167,10 @@ func (s *stage) Settle(number uint64, arrived bool) {
 		receipt, k.receipt = k.receipt, receipt
 	}
 	for s.unacked.Len() > 0 && s.unacked.At(0).done {
+		held := s.unacked.At(0).receipt
+		s.unacked.Drop()
 		s.first++
-		s.unacked.Pop().receipt.Settle(true)
+		held.Settle(true)
 	}
 	if s.full {
 		s.full = false
@@ -262,6 +264,6 @@ func (s *stage) dropParts(number uint64) {
 func (s *stage) Close(error) {
 	for s.unacked.Len() > 0 {
 		s.free(s.unacked.At(0))
-		s.unacked.Pop()
+		s.unacked.Drop()
 	}
 }
