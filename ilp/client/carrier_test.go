@@ -65,7 +65,9 @@ func carrierSuite(t *testing.T, fromAlice, atBob client.Carrier) {
 		t.Run(fmt.Sprintf("%+v", delivery), func(t *testing.T) {
 			ctx, notified := t.Context(), make(chan envelope.Envelope, 100)
 			ilptest.Refused(t, fromAlice.Send(ctx, envelope.Envelope{To: bob, Type: "note"}), ilp.ErrNoListener)
+			const atOnce = 10
 			var meeting sync.WaitGroup
+			meeting.Add(atOnce) // before Listen, for the race detector sees no order in datagrams
 			stop, err := atBob.Listen(ctx, delivery, func(_ context.Context, e envelope.Envelope) (json.RawMessage, error) {
 				switch e.Type {
 				case "echo_request":
@@ -102,11 +104,9 @@ func carrierSuite(t *testing.T, fromAlice, atBob client.Carrier) {
 				}
 			}
 
-			const atOnce = 10
 			typ := "echo_request"
 			if !delivery.Events { // calls run concurrently, so they can wait for each other
 				typ = "meet_request"
-				meeting.Add(atOnce)
 			}
 			var asking sync.WaitGroup
 			for i := range atOnce {

@@ -193,7 +193,8 @@ func (s *stage) split(m *message.Message, c *chunk, size int, straddle bool) {
 		if fromHead > 0 {
 			data = append(data, head[:fromHead]...)
 		}
-		c.data = append(data, body[:n-fromHead]...)
+		data = append(data, body[:n-fromHead]...)
+		c.data = data
 		head, body, offset = head[fromHead:], body[n-fromHead:], offset+n
 		if c.unfinished = offset < total; !c.unfinished {
 			c.end(m)
