@@ -36,7 +36,6 @@ func (s *Store) openSQLite(ctx context.Context, path string) error {
 		"synchronous(FULL)", // sync the log at every commit
 		"fullfsync(ON)",     // and make macOS mean it
 		"cache_size(-65536)",
-		"wal_autocheckpoint(8192)",
 	}}
 	if s.db, err = sql.Open("sqlite", source+"&"+options.Encode()); err != nil {
 		return err
