@@ -3,6 +3,7 @@ package interop_test
 import (
 	"context"
 	"io"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -30,30 +31,59 @@ func (w *world) fill(h host.Host) (int, error) {
 	return n, nil
 }
 
-// stallAfter serves a protocol that reads so much of each stream, and then waits for stop.
-func (w *world) stallAfter(n int64) (stop func()) {
+// stall serves a protocol whose streams stay open until stop. Only the caller reads them.
+func (w *world) stall() (accepted <-chan *missive.Stream, stop func()) {
 	ctx, stop := context.WithCancel(w.ctx)
+	streams := make(chan *missive.Stream, 32)
 	w.node.HandleStream("/stall", func(handler context.Context, s *missive.Stream) error {
-		_, err := io.CopyN(io.Discard, s, n)
+		streams <- s
 		select {
 		case <-ctx.Done():
 		case <-handler.Done():
 		}
-		return err
+		return nil
 	})
-	return stop
+	return streams, stop
+}
+
+// grownWindow reads a new stream from h fast, so that its window grows, then slowly, and
+// returns the most that the writer got ahead. One look would not do: yamux gives credit
+// half a window at a time, so what waits at any one moment may be next to nothing.
+func (w *world) grownWindow(h host.Host, accepted <-chan *missive.Stream) (most int64) {
+	out := must(h.NewStream(w.ctx, w.node.ID(), "/stall"))
+	var written atomic.Int64
+	go func() {
+		for piece := make([]byte, 16<<10); ; {
+			n, err := out.Write(piece)
+			if written.Add(int64(n)); err != nil {
+				return
+			}
+		}
+	}()
+	in := <-accepted
+	read := must(io.CopyN(io.Discard, in, 3<<20))
+	for range 64 {
+		time.Sleep(time.Second)
+		most = max(most, written.Load()-read)
+		read += must(io.CopyN(io.Discard, in, 32<<10))
+	}
+	return most
 }
 
 func TestYamuxWindowsGrowWithinTheNodesBuffer(t *testing.T) {
 	simulate(t, onTCP, smallNode, func(w *world) {
-		const read = 3 << 20
-		for range 2 { // the second time, the growth has been given back
-			stop, waiting := w.stallAfter(read), 0
-			for range 3 {
-				waiting += must(w.fill(w.anotherHost())) - read
+		const first, allowed = 256 << 10, 1 << 20
+		for round := 1; round <= 2; round++ { // the second time, the growth has been given back
+			accepted, stop := w.stall()
+			var windows [3]int64
+			for i := range windows {
+				windows[i] = w.grownWindow(w.anotherHost(), accepted)
 			}
-			if grown := waiting - 3*256<<10; grown <= 0 || grown > 1<<20 || len(w.node.Stats().Conns)%3 != 0 {
-				w.Errorf("%d bytes wait, and %d connections are open", waiting, len(w.node.Stats().Conns))
+			if grown := windows[0] + windows[1] + windows[2] - 3*first; windows[0] < first*3/2 || grown > allowed {
+				w.Errorf("round %d: the windows are %d bytes", round, windows)
+			}
+			if open := len(w.node.Stats().Conns); open != 3*round {
+				w.Errorf("round %d: %d connections are open", round, open)
 			}
 			stop()
 			time.Sleep(15 * time.Second)
@@ -63,7 +93,8 @@ func TestYamuxWindowsGrowWithinTheNodesBuffer(t *testing.T) {
 
 func TestUnreadYamuxStreamsCountAgainstTheNodesBuffer(t *testing.T) {
 	simulate(t, onTCP, smallNode, func(w *world) {
-		defer w.stallAfter(0)()
+		_, stop := w.stall()
+		defer stop()
 		events, modest, greedy := w.node.Events(w.ctx), w.anotherHost(), w.anotherHost()
 		for range 4 {
 			must(w.fill(modest))
