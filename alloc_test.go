@@ -5,13 +5,16 @@ package missive_test
 import (
 	"context"
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/missive/missive"
 )
 
 // AllocsPerRun counts the whole process, so the receiver is included. It rounds down,
-// so each run is a burst: even one allocation a packet would show.
+// so each run is a burst: even one allocation a packet would show. On a busy machine the
+// round trip can lengthen at any time, and a window and the pools grow once more with it.
+// So the steady state is the median of several counts.
 func TestOneWayMessagesAllocateNothing(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // as AllocsPerRun has it: a change empties the pools
 	for _, transport := range []string{"udp", "tcp"} {
@@ -27,8 +30,12 @@ func TestOneWayMessagesAllocateNothing(t *testing.T) {
 				}
 			}
 			testing.AllocsPerRun((48<<20)/(200*size), burst) // until windows and pools have grown
-			if n := testing.AllocsPerRun(400, burst); n != 0 {
-				t.Errorf("%s, %d bytes: %v allocations for 200 messages", transport, size, n)
+			var counts [7]float64
+			for i := range counts {
+				counts[i] = testing.AllocsPerRun(400, burst)
+			}
+			if slices.Sort(counts[:]); counts[len(counts)/2] != 0 {
+				t.Errorf("%s, %d bytes: %v allocations for 200 messages", transport, size, counts)
 			}
 		}
 	}
