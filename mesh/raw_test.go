@@ -235,7 +235,9 @@ func TestStalledPeerHoldsNobodyUp(t *testing.T) {
 			c.Fatalf("after %v: %+v", time.Since(start), s)
 		}
 		c.works(peers...) // once it has lost its link
-		if drops := hub.Stats().Drops; drops["link_lost"] == 0 || drops["link_lost"] > 32 {
+		// The queue's 8 MiB held 31 broadcasts, and a digest from every third repair of the 30 s.
+		const broadcasts, digests = 31, 3
+		if drops := hub.Stats().Drops; drops["link_lost"] < broadcasts || drops["link_lost"] > broadcasts+digests {
 			c.Fatal(drops)
 		}
 	})
