@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"time"
 
 	dht "github.com/libp2p/go-libp2p-kad-dht"
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
@@ -22,7 +23,7 @@ func check(err error) {
 
 // Gossipsub, unmodified, between two Missive nodes.
 func Example() {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	join := func() (*libp2phost.Host, *pubsub.Topic, *pubsub.Subscription) {
 		node, err := missive.Listen("127.0.0.1:0")
@@ -39,10 +40,18 @@ func Example() {
 	}
 	alice, topic, _ := join()
 	defer alice.Close()
-	bob, _, news := join()
+	bob, bobsTopic, news := join()
 	defer bob.Close()
 
 	check(alice.Connect(ctx, peer.AddrInfo{ID: bob.ID(), Addrs: bob.Addrs()}))
+
+	// Until Alice's stream to Bob is open, gossipsub can call her ready and lose the message.
+	// It is open once Bob hears that she has joined.
+	joins, err := bobsTopic.EventHandler()
+	check(err)
+	defer joins.Cancel()
+	_, err = joins.NextPeerEvent(ctx)
+	check(err)
 	check(topic.Publish(ctx, []byte("hello"), pubsub.WithReadiness(pubsub.MinTopicSize(1))))
 
 	m, err := news.Next(ctx)

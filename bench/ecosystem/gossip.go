@@ -82,14 +82,15 @@ func (m *mesh) form(ctx context.Context, kind string, options []pubsub.Option) e
 		}
 	}
 	for i, topic := range m.topics {
-		for len(topic.ListPeers()) < i && ctx.Err() == nil { // it then joins them at once, not at a heartbeat
-			time.Sleep(time.Millisecond)
-		}
+		awaitPeers(ctx, topic, i) // it then joins them at once, not at a heartbeat
 		inbox, err := topic.Subscribe(pubsub.WithBufferSize(queue))
 		if err != nil {
 			return err
 		}
 		m.inboxes = append(m.inboxes, inbox)
+	}
+	for _, topic := range m.topics { // a router's readiness holds only once all its streams are open
+		awaitPeers(ctx, topic, members-1)
 	}
 	for _, topic := range m.topics { // each speaks once its mesh is whole
 		if err := topic.Publish(ctx, m.next(), pubsub.WithReadiness(pubsub.MinTopicSize(members-1))); err != nil {
@@ -100,6 +101,12 @@ func (m *mesh) form(ctx context.Context, kind string, options []pubsub.Option) e
 		}
 	}
 	return nil
+}
+
+func awaitPeers(ctx context.Context, topic *pubsub.Topic, n int) {
+	for len(topic.ListPeers()) < n && ctx.Err() == nil {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 func (m *mesh) next() []byte {
