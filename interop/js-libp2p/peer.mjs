@@ -10,6 +10,7 @@ import { tcp } from '@libp2p/tcp'
 import { webSockets } from '@libp2p/websockets'
 import { multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p } from 'libp2p'
+import { once } from 'node:events'
 
 const [mode, address] = process.argv.slice(2)
 const say = value => console.log(JSON.stringify(value))
@@ -39,8 +40,10 @@ if (mode === 'listen') {
   process.stdin.on('end', () => process.exit(0)).resume()
 } else {
   const options = { signal: AbortSignal.timeout(20000) }
+  // js-libp2p identifies each new connection, and refuses a second identify while that one runs.
+  const identified = once(node, 'peer:identify', options)
   const connection = await node.dial(multiaddr(address), options)
-  const info = await node.services.identify.identify(connection, options)
+  const [{ detail: info }] = await identified
   for (let i = 0; i < 3; i++) await node.services.ping.ping(connection.remotePeer, options)
   const refusal = await connection.newStream('/nobody', options).then(() => 'none', error => error.name)
 
