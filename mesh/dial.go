@@ -178,11 +178,16 @@ func (m *Mesh) discover(now time.Time) time.Time {
 	if len(picks) == 0 { // those just lost may only be beyond a peer that left
 		picks = m.table.Pick(max(maxDials-len(d.dialing), 0), func(r *graph.Record, _ bool) bool { return !m.missing[r.ID].IsZero() && free(r) })
 	}
-	if len(picks) == 0 && len(d.dialing) == 0 { // and so may any that we knew
+	needed := false
+	if len(picks) == 0 && len(d.dialing) == 0 { // the members are full, so one must make room
+		picks = m.table.Pick(1, func(r *graph.Record, member bool) bool { return member && free(r) && m.canMakeRoom(r) })
+		needed = len(picks) > 0
+	}
+	if len(picks) == 0 && len(d.dialing) == 0 { // any that we knew may still be there
 		picks = m.table.Pick(1, func(r *graph.Record, member bool) bool { return !member && free(r) && d.contacts[r.ID] == nil })
 	}
 	for _, r := range picks {
-		m.startDial(r.ID, func() error { return m.dial(addrOf(r), false) }, func(now time.Time, err error) {
+		m.startDial(r.ID, func() error { return m.dial(addrOf(r), needed) }, func(now time.Time, err error) {
 			if err == nil {
 				d.discovery.gap = 0
 			}
@@ -196,6 +201,15 @@ func (m *Mesh) discover(now time.Time) time.Time {
 
 // hasRoom supposes that the peer's limit is like ours.
 func (m *Mesh) hasRoom(r *graph.Record) bool { return len(r.Links) < m.config.MaxNeighbours }
+
+// canMakeRoom reports whether the peer has a neighbour that can spare its link. One that
+// could not would take another's in turn, without end.
+func (m *Mesh) canMakeRoom(r *graph.Record) bool {
+	return slices.ContainsFunc(r.Links, func(tag graph.Tag) bool {
+		neighbour := m.table.Get(tag)
+		return neighbour != nil && len(neighbour.Links) > m.config.MinNeighbours
+	})
+}
 
 func (m *Mesh) dialContact(c *contact) {
 	addr, needed := c.addr, c.refusals >= needy || c.refusals >= needyAlone && len(m.links) == 0

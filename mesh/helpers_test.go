@@ -240,10 +240,12 @@ func (c *cluster) agree(peers ...*member) {
 	c.Helper()
 	c.whole(peers...)
 	time.Sleep(10 * time.Second)
-	c.within(time.Minute, "the same graph", peers, func(p *member) bool {
-		return slices.EqualFunc(p.Members(), peers[0].Members(), func(a, b mesh.Member) bool {
-			return a.Addr.ID() == b.Addr.ID() && slices.Equal(a.Neighbours, b.Neighbours)
-		})
+	c.within(time.Minute, "the same graph", peers, func(p *member) bool { return sameGraph(p.Members(), peers[0].Members()) })
+}
+
+func sameGraph(a, b []mesh.Member) bool {
+	return slices.EqualFunc(a, b, func(a, b mesh.Member) bool {
+		return a.Addr.ID() == b.Addr.ID() && slices.Equal(a.Neighbours, b.Neighbours)
 	})
 }
 

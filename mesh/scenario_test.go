@@ -38,6 +38,35 @@ func TestPartialMeshHasBoundedNeighbours(t *testing.T) {
 	})
 }
 
+func TestFullPeersMakeRoomForOneWithTooFewNeighbours(t *testing.T) {
+	simulate(t, clean, func(c *cluster) {
+		peers := c.crowd(5, mesh.Config{MinNeighbours: 4, MaxNeighbours: 4})
+		c.within(time.Minute, "a link to each other", peers, func(p *member) bool { return p.Stats().Neighbours == 4 })
+		c.join(c.add(mesh.Config{MinNeighbours: 3, MaxNeighbours: 4}), peers[0])
+		c.works(c.peers...)
+		for i, p := range c.peers {
+			if n := p.Stats().Neighbours; n < 3 || n > 4 {
+				c.Fatalf("peer %d has %d neighbours", i, n)
+			}
+		}
+	})
+}
+
+// Five peers cannot have three links each, and must not take them from each other for ever.
+func TestNoLinkIsTakenFromAPeerThatNeedsIt(t *testing.T) {
+	simulate(t, clean, func(c *cluster) {
+		peers := c.crowd(5, mesh.Config{MinNeighbours: 3, MaxNeighbours: 3})
+		c.agree(peers...)
+		settled := peers[0].Members()
+		for range 60 {
+			time.Sleep(time.Second)
+			if now := peers[0].Members(); !sameGraph(now, settled) {
+				c.Fatalf("the links went from %v to %v", settled, now)
+			}
+		}
+	})
+}
+
 func TestPeersThatCannotReachEachOther(t *testing.T) {
 	simulate(t, clean, func(c *cluster) {
 		hub := c.add(mesh.Config{})

@@ -237,7 +237,7 @@ type Hello struct {
 	// the sender's binary peer id, a zero byte, and the connection's channel binding.
 	Proof       []byte `protobuf:"bytes,1,opt,name=proof,proto3" json:"proof,omitempty"`
 	Incarnation uint64 `protobuf:"varint,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	// The dialer has found no other way in, and asks a full peer to make room.
+	// The dialer has found no peer with room, and asks a full one to make some.
 	Needed  bool          `protobuf:"varint,3,opt,name=needed,proto3" json:"needed,omitempty"`
 	Refusal Hello_Refusal `protobuf:"varint,4,opt,name=refusal,proto3,enum=missive.mesh.Hello_Refusal" json:"refusal,omitempty"`
 	// With FULL, the addresses of members that have room.
