@@ -19,6 +19,10 @@ type Link struct {
 	// overtaken, or has one bit flipped. Of these, TCP feels only Loss.
 	Loss, Repeat, Reorder, Corrupt float64
 
+	// LossBurst is how many datagrams in a row are lost at a time, on average.
+	// Loss stays the share of them all. Zero makes each loss a matter of its own.
+	LossBurst int
+
 	// ReorderDepth is the most datagrams that overtake one; zero means 3. If too
 	// few follow, it arrives anyway, late by the longest of a millisecond, half
 	// of Delay, and the time that so many take to send.
@@ -31,12 +35,28 @@ type Link struct {
 	// that does not fit is dropped. Zero means a round trip's worth, and at least 64 KiB.
 	Buffer int
 
+	// CoDel has the buffer drop datagrams early, as a modern router's does, when
+	// they have been waiting over 5 ms for 100 ms (RFC 8289).
+	CoDel bool
+
+	// Bucket, if not zero, makes the link a policer in place of a buffer. A bucket of
+	// so many bytes fills at BitsPerSecond, and a datagram passes at once or is dropped.
+	Bucket int
+
 	// MTU is the largest UDP payload; larger ones vanish. Zero is unlimited.
 	MTU int
 
 	// Seed decides every chance. Each direction of each pair draws its own
 	// sequence from it, so the same packets meet the same fate in every run.
 	Seed uint64
+}
+
+// Traffic counts the datagrams that one host has sent towards another.
+type Traffic struct {
+	Sent int
+	// Dropped is how many of them the link had no room for: its buffer, CoDel or
+	// its policer refused them. Lost is how many fell to [Link.Loss].
+	Dropped, Lost int
 }
 
 const udpHeaders = 20 + 8
@@ -49,9 +69,11 @@ type link struct {
 	custom  bool // not following the network's default
 	cut     bool
 	random  *rand.Rand
-	idleAt  time.Duration // when the queue will be empty
+	queue   *queue        // its own, or a bottleneck's
+	losing  bool          // in a burst of losses
 	lastAt  time.Duration // when the last packet will arrive
 	held    []*straggler
+	traffic Traffic
 }
 
 // A straggler is a datagram that waits at the far end to be overtaken.
@@ -66,9 +88,7 @@ func (k *link) set(l Link) {
 		k.random = rand.New(rand.NewPCG(l.Seed, binary.BigEndian.Uint64(append(from[:], to[:]...))))
 	}
 	k.Link = l
-	if l.Buffer == 0 {
-		k.Buffer = max(k.bytesIn(2*l.Delay), 64<<10)
-	}
+	k.queue.set(l)
 	if l.ReorderDepth == 0 {
 		k.ReorderDepth = 3
 	}
@@ -76,21 +96,24 @@ func (k *link) set(l Link) {
 
 func (k *link) chance(p float64) bool { return p > 0 && k.random.Float64() < p }
 
-func (k *link) bytesIn(d time.Duration) int {
-	return int(d.Seconds() * float64(k.BitsPerSecond) / 8)
-}
-
-func (k *link) timeFor(size int) time.Duration {
-	if k.BitsPerSecond == 0 {
-		return 0
+// loses decides the next datagram's fate. Bursts follow Gilbert's model: a lost
+// datagram is followed by another, or ends its burst.
+func (k *link) loses() bool {
+	length := float64(k.LossBurst)
+	switch {
+	case length <= 1 || k.Loss <= 0 || k.Loss >= 1:
+		k.losing = k.chance(k.Loss)
+	case k.losing: // bursts grow longer if they could not otherwise make up the share
+		k.losing = !k.chance(min(1/length, (1-k.Loss)/k.Loss))
+	default:
+		k.losing = k.chance(k.Loss / (1 - k.Loss) / length)
 	}
-	return time.Duration(size) * 8 * time.Second / time.Duration(k.BitsPerSecond)
+	return k.losing
 }
 
 // enqueue puts size bytes on the link, and returns when they will arrive.
 func (k *link) enqueue(size int) time.Duration {
-	k.idleAt = max(k.idleAt, k.network.clock.now) + k.timeFor(size)
-	at := k.idleAt + k.Delay
+	at := k.queue.add(k.network.clock.now, size) + k.Delay
 	if k.Jitter > 0 {
 		at += time.Duration(k.random.Int64N(int64(k.Jitter)))
 	}
@@ -98,19 +121,20 @@ func (k *link) enqueue(size int) time.Duration {
 	return k.lastAt
 }
 
-func (k *link) overflows(size int) bool {
-	waiting := k.bytesIn(k.idleAt - k.network.clock.now)
-	return waiting > 0 && waiting+size > k.Buffer
-}
-
 // carry takes a datagram across, or not.
 func (k *link) carry(p Packet) {
 	size := len(p.Data) + udpHeaders
-	if k.cut || k.MTU > 0 && len(p.Data) > k.MTU || k.overflows(size) {
+	k.traffic.Sent++
+	if k.cut || k.MTU > 0 && len(p.Data) > k.MTU {
+		return
+	}
+	if k.queue.drops(k.network.clock.now, size) {
+		k.traffic.Dropped++
 		return
 	}
 	at := k.enqueue(size)
-	if k.chance(k.Loss) {
+	if k.loses() {
+		k.traffic.Lost++
 		return
 	}
 	if k.chance(k.Corrupt) && len(p.Data) > 0 {
@@ -145,7 +169,7 @@ func (k *link) arrive(p Packet, places int) {
 	if places > 0 {
 		late := &straggler{p, places}
 		k.held = append(k.held, late)
-		patience := max(time.Millisecond, k.Delay/2, k.timeFor(k.ReorderDepth*(len(p.Data)+udpHeaders)))
+		patience := max(time.Millisecond, k.Delay/2, k.queue.timeFor(k.ReorderDepth*(len(p.Data)+udpHeaders)))
 		k.network.clock.after(patience, func() {
 			k.release(func(s *straggler) bool { return s == late })
 		})

@@ -1,5 +1,6 @@
 // Package missivetest runs nodes on a simulated network, whose links delay,
-// lose, repeat, reorder and corrupt packets from a seed.
+// lose, repeat, reorder and corrupt packets from a seed. A link can have a plain
+// buffer, CoDel or a policer, and several hosts can share it as a bottleneck.
 //
 // A network made inside a [testing/synctest] bubble runs in virtual time, so a
 // minute of a bad link takes milliseconds; made outside, it runs in real time.
@@ -87,6 +88,33 @@ func (n *Network) SetOneWayLink(from, to *Host, l Link) {
 	})
 }
 
+// SetBottleneck sets the link from each sender to each receiver, and has them all
+// share one rate and buffer. The ways back stay as they are. Setting one of these
+// links afterwards gives it a delay and chances of its own, but changes the rate
+// and buffer for all.
+func (n *Network) SetBottleneck(senders, receivers []*Host, l Link) {
+	n.change(func() {
+		shared := new(queue)
+		for _, from := range senders {
+			for _, to := range receivers {
+				if from == to {
+					continue
+				}
+				k := n.between(from, to)
+				k.custom, k.queue = true, shared
+				k.set(l)
+			}
+		}
+	})
+}
+
+// Traffic returns the counts of the link from one host to another.
+func (n *Network) Traffic(from, to *Host) Traffic {
+	n.clock.Lock()
+	defer n.clock.Unlock()
+	return n.between(from, to).traffic
+}
+
 // Partition cuts the links between a and b. Datagrams vanish; TCP waits.
 func (n *Network) Partition(a, b *Host) { n.setCut(a, b, true) }
 
@@ -166,7 +194,7 @@ func (n *Network) link(from *Host, to netip.Addr) *link {
 	}
 	k := n.links[e]
 	if k == nil {
-		k = &link{network: n, ends: e, custom: from.ip == to}
+		k = &link{network: n, ends: e, queue: new(queue), custom: from.ip == to}
 		if k.custom {
 			k.set(Link{}) // loopback is perfect
 		} else {

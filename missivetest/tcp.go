@@ -156,11 +156,11 @@ func (c *conn) pump() {
 		return
 	}
 	size, flight := sendBuffer, receiveWindow
-	if c.link.BitsPerSecond > 0 || c.link.Loss > 0 {
+	if c.link.queue.rate > 0 || c.link.Loss > 0 {
 		size = segmentSize
 	}
-	if c.link.BitsPerSecond > 0 {
-		flight = c.link.bytesIn(c.roundTrip()) + 4*segmentSize
+	if c.link.queue.rate > 0 {
+		flight = c.link.queue.bytesIn(c.roundTrip()) + 4*segmentSize
 	}
 	for c.unsent.Len() > 0 && c.room > 0 && c.inFlight < flight {
 		data := bytes.Clone(c.unsent.Next(min(size, c.room)))
