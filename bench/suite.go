@@ -44,7 +44,7 @@ var stacks = map[string]stack.Stack{
 	plainQUIC:      stack.Libp2p{QUIC: true},
 	tunedQUIC:      stack.Libp2p{QUIC: true, Tuning: stack.Tuned},
 	quicDatagrams:  stack.QUICDatagrams{},
-	kcp:            stack.KCP{},
+	kcp:            stack.KCP{SendWindow: 1024},
 	grpc:           stack.GRPC{},
 	nats:           stack.NATS{},
 	floorTLS:       stack.TLSFloor{},
