@@ -1,5 +1,5 @@
-// Package link compares Missive with quic-go through one simulated link: a
-// round trip of 40 ms, 100 Mbit/s, and a buffer of one bandwidth-delay product.
+// Package link compares Missive with quic-go and kcp-go through one simulated link:
+// a round trip of 40 ms, 100 Mbit/s, and a buffer of one bandwidth-delay product.
 //
 // It runs in virtual time, so its figures do not depend on the machine. Only a
 // test can have virtual time, so the command is:
@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -69,24 +70,36 @@ type scene struct {
 	trial.Run
 	ctx      context.Context // ends, with the cause, when anything fails
 	fail     context.CancelCauseFunc
+	network  *missivetest.Network
 	from, to *missivetest.Host
 	flows    []flow
 	workers  sync.WaitGroup
 }
 
-// A Clock runs a function in virtual time, as testing/synctest does.
-type Clock func(func())
+// A Clock runs functions in virtual time, as testing/synctest does.
+type Clock struct {
+	// Fresh gives each function a bubble of its own, and fails if it leaves a goroutine.
+	Fresh func(func())
+
+	// Lasting runs them all in one bubble that never ends. kcp-go needs that: its
+	// first session starts workers that send for the whole process and cannot stop.
+	Lasting func(func())
+}
 
 // scene makes a work's Run. The round seeds the link.
 func (virtual Clock) scene(link missivetest.Link, play func(*scene) ([]float64, error)) func(context.Context, trial.Run) ([]float64, error) {
 	return func(_ context.Context, run trial.Run) (figures []float64, err error) {
-		virtual(func() {
+		inBubble := virtual.Fresh
+		if slices.Contains(kcpPeers, run.Peer) {
+			inBubble = virtual.Lasting
+		}
+		inBubble(func() {
 			ctx, cancel := context.WithTimeoutCause(context.Background(), 10*run.Time+time.Minute,
 				errors.New("stuck: the run outlasted its time limit"))
 			defer cancel()
 			link.Seed = uint64(run.Round)
 			network := missivetest.NewNetwork(link)
-			s := &scene{Run: run, from: network.Host(), to: network.Host()}
+			s := &scene{Run: run, network: network, from: network.Host(), to: network.Host()}
 			s.ctx, s.fail = context.WithCancelCause(ctx)
 
 			if figures, err = play(s); s.ctx.Err() != nil {

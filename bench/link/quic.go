@@ -14,7 +14,7 @@ import (
 	"github.com/missive/missive/missivetest"
 )
 
-// The first byte of a QUIC stream says what it is for.
+// The first byte of a QUIC stream, or of a KCP message, says what it is for.
 const (
 	forBulk byte = iota
 	forMessages

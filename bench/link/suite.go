@@ -2,9 +2,11 @@ package link
 
 import (
 	"context"
+	"slices"
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/bench/internal/report"
+	"github.com/missive/missive/bench/internal/stack"
 	"github.com/missive/missive/bench/internal/trial"
 	"github.com/missive/missive/missivetest"
 )
@@ -16,9 +18,14 @@ const (
 	missiveRedundant  = "missive-redundant"
 	missiveReplaySafe = "missive-replaysafe"
 	quicGo            = "quic-go"
+	kcpTurbo          = "kcp-go-turbo-512"
+	kcpTurboWide      = "kcp-go-turbo-2048"
+	kcpCC             = "kcp-go-cc"
 	missiveTunnel     = "missive-tunnel"
 	libp2pQUIC        = "libp2p-quic"
 )
+
+var kcpPeers = []string{kcpTurbo, kcpTurboWide, kcpCC}
 
 var stacks = map[string]func(ctx context.Context, from, to *missivetest.Host, r receiver) (flow, error){
 	missiveUDP:        missiveStack{listen: udpAddr, onRequest: []missive.Option{missive.Urgent}}.open,
@@ -26,6 +33,12 @@ var stacks = map[string]func(ctx context.Context, from, to *missivetest.Host, r 
 	missiveRedundant:  missiveStack{listen: udpAddr, onSend: []missive.Option{missive.Redundant}}.open,
 	missiveReplaySafe: missiveStack{listen: udpAddr, onRequest: []missive.Option{missive.ReplaySafe}}.open,
 	quicGo:            openQUIC,
+
+	// No one window suits turbo mode on both links. The link and its buffer hold 675
+	// packets: a window within that is best with no loss, and a far wider one with loss.
+	kcpTurbo:     kcpStack{stack.KCP{SendWindow: 512}}.open,
+	kcpTurboWide: kcpStack{stack.KCP{SendWindow: 2048}}.open,
+	kcpCC:        kcpStack{stack.KCP{SendWindow: 512, CongestionControl: true}}.open,
 }
 
 // Suite returns the comparisons and their targets.
@@ -33,21 +46,23 @@ func Suite(virtual Clock) trial.Suite {
 	const third = bitsPerSecond / 1e6 / 3
 	clean, lossy := linkWithLoss(0), linkWithLoss(0.02)
 	both := []string{missiveUDP, quicGo}
+	senders := slices.Concat(both, kcpPeers)
+	sharers := []string{missiveUDP, quicGo, kcpTurbo, kcpCC}
 	return trial.Suite{
 		Works: []trial.Work{{
-			Name: "bulk-clean", Peers: both, Run: virtual.scene(clean, bulk),
-			Measures: []report.Measure{{Name: "bulk-clean", Title: "Bulk goodput with no loss", Unit: "Mbit/s"}},
+			Name: "bulk-clean", Peers: senders, Run: virtual.scene(clean, bulk),
+			Measures: bulks("bulk-clean", "with no loss"),
 		}, {
-			Name: "bulk-lossy", Peers: both, Run: virtual.scene(lossy, bulk),
-			Measures: []report.Measure{{Name: "bulk-lossy", Title: "Bulk goodput at 2% loss", Unit: "Mbit/s"}},
+			Name: "bulk-lossy", Peers: senders, Run: virtual.scene(lossy, bulk),
+			Measures: bulks("bulk-lossy", "at 2% loss"),
 		}, {
-			Name: "share-first", Peers: both, Run: virtual.scene(clean, share(true)),
+			Name: "share-first", Peers: sharers, Run: virtual.scene(clean, share(true)),
 			Measures: shares("share-first", "Joined by a quic-go flow"),
 		}, {
-			Name: "share-second", Peers: both, Run: virtual.scene(clean, share(false)),
+			Name: "share-second", Peers: sharers, Run: virtual.scene(clean, share(false)),
 			Measures: shares("share-second", "Joining a quic-go flow"),
 		}, {
-			Name: "delay", Peers: []string{missiveRedundant, missiveUDP, quicGo}, Run: virtual.scene(lossy, delay),
+			Name: "delay", Peers: []string{missiveRedundant, missiveUDP, quicGo, kcpTurbo}, Run: virtual.scene(lossy, delay),
 			Measures: []report.Measure{
 				{Name: "delay", Title: "p99 delay of 200 small messages a second at 2% loss", Unit: "ms", LowerIsBetter: true},
 			},
@@ -85,6 +100,13 @@ func Suite(virtual Clock) trial.Suite {
 			{Measure: "first-reply", Peer: missiveReplaySafe, AtMost: 1},
 		},
 		References: []string{quicGo, libp2pQUIC},
+	}
+}
+
+func bulks(name, condition string) []report.Measure {
+	return []report.Measure{
+		{Name: name, Title: "Bulk goodput " + condition, Unit: "Mbit/s"},
+		{Name: name + "-wire", Title: "Bytes on the wire for each byte delivered " + condition, Unit: "bytes", LowerIsBetter: true, Minor: true},
 	}
 }
 

@@ -2,15 +2,20 @@ package link
 
 import (
 	"encoding/binary"
+	"errors"
 	"math"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/missive/missive/bench/internal/stats"
+	"github.com/missive/missive/missivetest"
 )
 
-const smallSize = 64
+const (
+	smallSize  = 64
+	udpHeaders = 20 + 8 // IPv4 and UDP
+)
 
 // A meter counts the bytes written to it.
 type meter struct{ bytes atomic.Int64 }
@@ -54,12 +59,23 @@ func (s *scene) transfer(peer string, m *meter) error {
 	return err
 }
 
+// bulk gives the goodput, and the bytes that both hosts send for each one
+// delivered. Those include headers, and what the link goes on to drop.
 func bulk(s *scene) ([]float64, error) {
-	m := new(meter)
-	if err := s.transfer(s.Peer, m); err != nil {
+	delivered, sent := new(meter), new(meter)
+	s.network.SetFilter(func(p missivetest.Packet) bool {
+		sent.bytes.Add(int64(udpHeaders + len(p.Data)))
+		return true
+	})
+	if err := s.transfer(s.Peer, delivered); err != nil {
 		return nil, err
 	}
-	return goodputs(s.Time, m), nil
+	rates := goodputs(s.Time, delivered, sent)
+	goodput, wire := rates[0], rates[1]
+	if goodput == 0 {
+		return nil, errors.New("nothing was delivered while the transfer was metered")
+	}
+	return []float64{goodput, wire / goodput}, nil
 }
 
 // share runs the peer beside a quic-go flow. One has a head start, which may
