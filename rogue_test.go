@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
 	protobuf "google.golang.org/protobuf/proto"
 
+	"github.com/missive/missive"
 	"github.com/missive/missive/internal/layer/noise"
 	"github.com/missive/missive/internal/pb"
 	"github.com/missive/missive/message"
@@ -23,6 +25,7 @@ import (
 // A rogue has Noise alone, and writes the packets above it by hand.
 type rogue struct {
 	*pair
+	addr missive.Addr // by which bob finds the connection
 	conn net.Conn
 	next uint32
 }
@@ -45,7 +48,9 @@ func newRogue(p *pair) *rogue {
 	})
 	must(p, err)
 	p.Cleanup(func() { _ = router.Close() })
-	r := &rogue{pair: p}
+	id, err := peer.IDFromPrivateKey(key)
+	must(p, err)
+	r := &rogue{pair: p, addr: missive.AddrOf(id)}
 	_, err = router.Dial(p.ctx, p.to.Multiaddrs(), route.Need{Props: message.Encrypted}, func(chain *route.Chain) error {
 		r.conn = chain.Pipe()
 		return nil
@@ -126,6 +131,53 @@ func TestOptimisticAcknowledgementsEndTheConnection(t *testing.T) {
 		}
 		if r.connected() {
 			p.Error("still connected")
+		}
+	})
+}
+
+func TestHiddenLossesEndTheConnectionBeforeTheyFloodThePath(t *testing.T) {
+	simulate(t, "udp", missivetest.Link{Delay: rtt / 2, BitsPerSecond: 2e6, Buffer: 10000}, func(p *pair) {
+		r := newRogue(p)
+		go func() {
+			for p.bob.Send(p.ctx, r.addr, proto, make([]byte, 1000), missive.Unreliable, missive.Without(message.FlowControl)) == nil {
+				time.Sleep(100 * time.Microsecond) // it never blocks
+			}
+		}()
+		var received int
+		var end uint64
+		for packet := make([]byte, 1500); r.connected() && received < 10000; received++ {
+			must(p, r.conn.SetReadDeadline(time.Now().Add(time.Second)))
+			if _, err := r.conn.Read(packet); err != nil {
+				break
+			}
+			end = uint64(binary.BigEndian.Uint32(packet)) + 1
+			r.frame(ackFrame, binary.AppendUvarint(binary.AppendUvarint([]byte{0}, end), end))
+		}
+		// A number is skipped within 512, and a window may follow it before the claim is back.
+		if r.connected() || end < 256 || end > 1024 {
+			p.Errorf("connected: %v, after %d packets, of which %d arrived", r.connected(), end, received)
+		}
+	})
+}
+
+// Or a peer could tell a skipped number from a lost packet, and claim only the lost.
+func TestASkippedNumberLeavesAGapInTheNoncesToo(t *testing.T) {
+	simulate(t, "udp", clean, func(p *pair) {
+		p.bob.Handle("/echo", echo)
+		p.ask()
+		var counters []uint32
+		p.net.SetFilter(func(packet missivetest.Packet) bool {
+			if packet.From.Addr() == p.aliceHost.IP() {
+				counters = append(counters, binary.BigEndian.Uint32(packet.Data[13:])) // the low half
+			}
+			return true
+		})
+		for range 600 {
+			p.ask()
+		}
+		p.net.SetFilter(nil)
+		if gaps := int(counters[len(counters)-1]-counters[0]) + 1 - len(counters); gaps < 1 || gaps > len(counters)/256+1 {
+			p.Errorf("%d gaps in %d packets", gaps, len(counters))
 		}
 	})
 }

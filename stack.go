@@ -1,6 +1,10 @@
 package missive
 
 import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"os"
 	"slices"
 
 	"github.com/missive/missive/congestion"
@@ -35,9 +39,9 @@ func newRouter(config *Config, relays route.Transport) (*route.Router, error) {
 	if err != nil {
 		return nil, err
 	}
-	paths := &path.Layer{Congestion: config.Congestion, Timeout: config.Limits.PeerTimeout, TestFragmentation: config.TestFragmentation}
-	if paths.Congestion == nil {
-		paths.Congestion = congestion.New
+	paths, err := newPathLayer(config)
+	if err != nil {
+		return nil, err
 	}
 	datagrams, quicNetwork := udp.New(udp.Config{Network: config.Network}), config.Network
 	if ports := quicPorts(config.Listen...); len(ports) > 0 {
@@ -81,4 +85,21 @@ func newRouter(config *Config, relays route.Transport) (*route.Router, error) {
 		Layers:     slices.Concat(config.Layers, layers),
 		Limits:     config.Limits.forRouter(),
 	})
+}
+
+func newPathLayer(config *Config) (*path.Layer, error) {
+	l := &path.Layer{Congestion: config.Congestion, Timeout: config.Limits.PeerTimeout, TestFragmentation: config.TestFragmentation}
+	if l.Congestion == nil {
+		l.Congestion = congestion.New
+	}
+	dir := os.Getenv("QLOGDIR")
+	if dir == "" {
+		return l, nil
+	}
+	tracer, err := path.NewTracer(dir, cmp.Or(config.Logger, slog.Default()))
+	if err != nil {
+		return nil, fmt.Errorf("QLOGDIR: %w", err)
+	}
+	l.Tracer = tracer
+	return l, nil
 }

@@ -20,8 +20,15 @@ type Feedback struct {
 	// Acked and Lost count bytes. AckedSent and LostSent are when the latest of each was sent.
 	Acked, Lost         int
 	AckedSent, LostSent time.Time
-	// RTT is a fresh sample of the round trip, or zero.
-	RTT time.Duration
+	// LossBursts is how many runs of consecutive packets begin among the lost ones.
+	LossBursts int
+	// RTT is a fresh sample of the round trip, or zero. RTTShort says that it timed a
+	// packet well short of full, which crosses a slow link sooner than a full one can.
+	RTT      time.Duration
+	RTTShort bool
+	// InFlight is how many bytes were in flight once that packet had been sent.
+	// Over RTT, it is the rate at which the path delivered them.
+	InFlight int
 	// Limited says that the controller was holding the sender back.
 	Limited bool
 	// Blackout says that nothing has been acknowledged for several timeouts.

@@ -60,6 +60,8 @@ var (
 	Secured = message.NewKey[Security]("security")
 	// Path reads the state of a connection's path, under the connection's lock.
 	Path = message.NewKey[PathState]("path")
+	// Nonces counts a datagram connection's sealed packets, under the connection's lock.
+	Nonces = message.NewKey[Counter]("nonces")
 	// Early, in a dial's options, is what may ride in the handshake's first packet.
 	// In an accepted connection's context, it is what did.
 	Early = message.NewKey[[]byte]("early data")
@@ -80,6 +82,12 @@ type Security struct {
 	Simultaneous bool
 	// RTT is the handshake's round trip, or zero if it was not measured.
 	RTT time.Duration
+}
+
+// A Counter numbers packets in a way that the peer sees.
+type Counter interface {
+	// Skip leaves the next number out.
+	Skip()
 }
 
 // PathState is the layer that watches a connection's path.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -46,6 +47,7 @@ func (l *datagramLayer) Open(h *route.Hop) (route.Stage, error) {
 		return nil, err
 	}
 	d := &datagram{layer: l, hop: h, localID: l.register(h.Conn()), opening: &opening{keys: keys}}
+	prop.Nonces.Set(h.Context(), d)
 	if d.dialing() {
 		if err := d.sendHello(); err != nil {
 			d.Close(err)
@@ -124,6 +126,9 @@ func (d *datagram) Down(m *message.Message) error {
 	}
 	return d.hop.DownUnfinished(m, key)
 }
+
+// Skip implements prop.Counter.
+func (d *datagram) Skip() { d.out.counter++ }
 
 // Finish seals a packet that has its header, its plaintext, and room for the tag.
 func (k *key) Finish(packet []byte) {

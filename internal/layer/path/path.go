@@ -54,6 +54,8 @@ type Layer struct {
 	Timeout time.Duration
 	// TestFragmentation has each path find out whether IP fragments get through.
 	TestFragmentation bool
+	// Tracer, if not nil, writes a qlog for each path.
+	Tracer *Tracer
 }
 
 // Spec implements route.Layer.
@@ -72,7 +74,8 @@ func (*Layer) Spec() route.Spec {
 func (l *Layer) Open(h *route.Hop) (route.Stage, error) {
 	s := &stage{layer: l, hop: h}
 	security, _ := prop.Secured.Get(h.Context())
-	s.sent.reset(l.Congestion(), security.RTT)
+	s.sent.reset(h.Now(), l.Congestion(), security.RTT)
+	s.sent.trace = l.Tracer.open(security.Binding, h.Conn().Outbound())
 	s.startUpkeep()
 	prop.Path.Set(h.Context(), s)
 	s.schedule()
@@ -132,8 +135,18 @@ func (s *stage) open(capacity int) {
 	if cap(s.spare) < capacity {
 		s.spare = pool.Get(capacity)
 	}
-	s.packet = binary.BigEndian.AppendUint32(s.spare[:0], uint32(s.sent.number()))
+	if s.sent.skip() {
+		s.skipNonce()
+	}
+	s.packet = binary.BigEndian.AppendUint32(s.spare[:0], uint32(s.sent.next()))
 	s.capacity, s.spare = capacity, nil
+}
+
+// skipNonce leaves the same gap in the layer below, or the peer could tell a skip from a loss.
+func (s *stage) skipNonce() {
+	if nonces, ok := prop.Nonces.Get(s.hop.Context()); ok {
+		nonces.Skip()
+	}
 }
 
 // frame adds one of the path's own frames, all of which fit a packet.
@@ -163,6 +176,9 @@ func (s *stage) pad() {
 
 // emit sends the open packet as m. Only a tracked packet is in flight, and can be lost.
 func (s *stage) emit(m *message.Message, tracked bool) {
+	if s.sent.trace != nil {
+		s.sent.trace.sent(s.sent.next(), len(s.packet))
+	}
 	s.sent.add(s.hop.Now(), len(s.packet), tracked)
 	m.SetData(s.packet)
 	if err := s.hop.Down(m); err != nil {
@@ -228,6 +244,9 @@ func (s *stage) Up(m *message.Message) error {
 	if s.sent.packets.Len() > maxRecorded {
 		return fmt.Errorf("%w: the peer acknowledges nothing", route.ErrLimit)
 	}
+	if s.sent.trace != nil {
+		s.sent.trace.received(number, numberSize+m.Len())
+	}
 	s.hear(m, number >= s.received.end)
 	eliciting, err := s.readFrames(m)
 	if err != nil {
@@ -280,7 +299,7 @@ func (s *stage) readFrames(m *message.Message) (eliciting bool, busy error) {
 func (s *stage) takeAck(body []byte) error {
 	var room [maxRanges]ranges.Range
 	set, delay, ok := parseAck(body, room[:0])
-	if !ok || set.End() > s.sent.next() || s.sent.skipped != 0 && set.Has(s.sent.skipped) {
+	if !ok || set.End() > s.sent.next() || s.sent.skips.claimedBy(set) {
 		return fmt.Errorf("%w: an acknowledgement of what was not sent", route.ErrMalformed)
 	}
 	s.review(s.sent.acknowledge(s.hop.Now(), set, delay))
@@ -334,6 +353,7 @@ func (s *stage) schedule() {
 
 // Close says goodbye twice, for there will be no second try.
 func (s *stage) Close(cause error) {
+	defer s.closeTrace()
 	if errors.Is(cause, route.ErrPeerClosed) {
 		pool.Put(s.packet)
 		s.packet = nil
@@ -343,6 +363,13 @@ func (s *stage) Close(cause error) {
 		s.sendAck()
 		s.frame(goodbye, nil)
 		s.seal()
+	}
+}
+
+func (s *stage) closeTrace() {
+	if s.sent.trace != nil {
+		s.sent.trace.close()
+		s.sent.trace = nil
 	}
 }
 

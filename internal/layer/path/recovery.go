@@ -1,7 +1,6 @@
 package path
 
 import (
-	"math/rand/v2"
 	"time"
 
 	"github.com/missive/missive/congestion"
@@ -12,25 +11,18 @@ import (
 )
 
 const (
-	initialRTT  = 100 * time.Millisecond
-	granularity = time.Millisecond
-	// maxTimeout caps the backoff, so that a peer that is back is soon found.
-	maxTimeout = time.Second
 	// A packet is lost once this many later ones have arrived, or more if the path reorders.
 	minReordering = 3
 	maxReordering = 512
 	maxDoubted    = 256
-	blackoutAfter = 4 // timeouts
+	blackoutAfter = 4  // timeouts
+	maxBackoff    = 20 // doublings, which is only to keep clear of overflow
 	maxInFlight   = 16384
 	maxRecorded   = 2 * maxInFlight // with the bare acknowledgements among them
 	fullPacket    = 1400
-	// Pacing lets out at once what the rate gives in burstTime, and at least minBurst.
-	burstTime = 2 * time.Millisecond
-	minBurst  = 4 * fullPacket
+	shortPacket   = 1000
 	// urgentExtra is how far an urgent message may pass the window and the pace.
 	urgentExtra = 4 * fullPacket
-	// A number is skipped every minSkip to maxSkip packets or so, the more often early on.
-	minSkip, maxSkip = 256, 8192
 )
 
 // recovery is the record of the packets that were sent.
@@ -51,22 +43,23 @@ type recovery struct {
 	timeouts int
 	probes   int    // packets that may pass the window, after a timeout
 	limited  uint64 // the controller held the sender back until this packet
-
-	skipped, skipAt uint64 // the last number that was left out, and the next; 0 if none
+	lostEnd  uint64 // one above the last packet that was declared lost
+	skips    skips
 
 	doubted    queue.Ring[doubt]
 	reordering uint64
 	slack      time.Duration // added to the time threshold
 
-	tokens   float64
-	tokensAt time.Time
+	pacer pacer
 
 	sent, lost uint64
+	trace      *trace // nil unless there is a qlog
 }
 
 type sentPacket struct {
 	at       time.Time
 	receipts uint64 // the first
+	behind   uint32 // the bytes that were in flight already
 	count    uint16
 	size     uint16
 	inFlight bool
@@ -86,51 +79,24 @@ type outcome struct {
 	lost         int // packets of about that size
 }
 
-type roundTrip struct {
-	smoothed, variance, latest, least time.Duration
-	measured                          bool
-}
-
-func (r *roundTrip) sample(latest, ackDelay time.Duration) {
-	if !r.measured {
-		*r = roundTrip{latest, latest / 2, latest, latest, true}
-		return
-	}
-	r.latest, r.least = latest, min(r.least, latest)
-	if latest-ackDelay >= r.least {
-		latest -= ackDelay
-	}
-	r.variance = (3*r.variance + (r.smoothed - latest).Abs()) / 4
-	r.smoothed = (7*r.smoothed + latest) / 8
-}
-
-func (r *roundTrip) timeout() time.Duration {
-	return r.smoothed + max(4*r.variance, granularity) + maxAckDelay
-}
-
 // reset forgets what is known of the path, but for a round trip if that is not zero.
-func (r *recovery) reset(controller congestion.Controller, rtt time.Duration) {
+func (r *recovery) reset(now time.Time, controller congestion.Controller, rtt time.Duration) {
 	r.controller, r.rtt = controller, roundTrip{smoothed: initialRTT, variance: initialRTT / 2}
 	r.reordering, r.slack = minReordering, 0
 	if rtt > 0 {
-		r.rtt.sample(rtt, 0)
+		r.rtt.sample(now, rtt, 0)
 	}
 }
 
 func (r *recovery) next() uint64 { return r.first + uint64(r.packets.Len()) }
 
-// number returns the next packet's. Now and then it leaves one out, which only a
-// peer that acknowledges what it has not seen will claim (RFC 9000, 21.4).
-func (r *recovery) number() uint64 {
-	if next := r.next(); next >= r.skipAt {
-		if r.skipAt != 0 {
-			r.skipped = next
-			r.add(time.Time{}, 0, false)
-		}
-		period := min(max(next, minSkip), maxSkip)
-		r.skipAt = next + period + rand.Uint64N(period)
+// skip leaves the next number out if that is due, and reports whether it did.
+func (r *recovery) skip() bool {
+	due := r.skips.due(r.next(), r.packets.Len())
+	if due {
+		r.add(time.Time{}, 0, false)
 	}
-	return r.next()
+	return due
 }
 
 // track adds a receipt to the open packet.
@@ -145,13 +111,13 @@ func (r *recovery) add(now time.Time, size int, tracked bool) {
 	end := r.popped + uint64(r.receipts.Len())
 	p := r.packets.Add()
 	p.at, p.receipts, p.count, p.size, p.inFlight = now, r.claimed, uint16(end-r.claimed), uint16(size), tracked
-	r.claimed = end
+	p.behind, r.claimed = uint32(r.inFlight), end
 	if !tracked {
 		r.trim()
 		return
 	}
 	r.inFlight += size
-	r.tokens -= float64(size)
+	r.pacer.spend(size)
 	r.lastSent, r.probes = now, max(0, r.probes-1)
 	r.sent++
 }
@@ -172,17 +138,15 @@ func (r *recovery) room(now time.Time, open int, need message.Props) (ok bool, r
 		r.limited = r.next() + 1
 		return false, time.Time{}
 	}
-	if r.tokens > float64(open) && now.Equal(r.tokensAt) {
+	if r.pacer.has(now, open) {
 		return true, time.Time{}
 	}
-	rate := max(r.controller.Rate(r.rtt.smoothed), fullPacket)
-	burst := max(minBurst, rate*burstTime.Seconds())
-	r.tokens, r.tokensAt = min(max(r.tokens, -burst)+rate*now.Sub(r.tokensAt).Seconds(), burst), now
-	if r.tokens > float64(open) {
+	r.pacer.refill(now, r.controller.Rate(r.rtt.smoothed), r.rtt.smoothed-r.rtt.least, r.inFlight == 0)
+	if r.pacer.has(now, open) {
 		return true, time.Time{}
 	}
 	r.limited = r.next() + 1
-	return false, now.Add(max(time.Duration((float64(open)+fullPacket-r.tokens)/rate*float64(time.Second)), granularity/2))
+	return false, r.pacer.wait(open)
 }
 
 func (r *recovery) acknowledge(now time.Time, set ranges.Set, delay time.Duration) outcome {
@@ -196,8 +160,9 @@ func (r *recovery) acknowledge(now time.Time, set ranges.Set, delay time.Duratio
 				continue
 			}
 			if number+1 == set.End() && number >= r.ackedEnd {
-				r.rtt.sample(now.Sub(p.at), delay)
-				f.RTT = max(r.rtt.latest-delay, r.rtt.least)
+				r.rtt.sample(now, now.Sub(p.at), delay)
+				f.RTT, f.RTTShort = max(r.rtt.latest-delay, r.rtt.least), p.size < shortPacket
+				f.InFlight = int(p.behind) + int(p.size)
 			}
 			f.Acked, f.AckedSent, f.Limited = f.Acked+int(p.size), p.at, f.Limited || number < r.limited
 			o.largestAcked, r.timeouts = max(o.largestAcked, int(p.size)), 0
@@ -229,15 +194,23 @@ func (r *recovery) detectLoss(f *congestion.Feedback, o *outcome) {
 	r.lossAt = time.Time{}
 	for r.trim(); r.first < r.ackedEnd && r.packets.Len() > 0; r.trim() {
 		p := r.packets.At(0)
-		if due := p.at.Add(patience); r.ackedEnd-r.first <= r.reordering && due.After(f.Now) {
+		overtaken := r.ackedEnd-r.first > r.reordering
+		if due := p.at.Add(patience); !overtaken && due.After(f.Now) {
 			r.lossAt = due
 			break
+		}
+		if r.trace != nil {
+			r.trace.lost(r.first, overtaken)
 		}
 		if r.doubted.Len() == maxDoubted {
 			r.doubted.Pop()
 		}
 		r.doubted.Push(doubt{number: r.first, at: p.at})
 		f.Lost, f.LostSent = f.Lost+int(p.size), p.at
+		if r.first == 0 || r.first != r.lostEnd {
+			f.LossBursts++
+		}
+		r.lostEnd = r.first + 1
 		if o.largestLost = max(o.largestLost, int(p.size)); int(p.size) > o.largestLost-padWithin {
 			o.lost++
 		}
@@ -245,7 +218,14 @@ func (r *recovery) detectLoss(f *congestion.Feedback, o *outcome) {
 		r.land(p, false)
 	}
 	if f.Acked > 0 || f.Lost > 0 {
-		r.controller.Update(*f)
+		r.update(*f)
+	}
+}
+
+func (r *recovery) update(f congestion.Feedback) {
+	r.controller.Update(f)
+	if r.trace != nil {
+		r.trace.metrics(r)
 	}
 }
 
@@ -282,8 +262,7 @@ func (r *recovery) deadline() time.Time {
 	if !r.lossAt.IsZero() || r.inFlight == 0 {
 		return r.lossAt
 	}
-	timeout := r.rtt.timeout()
-	return r.lastSent.Add(max(timeout, min(timeout<<min(r.timeouts, 10), maxTimeout)))
+	return r.lastSent.Add(r.rtt.timeout() << min(r.timeouts, maxBackoff)) // RFC 9002, 6.2.1
 }
 
 // expire handles the deadline. After a timeout the oldest messages in flight are
@@ -293,8 +272,12 @@ func (r *recovery) expire(now time.Time) (o outcome, timedOut bool) {
 		r.detectLoss(&congestion.Feedback{Now: now}, &o)
 		return o, false
 	}
-	if r.timeouts++; r.timeouts == blackoutAfter {
-		r.controller.Update(congestion.Feedback{Now: now, Blackout: true})
+	r.timeouts++
+	if r.trace != nil {
+		r.trace.timedOut(r.timeouts)
+	}
+	if r.timeouts == blackoutAfter {
+		r.update(congestion.Feedback{Now: now, Blackout: true})
 	}
 	r.probes = 1 // the ping
 	for i := 0; i < r.packets.Len() && r.probes < 3; i++ {

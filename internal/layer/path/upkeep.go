@@ -22,6 +22,9 @@ import (
 
 const (
 	maxControls = 16
+	// maxCallGap is the longest between heartbeats while packets await an answer, so that a
+	// long timeout does not make recovery slow. RFC 8085, 3.5, allows keep-alives this often.
+	maxCallGap = 15 * time.Second
 	// The fragmentation test is a datagram larger than any link's, sent this often.
 	fragmentationSize  = 60000
 	fragmentationEvery = 5 * time.Minute
@@ -103,6 +106,9 @@ func (s *stage) sendAlone(m *message.Message, body []byte, size int) {
 
 // hear notes a packet from the peer; newest says that none has overtaken it.
 func (s *stage) hear(m *message.Message, newest bool) {
+	if s.sent.timeouts > 1 && s.hop.Now().Sub(s.heard) > s.sent.rtt.timeout() {
+		s.Probe(0) // the path is back, and the next probe may be long in coming
+	}
 	s.heard, s.giveUp = s.hop.Now(), time.Time{}
 	if !s.greeted {
 		s.greeted = true
@@ -134,7 +140,7 @@ func (s *stage) hear(m *message.Message, newest bool) {
 func (s *stage) migrate() {
 	conn := s.hop.Conn()
 	if !s.candidate[0].Equal(&conn.Remote()[0]) { // more than a NAT's new port
-		s.sent.reset(s.layer.Congestion(), 0)
+		s.sent.reset(s.hop.Now(), s.layer.Congestion(), 0)
 		s.mtu.restart(s.hop.Now())
 	}
 	conn.Redirect(s.candidate)
@@ -198,11 +204,20 @@ func (s *stage) probeMTU(now time.Time) {
 	}
 }
 
+// heartbeatAt returns when a silent peer is next called. The last calls come closer
+// together, so that an outage which ends shortly before the timeout is survived
+// however far the probe timeout has backed off.
 func (s *stage) heartbeatAt() time.Time {
-	if s.beaten.After(s.heard) {
-		return s.beaten.Add(s.layer.Timeout / 4)
+	timeout := s.layer.Timeout
+	every := timeout / 4
+	if s.sent.timeouts > 0 {
+		every = min(every, maxCallGap)
 	}
-	return s.heard.Add(s.layer.Timeout / 4)
+	if !s.beaten.After(s.heard) {
+		return s.heard.Add(every)
+	}
+	left := timeout - s.beaten.Sub(s.heard)
+	return s.beaten.Add(min(max(left/2, timeout/32), every))
 }
 
 func (s *stage) beat(now time.Time) {
