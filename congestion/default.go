@@ -1,137 +1,237 @@
 package congestion
 
+// The default controller is Reno, which shares a link as other flows expect, and above
+// Reno's window it borrows what no one else is using:
+//
+//   - reno.go is the least that it sends, whatever the rest believes.
+//   - delay.go measures the queue. Borrowing grows while there is none, and is given
+//     back as soon as one stands.
+//   - evidence.go decides whether a loss must end the borrowing too.
+//   - drain.go empties a long queue, if it is the sender's own.
+
 import (
-	"slices"
+	"math/rand/v2"
 	"time"
 )
 
 const (
 	packet        = 1400
 	initialWindow = 32 * packet
-	minWindow     = 4 * packet
+	minWindow     = 2 * packet
 	maxWindow     = 16 << 20
-	backoff       = 0.7
-	// queueBackoff is the deepest cut for a queue. It is deeper than CUBIC's, so that a
-	// flow which joins later soon has its share.
-	queueBackoff = 0.6
-	// minQueue is the least delay that is taken for a queue, and not for noise.
-	minQueue = 4 * time.Millisecond
-	// A round trip may lose this share, and half as much again as the background
-	// loss, before that alone counts as congestion.
-	tolerated     = 0.05
-	maxBackground = 0.15
+
+	// maxUnproven bounds growth to this many times what a round trip has delivered.
+	maxUnproven = 3
+	// maxStep is the most that borrowing adds in a round trip, as a share of the window.
+	maxStep = 0.4
+	// headroom is the share of the path's capacity that is kept after an overflow.
+	headroom = 0.95
 )
 
-// New returns the default controller, which tells congestion from random loss.
-//
-// A loss counts as congestion if a queue stands at the bottleneck, which shows as
-// delay, or if a round trip loses clearly more than the path does anyway, as it
-// will where buffers are too shallow to show delay. While a queue stands, the window
-// grows and shrinks much as Reno's does, so a link is shared fairly with TCP and QUIC.
-func New() Controller { return &controller{window: initialWindow, slowStart: true} }
+// New returns the default controller. It takes the share of a link that Reno would,
+// and more only while the path has no queue. It treats every loss as congestion until
+// the path has shown that it queues packets before it drops them, and that its losses
+// come while that queue is empty.
+func New() Controller {
+	return &controller{
+		window: initialWindow,
+		reno:   reno{window: initialWindow, slowStart: true},
+		rounds: rounds{current: initialWindow / 2},
+	}
+}
 
+// Windows are in bytes.
 type controller struct {
-	window    float64
-	slowStart bool
-	cutAt     time.Time // losses of what was sent before are old news
+	window   float64 // at least Reno's; the rest is borrowed
+	cutAt    time.Time
+	capacity float64 // the window at which a queue last began; zero if unknown
+	dither   float64
 
-	base        time.Duration // the round trip with no queue
-	recent      [8]time.Duration
-	samples     int
-	round, last round
-	// background is the loss that a smaller window did not cure.
-	background float64
-	capacity   float64 // what the path held when it last overflowed
-	sinceCut   int     // rounds
+	reno     reno
+	rounds   rounds
+	delay    delay
+	evidence evidence
+	drain    drain
 }
 
-// A round lasts until something sent in it is acknowledged.
-type round struct {
-	start       time.Time
-	acked, lost float64
-}
+func (c *controller) borrowing() bool { return c.window > c.reno.window }
 
-func (c *controller) Window() int { return int(c.window) }
+func (c *controller) Window() int {
+	switch {
+	case c.drain.active():
+		return int(min(c.window, c.drain.window))
+	case c.borrowing():
+		return int(1.25 * c.window) // room for late acknowledgements: it is the pace that limits
+	}
+	return int(max(c.window+c.dither, minWindow))
+}
 
 func (c *controller) Rate(rtt time.Duration) float64 {
-	gain := 1.25
-	if c.slowStart {
-		gain = 2
+	window := c.window
+	switch {
+	case c.drain.active():
+		window, rtt = min(window, c.drain.window), min(rtt, c.delay.base)
+	case c.borrowing(): // evenly, or the sender's own bursts would look like a full link
+	case c.reno.slowStart:
+		window *= 2
+	default:
+		window *= 1.25 // RFC 9002, 7.7
 	}
-	return gain * c.window / max(rtt, time.Microsecond).Seconds()
+	return window / max(rtt, time.Microsecond).Seconds()
 }
 
 func (c *controller) Update(f Feedback) {
 	if f.Blackout {
-		*c = controller{window: minWindow, slowStart: true, cutAt: f.Now, base: c.base, background: c.background}
+		c.restart(f.Now)
 		return
 	}
-	c.measure(f)
-	queue, threshold := c.rtt()-c.base, max(c.base/4, minQueue)
-	if f.Lost > 0 && f.LostSent.After(c.cutAt) {
-		c.round.lost += float64(f.Lost)
-		switch {
-		case c.round.lost > 3*packet+(tolerated+1.5*c.background)*max(c.window, c.round.acked):
-			// What got through is all that the path holds, however large the window.
-			delivered := max(c.last.acked, c.round.acked, c.window/2)
-			c.capacity = delivered
-			c.cut(f.Now, backoff*min(1, delivered/c.window))
-		case queue > threshold: // giving up the queue is enough
-			c.cut(f.Now, max(queueBackoff, float64(c.base)/float64(c.rtt())))
+	c.rounds.add(f)
+	c.delay.add(f)
+	c.redither(f)
+	c.weighLoss(f)
+	if f.Limited && f.AckedSent.After(c.cutAt) && !c.drain.active() {
+		c.grow(float64(f.Acked))
+	}
+	c.watchQueue(f)
+}
+
+func (c *controller) restart(now time.Time) {
+	c.reno = reno{window: minWindow, slowStart: true, cutAt: now}
+	c.window, c.cutAt, c.capacity, c.drain = minWindow, now, 0, drain{}
+}
+
+// redither sends a pair of packets early, about once a round trip. A full buffer drops
+// the packets that come in bursts, so an even flow would leave all the loss to others.
+func (c *controller) redither(f Feedback) {
+	c.dither = -packet // the sender passes the window by up to a packet
+	if c.delay.queue() > minTarget && rand.Float64()*c.window < float64(f.Acked) {
+		c.dither = packet
+	}
+}
+
+func (c *controller) weighLoss(f Feedback) {
+	acked := float64(f.Acked) / packet
+	borrowing := c.borrowing()
+	switch {
+	case borrowing && f.Lost > 0 && !f.LostSent.After(c.cutAt): // answered already
+	case borrowing:
+		c.evidence.watch(acked, f.LossBursts)
+	case f.Limited && f.AckedSent.After(c.reno.cutAt):
+		c.evidence.background.add(acked)
+	}
+	if c.evidence.excessive() {
+		c.overflow(f.Now)
+	}
+	if f.Lost == 0 || !f.LostSent.After(c.reno.cutAt) {
+		return
+	}
+	cause := c.cause()
+	c.evidence.weigh(cause, borrowing, c.delay.peak-c.delay.base)
+	c.reno.cut(f.Now, cause)
+	if !borrowing || !c.evidence.excusesLoss() {
+		c.retreat(f.Now)
+	}
+}
+
+// cause says what the delay makes of a loss.
+func (c *controller) cause() cause {
+	// A crowd's queue is as noisy as jitter, and a crowd loses much.
+	crowded := c.evidence.background.value() > maxNoisyBackground && c.delay.mean-c.delay.base > visibleQueue
+	switch {
+	case c.delay.atPeak():
+		return fullQueue
+	case !c.delay.stands() && !crowded:
+		return noQueue
+	case c.window > 2*c.reno.window:
+		return ownQueue
+	}
+	return fullQueue
+}
+
+// overflow answers more loss than the path has of itself.
+func (c *controller) overflow(now time.Time) {
+	c.evidence.overflowed(c.delay.recent - c.delay.base)
+	if !c.evidence.excusesLoss() {
+		c.reno.limit(beta * c.rounds.delivered())
+	}
+	c.retreat(now)
+}
+
+// retreat falls back to just under what the path carries with no queue. Where the
+// delay does not say what that is, it falls back to Reno.
+func (c *controller) retreat(now time.Time) {
+	c.capacity = 0
+	if c.evidence.verdict == congestive || c.evidence.verdict == random {
+		c.capacity = min(c.delay.capacity(), c.window, max(c.rounds.delivered(), c.window/2))
+	}
+	c.window, c.cutAt = max(c.reno.window, headroom*c.capacity), now
+}
+
+func (c *controller) grow(acked float64) {
+	proven := c.window < maxUnproven*c.rounds.delivered()
+	switch {
+	case proven && c.reno.slowStart && c.delay.rising():
+		c.reno.grow(acked/4, c.window) // RFC 9406's conservative slow start
+	case proven:
+		c.reno.grow(acked, c.window)
+	}
+	if !c.reno.slowStart {
+		c.borrow(acked, proven)
+	}
+	c.window = min(max(c.window, c.reno.window), maxWindow)
+}
+
+// borrow steers the window towards the one that keeps the queue at its target.
+func (c *controller) borrow(acked float64, proven bool) {
+	queue, target := c.delay.queue(), c.target()
+	share := acked / c.window // of a round trip
+	switch {
+	case queue > target:
+		c.evidence.queueRose()
+		if c.capacity > 0 || c.delay.stands() {
+			c.capacity = c.delay.capacity()
 		}
+		wanted := c.delay.capacity() * (1 + target.Seconds()/c.delay.base.Seconds())
+		c.window -= max(0, c.window-wanted) * min(1, 2*share)
+	case proven && c.evidence.verdict == onTrial:
+		c.window += share * c.step()
+	case proven && c.evidence.allowsBorrowing():
+		c.window += share * c.step() * (1 - queue.Seconds()/target.Seconds())
 	}
-	if !f.Limited || !f.AckedSent.After(c.cutAt) {
-		return
-	}
-	switch acked := float64(f.Acked); {
-	case c.slowStart && queue <= threshold:
-		c.window += acked
-	case queue <= threshold/2 && (c.window < 0.9*c.capacity || c.window > 1.25*c.capacity): // the link has room
-		c.window += max(acked/8, packet*acked/c.window)
+}
+
+// target is how long a queue may be before what was borrowed is given back.
+func (c *controller) target() time.Duration {
+	switch c.evidence.verdict {
+	case onTrial:
+		return c.evidence.depth
+	case random:
+		return max(min(c.delay.jitter(), c.evidence.depth-visibleQueue/2), minTarget)
 	default:
-		c.slowStart = false
-		c.window += packet * acked / c.window
-	}
-	c.window = min(c.window, maxWindow)
-}
-
-func (c *controller) measure(f Feedback) {
-	if f.Acked > 0 && !f.AckedSent.Before(c.round.start) {
-		c.endRound(f.Now)
-	}
-	c.round.acked += float64(f.Acked)
-	if f.RTT > 0 {
-		c.recent[c.samples%len(c.recent)] = f.RTT
-		c.samples++
-		if c.base == 0 || f.RTT < c.base {
-			c.base = f.RTT
-		}
+		return minTarget
 	}
 }
 
-func (c *controller) endRound(now time.Time) {
-	if total := c.round.acked + c.round.lost; total > 0 {
-		// The second round after a cut shows what is lost without congestion.
-		loss := c.round.lost / total
-		if c.sinceCut++; c.sinceCut == 2 && !c.cutAt.IsZero() {
-			c.background = min((c.background+loss)/2, maxBackground)
-		} else if loss < c.background/2 {
-			c.background *= 0.95
-		}
+// step is a round trip's growth. As in CUBIC, it is slowest near the last known capacity.
+func (c *controller) step() float64 {
+	creep := max(packet, c.window/128)
+	if c.window < c.capacity {
+		return min(creep+(c.capacity-c.window)/2, maxStep*c.window)
 	}
-	c.last, c.round = c.round, round{start: now}
+	return min(creep+maxStep*(c.window-c.capacity), maxStep*c.window)
 }
 
-// rtt returns the least of the latest round trips, which jitter hardly raises.
-func (c *controller) rtt() time.Duration {
-	return slices.Min(c.recent[:max(1, min(c.samples, len(c.recent)))])
+// rounds counts the bytes that were acknowledged in this round trip and the one before.
+type rounds struct {
+	start             time.Time
+	current, previous float64
 }
 
-func (c *controller) cut(now time.Time, factor float64) {
-	if c.window *= factor; c.window <= minWindow {
-		// So small a window builds no queue: the path itself has grown longer.
-		c.window, c.base = minWindow, c.rtt()
+func (r *rounds) add(f Feedback) {
+	if f.Acked > 0 && !f.AckedSent.Before(r.start) {
+		r.start, r.previous, r.current = f.Now, r.current, 0
 	}
-	c.endRound(now)
-	c.slowStart, c.cutAt, c.sinceCut = false, now, 0
+	r.current += float64(f.Acked)
 }
+
+func (r *rounds) delivered() float64 { return max(r.previous, r.current) }

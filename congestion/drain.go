@@ -1,0 +1,84 @@
+package congestion
+
+import "time"
+
+// maxQueue is the longest queue that a sender keeps for itself. Reno alone would fill
+// any buffer, and urgent messages would wait behind all of it.
+const maxQueue = 50 * time.Millisecond
+
+// A drain is a dip below the path's capacity for about a round trip and a half, like
+// BBR's ProbeRTT. If the queue goes, it was the sender's own, and the window stays down.
+// If it stays, it is another flow's, and yielding would only give the link away.
+// A drain also renews the base round trip, which a new route may have raised.
+type drain struct {
+	window   float64       // zero unless one is under way
+	queue    time.Duration // at the start, if that was too long
+	start    time.Time
+	end      time.Time // zero until a packet that was sent in it has been timed
+	least    time.Duration
+	capacity float64   // the bytes acknowledged in its first base round trip, while the link was still busy
+	retryAt  time.Time // of the next, while others keep the queue long
+}
+
+func (d *drain) active() bool { return d.window > 0 }
+
+func (c *controller) watchQueue(f Feedback) {
+	if c.drain.active() && f.Now.Sub(c.drain.start) <= c.delay.base {
+		c.drain.capacity += float64(f.Acked)
+	}
+	switch {
+	case !timed(f):
+	case !c.drain.active():
+		c.considerDrain(f.Now)
+	case f.AckedSent.After(c.drain.start):
+		c.continueDrain(f)
+	}
+}
+
+// drainPeriod is how long the base round trip is believed, unconfirmed.
+func (c *controller) drainPeriod() time.Duration {
+	return max(10*time.Second, 16*c.delay.standing().rtt)
+}
+
+func (c *controller) baseExpired(now time.Time) bool {
+	return now.Sub(c.delay.confirmedAt) > c.drainPeriod()
+}
+
+func (c *controller) considerDrain(now time.Time) {
+	if !c.delay.stands() {
+		c.drain.retryAt = time.Time{}
+	}
+	queue, capacity := c.delay.queue(), c.delay.capacity()
+	bloated := queue > maxQueue+c.delay.jitter() && c.window-capacity > 3*packet
+	if !c.baseExpired(now) && (!bloated || now.Before(c.drain.retryAt)) {
+		return
+	}
+	c.drain = drain{window: max(minWindow, capacity*7/8), start: now}
+	if bloated {
+		c.drain.queue = queue
+	}
+}
+
+func (c *controller) continueDrain(f Feedback) {
+	d := &c.drain
+	if d.end.IsZero() {
+		d.end, d.least = f.Now.Add(c.delay.base/2), f.RTT
+	}
+	d.least = min(d.least, f.RTT)
+	if !f.Now.Before(d.end) {
+		c.endDrain(f.Now)
+	}
+}
+
+func (c *controller) endDrain(now time.Time) {
+	d := c.drain
+	c.drain = drain{retryAt: now.Add(c.drainPeriod())}
+	if d.queue > 0 && d.least-c.delay.base < d.queue*3/10 {
+		c.reno.limit(headroom * d.capacity)
+		c.window, c.capacity = max(c.reno.window, min(c.window, headroom*d.capacity)), d.capacity
+		c.drain.retryAt = now
+	}
+	if c.baseExpired(now) {
+		c.delay.base, c.delay.confirmedAt = d.least, now
+	}
+}

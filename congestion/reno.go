@@ -1,0 +1,46 @@
+package congestion
+
+import "time"
+
+const (
+	// beta is what a loss leaves of Reno's window, as in CUBIC and quic-go.
+	beta = 0.7
+	// minCut is the least that a full queue takes. A small window would regain less at
+	// once, and keep a small buffer full.
+	minCut = 4 * packet
+)
+
+// reno is the window of RFC 9002, section 7.
+type reno struct {
+	window    float64
+	slowStart bool
+	cutAt     time.Time // losses of packets sent before this have been answered
+	acked     float64   // since the window last changed
+}
+
+// grow adds a packet for each round trip, which is to say each inUse bytes.
+func (r *reno) grow(acked, inUse float64) {
+	if r.slowStart {
+		r.window = min(r.window+acked, maxWindow)
+		return
+	}
+	r.acked += acked
+	if r.acked >= inUse {
+		r.window, r.acked = min(r.window+packet, maxWindow), 0
+	}
+}
+
+func (r *reno) cut(now time.Time, cause cause) {
+	window := beta * r.window
+	if cause == fullQueue {
+		window = min(window, r.window-minCut)
+	}
+	r.limit(window)
+	r.cutAt = now
+}
+
+// limit lowers the window to at most this, and ends slow start.
+func (r *reno) limit(window float64) {
+	r.window = max(min(r.window, window), minWindow)
+	r.slowStart, r.acked = false, 0
+}
