@@ -3,11 +3,13 @@ package missive_test
 import (
 	"context"
 	"io"
+	"math"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/congestion"
 	"github.com/missive/missive/missivetest"
 )
 
@@ -37,7 +39,9 @@ func TestTheProbeTimeoutKeepsDoubling(t *testing.T) {
 			}
 		}
 		s.wantAll(2)
-	}, func(alice, bob *missive.Config) { alice.Limits.PeerTimeout, bob.Limits.PeerTimeout = time.Hour, time.Hour })
+	}, func(alice, bob *missive.Config) {
+		alice.Limits.PeerTimeout, bob.Limits.PeerTimeout = time.Hour, time.Hour
+	})
 }
 
 func TestAnOutageThatEndsJustBeforeTheTimeoutIsSurvived(t *testing.T) {
@@ -58,6 +62,49 @@ func TestAnOutageThatEndsJustBeforeTheTimeoutIsSurvived(t *testing.T) {
 				p.Errorf("%v to recover from an outage of %v", took, outage)
 			}
 		}, func(alice, bob *missive.Config) { alice.Limits.PeerTimeout, bob.Limits.PeerTimeout = timeout, timeout })
+	}
+}
+
+// A recorder is the default controller, at a rate of the test's choosing.
+type recorder struct {
+	congestion.Controller
+	rate      float64
+	blackouts *atomic.Int32
+}
+
+func (r recorder) Rate(time.Duration) float64 { return r.rate }
+
+func (r recorder) Update(f congestion.Feedback) {
+	if f.Blackout {
+		r.blackouts.Add(1)
+	}
+	r.Controller.Update(f)
+}
+
+func (r recorder) install(alice, _ *missive.Config) {
+	alice.Congestion = func() congestion.Controller { return recorder{congestion.New(), r.rate, r.blackouts} }
+}
+
+func TestAControllerNeedNotPace(t *testing.T) {
+	simulate(t, "udp", broadband, func(p *pair) {
+		if share := p.transfer(100); share < 0.5 {
+			p.Errorf("%.2f of the link", share)
+		}
+	}, recorder{rate: math.Inf(1), blackouts: new(atomic.Int32)}.install)
+}
+
+func TestAControllerHearsOfABlackoutOnAnyPath(t *testing.T) {
+	for _, delay := range []time.Duration{time.Millisecond, 400 * time.Millisecond} {
+		r := recorder{rate: 1e9, blackouts: new(atomic.Int32)}
+		simulate(t, "udp", missivetest.Link{Delay: delay}, func(p *pair) {
+			p.transfer(1)
+			p.net.Partition(p.aliceHost, p.bobHost)
+			p.send(numbered(1, 0))
+			time.Sleep(16 * time.Second)
+			if n := r.blackouts.Load(); n != 1 {
+				p.Errorf("%d blackouts at %v each way", n, delay)
+			}
+		}, r.install)
 	}
 }
 

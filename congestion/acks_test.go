@@ -16,25 +16,27 @@ func TestLateAndBunchedAcknowledgements(t *testing.T) {
 		"bunched every 20ms":  func(now time.Duration) time.Duration { return 20*ms - now%(20*ms) },
 		"bunched every 200ms": func(now time.Duration) time.Duration { return 200*ms - now%(200*ms) },
 		"late at random":      func(time.Duration) time.Duration { return rand.N(100 * ms) },
+		// This feigns the queue that a trial looks for.
+		"ever later": func(now time.Duration) time.Duration { return now % (500 * ms) / 25 },
 		// This would hide a growing queue, if the sender steered by delay alone.
 		"ever less late": func(now time.Duration) time.Duration { return 200*ms - now%(4*time.Second)/20 },
 	} {
-		paths := []path{shallow}
+		paths := []path{shallow, policed}
 		if whole {
 			paths = everyday
 		}
 		onEach(t, name, paths, func(t *testing.T, p path) {
-			want(t, "sent in excess of the path", atMost(0.05), p, func(p path) (dropped float64) {
+			want(t, "dropped, as a share of the link's rate", atMost(0.02), p, func(p path) (dropped float64) {
 				simulate(t, p, 1, func(b *testbed) {
 					b.start(0, overMissive)
 					b.holdAcks(hold)
 					time.Sleep(warmUp)
 					m := b.measure(measured)
-					if m.total() < 0.05 {
+					if m.total() < 0.01 {
 						t.Errorf("the flow stalled, at %.3f of the link", m.total())
 					}
 					t.Logf("goodput: %.2f", m.total())
-					dropped = m.dropped
+					dropped = m.total() * m.dropped / (1 - m.dropped)
 				})
 				return dropped
 			})

@@ -21,9 +21,12 @@ type Feedback struct {
 	Acked, Lost         int
 	AckedSent, LostSent time.Time
 	// LossBursts is how many runs of consecutive packets begin among the lost ones.
+	// A packet that only acknowledges ends a run.
 	LossBursts int
+	// Spurious counts bytes that were reported lost before, and have arrived after all.
+	Spurious int
 	// RTT is a fresh sample of the round trip, or zero. RTTShort says that it timed a
-	// packet well short of full, which crosses a slow link sooner than a full one can.
+	// packet well short of the usual size, which crosses a slow link sooner than those can.
 	RTT      time.Duration
 	RTTShort bool
 	// InFlight is how many bytes were in flight once that packet had been sent.

@@ -52,6 +52,15 @@ type controller struct {
 	delay    delay
 	evidence evidence
 	drain    drain
+	undo     undo
+}
+
+// undo is what there was before the last cut.
+type undo struct {
+	lost             int // the bytes that the cut answered, and that are still thought lost
+	window, capacity float64
+	reno             reno
+	evidence         evidence
 }
 
 func (c *controller) borrowing() bool { return c.window > c.reno.window }
@@ -88,6 +97,7 @@ func (c *controller) Update(f Feedback) {
 	c.rounds.add(f)
 	c.delay.add(f)
 	c.redither(f)
+	c.reconsider(f.Spurious)
 	c.weighLoss(f)
 	if f.Limited && f.AckedSent.After(c.cutAt) && !c.drain.active() {
 		c.grow(float64(f.Acked))
@@ -98,6 +108,8 @@ func (c *controller) Update(f Feedback) {
 func (c *controller) restart(now time.Time) {
 	c.reno = reno{window: minWindow, slowStart: true, cutAt: now}
 	c.window, c.cutAt, c.capacity, c.drain = minWindow, now, 0, drain{}
+	c.undo = undo{}
+	c.evidence = evidence{penalty: c.evidence.penalty} // it may be another path that comes back
 }
 
 // redither sends a pair of packets early, about once a round trip. A full buffer drops
@@ -115,14 +127,22 @@ func (c *controller) weighLoss(f Feedback) {
 	switch {
 	case borrowing && f.Lost > 0 && !f.LostSent.After(c.cutAt): // answered already
 	case borrowing:
-		c.evidence.watch(acked, f.LossBursts)
-	case f.Limited && f.AckedSent.After(c.reno.cutAt):
+		c.evidence.watch(acked, float64(f.Lost)/packet, f.LossBursts)
+	case f.AckedSent.After(c.reno.cutAt):
 		c.evidence.background.add(acked)
 	}
 	if c.evidence.excessive() {
 		c.overflow(f.Now)
 	}
 	if f.Lost == 0 || !f.LostSent.After(c.reno.cutAt) {
+		if c.undo.lost > 0 {
+			c.undo.lost += f.Lost
+		}
+		return
+	}
+	c.undo = undo{lost: f.Lost, window: c.window, capacity: c.capacity, reno: c.reno, evidence: c.evidence}
+	if borrowing && c.evidence.verdict == onTrial { // only its own outcome ends a trial, and Reno waits for that
+		c.reno.cutAt = f.Now
 		return
 	}
 	cause := c.cause()
@@ -133,12 +153,23 @@ func (c *controller) weighLoss(f Feedback) {
 	}
 }
 
+// reconsider takes the last cut back if its packets were only overtaken.
+func (c *controller) reconsider(spurious int) {
+	if spurious == 0 || c.undo.lost == 0 {
+		return
+	}
+	c.undo.lost = max(c.undo.lost-spurious, 0)
+	if c.undo.lost == 0 {
+		c.window, c.capacity, c.reno, c.evidence = c.undo.window, c.undo.capacity, c.undo.reno, c.undo.evidence
+	}
+}
+
 // cause says what the delay makes of a loss.
 func (c *controller) cause() cause {
 	// A crowd's queue is as noisy as jitter, and a crowd loses much.
 	crowded := c.evidence.background.value() > maxNoisyBackground && c.delay.mean-c.delay.base > visibleQueue
 	switch {
-	case c.delay.atPeak():
+	case !c.delay.known(), c.delay.atPeak():
 		return fullQueue
 	case !c.delay.stands() && !crowded:
 		return noQueue
@@ -150,6 +181,7 @@ func (c *controller) cause() cause {
 
 // overflow answers more loss than the path has of itself.
 func (c *controller) overflow(now time.Time) {
+	c.undo = undo{}
 	c.evidence.overflowed(c.delay.recent - c.delay.base)
 	if !c.evidence.excusesLoss() {
 		c.reno.limit(beta * c.rounds.delivered())
@@ -171,14 +203,23 @@ func (c *controller) grow(acked float64) {
 	proven := c.window < maxUnproven*c.rounds.delivered()
 	switch {
 	case proven && c.reno.slowStart && c.delay.rising():
-		c.reno.grow(acked/4, c.window) // RFC 9406's conservative slow start
+		c.reno.grow(acked/4, c.window, c.alpha()) // RFC 9406's conservative slow start
 	case proven:
-		c.reno.grow(acked, c.window)
+		c.reno.grow(acked, c.window, c.alpha())
 	}
-	if !c.reno.slowStart {
+	if !c.reno.slowStart && c.delay.known() {
 		c.borrow(acked, proven)
 	}
 	c.window = min(max(c.window, c.reno.window), maxWindow)
+}
+
+// alpha is how many packets a round trip adds to Reno's window. quic-go adds one. CUBIC adds
+// about half of one on a short path (RFC 9438, 4.3), so where the two may meet in a queue, this adds less.
+func (c *controller) alpha() float64 {
+	if c.delay.peak-c.delay.base < minTarget {
+		return 1
+	}
+	return min(max(c.delay.base.Seconds()/0.08, 0.6), 1)
 }
 
 // borrow steers the window towards the one that keeps the queue at its target.

@@ -57,3 +57,18 @@ func TestABlackoutStartsOver(t *testing.T) {
 		t.Errorf("a window of %d, nine round trips later", s.Window())
 	}
 }
+
+func TestACutIsTakenBackOnlyIfAllItsPacketsArrive(t *testing.T) {
+	s := newScript()
+	s.round(32, true)
+	before := s.Window()
+	s.Update(congestion.Feedback{Now: s.now, Lost: 2 * 1400, LostSent: s.now.Add(-ms), LossBursts: 1})
+	s.Update(congestion.Feedback{Now: s.now, Spurious: 1400})
+	if s.Window() >= before {
+		t.Errorf("a window of %d, from %d, with a packet still lost", s.Window(), before)
+	}
+	s.Update(congestion.Feedback{Now: s.now, Spurious: 1400})
+	if s.Window() != before {
+		t.Errorf("a window of %d, from %d, with none lost", s.Window(), before)
+	}
+}

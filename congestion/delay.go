@@ -6,10 +6,12 @@ const (
 	// minTarget is the shortest queue that can be steered by.
 	minTarget = 500 * time.Microsecond
 	// slightQueue is the shortest that may explain a loss.
-	slightQueue = 2 * time.Millisecond
+	slightQueue = time.Millisecond
 	// visibleQueue is the shortest that proves a buffer. Behind less, a sender that keeps
 	// the link busy leaves no room for another's bursts, and never sees that it starves it.
 	visibleQueue = 3 * time.Millisecond
+	// baseLifetime is how long the base round trip is believed, unconfirmed.
+	baseLifetime = 10 * time.Second
 )
 
 // A sample is a round trip, and the bytes that it delivered.
@@ -50,7 +52,7 @@ func (d *delay) add(f Feedback) {
 		return
 	}
 	s := sample{f.RTT, f.InFlight}
-	if d.base == 0 {
+	if !d.known() || f.Now.Sub(d.spanStart) > max(baseLifetime, 2*d.base) { // it has been idle
 		*d = delay{base: f.RTT, least: s, leastBefore: s, spanStart: f.Now, latest: f.RTT, recent: f.RTT, mean: f.RTT}
 	}
 	if f.RTT < d.base+time.Millisecond {
@@ -68,6 +70,8 @@ func (d *delay) add(f Feedback) {
 	d.mean += (f.RTT - d.mean) / 32
 	d.peak = max(d.recent, d.peak+(d.mean-d.peak)/48)
 }
+
+func (d *delay) known() bool { return d.base > 0 }
 
 func (d *delay) standing() sample { return shorter(d.leastBefore, d.least) }
 
@@ -93,7 +97,7 @@ func (d *delay) rising() bool {
 
 // capacity is the window that would deliver as fast as now, with no queue.
 func (d *delay) capacity() float64 {
-	if d.base == 0 {
+	if !d.known() {
 		return 0
 	}
 	return float64(d.standing().inFlight) * d.base.Seconds() / (d.base + d.queue()).Seconds()

@@ -23,28 +23,31 @@ type drain struct {
 func (d *drain) active() bool { return d.window > 0 }
 
 func (c *controller) watchQueue(f Feedback) {
-	if c.drain.active() && f.Now.Sub(c.drain.start) <= c.delay.base {
-		c.drain.capacity += float64(f.Acked)
-	}
 	switch {
-	case !timed(f):
-	case !c.drain.active():
-		c.considerDrain(f.Now)
-	case f.AckedSent.After(c.drain.start):
+	case c.drain.active():
 		c.continueDrain(f)
+	case timed(f):
+		c.considerDrain(f)
 	}
 }
 
-// drainPeriod is how long the base round trip is believed, unconfirmed.
+// drainPeriod is the time between drains that achieve nothing.
 func (c *controller) drainPeriod() time.Duration {
-	return max(10*time.Second, 16*c.delay.standing().rtt)
+	return max(baseLifetime, 16*c.delay.standing().rtt)
 }
 
 func (c *controller) baseExpired(now time.Time) bool {
 	return now.Sub(c.delay.confirmedAt) > c.drainPeriod()
 }
 
-func (c *controller) considerDrain(now time.Time) {
+func (c *controller) considerDrain(f Feedback) {
+	now := f.Now
+	if !f.Limited { // whatever queue there is, it is not the sender's
+		if c.baseExpired(now) {
+			c.delay.base, c.delay.confirmedAt = c.delay.standing().rtt, now
+		}
+		return
+	}
 	if !c.delay.stands() {
 		c.drain.retryAt = time.Time{}
 	}
@@ -53,6 +56,7 @@ func (c *controller) considerDrain(now time.Time) {
 	if !c.baseExpired(now) && (!bloated || now.Before(c.drain.retryAt)) {
 		return
 	}
+	c.undo = undo{}
 	c.drain = drain{window: max(minWindow, capacity*7/8), start: now}
 	if bloated {
 		c.drain.queue = queue
@@ -61,12 +65,20 @@ func (c *controller) considerDrain(now time.Time) {
 
 func (c *controller) continueDrain(f Feedback) {
 	d := &c.drain
-	if d.end.IsZero() {
-		d.end, d.least = f.Now.Add(c.delay.base/2), f.RTT
+	if f.Now.Sub(d.start) <= c.delay.base {
+		d.capacity += float64(f.Acked)
 	}
-	d.least = min(d.least, f.RTT)
-	if !f.Now.Before(d.end) {
+	if timed(f) && f.AckedSent.After(d.start) {
+		if d.end.IsZero() {
+			d.end, d.least = f.Now.Add(c.delay.base/2), f.RTT
+		}
+		d.least = min(d.least, f.RTT)
+	}
+	switch {
+	case !d.end.IsZero() && !f.Now.Before(d.end):
 		c.endDrain(f.Now)
+	case d.end.IsZero() && f.AckedSent.Sub(d.start) > 2*c.delay.standing().rtt: // only short packets are being sent
+		c.drain = drain{}
 	}
 }
 
@@ -74,8 +86,9 @@ func (c *controller) endDrain(now time.Time) {
 	d := c.drain
 	c.drain = drain{retryAt: now.Add(c.drainPeriod())}
 	if d.queue > 0 && d.least-c.delay.base < d.queue*3/10 {
-		c.reno.limit(headroom * d.capacity)
-		c.window, c.capacity = max(c.reno.window, min(c.window, headroom*d.capacity)), d.capacity
+		c.capacity = max(d.capacity, d.window)
+		c.reno.limit(headroom * c.capacity)
+		c.window = max(c.reno.window, min(c.window, headroom*c.capacity))
 		c.drain.retryAt = now
 	}
 	if c.baseExpired(now) {

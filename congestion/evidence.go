@@ -15,8 +15,10 @@ const (
 const (
 	// maxBackground is the most loss that can pass for random, and maxNoisyBackground
 	// the most that can where the delay is uneven too.
-	maxBackground, maxNoisyBackground = 0.12, 0.04
-	// maxExcess is how many bursts of loss beyond those allowed make an overflow.
+	maxBackground, maxNoisyBackground = 0.14, 0.04
+	// maxAllowed is the most loss that is ever ridden out, for each packet delivered.
+	maxAllowed = 0.16
+	// maxExcess is how many losses beyond those allowed make an overflow.
 	maxExcess = 8
 	// vindication is how many bursts with no overflow wipe out the penalty.
 	vindication = 200
@@ -54,7 +56,7 @@ type evidence struct {
 	verdict        verdict
 	score, penalty int
 	background     lossRate      // while the sender was no faster than Reno
-	excess         float64       // bursts beyond those allowed, as a cumulative sum
+	excess         float64       // losses beyond those allowed, as a cumulative sum
 	depth          time.Duration // the queue that the trial must raise, or did
 	survived       int           // bursts since the last trial that failed
 }
@@ -75,9 +77,10 @@ func (e *evidence) weigh(cause cause, borrowing bool, peak time.Duration) {
 	if cause == fullQueue {
 		e.score = max(e.score-1, 0)
 	}
+	plausible := e.score >= needed && e.background.value() < maxBackground
 	switch {
-	case e.score >= needed && e.excusesLoss():
-	case e.score >= needed && e.background.value() < maxBackground:
+	case plausible && e.excusesLoss():
+	case plausible:
 		e.verdict, e.depth = onTrial, max(peak, 0)+visibleQueue
 	case cause == noQueue:
 		e.verdict, e.excess = unexplained, 0
@@ -88,32 +91,43 @@ func (e *evidence) weigh(cause cause, borrowing bool, peak time.Duration) {
 
 // watch counts what became of a borrower's packets. It is allowed half as much loss
 // again as the background, and three points, for that was measured from few losses.
-func (e *evidence) watch(acked float64, bursts int) {
+// A burst counts as one loss, and a quarter for each further packet.
+func (e *evidence) watch(acked, lost float64, bursts int) {
 	if !e.excusesLoss() {
 		return
 	}
-	allowed := 1.5*e.background.value() + 0.03
-	e.excess = max(0, e.excess+float64(bursts)-allowed*acked)
+	allowed := min(1.5*e.background.value()+0.03, maxAllowed)
+	losses := float64(bursts) + max(lost-float64(bursts), 0)/4
+	e.excess = max(0, e.excess+losses-allowed*acked)
 	e.survived += bursts
 	if e.survived > vindication {
 		e.penalty = 0
 	}
 }
 
-func (e *evidence) excessive() bool { return e.excess > maxExcess }
+// excessive allows for more bad luck where there is more loss.
+func (e *evidence) excessive() bool {
+	return e.excess > maxExcess*(1+10*min(e.background.value(), maxBackground))
+}
 
 // overflowed takes an excess of loss, which is no surprise if a queue came with it.
 func (e *evidence) overflowed(queue time.Duration) {
 	if queue > e.depth {
-		e.verdict, e.excess = random, 0
+		e.queueRose()
+		e.excess = 0
 		return
 	}
-	*e = evidence{verdict: unexplained, penalty: min(4*e.penalty+firstPenalty, maxPenalty), background: e.background}
+	penalty := min(4*e.penalty+firstPenalty, maxPenalty)
+	if e.survived > vindication { // it may be a bad moment, and not another path
+		penalty = 0
+	}
+	*e = evidence{verdict: unexplained, penalty: penalty, background: e.background}
 }
 
+// queueRose ends a trial, if there is one, in favour of random loss.
 func (e *evidence) queueRose() {
 	if e.verdict == onTrial {
-		e.verdict = random
+		e.verdict, e.score = random, minScore+e.penalty+scoreMargin
 	}
 }
 

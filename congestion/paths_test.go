@@ -30,11 +30,11 @@ func sweep() (paths []path) {
 	for _, mbit := range []float64{1, 2, 5, 10, 50, 100} {
 		paths = append(paths, path{mbit: mbit, rtt: usual.rtt})
 	}
-	for _, rtt := range []time.Duration{10, 20, 80, 150, 300} {
-		paths = append(paths, path{mbit: usual.mbit, rtt: rtt * ms})
+	for _, rtt := range []time.Duration{10 * ms, 20 * ms, 80 * ms, 150 * ms, 300 * ms} {
+		paths = append(paths, path{mbit: usual.mbit, rtt: rtt})
 	}
-	for _, buffer := range []time.Duration{2, 3, 4, 7, 20, 60, 80, 160} {
-		paths = append(paths, path{mbit: usual.mbit, rtt: usual.rtt, buffer: buffer * ms})
+	for _, buffer := range []time.Duration{2 * ms, 3 * ms, 4 * ms, 7 * ms, 20 * ms, 60 * ms, 80 * ms, 160 * ms} {
+		paths = append(paths, path{mbit: usual.mbit, rtt: usual.rtt, buffer: buffer})
 	}
 	return paths
 }

@@ -5,9 +5,9 @@ import "time"
 const (
 	// beta is what a loss leaves of Reno's window, as in CUBIC and quic-go.
 	beta = 0.7
-	// minCut is the least that a full queue takes. A small window would regain less at
-	// once, and keep a small buffer full.
-	minCut = 4 * packet
+	// minCut is the least that a full queue takes. With beta alone a small window is back
+	// in a few round trips, and a crowd of them loses three times as much as CUBIC's.
+	minCut = 5 * packet
 )
 
 // reno is the window of RFC 9002, section 7.
@@ -18,13 +18,13 @@ type reno struct {
 	acked     float64   // since the window last changed
 }
 
-// grow adds a packet for each round trip, which is to say each inUse bytes.
-func (r *reno) grow(acked, inUse float64) {
+// grow adds alpha packets for each round trip, which is to say each inUse bytes.
+func (r *reno) grow(acked, inUse, alpha float64) {
 	if r.slowStart {
 		r.window = min(r.window+acked, maxWindow)
 		return
 	}
-	r.acked += acked
+	r.acked += acked * alpha
 	if r.acked >= inUse {
 		r.window, r.acked = min(r.window+packet, maxWindow), 0
 	}

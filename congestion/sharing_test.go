@@ -11,7 +11,8 @@ import (
 func TestBesideOneQUICFlow(t *testing.T) {
 	var mu sync.Mutex
 	var shares []float64
-	onEach(t, "share", pick(usual, shallow, managed, policed), func(t *testing.T, p path) {
+	paths := pick(usual, shallow, managed, policed)
+	onEach(t, "share", paths, func(t *testing.T, p path) {
 		fair := interval{0.2, 0.8}
 		if slices.Contains(everyday, p) {
 			fair = interval{0.25, 0.75}
@@ -23,7 +24,7 @@ func TestBesideOneQUICFlow(t *testing.T) {
 		defer mu.Unlock()
 		shares = append(shares, share)
 	})
-	if len(shares) < 4 { // -run chose too few for a median
+	if len(shares) < len(paths) { // -run chose only some
 		return
 	}
 	t.Logf("median share: %.3f", median(shares))

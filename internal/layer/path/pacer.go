@@ -10,6 +10,8 @@ const (
 	maxBurst  = 10 * fullPacket // that a queue earns
 	// timerSlack is the most that a late timer is made up for.
 	timerSlack = 2 * time.Millisecond
+	// A controller's rate is kept within these, in bytes a second.
+	minRate, maxRate = fullPacket, 1e15
 )
 
 // A pacer is a token bucket, counted in bytes. The last packet of a burst overdraws it.
@@ -29,7 +31,10 @@ func (p *pacer) refill(now time.Time, rate float64, queue time.Duration, idle bo
 	if now.Equal(p.at) {
 		return
 	}
-	p.rate = max(rate, fullPacket)
+	p.rate = minRate
+	if rate > minRate { // which NaN is not
+		p.rate = min(rate, maxRate)
+	}
 	burst := max(fullPacket, p.bytesIn(burstTime), min(p.bytesIn(2*queue), maxBurst))
 	if idle {
 		burst = max(burst, idleBurst)

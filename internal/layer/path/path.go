@@ -50,7 +50,8 @@ const padWithin = 128
 type Layer struct {
 	// Congestion makes a controller for each path.
 	Congestion func() congestion.Controller
-	// Timeout is how long the peer may stay silent. A quiet one gets four heartbeats in it.
+	// Timeout is how long the peer may stay silent. A quiet one gets a heartbeat every quarter
+	// of it, and more towards the end.
 	Timeout time.Duration
 	// TestFragmentation has each path find out whether IP fragments get through.
 	TestFragmentation bool
@@ -322,7 +323,8 @@ func (s *stage) Tick() {
 		s.hop.Fail(fmt.Errorf("%w: silent for %v", route.ErrTimeout, now.Sub(s.heard).Round(time.Millisecond)))
 		return
 	}
-	if passed(s.sent.deadline()) {
+	// A heartbeat would put off a probe that has backed off further, so it counts as one.
+	if passed(s.sent.deadline()) || s.sent.timeouts > 0 && passed(s.heartbeatAt()) {
 		o, timedOut := s.sent.expire(now)
 		s.review(o)
 		if timedOut { // a packet of its own, so small that it passes a black hole

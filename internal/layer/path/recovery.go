@@ -20,7 +20,7 @@ const (
 	maxInFlight   = 16384
 	maxRecorded   = 2 * maxInFlight // with the bare acknowledgements among them
 	fullPacket    = 1400
-	shortPacket   = 1000
+	shortPacket   = 512 // two such fit a packet, so a busy sender sends few
 	// urgentExtra is how far an urgent message may pass the window and the pace.
 	urgentExtra = 4 * fullPacket
 )
@@ -46,6 +46,8 @@ type recovery struct {
 	lostEnd  uint64 // one above the last packet that was declared lost
 	skips    skips
 
+	usualSize int // the largest packet of late
+
 	doubted    queue.Ring[doubt]
 	reordering uint64
 	slack      time.Duration // added to the time threshold
@@ -69,6 +71,7 @@ type sentPacket struct {
 type doubt struct {
 	number    uint64
 	at        time.Time
+	size      uint16
 	disproved bool
 }
 
@@ -82,7 +85,7 @@ type outcome struct {
 // reset forgets what is known of the path, but for a round trip if that is not zero.
 func (r *recovery) reset(now time.Time, controller congestion.Controller, rtt time.Duration) {
 	r.controller, r.rtt = controller, roundTrip{smoothed: initialRTT, variance: initialRTT / 2}
-	r.reordering, r.slack = minReordering, 0
+	r.reordering, r.slack, r.usualSize = minReordering, 0, fullPacket
 	if rtt > 0 {
 		r.rtt.sample(now, rtt, 0)
 	}
@@ -117,6 +120,7 @@ func (r *recovery) add(now time.Time, size int, tracked bool) {
 		return
 	}
 	r.inFlight += size
+	r.usualSize = max(size, r.usualSize-r.usualSize/64)
 	r.pacer.spend(size)
 	r.lastSent, r.probes = now, max(0, r.probes-1)
 	r.sent++
@@ -141,7 +145,7 @@ func (r *recovery) room(now time.Time, open int, need message.Props) (ok bool, r
 	if r.pacer.has(now, open) {
 		return true, time.Time{}
 	}
-	r.pacer.refill(now, r.controller.Rate(r.rtt.smoothed), r.rtt.smoothed-r.rtt.least, r.inFlight == 0)
+	r.pacer.refill(now, r.controller.Rate(r.rtt.smoothed), r.rtt.queue(), r.inFlight == 0)
 	if r.pacer.has(now, open) {
 		return true, time.Time{}
 	}
@@ -152,30 +156,38 @@ func (r *recovery) room(now time.Time, open int, need message.Props) (ok bool, r
 func (r *recovery) acknowledge(now time.Time, set ranges.Set, delay time.Duration) outcome {
 	var o outcome
 	f := congestion.Feedback{Now: now}
-	r.reconsider(now, set)
+	f.Spurious = r.reconsider(now, set)
 	for _, span := range set {
 		for number := max(span.Lo, r.first); number < span.Hi; number++ {
 			p := r.packets.At(int(number - r.first))
 			if !p.inFlight {
 				continue
 			}
-			if number+1 == set.End() && number >= r.ackedEnd {
-				r.rtt.sample(now, now.Sub(p.at), delay)
-				f.RTT, f.RTTShort = max(r.rtt.latest-delay, r.rtt.least), p.size < shortPacket
-				f.InFlight = int(p.behind) + int(p.size)
-			}
 			f.Acked, f.AckedSent, f.Limited = f.Acked+int(p.size), p.at, f.Limited || number < r.limited
 			o.largestAcked, r.timeouts = max(o.largestAcked, int(p.size)), 0
 			r.land(p, true)
 		}
+	}
+	if f.Acked > 0 && set.End() > r.ackedEnd {
+		r.sampleRTT(&f, r.packets.At(int(set.End()-1-r.first)), delay)
 	}
 	r.ackedEnd = max(r.ackedEnd, set.End())
 	r.detectLoss(&f, &o)
 	return o
 }
 
-// reconsider widens the thresholds if a packet that was declared lost has arrived.
-func (r *recovery) reconsider(now time.Time, set ranges.Set) {
+// sampleRTT times the highest packet that was acknowledged. That may be a bare
+// acknowledgement (RFC 9002, 5.1): at an end that only receives, it nearly always is.
+func (r *recovery) sampleRTT(f *congestion.Feedback, p *sentPacket, delay time.Duration) {
+	r.rtt.sample(f.Now, f.Now.Sub(p.at), delay)
+	f.RTT = max(r.rtt.latest-delay, r.rtt.least)
+	f.RTTShort = int(p.size) < max(shortPacket, r.usualSize*3/4)
+	f.InFlight = int(p.behind) + int(p.size)
+}
+
+// reconsider widens the thresholds if a packet that was declared lost has arrived,
+// and returns the bytes of all such.
+func (r *recovery) reconsider(now time.Time, set ranges.Set) (spurious int) {
 	for r.doubted.Len() > 0 && now.Sub(r.doubted.At(0).at) > 3*r.rtt.timeout() {
 		r.doubted.Pop()
 	}
@@ -183,10 +195,12 @@ func (r *recovery) reconsider(now time.Time, set ranges.Set) {
 		if d := r.doubted.At(i); !d.disproved && set.Has(d.number) {
 			d.disproved = true
 			r.lost--
+			spurious += int(d.size)
 			r.reordering = min(max(r.reordering, max(r.ackedEnd, set.End())-d.number+1), maxReordering)
 			r.slack = min(max(r.slack, now.Sub(d.at)-r.rtt.smoothed), r.rtt.smoothed)
 		}
 	}
+	return spurious
 }
 
 func (r *recovery) detectLoss(f *congestion.Feedback, o *outcome) {
@@ -205,7 +219,7 @@ func (r *recovery) detectLoss(f *congestion.Feedback, o *outcome) {
 		if r.doubted.Len() == maxDoubted {
 			r.doubted.Pop()
 		}
-		r.doubted.Push(doubt{number: r.first, at: p.at})
+		r.doubted.Push(doubt{number: r.first, at: p.at, size: p.size})
 		f.Lost, f.LostSent = f.Lost+int(p.size), p.at
 		if r.first == 0 || r.first != r.lostEnd {
 			f.LossBursts++
@@ -217,7 +231,7 @@ func (r *recovery) detectLoss(f *congestion.Feedback, o *outcome) {
 		r.lost++
 		r.land(p, false)
 	}
-	if f.Acked > 0 || f.Lost > 0 {
+	if f.Acked > 0 || f.Lost > 0 || f.Spurious > 0 {
 		r.update(*f)
 	}
 }

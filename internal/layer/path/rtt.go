@@ -43,6 +43,14 @@ func (r *roundTrip) updateLeast(now time.Time) {
 	r.least, r.spanLeast = min(r.least, r.latest), min(r.spanLeast, r.latest)
 }
 
+// queue returns how long packets seem to wait on the way.
+func (r *roundTrip) queue() time.Duration {
+	if r.least == 0 {
+		return 0
+	}
+	return r.smoothed - r.least
+}
+
 // timeout returns the probe timeout, before any backoff.
 func (r *roundTrip) timeout() time.Duration {
 	return r.smoothed + max(4*r.variance, granularity) + maxAckDelay
