@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"math"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,8 +20,11 @@ func TestTheProbeTimeoutKeepsDoubling(t *testing.T) {
 		p.send(numbered(0, 0))
 		p.flush()
 		time.Sleep(time.Minute) // the search for the MTU is over
+		var mu sync.Mutex
 		var sent []time.Time
 		p.net.SetFilter(func(packet missivetest.Packet) bool {
+			mu.Lock()
+			defer mu.Unlock()
 			again := len(sent) > 0 && sent[len(sent)-1].Equal(time.Now())
 			if packet.From.Addr() == p.aliceHost.IP() && !again {
 				sent = append(sent, time.Now())
@@ -30,6 +34,8 @@ func TestTheProbeTimeoutKeepsDoubling(t *testing.T) {
 		p.send(numbered(1, 0))
 		time.Sleep(14 * time.Second)
 		p.net.SetFilter(nil)
+		mu.Lock()
+		defer mu.Unlock()
 		if len(sent) < 7 {
 			p.Fatalf("only %d probes", len(sent)-1)
 		}

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"sync"
 	"testing"
 	"time"
 
@@ -165,8 +166,11 @@ func TestASkippedNumberLeavesAGapInTheNoncesToo(t *testing.T) {
 	simulate(t, "udp", clean, func(p *pair) {
 		p.bob.Handle("/echo", echo)
 		p.ask()
+		var mu sync.Mutex
 		var counters []uint32
 		p.net.SetFilter(func(packet missivetest.Packet) bool {
+			mu.Lock()
+			defer mu.Unlock()
 			if packet.From.Addr() == p.aliceHost.IP() {
 				counters = append(counters, binary.BigEndian.Uint32(packet.Data[13:])) // the low half
 			}
@@ -176,6 +180,8 @@ func TestASkippedNumberLeavesAGapInTheNoncesToo(t *testing.T) {
 			p.ask()
 		}
 		p.net.SetFilter(nil)
+		mu.Lock()
+		defer mu.Unlock()
 		if gaps := int(counters[len(counters)-1]-counters[0]) + 1 - len(counters); gaps < 1 || gaps > len(counters)/256+1 {
 			p.Errorf("%d gaps in %d packets", gaps, len(counters))
 		}

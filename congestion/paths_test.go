@@ -3,6 +3,7 @@ package congestion_test
 import (
 	"math"
 	"os"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
@@ -77,9 +78,17 @@ func median(figures []float64) float64 {
 	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
 }
 
+func racing() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 // onEach runs a subtest for each path, side by side, and waits for them.
 func onEach(t *testing.T, name string, paths []path, f func(*testing.T, path)) {
 	t.Run(name, func(t *testing.T) {
+		if racing() {
+			t.Skip("the race detector would make the tables take minutes; it runs the other simulations")
+		}
 		for _, p := range paths {
 			t.Run(p.String(), func(t *testing.T) {
 				t.Parallel()
