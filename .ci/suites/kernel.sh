@@ -11,15 +11,6 @@ if ! command -v ip >/dev/null || ! command -v tc >/dev/null || ! command -v nft 
 	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends iproute2 nftables
 fi
 
-result=$(mktemp)
-trap 'rm -f "$result"' EXIT
-status=0
 # The test is the link's delay too, so it runs at real-time priority. Nice would not do:
 # it counts only within a scheduling group.
-MISSIVE_TEST_KERNEL=1 go test -count 1 -v -exec 'chrt --rr 1' "$@" ./interop/kernel >"$result" 2>&1 || status=$?
-grep -v '^=== ' "$result"
-((status == 0)) || exit "$status"
-if grep -q -- '--- SKIP' "$result" || ! grep -q -- '--- PASS: TestKernelSharing/.*/' "$result"; then
-	echo "the kernel sharing test did not run" >&2
-	exit 1
-fi
+MISSIVE_TEST_KERNEL=1 .ci/must-run 'TestKernelSharing/.*/' go test -count 1 -v -exec 'chrt --rr 1' "$@" ./interop/kernel

@@ -8,13 +8,4 @@ if ! command -v ip >/dev/null || ! command -v nft >/dev/null || ! command -v cur
 	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends iproute2 nftables curl
 fi
 
-result=$(mktemp)
-trap 'rm -f "$result"' EXIT
-status=0
-MISSIVE_TEST_NAT=1 go test -count 1 -v -run '^TestKernelNAT' "$@" ./cmd/missive >"$result" 2>&1 || status=$?
-grep -v '^=== ' "$result"
-((status == 0)) || exit "$status"
-if grep -q -- '--- SKIP' "$result" || ! grep -q -- '--- PASS: TestKernelNAT' "$result"; then
-	echo "the NAT tests did not run" >&2
-	exit 1
-fi
+MISSIVE_TEST_NAT=1 .ci/must-run TestKernelNAT go test -count 1 -v -run '^TestKernelNAT' "$@" ./cmd/missive
