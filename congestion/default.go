@@ -111,10 +111,7 @@ func (c *controller) redither(f Feedback) {
 
 func (c *controller) grow(acked float64) {
 	proven := c.window < maxUnproven*c.rounds.delivered()
-	switch {
-	case proven && c.reno.slowStart && c.delay.rising():
-		c.reno.grow(acked/4, c.window, c.alpha()) // RFC 9406's conservative slow start
-	case proven:
+	if proven {
 		c.reno.grow(acked, c.window, c.alpha())
 	}
 	if !c.reno.slowStart && c.delay.known() {
@@ -125,8 +122,12 @@ func (c *controller) grow(acked float64) {
 
 // alpha is how many packets a round trip adds to Reno's window. quic-go adds one. CUBIC adds
 // about half of one on a short path (RFC 9438, 4.3), so where the two may meet in a queue, this adds less.
+// In slow start it is how many each acknowledged packet adds.
 func (c *controller) alpha() float64 {
-	if c.delay.peak-c.delay.base < minTarget {
+	switch {
+	case c.reno.slowStart && c.delay.rising():
+		return 0.25 // RFC 9406's conservative slow start
+	case c.reno.slowStart, c.delay.peak-c.delay.base < minTarget:
 		return 1
 	}
 	return min(max(c.delay.base.Seconds()/0.08, 0.6), 1)

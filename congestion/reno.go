@@ -18,10 +18,11 @@ type reno struct {
 	acked     float64   // since the window last changed
 }
 
-// grow adds alpha packets for each round trip, which is to say each inUse bytes.
+// grow adds alpha packets for each round trip, which is to say each inUse bytes; or in
+// slow start, for each packet.
 func (r *reno) grow(acked, inUse, alpha float64) {
 	if r.slowStart {
-		r.window = min(r.window+acked, maxWindow)
+		r.window = min(r.window+acked*alpha, maxWindow)
 		return
 	}
 	r.acked += acked * alpha
