@@ -181,7 +181,7 @@ package core
 		if err := os.WriteFile("internal/core/core.go", []byte("package core\ntype Failure struct{"+step.fields+"}"), 0o644); err != nil {
 			t.Fatal(err)
 		}
-		if err := run(step.write, step.force); (err == nil) != (step.failure == "") || err != nil && !strings.Contains(err.Error(), step.failure) {
+		if err := check(nil, step.write, step.force); (err == nil) != (step.failure == "") || err != nil && !strings.Contains(err.Error(), step.failure) {
 			t.Fatalf("step %d: got %v, want %q", i, err, step.failure)
 		}
 	}

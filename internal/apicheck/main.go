@@ -1,6 +1,7 @@
 // Command apicheck holds the module's exported API to its record in api.txt. Run it
 // in the module's root. It fails if the API has changed incompatibly, or has additions
-// that are not recorded; -write records them.
+// that are not recorded; -write records them. It also holds the API to that file as it
+// was in each release, which no flag overrides.
 //
 // The record is Go source, one section for each public package. Unlike the compiler's
 // export data, that can be reviewed, and every later Go reads it.
@@ -10,11 +11,14 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"go/types"
 	"io/fs"
 	"os"
 	"strings"
 
 	"golang.org/x/exp/apidiff"
+
+	"github.com/missive/missive/internal/releases"
 )
 
 const (
@@ -33,6 +37,14 @@ func main() {
 }
 
 func run(write, force bool) error {
+	released, err := releases.Load(".")
+	if err != nil {
+		return err
+	}
+	return check(released, write, force)
+}
+
+func check(released []releases.Release, write, force bool) error {
 	public, dependencies, err := loadModule()
 	if err != nil {
 		return err
@@ -45,6 +57,11 @@ func run(write, force bool) error {
 	now, err := parseRecord(current, dependencies)
 	if err != nil {
 		return fmt.Errorf("cannot describe the API: %w", err)
+	}
+	for _, release := range released {
+		if err := checkRelease(release, now, dependencies); err != nil {
+			return err
+		}
 	}
 	if write && force {
 		return os.WriteFile(recordFile, current, 0o644)
@@ -62,13 +79,30 @@ func run(write, force bool) error {
 	broken, added := compare(before, now)
 	switch {
 	case len(broken) > 0:
-		return fmt.Errorf("these changes would break programs written against %s:\n\t%s\nUndo them. If none of it was ever released, run: %s -force",
+		return fmt.Errorf("these changes would break programs written against %s:\n\t%s\nUndo them or, since none of it was released, run: %s -force",
 			recordFile, strings.Join(broken, "\n\t"), writeCommand)
 	case write:
 		return os.WriteFile(recordFile, current, 0o644)
 	case len(added) > 0:
 		return fmt.Errorf("these additions are not in %s, so nothing protects them:\n\t%s\nTo keep them for ever, run: %s",
 			recordFile, strings.Join(added, "\n\t"), writeCommand)
+	}
+	return nil
+}
+
+// checkRelease fails if the API has changed incompatibly since a release.
+func checkRelease(release releases.Release, now *apidiff.Module, dependencies types.Importer) error {
+	recorded, err := fs.ReadFile(release.Files, recordFile)
+	if err != nil {
+		return fmt.Errorf("release %s: %w", release.Name, err)
+	}
+	before, err := parseRecord(recorded, dependencies)
+	if err != nil {
+		return fmt.Errorf("the API of release %s names what the module no longer imports: %w", release.Name, err)
+	}
+	if broken, _ := compare(before, now); len(broken) > 0 {
+		return fmt.Errorf("these changes would break programs written against release %s:\n\t%s\nUndo them",
+			release.Name, strings.Join(broken, "\n\t"))
 	}
 	return nil
 }
