@@ -14,7 +14,7 @@ import (
 	"strings"
 )
 
-// ListFile, in the repository's root, names the released commits.
+// ListFile names the released commits. It is in the root of the repository.
 const ListFile = "releases.txt"
 
 // A branch or a tag can be moved, and a short hash can become ambiguous.

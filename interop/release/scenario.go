@@ -165,7 +165,7 @@ func wantEntries(got, want []string) error {
 
 func wantError(got, want error) error {
 	if !errors.Is(got, want) {
-		return fmt.Errorf("want the error %q, got: %w", want, orNone(got))
+		return fmt.Errorf("want the error %q, got: %w", want.Error(), orNone(got))
 	}
 	return nil
 }
