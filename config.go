@@ -110,7 +110,9 @@ func (c *Config) muxers() ([]string, error) {
 type Limits struct {
 	// Conns and ConnsPerSource bound accepted connections: 16,384 and 8,192.
 	Conns, ConnsPerSource int
-	// Handshakes and HandshakesPerSource bound those not yet proven: 1,024 and 256.
+	// Handshakes and HandshakesPerSource are the places for those not yet proven: 1,024 and
+	// 256. A handshake has its place for a tenth of HandshakeTimeout at most, and goes on
+	// without. Eight times as many may wait for a place.
 	Handshakes, HandshakesPerSource int
 	// Channels bounds the channels and streams that each end opens on a connection: 1,024.
 	Channels int

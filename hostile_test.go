@@ -165,8 +165,12 @@ func TestStalledHandshakesGiveWay(t *testing.T) {
 			defer func() { _ = conn.Close() }()
 		}
 		time.Sleep(time.Second)
-		if p.ask(); p.bob.Stats().Drops["handshake_limit"] != 12 {
-			p.Errorf("drops: %v", p.bob.Stats().Drops)
+		if took := p.ask(); took > time.Second {
+			p.Errorf("an honest peer took %v", took)
+		}
+		time.Sleep(12 * time.Second)
+		if drops := p.bob.Stats().Drops; drops["handshake_failed"] != 20 {
+			p.Errorf("not all that stalled were ended: %v", drops)
 		}
 	}, func(_, bob *missive.Config) { bob.Limits.HandshakesPerSource = 8 })
 }

@@ -1,5 +1,8 @@
 package route
 
+// Admission counts accepted connections against the limits. turn.go decides whose
+// handshake is next.
+
 import (
 	"container/list"
 	"fmt"
@@ -10,130 +13,194 @@ import (
 	"github.com/missive/missive/internal/netaddr"
 )
 
-// stalled is the age at which a handshake gives way to a new one, so that peers
-// who start handshakes and never finish them cannot lock others out.
-const stalled = time.Second
+var (
+	errConnLimit      = fmt.Errorf("%w: too many connections", ErrLimit)
+	errHandshakeLimit = fmt.Errorf("%w: too many wait for a handshake", ErrLimit)
+)
+
+// A phase says which limit an accepted connection counts against.
+//
+//	waiting → placed → overdue
+//	             └────────┴→ established
+//
+// It starts as waiting or placed, and from any phase ends as uncounted.
+type phase int
+
+const (
+	uncounted   phase = iota // dialled, or ended
+	waiting                  // for a place; its chain has not started
+	placed                   // its handshake has one of the places of Limits.Handshakes
+	overdue                  // its handshake goes on, but has given up its place
+	established              // it has one of the places of Limits.Conns
+)
 
 // admission is a connection's entry in the tally.
 type admission struct {
-	source      netip.Prefix // invalid if the address has no IP
-	since       time.Time
-	pending     *list.Element
-	established bool
+	phase   phase
+	since   time.Time
+	source  *source
+	inPhase *list.Element // of tally.waiting or tally.placed
+	waiter  *waiter       // until its chain has started
+	refused bool          // for a limit, and counted as that
 }
 
-// tally counts accepted connections against the limits.
+// tally is the accepted connections, by phase and by source.
 type tally struct {
-	pending     list.List // of *Conn, oldest first
-	established int
-	sources     map[netip.Prefix]sourceCount
+	limits  *Limits
+	counts  [established + 1]int
+	sources map[netip.Prefix]*source
+
+	waiting, placed list.List // of *Conn, oldest first
+	due             list.List // of *source: those that have a waiter and room for it
+	flows           map[flowKey]*waiter
+	timer           *time.Timer // for the end of the oldest turn, while any wait
 }
 
-type sourceCount struct{ pending, established int }
+type source struct {
+	prefix  netip.Prefix // invalid if the address has no IP
+	counts  [established + 1]int
+	waiting list.List     // of *Conn, the one heard from last at the back
+	inDue   *list.Element // of tally.due
+}
 
-func (t *tally) count(source netip.Prefix, pending, established int) {
-	if t.sources == nil {
-		t.sources = map[netip.Prefix]sourceCount{}
+// sourceOf returns prefix's entry, which move adds to the tally if it is new.
+func (t *tally) sourceOf(prefix netip.Prefix) *source {
+	if s := t.sources[prefix]; s != nil {
+		return s
 	}
-	n := t.sources[source]
-	n.pending += pending
-	n.established += established
-	t.established += established
-	if t.sources[source] = n; n == (sourceCount{}) {
-		delete(t.sources, source)
+	return &source{prefix: prefix}
+}
+
+// move is the only change of phase, so a place is given back exactly once.
+func (t *tally) move(c *Conn, to phase) {
+	a := &c.admission
+	s := a.source
+	switch a.phase {
+	case waiting:
+		t.waiting.Remove(a.inPhase)
+		s.waiting.Remove(a.waiter.inSource)
+	case placed:
+		t.placed.Remove(a.inPhase)
+	}
+	if a.phase != uncounted {
+		t.counts[a.phase]--
+		s.counts[a.phase]--
+	}
+	a.phase, a.since, a.inPhase = to, time.Now(), nil
+	if to != uncounted {
+		t.counts[to]++
+		s.counts[to]++
+	}
+	switch to {
+	case waiting:
+		a.inPhase, a.waiter.inSource = t.waiting.PushBack(c), s.waiting.PushBack(c)
+	case placed:
+		a.inPhase = t.placed.PushBack(c)
+	}
+	t.updateDue(s, to == waiting)
+	if s.counts == [len(s.counts)]int{} {
+		delete(t.sources, s.prefix)
+	} else {
+		t.sources[s.prefix] = s
 	}
 }
 
-func (t *tally) endHandshake(c *Conn) {
-	if a := &c.admission; a.pending != nil {
-		t.pending.Remove(a.pending)
-		t.count(a.source, -1, 0)
-		a.pending = nil
-	}
+// full reports whether another connection from s would pass Conns or ConnsPerSource.
+func (t *tally) full(s *source) bool {
+	return t.counts[established] >= t.limits.Conns || s.counts[established] >= t.limits.ConnsPerSource
 }
 
-// enrol registers a new connection, unless it would pass a limit. No connection's
-// lock may be held.
+// enrol registers a connection that we dialled.
 func (r *Router) enrol(c *Conn) error {
 	r.mu.Lock()
-	evicted, err := r.makeRoom(c)
-	if err == nil {
-		r.conns[c] = struct{}{}
-		r.open.Add(1)
+	defer r.mu.Unlock()
+	if r.closed {
+		return ErrClosed
+	}
+	r.register(c)
+	return nil
+}
+
+func (r *Router) register(c *Conn) {
+	r.conns[c] = struct{}{}
+	r.open.Add(1)
+}
+
+// admit registers an accepted connection, unless the router is closed or full. If there is no
+// place for its handshake, it is queued as w. No connection's lock may be held.
+func (r *Router) admit(c *Conn, w *waiter) (queued bool, err error) {
+	r.mu.Lock()
+	t := &r.tally
+	r.giveTurns()
+	s := t.sourceOf(netaddr.Source(c.link.Destination()))
+	var evicted *Conn
+	switch {
+	case r.closed:
+		err = ErrClosed
+	case t.full(s):
+		r.drops[drop.ConnLimit]++
+		err = errConnLimit
+	case t.hasPlace(s):
+		r.register(c)
+		c.admission.source = s
+		t.move(c, placed)
+	default:
+		r.register(c)
+		c.admission.source = s
+		queued, evicted = true, r.enqueue(c, w)
 	}
 	r.mu.Unlock()
 	if evicted != nil {
-		evicted.fail(fmt.Errorf("%w: a stalled handshake gave way to a new one", ErrLimit))
+		evicted.fail(errHandshakeLimit)
+	}
+	return queued, err
+}
+
+// Reserve gives an accepted connection its place under [Limits.Conns] ahead of its
+// endpoint, so that a layer that negotiates can tell the peer if there is none. The error
+// matches [ErrLimit], and is counted. A connection that is not yet [Conn.Proven] may be a
+// replay, and learns only whether there is a place now. Reserve needs the lock.
+func (c *Conn) Reserve() error {
+	err := c.router.establish(c)
+	if err != nil {
+		c.drop(drop.ConnLimit)
 	}
 	return err
 }
 
-func (r *Router) makeRoom(c *Conn) (evicted *Conn, err error) {
-	if r.closed {
-		return nil, ErrClosed
-	}
-	if c.outbound {
-		return nil, nil
-	}
-	a := &c.admission
-	a.source, a.since = netaddr.Source(c.link.Destination()), time.Now()
-	if err := r.roomForConn(a.source); err != nil {
-		r.drops[drop.ConnLimit]++
-		return nil, err
-	}
-	sourceFull := r.tally.sources[a.source].pending >= r.limits.HandshakesPerSource
-	if sourceFull || r.tally.pending.Len() >= r.limits.Handshakes {
-		for e := r.tally.pending.Front(); e != nil && evicted == nil; e = e.Next() {
-			old := e.Value.(*Conn)
-			if a.since.Sub(old.admission.since) < stalled {
-				break
-			}
-			if !sourceFull || old.admission.source == a.source {
-				evicted = old
-			}
-		}
-		if evicted == nil {
-			r.drops[drop.HandshakeLimit]++
-			return nil, fmt.Errorf("%w: too many handshakes", ErrLimit)
-		}
-		r.tally.endHandshake(evicted)
-	}
-	a.pending = r.tally.pending.PushBack(c)
-	r.tally.count(a.source, 1, 0)
-	return evicted, nil
-}
-
-func (r *Router) roomForConn(source netip.Prefix) error {
-	if r.tally.established >= r.limits.Conns || r.tally.sources[source].established >= r.limits.ConnsPerSource {
-		return fmt.Errorf("%w: too many connections", ErrLimit)
-	}
-	return nil
-}
-
-// establish moves a connection from the handshakes to the established ones.
+// establish moves a proven connection from the handshakes to the established ones.
 func (r *Router) establish(c *Conn) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.tally.endHandshake(c)
-	if !c.outbound {
-		if err := r.roomForConn(c.admission.source); err != nil {
-			return err
-		}
-		r.tally.count(c.admission.source, 0, 1)
+	switch a := &c.admission; {
+	case a.phase != placed && a.phase != overdue:
+	case r.tally.full(a.source):
+		a.refused = true
+		return errConnLimit
+	case c.Proven():
+		r.tally.move(c, established)
+		r.giveTurns()
 	}
-	c.admission.established = true
 	return nil
 }
 
-// forget removes a connection, and reports whether it had been established.
-func (r *Router) forget(c *Conn) bool {
+// forget removes a connection, and reports whether it was accepted and its handshake failed.
+func (r *Router) forget(c *Conn) (failed bool) {
 	c.transport.forget(c)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.conns, c)
-	r.tally.endHandshake(c)
-	if c.admission.established && !c.outbound {
-		r.tally.count(c.admission.source, 0, -1)
+	a := &c.admission
+	if a.phase == uncounted {
+		return false
 	}
-	return c.admission.established
+	failed = a.phase != established && !a.refused
+	if a.phase == waiting {
+		r.dismiss(c)
+		failed = false
+	} else {
+		r.tally.move(c, uncounted)
+	}
+	r.giveTurns()
+	return failed
 }

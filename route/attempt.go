@@ -48,9 +48,7 @@ func (a *attempt) open(link *message.Context) {
 	if t.spec.Datagram {
 		t.watch(a, true)
 		if plan, _ := r.planOver(t, a.need); !sorts(plan) { // Dial has planned it once
-			if err := t.addFlow(c); err != nil {
-				c.fail(err)
-			}
+			c.claimFlow()
 		}
 	}
 	c.start(a.need, a.complete)

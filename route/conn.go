@@ -92,8 +92,7 @@ func (c *Conn) start(need Need, ready Ready) {
 func (c *Conn) settle() {
 	if c.unproven == nil && c.root.top.spec == &endpointSpec {
 		c.root.bottom.SetDeadline(noDeadline)
-		if err := c.router.establish(c); err != nil {
-			c.drop(drop.ConnLimit)
+		if err := c.Reserve(); err != nil {
 			c.root.Close(err)
 		}
 	}
@@ -143,7 +142,7 @@ func (c *Conn) finish() {
 	c.resumed.Broadcast()
 	c.armed = noDeadline // an earlier deadline would cut the last words short
 	c.arm(c.clock().Add(linger))
-	if !c.router.forget(c) && !c.outbound && !errors.Is(c.root.err, ErrClosed) {
+	if c.router.forget(c) && !errors.Is(c.root.err, ErrClosed) {
 		c.drop(drop.Handshake)
 	}
 	if c.onClose != nil {

@@ -5,26 +5,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/netaddr"
 )
 
 // headStart is how long an attempt runs before the next begins, unless it fails sooner.
 const headStart = 150 * time.Millisecond
 
-var errLostRace = errors.New("another address answered first")
+var (
+	errLostRace = errors.New("another address answered first")
+	errHostFull = errors.New("given up, for the host has refused at another address")
+)
 
 // Dial races addrs, cheapest transport first, for a connection whose chain gives
 // need. Only handshakes race: ready is called for the first chain that is
 // complete, and the others are closed. The error is a [*DialError], the cause of
-// ctx's end, or what ready returned.
+// ctx's end, or what ready returned. Once a host has said that it is full, its other
+// addresses have only a few round trips to answer.
 //
 // A /dnsaddr stands for the addresses that go-multiaddr-dns's default resolver finds.
 func (r *Router) Dial(ctx context.Context, addrs []ma.Multiaddr, need Need, ready Ready) (*Conn, error) {
-	d := &dial{router: r, ready: ready, results: make(chan result)}
+	d := &dial{router: r, ready: ready, results: make(chan result), hosts: map[netip.Addr]*host{}}
 	d.enqueue(addrs, need)
 	return d.race(ctx)
 }
@@ -79,6 +86,41 @@ type dial struct {
 	results chan result
 	failed  []*AddrError
 	won     atomic.Bool
+	hosts   map[netip.Addr]*host
+}
+
+// A host is what the attempts to reach one IP address share.
+type host struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+}
+
+// hostOf returns addr's host, which ends with ctx. A relayed address has one of its own, as
+// has a name.
+func (d *dial) hostOf(ctx context.Context, addr ma.Multiaddr) *host {
+	ip, direct := netaddr.IP(addr)
+	direct = direct && !netaddr.IsRelayed(addr)
+	if h := d.hosts[ip]; direct && h != nil {
+		return h
+	}
+	h := new(host)
+	h.ctx, h.cancel = context.WithCancelCause(ctx)
+	if direct {
+		d.hosts[ip] = h
+	}
+	return h
+}
+
+// tryAt is try. If the host is full, it does not leave the dial waiting for a transport that is
+// blocked on the way there. A refusal does not prove who sent it, so other hosts keep their time.
+func (d *dial) tryAt(h *host, t target) result {
+	start := time.Now()
+	res := d.try(h.ctx, t)
+	if errors.Is(res.err, ErrPeerClosed) && errors.Is(res.err, ErrLimit) {
+		timer := time.AfterFunc(3*time.Since(start)+2*headStart, func() { h.cancel(errHostFull) })
+		context.AfterFunc(h.ctx, func() { timer.Stop() })
+	}
+	return res
 }
 
 func (d *dial) race(caller context.Context) (*Conn, error) {
@@ -93,7 +135,8 @@ func (d *dial) race(caller context.Context) (*Conn, error) {
 			t := d.queue[0]
 			d.queue = d.queue[1:]
 			d.running++
-			go func() { d.results <- d.try(ctx, t) }()
+			h := d.hostOf(ctx, t.addr)
+			go func() { d.results <- d.tryAt(h, t) }()
 			timer.Reset(headStart)
 		}
 		select {

@@ -184,6 +184,9 @@ func (h *Hop) Ready() error {
 	if c.unproven == h {
 		c.unproven = nil
 		c.settle()
+		if c.root.err != nil { // there was no place for it
+			return c.root.err
+		}
 		if confirmer, ok := c.root.top.up.(Confirmer); ok {
 			confirmer.Confirm()
 		}

@@ -9,6 +9,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/message"
 )
 
@@ -18,9 +19,32 @@ type Port struct {
 	router    *Router
 	transport *transport
 	need      Need
-	ready     Ready // nil if nothing is accepted
-	sorted    bool  // accepted datagram connections belong to the Sorter
-	links     sync.Map
+	ready     Ready    // nil if nothing is accepted
+	sorted    bool     // accepted datagram connections belong to the Sorter
+	refusal   []byte   // what tells a dialer that the router is full, if the lowest layer has such words
+	links     sync.Map // of *portLink
+}
+
+// A portLink is an accepted connection of a transport that has connections.
+type portLink struct {
+	conn    *Conn
+	started <-chan struct{} // nil once its chain is known to have started
+}
+
+// A refuser is a layer that lies directly on a transport with connections, and has a way to
+// say that the listener is full.
+type refuser interface{ Refusal() []byte }
+
+// A fullCloser is a transport's connection that can give that as its reason for closing.
+type fullCloser interface{ CloseFull() error }
+
+func refusalOf(plan []*layer) []byte {
+	if len(plan) > 0 {
+		if r, ok := plan[0].Layer.(refuser); ok {
+			return r.Refusal()
+		}
+	}
+	return nil
 }
 
 // flowKey identifies a datagram connection by its two addresses.
@@ -65,31 +89,74 @@ func (p *Port) find(m *message.Message) *Conn {
 	return nil
 }
 
+// linked returns the connection that ctx is of, once its chain has started.
 func (p *Port) linked(ctx *message.Context) *Conn {
-	found, _ := p.links.Load(ctx.Conn())
-	c, _ := found.(*Conn)
-	return c
+	found, ok := p.links.Load(ctx.Conn())
+	if !ok {
+		return nil
+	}
+	link := found.(*portLink)
+	if link.started != nil {
+		<-link.started
+		link.started = nil
+	}
+	return link.conn
 }
 
 // Notify implements [Receiver].
 func (p *Port) Notify(e Event) {
 	switch e.Kind {
 	case Opened:
-		c := p.router.newConn(p.transport, e.Context, false)
-		if p.ready == nil || p.router.enrol(c) != nil {
-			_ = e.Context.Conn().Close() // refused, and counted
-			return
-		}
-		p.links.Store(e.Context.Conn(), c)
-		c.start(p.need, p.ready)
+		p.opened(e.Context)
 	case Closed:
-		if c := p.linked(e.Context); c != nil {
-			p.links.Delete(e.Context.Conn())
-			c.lost(e.Err)
+		if link, ok := p.links.LoadAndDelete(e.Context.Conn()); ok {
+			link.(*portLink).conn.lost(e.Err)
 		}
 	case Unreachable:
 		p.transport.unreachable(e.Context.Destination(), e.Err)
 	}
+}
+
+func (p *Port) opened(link *message.Context) {
+	if p.ready == nil {
+		_ = link.Conn().Close() // never used
+		return
+	}
+	c, w := p.router.newConn(p.transport, link, false), &waiter{port: p, started: make(chan struct{})}
+	switch queued, err := p.router.admit(c, w); {
+	case err != nil:
+		p.refuse(link, err)
+	case queued:
+		p.links.Store(link.Conn(), &portLink{c, w.started})
+		c.limitWait()
+	default:
+		p.links.Store(link.Conn(), &portLink{conn: c})
+		p.start(c)
+	}
+}
+
+// refuse closes a connection that was not admitted, and says so if that was for a limit.
+func (p *Port) refuse(link *message.Context, cause error) {
+	full := errors.Is(cause, ErrLimit)
+	if conn, ok := link.Conn().(fullCloser); ok && full {
+		_ = conn.CloseFull() // the refusal is counted
+		return
+	}
+	if p.refusal != nil && full {
+		m := message.New(p.refusal)
+		defer m.Release()
+		m.Context().Inherit(link)
+		_ = p.transport.Send(m) // the dialer may have gone
+	}
+	_ = link.Conn().Close() // as above
+}
+
+// start opens the chain of an accepted connection.
+func (p *Port) start(c *Conn) {
+	if p.transport.spec.Datagram && !p.sorted {
+		c.claimFlow()
+	}
+	c.start(p.need, p.ready)
 }
 
 // lost ends a connection whose transport has closed it.
@@ -101,25 +168,47 @@ func (c *Conn) lost(cause error) {
 }
 
 // Accept opens a connection to the sender of datagram m. It returns nil, and
-// counts why, if the port does not listen or a limit is reached.
+// counts why, if the port does not listen or a limit is reached. It also returns nil
+// if the handshake must wait its turn. The connection is then opened later, and given
+// the last datagram from that sender that Accept has seen.
 func (p *Port) Accept(m *message.Message) *Conn {
 	if p.ready == nil {
 		p.Drop(drop.UnknownConn)
 		return nil
 	}
-	link := new(message.Context)
-	link.Inherit(m.Context().Parent())
-	link.SetSource(m.Context().Destination())
-	link.SetDestination(m.Context().Source())
-	c := p.router.newConn(p.transport, link, false)
-	if p.router.enrol(c) != nil {
+	local, remote := m.Context().Destination(), m.Context().Source()
+	w := &waiter{port: p, flow: keyOf(local, remote), datagram: m.Data()}
+	if p.router.renew(w.flow, m.Data()) {
 		return nil
 	}
-	if !p.sorted {
-		_ = p.transport.addFlow(c) // find has just seen that there is none
+	link := new(message.Context)
+	link.Inherit(m.Context().Parent())
+	link.SetSource(local)
+	link.SetDestination(remote)
+	c := p.router.newConn(p.transport, link, false)
+	switch queued, err := p.router.admit(c, w); {
+	case err != nil:
+		return nil
+	case queued:
+		c.limitWait()
+		return nil
 	}
-	c.start(p.need, p.ready)
+	p.start(c)
 	return c
+}
+
+// Refuses reports whether a connection from remote would pass [Limits.Conns] or
+// [Limits.ConnsPerSource], and if so counts it as refused. It lets a [Sorter] or a
+// transport tell the dialer so, before anything is spent on a handshake.
+func (p *Port) Refuses(remote ma.Multiaddr) bool {
+	r := p.router
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if p.ready == nil || !r.tally.full(r.tally.sourceOf(netaddr.Source(remote))) {
+		return false
+	}
+	r.drops[drop.ConnLimit]++
+	return true
 }
 
 // Reply answers datagram m outside any connection.
@@ -139,7 +228,7 @@ func (p *Port) Busy() bool {
 	r := p.router
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.tally.pending.Len() >= min(r.limits.Handshakes, r.limits.HandshakesPerSource)/4
+	return r.tally.counts[placed]+r.tally.counts[overdue] >= min(r.limits.Handshakes, r.limits.HandshakesPerSource)/4
 }
 
 // Drop counts a datagram that was discarded.
@@ -152,6 +241,18 @@ func (t *transport) flow(arrival *message.Context) *Conn {
 		return nil
 	}
 	return t.flows[keyOf(arrival.Destination(), arrival.Source())]
+}
+
+// claimFlow has the datagrams between c's two addresses go to c, or else ends it.
+func (c *Conn) claimFlow() {
+	c.Lock()
+	defer c.Unlock()
+	if c.root.err != nil {
+		return
+	}
+	if err := c.transport.addFlow(c); err != nil {
+		c.root.Close(err)
+	}
 }
 
 func (t *transport) addFlow(c *Conn) error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -29,7 +30,9 @@ type Config struct {
 type Limits struct {
 	// Conns and ConnsPerSource bound accepted connections: 16,384 and 8,192.
 	Conns, ConnsPerSource int
-	// Handshakes and HandshakesPerSource bound those not yet proven: 1,024 and 256.
+	// Handshakes and HandshakesPerSource are the places for those not yet proven: 1,024 and
+	// 256. A handshake has its place for a tenth of HandshakeTimeout at most, and goes on
+	// without. Eight times as many may wait for a place.
 	Handshakes, HandshakesPerSource int
 	// HandshakeTimeout bounds an attempt to connect, in either role: 10 s.
 	HandshakeTimeout time.Duration
@@ -88,6 +91,7 @@ func New(config Config) (*Router, error) {
 		return nil, fmt.Errorf("a limit is negative: %+v", l)
 	}
 	r := &Router{limits: l.withDefaults(), conns: map[*Conn]struct{}{}, drops: map[string]uint64{}}
+	r.tally = tally{limits: &r.limits, sources: map[netip.Prefix]*source{}, flows: map[flowKey]*waiter{}}
 	r.fairShare = min(r.limits.NodeBuffer/r.limits.Conns, r.limits.PeerBuffer)
 	if err := r.planner.init(config.Layers); err != nil {
 		return nil, err
@@ -146,7 +150,7 @@ func (r *Router) Listen(addr ma.Multiaddr, need Need, ready Ready) (ma.Multiaddr
 	if err != nil {
 		return nil, err
 	}
-	return t.Listen(addr, &Port{router: r, transport: t, need: need, ready: ready, sorted: sorts(plan)})
+	return t.Listen(addr, &Port{router: r, transport: t, need: need, ready: ready, sorted: sorts(plan), refusal: refusalOf(plan)})
 }
 
 // sorts reports whether a chain's lowest layer is the Sorter.

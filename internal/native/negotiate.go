@@ -282,6 +282,9 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 	if malformed != nil {
 		return refuse(pb.ConnectionResponse_ERR_INVALID_REQUEST, malformed)
 	}
+	if err := s.conn.Reserve(); err != nil {
+		return refuse(pb.ConnectionResponse_ERR_LIMIT, err)
+	}
 	if n.request = request; n.single() {
 		return &pb.ConnectionResponse{Status: pb.ConnectionResponse_OK.Enum()}
 	}

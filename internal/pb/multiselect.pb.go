@@ -87,6 +87,8 @@ const (
 	ConnectionResponse_ERR_NO_SUPPORTED_MUXER ConnectionResponse_Status = 101
 	ConnectionResponse_ERR_INVALID_REQUEST    ConnectionResponse_Status = 102
 	ConnectionResponse_ERR_I_DONT_LIKE_YOU    ConnectionResponse_Status = 103
+	// Missive's: the responder has as many connections as it may.
+	ConnectionResponse_ERR_LIMIT ConnectionResponse_Status = 200
 )
 
 // Enum value maps for ConnectionResponse_Status.
@@ -97,6 +99,7 @@ var (
 		101: "ERR_NO_SUPPORTED_MUXER",
 		102: "ERR_INVALID_REQUEST",
 		103: "ERR_I_DONT_LIKE_YOU",
+		200: "ERR_LIMIT",
 	}
 	ConnectionResponse_Status_value = map[string]int32{
 		"OK":                     1,
@@ -104,6 +107,7 @@ var (
 		"ERR_NO_SUPPORTED_MUXER": 101,
 		"ERR_INVALID_REQUEST":    102,
 		"ERR_I_DONT_LIKE_YOU":    103,
+		"ERR_LIMIT":              200,
 	}
 )
 
@@ -653,19 +657,20 @@ const file_multiselect_proto_rawDesc = "" +
 	"\x0fstream_requests\x18\x04 \x03(\v2\x15.missive.StreamHeaderR\x0estreamRequests\x12A\n" +
 	"\x10supported_protos\x18\x05 \x01(\v2\x16.missive.ProtocolTableR\x0fsupportedProtos\x12\x1a\n" +
 	"\binstance\x18\x10 \x01(\x06R\binstance\x12!\n" +
-	"\flisten_addrs\x18\x11 \x03(\fR\vlistenAddrs\"\xd5\x02\n" +
+	"\flisten_addrs\x18\x11 \x03(\fR\vlistenAddrs\"\xe5\x02\n" +
 	"\x12ConnectionResponse\x12)\n" +
 	"\x05muxer\x18\x01 \x01(\v2\x13.missive.ProtocolIdR\x05muxer\x12.\n" +
 	"\x06protos\x18\x02 \x01(\v2\x16.missive.ProtocolTableR\x06protos\x12:\n" +
 	"\x06status\x18\x03 \x02(\x0e2\".missive.ConnectionResponse.StatusR\x06status\x12\x1b\n" +
 	"\terror_msg\x18\x04 \x01(\tR\berrorMsg\x12\x1a\n" +
-	"\binstance\x18\x10 \x01(\x06R\binstance\"o\n" +
+	"\binstance\x18\x10 \x01(\x06R\binstance\"\x7f\n" +
 	"\x06Status\x12\x06\n" +
 	"\x02OK\x10\x01\x12\x0f\n" +
 	"\vERR_UNKNOWN\x10d\x12\x1a\n" +
 	"\x16ERR_NO_SUPPORTED_MUXER\x10e\x12\x17\n" +
 	"\x13ERR_INVALID_REQUEST\x10f\x12\x17\n" +
-	"\x13ERR_I_DONT_LIKE_YOU\x10g\"`\n" +
+	"\x13ERR_I_DONT_LIKE_YOU\x10g\x12\x0e\n" +
+	"\tERR_LIMIT\x10\xc8\x01\"`\n" +
 	"\n" +
 	"ProtocolId\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +

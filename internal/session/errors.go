@@ -9,6 +9,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/missive/missive/route"
 )
 
 // Conditions that the root package exports, and describes.
@@ -89,5 +91,6 @@ func (e *StatusError) Unwrap() error {
 		"ERR_I_DONT_LIKE_YOU":    ErrNotAdmitted,
 		"ERR_NO_SUPPORTED_MUXER": ErrNoMuxer,
 		"ERR_INVALID_REQUEST":    ErrInvalidRequest,
+		"ERR_LIMIT":              route.ErrLimit,
 	}[e.Status]
 }

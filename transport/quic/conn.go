@@ -72,6 +72,8 @@ func cause(err error) error {
 		return streams.PeerClosed(uint64(closed.ErrorCode))
 	case isClosed || errors.Is(err, quic.ErrTransportClosed):
 		return route.ErrClosed
+	case isBroken && broken.Remote && broken.ErrorCode == quic.ConnectionRefused:
+		return errRefused
 	case isBroken && broken.Remote:
 		return fmt.Errorf("%w: %s", route.ErrPeerClosed, session.Printable(broken.Error()))
 	case restarted:

@@ -142,35 +142,18 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 	if err != nil {
 		return nil, err
 	}
-	listener, err := socket.Listen(config, t.quic)
+	l := &listener{transport: t, receiver: r, listening: make(chan struct{})}
+	socket.ConnContext = l.admit
+	l.quic, err = socket.Listen(config, t.quic)
+	close(l.listening)
 	if err != nil {
 		return nil, err
 	}
 	t.running.Go(func() {
-		for {
-			c, err := listener.Accept(t.ctx)
-			if err != nil { // closed
-				return
-			}
-			c.Context().Value(handshakeKey{}).(func())()
-			_, _ = t.adopt(c, false, r) // the peer is told
+		for l.accept(t.ctx) {
 		}
 	})
-	return format(listener.Addr()), nil
-}
-
-// handshakeKey holds, in an accepted connection's context, the function that stops
-// counting it as a handshake.
-type handshakeKey struct{}
-
-func (t *transport) admit(ctx context.Context, _ *quic.ClientInfo) (context.Context, error) {
-	done := sync.OnceFunc(func() { t.handshakes.Add(-1) })
-	if t.handshakes.Add(1) > int64(t.config.Handshakes) {
-		done()
-		return nil, route.ErrLimit
-	}
-	context.AfterFunc(ctx, done)
-	return context.WithValue(ctx, handshakeKey{}, done), nil
+	return format(l.quic.Addr()), nil
 }
 
 // open is called with the lock.
@@ -199,7 +182,7 @@ func (t *transport) open(local *net.UDPAddr) (*quic.Transport, error) {
 		conn = bufferless{conn}
 	}
 	socket := &quic.Transport{
-		Conn: conn, StatelessResetKey: (*quic.StatelessResetKey)(resetKey), ConnContext: t.admit,
+		Conn: conn, StatelessResetKey: (*quic.StatelessResetKey)(resetKey),
 		VerifySourceAddress: func(net.Addr) bool { return t.handshakes.Load() >= int64(t.config.Handshakes+3)/4 },
 	}
 	t.sockets = append(t.sockets, socket)
@@ -236,7 +219,12 @@ func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receive
 	if err != nil {
 		return nil, err
 	}
-	c, err := socket.Dial(ctx, remote, config, t.quic)
+	// A busy listener may be silent for most of the handshake's time.
+	patient := t.quic.Clone()
+	patient.HandshakeIdleTimeout *= 2
+	ctx, cancel := context.WithTimeoutCause(ctx, patient.HandshakeIdleTimeout, route.ErrTimeout)
+	defer cancel()
+	c, err := socket.Dial(ctx, remote, config, patient)
 	if err != nil {
 		return nil, cause(err)
 	}

@@ -25,6 +25,12 @@ const (
 // ErrRefused means that the listener does not speak the proposed security protocol.
 var ErrRefused = errors.New("the peer refused the security protocol")
 
+var errFull = fmt.Errorf("%w: it is %w of connections", route.ErrPeerClosed, route.ErrLimit)
+
+// full is all that a listener says if it has no room for the connection: the header, and a line
+// that lacks its last byte. So a dialer that does not know it sees only a closed connection.
+const full = "\x13" + header + "\n\x0e/missive/full"
+
 // protocols gives what is proposed for each security layer.
 var protocols = map[string]string{"noise": prop.Noise, "tls": prop.TLS}
 
@@ -42,6 +48,9 @@ func (Layer) Spec() route.Spec {
 	}
 }
 
+// Refusal returns what the router sends on a connection that it has no room for.
+func (Layer) Refusal() []byte { return []byte(full) }
+
 // Open implements route.Layer.
 func (Layer) Open(h *route.Hop) (route.Stage, error) {
 	s := &stage{hop: h, lines: prefix.Reader{Max: maxLine}}
@@ -51,6 +60,7 @@ func (Layer) Open(h *route.Hop) (route.Stage, error) {
 	if s.proposal = protocols[h.Next()]; s.proposal == "" {
 		return nil, fmt.Errorf("multistream has no protocol for layer %q", h.Next())
 	}
+	s.untilFull = full
 	if err := s.say(header, s.proposal); err != nil {
 		return nil, err
 	}
@@ -63,12 +73,17 @@ type stage struct {
 	proposal string // ours, if we dialled
 	heard    int    // lines
 	agreed   bool
+	// untilFull is the rest of full, while all that the listener has said is the start of it.
+	untilFull string
 }
 
 func (s *stage) Down(m *message.Message) error { return s.hop.Down(m) }
 
 func (s *stage) Up(m *message.Message) error {
 	data := m.Data()
+	if s.untilFull != "" && s.completesFull(data) {
+		return errFull
+	}
 	for !s.agreed {
 		line, ok, err := s.lines.Next(&data)
 		if !ok {
@@ -83,6 +98,15 @@ func (s *stage) Up(m *message.Message) error {
 	}
 	m.SetData(data)
 	return s.hop.Up(m)
+}
+
+func (s *stage) completesFull(data []byte) bool {
+	rest, matches := strings.CutPrefix(s.untilFull, string(data))
+	if !matches {
+		rest = ""
+	}
+	s.untilFull = rest
+	return matches && rest == ""
 }
 
 func (s *stage) hear(line string) error {

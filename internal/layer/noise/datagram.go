@@ -81,6 +81,8 @@ func (d *datagram) Up(m *message.Message) error {
 		return d.takeHello(m)
 	case cookieReply:
 		return d.takeCookie(data)
+	case refusal:
+		return d.takeRefusal(data)
 	case welcomeXX, welcomeIK, welcomeFallback:
 		return d.takeWelcome(data)
 	case finish:
@@ -101,9 +103,9 @@ func (d *datagram) takeSealed(m *message.Message) error {
 		d.opening.ahead = append(d.opening.ahead, bytes.Clone(data))
 		return nil
 	}
-	plaintext, refusal := d.in.open(data)
-	if refusal != "" {
-		return d.discard(refusal)
+	plaintext, reason := d.in.open(data)
+	if reason != "" {
+		return d.discard(reason)
 	}
 	if d.opening != nil {
 		if d.confirm(); !d.dialing() { // IK
@@ -200,7 +202,7 @@ type epochKey struct {
 }
 
 // open decrypts a packet in place, or returns the reason for dropping it.
-func (r *receiver) open(packet []byte) (plaintext []byte, refusal string) {
+func (r *receiver) open(packet []byte) (plaintext []byte, reason string) {
 	counter := binary.BigEndian.Uint64(packet[1+idSize:])
 	k, ahead := &r.current, counter>>epochBits-r.epoch
 	switch {

@@ -28,6 +28,7 @@ const (
 	finish
 	sealed
 	reset
+	refusal
 )
 
 const (
@@ -70,15 +71,19 @@ func (*datagramLayer) Spec() route.Spec {
 	return route.Spec{Name: "noise", Provides: message.Encrypted, Cost: 10, Depth: 900, Overhead: sealedFixed + tagSize, Handshake: true}
 }
 
-// short reports whether a datagram is less than a piece of one byte, or a reset without its token.
+// short reports whether a datagram is less than a piece of one byte, a reset without its token,
+// or a refusal without its reason.
 func short(data []byte) bool {
+	if len(data) > 0 && data[0] == refusal {
+		return len(data) < refusalFixed
+	}
 	return len(data) < 1+tokenSize && (len(data) <= pieceHeader || data[0] == reset)
 }
 
 // Sort finds a datagram's connection by its id, and answers those that have none.
 func (l *datagramLayer) Sort(p *route.Port, m *message.Message) *route.Conn {
 	data := m.Data()
-	if short(data) || data[0] < helloXX || data[0] > reset {
+	if short(data) || data[0] < helloXX || data[0] > refusal {
 		p.Drop(drop.Malformed)
 		return nil
 	}
@@ -108,11 +113,18 @@ func (l *datagramLayer) sortHello(p *route.Port, m *message.Message) *route.Conn
 	h, ok := parseHello(m.Data())
 	if !ok {
 		p.Drop(drop.Malformed)
+		if data := m.Data(); len(data) >= minDatagram && data[1] != version {
+			p.Reply(m, refuse(data, otherVersion, version))
+		}
 		return nil
 	}
 	source := m.Context().Source()
 	if c := l.withToken(l.helloToken(source, h)); c != nil {
 		return c
+	}
+	if p.Refuses(source) {
+		p.Reply(m, refuse(m.Data(), listenerFull))
+		return nil
 	}
 	if p.Busy() {
 		period := uint64(time.Now().UnixNano() / int64(cookieLife))

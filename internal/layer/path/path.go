@@ -281,7 +281,7 @@ func (s *stage) readFrames(m *message.Message) (eliciting bool, busy error) {
 		case control:
 			err = s.takeControl(body)
 		case goodbye:
-			err = route.ErrPeerClosed
+			err = goodbyeCause(body)
 		case ping:
 			s.received.due = true
 		default:
@@ -361,11 +361,27 @@ func (s *stage) Close(cause error) {
 		s.packet = nil
 		return
 	}
+	var reason []byte
+	if errors.Is(cause, route.ErrLimit) {
+		reason = []byte{overLimit}
+	}
 	for range 2 {
 		s.sendAck()
-		s.frame(goodbye, nil)
+		s.frame(goodbye, reason)
 		s.seal()
 	}
+}
+
+// overLimit, as a goodbye's first byte, says that the connection passed a limit of the sender's.
+const overLimit = 1
+
+var errPeerLimit = fmt.Errorf("%w: it was %w there", route.ErrPeerClosed, route.ErrLimit)
+
+func goodbyeCause(body []byte) error {
+	if len(body) > 0 && body[0] == overLimit {
+		return errPeerLimit
+	}
+	return route.ErrPeerClosed
 }
 
 func (s *stage) closeTrace() {
