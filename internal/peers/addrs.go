@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	maxRemembered = 16384 // peers whose addresses are kept
-	maxLearned    = 16    // addresses for each
+	maxRemembered = 16384 // peers in each table of addresses, besides those that are connected
+	maxLearned    = 16    // learned addresses for each
 	// The most that an address on a peer's word may have.
 	maxAddrBytes, maxAddrParts = 384, 12
 )
@@ -57,11 +57,48 @@ func (t *Table) Learn(s session.Session, addrs []ma.Multiaddr) {
 
 // remember puts addrs before those already known of the peer.
 func (t *Table) remember(id peer.ID, addrs []ma.Multiaddr) {
-	if len(addrs) > 0 {
-		known, _ := t.learned.Get(id)
-		addrs = slices.Concat(addrs, without(known, addrs))
-		t.learned.Add(id, addrs[:min(len(addrs), maxLearned)])
+	if len(addrs) == 0 {
+		return
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	addrs = slices.Concat(addrs, without(t.learnedOf(id), addrs))
+	addrs = addrs[:min(len(addrs), maxLearned)]
+	if p := t.peers[id]; p != nil {
+		p.learned = addrs
+	} else {
+		t.learned.Add(id, addrs)
+	}
+}
+
+// rememberGiven keeps the addresses at which a caller has reached a peer. They have a table of
+// their own, so nothing that peers announce can push them out.
+func (t *Table) rememberGiven(id peer.ID, addrs []ma.Multiaddr) { t.given.Add(id, addrs) }
+
+// learnedOf needs the lock. A peer's record holds its addresses, so that none is forgotten
+// while the peer is connected.
+func (t *Table) learnedOf(id peer.ID) []ma.Multiaddr {
+	if p := t.peers[id]; p != nil && p.learned != nil {
+		return p.learned
+	}
+	addrs, _ := t.learned.Get(id)
+	return addrs
+}
+
+// shelve keeps the addresses of a record that is being deleted, as the newest.
+func (t *Table) shelve(p *record) {
+	if p.learned != nil {
+		t.learned.Add(p.id, p.learned)
+	}
+}
+
+// addrsOf returns all that is remembered of where a peer is.
+func (t *Table) addrsOf(id peer.ID) []ma.Multiaddr {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	learned := t.learnedOf(id)
+	given, _ := t.given.Get(id)
+	return slices.Concat(learned, without(given, learned))
 }
 
 func without(addrs, others []ma.Multiaddr) []ma.Multiaddr {

@@ -175,7 +175,7 @@ func (p *record) leading(key session.Key) bool {
 func (t *Table) run(ctx context.Context, p *record, d *dial, to Target, need route.Need) error {
 	sources := []func() ([]ma.Multiaddr, error){
 		func() ([]ma.Multiaddr, error) { return to.Addrs, nil },
-		func() ([]ma.Multiaddr, error) { known, _ := t.learned.Get(p.id); return known, nil },
+		func() ([]ma.Multiaddr, error) { return t.addrsOf(p.id), nil },
 	}
 	if t.config.FindPeer != nil {
 		sources = append(sources, func() ([]ma.Multiaddr, error) { return t.config.FindPeer(ctx, p.id) })
@@ -185,12 +185,15 @@ func (t *Table) run(ctx context.Context, p *record, d *dial, to Target, need rou
 	}
 	var tried []ma.Multiaddr
 	var errs []error
-	for _, source := range sources {
+	for i, source := range sources {
 		addrs, err := source()
 		if addrs = without(addrs, tried); len(addrs) > 0 {
 			tried = append(tried, addrs...)
 			if err = t.race(ctx, addrs, need, func(chain *route.Chain) error { return t.secured(p, d, chain) }); err == nil {
 				t.remember(p.id, addrs)
+				if i == 0 {
+					t.rememberGiven(p.id, addrs)
+				}
 				return t.negotiated(d)
 			}
 		}

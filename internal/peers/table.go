@@ -48,6 +48,7 @@ type Table struct {
 	dialing  sync.WaitGroup
 	addrs    atomic.Pointer[[]ma.Multiaddr]
 	learned  *lru.Cache[peer.ID, []ma.Multiaddr]
+	given    *lru.Cache[peer.ID, []ma.Multiaddr]
 	wantsTLS *lru.Cache[peer.ID, bool]
 	latest   atomic.Pointer[outbox] // saves a look-up in a loop of Sends
 
@@ -65,6 +66,7 @@ type record struct {
 	id       peer.ID
 	sessions []session.Session // until they have finished
 	usable   []session.Session // of those, the ones that take new work; the last is preferred
+	learned  []ma.Multiaddr
 	outboxes []*outbox
 	dials    map[string]*dial
 	changed  wait.Cond
@@ -84,6 +86,7 @@ func New(env *session.Env, config Config) *Table {
 	t := &Table{env: env, config: config, peers: map[peer.ID]*record{}, outboxes: map[outboxKey]*outbox{}}
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
 	t.learned, _ = lru.New[peer.ID, []ma.Multiaddr](maxRemembered) // fails only for a size below 1
+	t.given, _ = lru.New[peer.ID, []ma.Multiaddr](maxRemembered)
 	t.wantsTLS, _ = lru.New[peer.ID, bool](maxRemembered)
 	t.addrs.Store(new([]ma.Multiaddr))
 	env.Host = t
@@ -107,6 +110,7 @@ func (t *Table) prune(p *record) {
 		o.sender.Store(nil)
 		delete(t.outboxes, o.key)
 	}
+	t.shelve(p)
 	delete(t.peers, p.id)
 }
 
