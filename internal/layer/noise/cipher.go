@@ -43,6 +43,14 @@ func (k *key) derive(label string, size int) []byte {
 // next returns the key that follows k, from which k cannot be worked out.
 func (k *key) next() *key { return newKey([keySize]byte(k.derive("missive rekey", keySize)), k.aes) }
 
+// maxForged is the cipher's integrity limit, for all of a connection's keys together (RFC 9001, 6.6).
+func (k *key) maxForged() uint64 {
+	if k.aes {
+		return 1 << 52
+	}
+	return 1 << 36
+}
+
 // seal appends the ciphertext to dst.
 func (k *key) seal(dst []byte, counter uint64, plaintext, header []byte) []byte {
 	binary.LittleEndian.PutUint64(k.nonce[4:], counter)

@@ -105,7 +105,8 @@ func (d *datagram) takeSealed(m *message.Message) error {
 	}
 	plaintext, reason := d.in.open(data)
 	if reason != "" {
-		return d.discard(reason)
+		d.hop.Drop(reason)
+		return d.in.checkIntegrity()
 	}
 	if d.opening != nil {
 		if d.confirm(); !d.dialing() { // IK
@@ -130,7 +131,7 @@ func (d *datagram) Down(m *message.Message) error {
 }
 
 // Skip implements prop.Counter.
-func (d *datagram) Skip() { d.out.counter++ }
+func (d *datagram) Skip() { d.out.next(d.hop.Now(), d.in.epoch) }
 
 // Finish seals a packet that has its header, its plaintext, and room for the tag.
 func (k *key) Finish(packet []byte) {
@@ -191,6 +192,7 @@ type receiver struct {
 	current  epochKey
 	previous *epochKey
 	coming   []*key
+	forged   uint64 // packets that failed authentication, under any key
 }
 
 // maxSkip is how many keys may go by without a packet arriving.
@@ -219,6 +221,7 @@ func (r *receiver) open(packet []byte) (plaintext []byte, reason string) {
 	}
 	plaintext, err := k.key.open(counter, packet[sealedFixed:], packet[:sealedFixed])
 	if err != nil {
+		r.forged++
 		return nil, drop.Forged
 	}
 	if !k.seen.admit(counter % (1 << epochBits)) {
@@ -232,6 +235,14 @@ func (r *receiver) open(packet []byte) (plaintext []byte, reason string) {
 		r.current, r.epoch = *k, r.epoch+ahead
 	}
 	return plaintext, ""
+}
+
+// checkIntegrity fails once so many packets have been tried that one might pass by chance.
+func (r *receiver) checkIntegrity() error {
+	if limit := r.current.key.maxForged(); r.forged > limit {
+		return fmt.Errorf("%w: more than %d packets failed authentication", route.ErrLimit, limit)
+	}
+	return nil
 }
 
 func (r *receiver) newest() *key {

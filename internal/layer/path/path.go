@@ -89,6 +89,7 @@ type stage struct {
 	sent     recovery
 	received acks
 	upkeep
+	validation
 	mtu mtuSearch
 
 	packet    []byte // open; nil if there is none

@@ -1,15 +1,12 @@
 package path
 
 // Control messages: heartbeats, and the transport control that establishes a path,
-// tests fragmentation, verifies the MTU and validates a new address.
+// tests fragmentation and verifies the MTU.
 
 import (
-	"crypto/rand"
-	"encoding/binary"
 	"fmt"
 	"time"
 
-	ma "github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/missive/missive/internal/drop"
@@ -38,12 +35,6 @@ type upkeep struct {
 
 	fragments bool
 	testedAt  time.Time
-
-	roams        bool         // the peer's address can change
-	source       ma.Multiaddr // as the transport last spelled the peer's address
-	candidate    ma.Multiaddr
-	challenge    uint64
-	challengedAt time.Time
 }
 
 // A pendingControl is sent until it is acknowledged.
@@ -114,38 +105,7 @@ func (s *stage) hear(m *message.Message, newest bool) {
 		s.greeted = true
 		s.tell(&pb.TransportControl{ConnectionEstablished: new(true)})
 	}
-	source := m.Context().Source()
-	if !s.roams || !newest || len(source) == 0 || len(s.source) > 0 && &source[0] == &s.source[0] {
-		return
-	}
-	if source.Equal(s.hop.Conn().Remote()) {
-		s.source = source
-		return
-	}
-	// Nothing but this challenge, no larger than three of the smallest packets,
-	// goes to the new address until it has been answered (RFC 9000, 9).
-	if same := source.Equal(s.candidate); s.heard.Sub(s.challengedAt) >= s.sent.rtt.smoothed {
-		if !same {
-			var random [8]byte
-			rand.Read(random[:])
-			s.candidate, s.challenge = source, binary.BigEndian.Uint64(random[:])
-		}
-		s.challengedAt = s.heard
-		probe := message.New(nil)
-		probe.Context().SetDestination(source)
-		s.sendAlone(probe, encode(&pb.TransportControl{PathChallenge: &s.challenge}), 0)
-	}
-}
-
-func (s *stage) migrate() {
-	conn := s.hop.Conn()
-	if !s.candidate[0].Equal(&conn.Remote()[0]) { // more than a NAT's new port
-		s.sent.reset(s.hop.Now(), s.layer.Congestion(), 0)
-		s.mtu.restart(s.hop.Now())
-	}
-	conn.Redirect(s.candidate)
-	s.source, s.candidate = nil, nil
-	s.Probe(0)
+	s.checkSource(m, newest)
 }
 
 func (s *stage) takeControl(body []byte) error {
@@ -175,10 +135,10 @@ func (s *stage) takeControl(body []byte) error {
 		s.mtu.verified(now, int(c.GetPmtuVerified()))
 	}
 	if c.PathChallenge != nil {
-		s.tell(&pb.TransportControl{PathResponse: c.PathChallenge})
+		s.takeChallenge(c.GetPathChallenge())
 	}
-	if c.PathResponse != nil && s.candidate != nil && c.GetPathResponse() == s.challenge {
-		s.migrate()
+	if c.PathResponse != nil {
+		s.takeResponse(c.GetPathResponse())
 	}
 	s.schedule()
 	return nil
