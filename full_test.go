@@ -5,12 +5,15 @@ package missive_test
 import (
 	"context"
 	"errors"
+	"io"
 	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/missivetest"
@@ -159,6 +162,41 @@ func TestRefusalsKeepNothingAndAmplifyNothing(t *testing.T) {
 		time.Sleep(rtt)
 		if grown := heap() - before; grown > 256<<10 || answers.Load() != hellos || largest.Load() > 16 {
 			p.Errorf("the heap grew by %d bytes; %d answers, of up to %d bytes", grown, answers.Load(), largest.Load())
+		}
+	}, oneConn)
+}
+
+func TestWireFullOnAByteStream(t *testing.T) {
+	const words = "\x13/multistream/1.0.0\n\x0e/missive/full"
+	simulate(t, "tcp", clean, func(p *pair) {
+		p.bob.Handle("/echo", echo)
+		p.ask()
+		conn, err := p.aliceHost.DialContext(p.ctx, "tcp", p.bobSocket().String())
+		must(p, err)
+		defer conn.Close()
+		if got, err := io.ReadAll(conn); err != nil || string(got) != words {
+			p.Errorf("a full listener said %q: %v", got, err)
+		}
+
+		listener, err := p.net.Host().Listen(p.ctx, "tcp", "127.0.0.1:0")
+		must(p, err)
+		defer listener.Close()
+		at, err := manet.FromNetAddr(listener.Addr())
+		must(p, err)
+		for said, full := range map[string]bool{words: true, words[:len(words)-1]: false, words[:len(words)-1] + "x": false} {
+			go func() { // a byte at a time
+				conn, _ := listener.Accept()
+				defer conn.Close()
+				for i := range said {
+					conn.Write([]byte{said[i]})
+					time.Sleep(time.Millisecond)
+				}
+				conn.Read(make([]byte, 1024))
+			}()
+			err := newNode(p, missive.Config{Network: p.aliceHost}).Connect(p.ctx, missive.AddrOf(p.bob.ID(), at))
+			if !errors.Is(err, missive.ErrPeerClosed) || errors.Is(err, missive.ErrLimit) != full {
+				p.Errorf("after %q: %v", said, err)
+			}
 		}
 	}, oneConn)
 }
