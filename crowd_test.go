@@ -159,7 +159,9 @@ func (p *pair) flood(transport string, every time.Duration, stallers ...*staller
 
 func TestAFloodOfStalledHandshakesLocksNobodyOut(t *testing.T) {
 	const places, perSource = 8, 4
-	limits := func(_, bob *missive.Config) { bob.Limits.Handshakes, bob.Limits.HandshakesPerSource = places, perSource }
+	limits := func(_, bob *missive.Config) {
+		bob.Limits.Handshakes, bob.Limits.HandshakesPerSource = places, perSource
+	}
 	for _, flooded := range []string{"udp", "tcp"} {
 		for _, dialled := range []string{"udp", "tcp"} {
 			t.Run(fmt.Sprintf("%s floods, and a slow peer dials %s", flooded, dialled), func(t *testing.T) {

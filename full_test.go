@@ -117,9 +117,9 @@ func TestDialersRaceForTheLastPlace(t *testing.T) {
 // Each round trip makes the UDP and TCP attempts overlap in another way. The place must be
 // the winner's, and come free once: neither never, nor twice.
 func TestRacingAttemptsTakeOnePlace(t *testing.T) {
-	for _, delay := range []time.Duration{20, 70, 75, 80, 150, 600} {
+	for _, delay := range []int{20, 70, 75, 80, 150, 600} {
 		for lostHellos := range 3 {
-			simulate(t, "both", missivetest.Link{Delay: delay * time.Millisecond}, func(p *pair) {
+			simulate(t, "both", missivetest.Link{Delay: time.Duration(delay) * time.Millisecond}, func(p *pair) {
 				p.to = p.bob.Addr()
 				p.bob.Handle("/echo", echo, missive.ReplaySafe)
 				other := newNode(p, missive.Config{Network: p.net.Host()})
@@ -198,5 +198,23 @@ func TestWireFullOnAByteStream(t *testing.T) {
 				p.Errorf("after %q: %v", said, err)
 			}
 		}
+	}, oneConn)
+}
+
+// The last place goes while a handshake with early data waits to be confirmed.
+func TestALateRefusalOutlivesItsGoodbye(t *testing.T) {
+	simulate(t, "udp", clean, func(p *pair) {
+		p.bob.Handle("/echo", echo)
+		must(p, errors.Join(p.alice.Connect(p.ctx, p.to), p.alice.Disconnect(p.bob.ID())))
+		time.Sleep(time.Second)
+		near := p.net.Host()
+		p.net.SetLink(near, p.bobHost, missivetest.Link{Delay: time.Millisecond})
+		rival := newNode(p, missive.Config{Network: near})
+		time.AfterFunc(rtt, func() { _ = rival.Connect(p.ctx, p.to) })
+		p.net.SetFilter(func(packet missivetest.Packet) bool {
+			return packet.To.Addr() != p.aliceHost.IP() || packet.Data[0] != 8
+		})
+		_, err := p.alice.Request(p.ctx, p.to, "/echo", nil, missive.ReplaySafe)
+		wantIs(p, err, missive.ErrLimit)
 	}, oneConn)
 }

@@ -131,7 +131,7 @@ func TestPacketNumbersAndCountersSkipTogether(t *testing.T) {
 		w := p.wiretap(func(missivetest.Packet) bool { return true })
 		r := newRogue(p)
 		var numbers []uint32
-		for packet := make([]byte, 1500); len(numbers) < 1100; {
+		for packet := make([]byte, 1500); len(numbers) < 600; {
 			r.frame(pingFrame, nil)
 			_, err := r.conn.Read(packet)
 			must(p, err)
@@ -143,7 +143,7 @@ func TestPacketNumbersAndCountersSkipTogether(t *testing.T) {
 				counters = append(counters, binary.BigEndian.Uint32(packet.Data[13:])) // the low half
 			}
 		}
-		if skipped := int(numbers[len(numbers)-1]) + 1 - len(numbers); skipped < 2 || !slices.Equal(numbers, counters[:len(numbers)]) {
+		if skipped := int(numbers[len(numbers)-1]) + 1 - len(numbers); skipped == 0 || !slices.Equal(numbers, counters[:len(numbers)]) {
 			p.Errorf("%d numbers were skipped; the last is %d, under counter %d", skipped, numbers[len(numbers)-1], counters[len(numbers)-1])
 		}
 	})

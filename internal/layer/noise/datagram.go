@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"crypto/hmac"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"time"
 
@@ -27,6 +28,15 @@ const (
 
 // ErrReset means that the peer answered with proof that it has lost the connection.
 var ErrReset = fmt.Errorf("%w: it has restarted, or forgotten the connection", route.ErrPeerClosed)
+
+var errPeerLimit = fmt.Errorf("%w: it was %w there", route.ErrPeerClosed, route.ErrLimit)
+
+func resetCause(reason []byte) error {
+	if len(reason) > 0 && reason[0] == overLimit {
+		return errPeerLimit
+	}
+	return ErrReset
+}
 
 type datagram struct {
 	layer                  *datagramLayer
@@ -72,7 +82,7 @@ func (d *datagram) Up(m *message.Message) error {
 	case data[0] == sealed:
 		return d.takeSealed(m)
 	case data[0] == reset && d.out.key != nil && hmac.Equal(data[1:1+tokenSize], d.resetToken[:]):
-		return ErrReset
+		return resetCause(data[1+tokenSize:])
 	case d.opening == nil:
 		return d.discard(drop.Replayed)
 	}
@@ -163,7 +173,10 @@ func (d *datagram) Room(need message.Props) bool {
 	return (d.opening == nil || d.dialing() || d.opening.allowance >= 2*minDatagram) && d.hop.Room(need)
 }
 
-func (d *datagram) Close(error) {
+func (d *datagram) Close(cause error) {
+	if errors.Is(cause, route.ErrLimit) && !errors.Is(cause, route.ErrPeerClosed) {
+		d.layer.limited.Add(d.localID, struct{}{})
+	}
 	d.layer.unregister(d.hop.Conn(), d.localID, d.helloToken, d.resetToken)
 }
 

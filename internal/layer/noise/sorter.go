@@ -44,6 +44,7 @@ const (
 	// A cookie is good for this long, and at most twice it.
 	cookieLife  = 30 * time.Second
 	knownPeers  = 4096
+	maxLimited  = 4096
 	sealedFixed = 1 + idSize + 8 // type, id, counter
 )
 
@@ -53,6 +54,7 @@ type token = [tokenSize]byte
 func Datagram(id *Identity) route.Layer {
 	l := &datagramLayer{id: id, byID: map[uint64]*route.Conn{}, byToken: map[token]*route.Conn{}}
 	l.statics, _ = lru.New[peer.ID, []byte](knownPeers) // fails only for a size below 1
+	l.limited, _ = lru.New[uint64, struct{}](maxLimited)
 	rand.Read(l.cookieKey[:])
 	return l
 }
@@ -61,6 +63,7 @@ type datagramLayer struct {
 	id        *Identity
 	cookieKey [32]byte
 	statics   *lru.Cache[peer.ID, []byte]
+	limited   *lru.Cache[uint64, struct{}] // the latest ids that we closed for a limit
 
 	mu      sync.RWMutex
 	byID    map[uint64]*route.Conn
@@ -103,10 +106,23 @@ func (l *datagramLayer) Sort(p *route.Port, m *message.Message) *route.Conn {
 	}
 	p.Drop(drop.UnknownConn)
 	if (data[0] == sealed || data[0] == finish) && len(data) >= sealedFixed+tagSize {
-		t := l.resetToken(m.Context().Destination(), binary.BigEndian.Uint64(data[1:]))
-		p.Reply(m, append([]byte{reset}, t[:]...))
+		p.Reply(m, l.resetFor(m.Context().Destination(), binary.BigEndian.Uint64(data[1:])))
 	}
 	return nil
+}
+
+// overLimit, after a reset's token, says that the connection was closed for a limit.
+const overLimit = 1
+
+// resetFor returns the answer to a packet for an id that is not in use. The goodbye that gave
+// the reason may have been lost, or still be on its way out.
+func (l *datagramLayer) resetFor(local ma.Multiaddr, id uint64) []byte {
+	t := l.resetToken(local, id)
+	packet := append([]byte{reset}, t[:]...)
+	if l.limited.Contains(id) {
+		packet = append(packet, overLimit)
+	}
+	return packet
 }
 
 func (l *datagramLayer) sortHello(p *route.Port, m *message.Message) *route.Conn {
