@@ -35,7 +35,8 @@ type Channel struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	inbox    *backlog.Queue[func() error]
-	// spreading is held while an update is merged into those that wait for links.
+	// spreading is held while the channel's outboxes change. It also makes one step of a
+	// local write and its spreading, and of a snapshot and the frame that gives its hash.
 	spreading sync.Mutex
 }
 
@@ -60,7 +61,9 @@ func (m *Mesh) Open(name string, config ChannelConfig) (*Channel, error) {
 	m.channels[name] = c
 	for _, l := range m.links {
 		c.compare(l)
-		m.drop(c.answerDigest(l, nil))
+		if !l.hasRepair {
+			m.drop(c.answerDigest(l, nil))
+		}
 	}
 	m.running.Go(c.work)
 	return c, nil
@@ -74,6 +77,9 @@ func (c *Channel) Close() error {
 	defer c.mesh.mu.Unlock()
 	if c.mesh.channels[c.name] == c {
 		delete(c.mesh.channels, c.name)
+	}
+	for _, l := range c.mesh.links {
+		delete(l.rounds, c)
 	}
 	return nil
 }

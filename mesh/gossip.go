@@ -26,10 +26,11 @@ type State interface {
 	// it. An update that it refuses is not passed on.
 	Merge(update []byte) (news []byte, err error)
 	// Snapshot returns updates that add up to the whole state, each within
-	// [MaxMessageSize]. Equal states should give equal bytes, or every repair sends them.
+	// [MaxMessageSize]. Equal states should give equal bytes, and states that differ
+	// little should give bytes that differ little, since repair sends the difference.
 	Snapshot() [][]byte
 	// Empty returns a new state with nothing in it, and no effect on anything else.
-	// Updates are merged in one while they wait for a neighbour.
+	// Updates are merged in one while they wait for a neighbour, and to check a repair.
 	Empty() State
 }
 
@@ -43,6 +44,8 @@ func (c *Channel) Gossip(update []byte) error {
 		return err
 	}
 	update = bytes.Clone(update)
+	c.spreading.Lock()
+	defer c.spreading.Unlock()
 	if _, err := c.config.State.Merge(update); err != nil {
 		return err
 	}
@@ -50,70 +53,24 @@ func (c *Channel) Gossip(update []byte) error {
 	return nil
 }
 
-// An update is a channel's gossip that waits for one link.
-type update struct {
-	channel  *Channel
-	envelope *wire.Frame // the latest, for its hops and unknown fields
-	only     []byte
-	merged   State // in place of only, once there are two
-}
-
-func (u *update) merge(news []byte) error {
-	if u.merged == nil {
-		merged := u.channel.config.State.Empty()
-		if _, err := merged.Merge(u.only); err != nil {
-			return err
-		}
-		u.merged, u.only = merged, nil
+// merge takes in an update that came by a link, and spreads what was news.
+func (c *Channel) merge(from *link, envelope *wire.Frame, update []byte) error {
+	news, err := c.config.State.Merge(update)
+	if err != nil || len(news) == 0 {
+		return err
 	}
-	_, err := u.merged.Merge(news)
-	return err
-}
-
-func (u *update) appendTo(batch []byte) []byte {
-	parts := [][]byte{u.only}
-	if u.merged != nil {
-		parts = nil
-		u.channel.try(func() error {
-			parts = u.merged.Snapshot()
-			return nil
-		})
-	}
-	for _, part := range parts {
-		if len(part) > MaxMessageSize {
-			u.channel.mesh.drop(wire.ErrTooLarge)
-			u.channel.mesh.config.Logger.Error("a State gave an update past mesh.MaxMessageSize", "channel", u.channel.name, "size", len(part))
-			continue
-		}
-		batch = wire.Append(batch, u.envelope.Carrying(part))
-	}
-	return batch
-}
-
-// spread has news wait for every link but from.
-func (c *Channel) spread(from *link, envelope *wire.Frame, news []byte) {
-	m := c.mesh
 	c.spreading.Lock()
 	defer c.spreading.Unlock()
-	for _, l := range m.neighbours() {
-		if l == from {
-			continue
+	c.spread(from, envelope, news)
+	return nil
+}
+
+// spread has news wait for every link but from. The caller holds c.spreading.
+func (c *Channel) spread(from *link, envelope *wire.Frame, news []byte) {
+	for _, l := range c.mesh.neighbours() {
+		if l != from {
+			c.post(l, func(o *outbox) { o.add(envelope, news) })
 		}
-		// The waiting update is taken out, so that the user's code runs under no lock of the mesh's.
-		m.mu.Lock()
-		u := l.updates[c]
-		delete(l.updates, c)
-		m.mu.Unlock()
-		if u == nil {
-			u = &update{channel: c, only: news}
-		} else {
-			c.try(func() error { return u.merge(news) })
-		}
-		u.envelope = envelope
-		m.mu.Lock()
-		l.updates[c] = u
-		m.mu.Unlock()
-		l.queue.Wake()
 	}
 }
 
@@ -135,11 +92,10 @@ func (m *Mesh) takeGossip(l *link, f *wire.Frame) error {
 	envelope := f.Carrying(nil)
 	c.inbox.Pace(l.ctx)
 	return c.later(proto.Size(f), func() error {
-		news, err := c.config.State.Merge(payload)
-		if err == nil && len(news) > 0 {
-			c.spread(l, envelope, news)
+		if r := c.round(l); r != nil {
+			r.hear(payload)
 		}
-		return err
+		return c.merge(l, envelope, payload)
 	})
 }
 

@@ -67,7 +67,7 @@ func (m *Mesh) dial(to missive.Addr, needed bool) error {
 func (l *link) greet(needed bool) (wire.Hello_Refusal, error) {
 	var hello *wire.Hello
 	var proven bool
-	err := l.sayHello(&wire.Hello{Needed: needed})
+	err := l.sayHello(&wire.Hello{Needed: needed, Repair: true})
 	if err == nil { // a refusal of the protocol may show at the write or at the read
 		hello, proven, err = l.hearHello()
 	}
@@ -108,7 +108,7 @@ func (m *Mesh) accept(_ context.Context, stream *missive.Stream) error {
 		_, err := stream.Write(wire.Append(nil, &wire.Frame{Kind: &wire.Frame_Hello{Hello: &wire.Hello{Refusal: wire.Hello_NOT_ADMITTED}}}))
 		return err
 	}
-	answer := &wire.Hello{Refusal: m.install(l, hello.GetNeeded())}
+	answer := &wire.Hello{Refusal: m.install(l, hello.GetNeeded()), Repair: l.hasRepair}
 	if answer.GetRefusal() == wire.Hello_FULL {
 		answer.Referrals = m.refer(l)
 	}
@@ -143,7 +143,7 @@ func (l *link) hearHello() (hello *wire.Hello, proven bool, err error) {
 	if err != nil {
 		return nil, false, fmt.Errorf("hello: %w", err)
 	}
-	l.exchange.Incarnation = hello.GetIncarnation()
+	l.exchange.Incarnation, l.hasRepair = hello.GetIncarnation(), hello.GetRepair()
 	proof, err := l.mesh.config.Secret.prove(l.mesh.protocol, l.peer, l.stream.Binding())
 	return hello, hmac.Equal(proof, hello.GetProof()), err
 }

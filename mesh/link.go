@@ -2,7 +2,8 @@ package mesh
 
 // A link is a stream to a neighbour, with a goroutine that reads and one that writes.
 // The reader never runs a callback or waits for another link. The writer takes topology
-// first, then each channel's merged gossip, then the queue of all other frames.
+// first, then each channel's outbox, then a little of the states that repair sends, then
+// the queue of all other frames.
 
 import (
 	"bufio"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/mesh/internal/backlog"
@@ -37,18 +39,21 @@ type link struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	queue    *backlog.Queue[[]byte]
+	// hasRepair says that the neighbour's hello offered Repair frames.
+	hasRepair bool
 
 	// The mesh's lock guards these.
 	exchange  graph.Exchange
-	updates   map[*Channel]*update
-	snapshots map[*Channel][][]byte
+	outboxes  map[*Channel]*outbox
+	transfers map[*Channel][]*wire.Frame // a state or its patches, on their way out
+	rounds    map[*Channel]*round        // in which we ask
 }
 
 func newLink(m *Mesh, stream *missive.Stream, outbound bool) *link {
 	return &link{
 		mesh: m, peer: stream.Peer(), outbound: outbound, stream: stream, in: bufio.NewReader(stream),
 		queue: backlog.New[[]byte](queueLimit), exchange: graph.Exchange{Tag: graph.TagOf(stream.Peer())},
-		updates: map[*Channel]*update{}, snapshots: map[*Channel][][]byte{},
+		outboxes: map[*Channel]*outbox{}, transfers: map[*Channel][]*wire.Frame{}, rounds: map[*Channel]*round{},
 	}
 }
 
@@ -121,6 +126,8 @@ func (m *Mesh) take(l *link, f *wire.Frame) error {
 		return nil
 	case *wire.Frame_Digest:
 		return m.takeDigest(l, kind.Digest)
+	case *wire.Frame_Repair:
+		return m.takeRepair(l, f)
 	case *wire.Frame_Gossip:
 		return m.takeGossip(l, f)
 	case *wire.Frame_Unicast:
@@ -165,28 +172,26 @@ func (l *link) writeSteadily(batch []byte) error {
 func (l *link) gather() (batch []byte, closing bool) {
 	m := l.mesh
 	var topology *wire.Topology
-	var gossip []*update
+	var outboxes map[*Channel]*outbox
 	m.mu.Lock()
-	if closing = m.closed; l.exchange.Pending() {
+	closing = m.closed
+	if l.exchange.Pending() {
 		topology = m.table.Tell(&l.exchange)
 	}
-	for c, u := range l.updates {
-		gossip = append(gossip, u)
-		delete(l.updates, c)
+	if len(l.outboxes) > 0 { // a new map, since ranging over one costs as much as it ever held
+		outboxes, l.outboxes = l.outboxes, map[*Channel]*outbox{}
 	}
-	for c, parts := range l.snapshots { // a part at a time, so that a large state holds nothing up
-		gossip = append(gossip, &update{channel: c, envelope: c.envelope, only: parts[0]})
-		if l.snapshots[c] = parts[1:]; len(parts) == 1 {
-			delete(l.snapshots, c)
-		}
-	}
+	transfers := l.takeTransfers()
 	m.mu.Unlock()
 
 	if topology != nil {
 		batch = wire.Append(batch, &wire.Frame{Kind: &wire.Frame_Topology{Topology: topology}})
 	}
-	for _, u := range gossip {
-		batch = u.appendTo(batch)
+	for _, o := range outboxes {
+		batch = o.appendTo(batch)
+	}
+	for _, f := range transfers {
+		batch = wire.Append(batch, f)
 	}
 	for limit := len(batch) + batchSize; len(batch) < limit; {
 		frame, ok := l.queue.Take()
@@ -196,4 +201,21 @@ func (l *link) gather() (batch []byte, closing bool) {
 		batch = append(batch, frame...)
 	}
 	return batch, closing
+}
+
+// takeTransfers returns a frame of each, up to a batch, so that large states hold nothing up.
+func (l *link) takeTransfers() (taken []*wire.Frame) {
+	size := 0
+	for c, frames := range l.transfers {
+		taken = append(taken, frames[0])
+		l.transfers[c] = frames[1:]
+		if len(frames) == 1 {
+			delete(l.transfers, c)
+		}
+		size += proto.Size(frames[0])
+		if size >= batchSize {
+			break
+		}
+	}
+	return taken
 }

@@ -1,16 +1,53 @@
 package mesh
 
-// Repair finds what gossip has missed. A peer sends the digest of a channel's state,
-// and a neighbour whose own differs answers with its whole state.
+// Repair finds what gossip has missed, in rounds between an asker and a holder:
+//
+//	asker  ── ask: its hash ──▶  holder
+//	       ◀─ its own hash ───           or the end, if they are equal
+//	       ── signature ──────▶          unless gossip explains the difference
+//	       ◀─ patches ────────
+//
+// While peers write, two hashes seldom match, though nothing is amiss. So each hash is a
+// marker in the link's gossip, as in Chandy and Lamport's snapshots. If nothing was missed,
+// the holder's state at its marker is the asker's at its own, merged with the gossip that
+// the asker heard from the holder between the two.
+//
+// All but the routing runs on the channel's goroutine.
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"maps"
+	"math/rand/v2"
 	"slices"
+	"time"
 
+	"github.com/missive/missive/mesh/internal/delta"
+	"github.com/missive/missive/mesh/internal/graph"
 	"github.com/missive/missive/mesh/internal/wire"
 )
+
+// A round is the asker's side of a repair. A channel has one at a time on each link.
+type round struct {
+	id uint64
+	// A round that is silent for this long gives way to the next, which waits twice as
+	// long, so that even the slowest link is repaired.
+	timeout time.Duration
+	heardAt time.Time
+
+	// Until the holder's hash comes:
+	parts, gossip [][]byte
+	gossipCost    int
+	// From then on:
+	basis *delta.Basis
+}
+
+// hear keeps gossip that may explain the holder's hash. Without it, patches do.
+func (r *round) hear(update []byte) {
+	if r.basis == nil && r.gossipCost < queueLimit {
+		r.gossip = append(r.gossip, update)
+		r.gossipCost += len(update) + itemCost
+	}
+}
 
 // repair compares all that we hold with the neighbour whose turn it is.
 func (m *Mesh) repair(turn int) {
@@ -27,61 +64,185 @@ func (m *Mesh) compare(l *link) {
 	}
 }
 
-// digest does not depend on the order of the parts.
-func digest(parts [][]byte) []byte {
-	sums := make([][]byte, len(parts))
-	for i, part := range parts {
-		sum := sha256.Sum256(part)
-		sums[i] = sum[:]
-	}
-	slices.SortFunc(sums, bytes.Compare)
-	sum := sha256.Sum256(slices.Concat(sums...))
-	return sum[:]
-}
-
-func (l *link) sendDigest(channel string, hash []byte) {
-	l.send(wire.Append(nil, &wire.Frame{Kind: &wire.Frame_Digest{Digest: &wire.Digest{Channel: channel, Hash: hash}}}))
-}
-
-// compare asks a neighbour for its state, if that differs from ours.
+// compare asks a neighbour for what we lack of its state.
 func (c *Channel) compare(l *link) {
-	if c.config.State != nil {
-		c.mesh.drop(c.later(0, func() error {
+	if c.config.State == nil {
+		return
+	}
+	c.mesh.drop(c.later(0, func() error {
+		if l.hasRepair {
+			c.ask(l)
+		} else {
 			l.sendDigest(c.name, digest(c.config.State.Snapshot()))
+		}
+		return nil
+	}))
+}
+
+func (c *Channel) round(l *link) *round {
+	c.mesh.mu.Lock()
+	defer c.mesh.mu.Unlock()
+	return l.rounds[c]
+}
+
+// beginRound returns nil if one is under way, or the channel has closed.
+func (c *Channel) beginRound(l *link) *round {
+	c.mesh.mu.Lock()
+	defer c.mesh.mu.Unlock()
+	old := l.rounds[c]
+	if c.ctx.Err() != nil || old != nil && time.Since(old.heardAt) < old.timeout {
+		return nil
+	}
+	r := &round{id: rand.Uint64(), timeout: stallTimeout, heardAt: time.Now()}
+	if old != nil {
+		c.mesh.drop(errRepairLost)
+		r.timeout = 2 * old.timeout
+	}
+	l.rounds[c] = r
+	return r
+}
+
+func (c *Channel) endRound(l *link) {
+	c.mesh.mu.Lock()
+	defer c.mesh.mu.Unlock()
+	delete(l.rounds, c)
+}
+
+func (c *Channel) ask(l *link) {
+	r := c.beginRound(l)
+	if r == nil {
+		return
+	}
+	c.spreading.Lock()
+	defer c.spreading.Unlock()
+	r.parts = c.config.State.Snapshot()
+	c.mark(l, &wire.Repair{
+		Channel: c.name, Round: r.id, Route: []graph.Tag{c.mesh.tag, l.exchange.Tag},
+		Step: &wire.Repair_Ask{Ask: &wire.Ask{Hash: digest(r.parts)}},
+	})
+}
+
+// mark sends a step in its place among the link's gossip. The caller holds c.spreading.
+func (c *Channel) mark(l *link, step *wire.Repair) {
+	c.post(l, func(o *outbox) { o.mark(step.Frame()) })
+}
+
+func (c *Channel) answerAsk(l *link, ask *wire.Repair) {
+	c.spreading.Lock()
+	defer c.spreading.Unlock()
+	answer := ask.End()
+	if hash := digest(c.config.State.Snapshot()); !bytes.Equal(hash, ask.GetAsk().GetHash()) {
+		answer.Step = &wire.Repair_Hash{Hash: hash}
+	}
+	c.mark(l, answer)
+}
+
+// takeAnswer acts on a step that has come back to the asker, or says why it is dropped.
+func (c *Channel) takeAnswer(l *link, answer *wire.Repair) error {
+	r := c.round(l)
+	if r == nil || r.id != answer.GetRound() {
+		return errRepairLost
+	}
+	r.heardAt = time.Now()
+	switch step := answer.GetStep().(type) {
+	case *wire.Repair_Hash:
+		if r.basis != nil {
+			return errDuplicate
+		}
+		if parts := c.withGossip(r); bytes.Equal(digest(parts), step.Hash) {
+			c.endRound(l)
+		} else {
+			c.sendSignature(l, r, answer.GetRoute(), parts, false)
+		}
+		return nil
+	case *wire.Repair_Patch:
+		return c.takePatch(l, r, step.Patch)
+	}
+	c.endRound(l)
+	return c.answerDigest(l, nil)
+}
+
+// withGossip returns the state that the holder has, if nothing was missed.
+func (c *Channel) withGossip(r *round) [][]byte {
+	parts := r.parts
+	if len(r.gossip) > 0 {
+		c.try(func() error {
+			state := c.config.State.Empty()
+			for _, update := range slices.Concat(r.parts, r.gossip) {
+				_, _ = state.Merge(update) // a refusal was counted when the update came
+			}
+			parts = state.Snapshot()
 			return nil
-		}))
+		})
+	}
+	return parts
+}
+
+func (c *Channel) sendSignature(l *link, r *round, route []graph.Tag, parts [][]byte, inReturn bool) {
+	r.parts, r.gossip, r.basis = nil, nil, delta.NewBasis(parts)
+	signature := r.basis.Signature(r.id)
+	signature.InReturn = inReturn
+	step := &wire.Repair{Channel: c.name, Round: r.id, Route: route, Step: &wire.Repair_Signature{Signature: signature}}
+	if !l.send(wire.Append(nil, step.Frame())) {
+		c.endRound(l)
 	}
 }
 
-func (m *Mesh) takeDigest(l *link, d *wire.Digest) error {
-	if err := checkBody(d.GetChannel(), nil); err != nil {
+// answerSignature sends patches, and asks in return for what the asker has and we lack.
+func (c *Channel) answerSignature(l *link, asked *wire.Repair) error {
+	if c.isTransferring(l) { // the asker's next round will do
+		l.send(wire.Append(nil, asked.End().Frame()))
+		return nil
+	}
+	parts := c.sendable(c.config.State.Snapshot())
+	patches, lacking, err := delta.Diff(parts, asked.GetSignature(), asked.GetRound())
+	if err != nil {
 		return err
 	}
-	if c := m.channel(d.GetChannel()); c != nil && c.config.State != nil {
-		return c.answerDigest(l, d.GetHash())
+	frames := make([]*wire.Frame, len(patches))
+	for i, patch := range patches {
+		frames[i] = asked.Patching(patch).Frame()
 	}
-	if len(d.GetHash()) > 0 { // peers beyond us may have a use for it
-		l.sendDigest(d.GetChannel(), nil)
+	c.transfer(l, frames)
+	if !lacking || asked.GetSignature().GetInReturn() {
+		return nil
+	}
+	if r := c.beginRound(l); r != nil {
+		back := slices.Clone(asked.GetRoute())
+		slices.Reverse(back)
+		c.sendSignature(l, r, back, parts, true)
 	}
 	return nil
 }
 
-// answerDigest sends a neighbour our state, unless that has this hash or is on its way.
-func (c *Channel) answerDigest(l *link, hash []byte) error {
-	if c.config.State == nil {
+func (c *Channel) takePatch(l *link, r *round, patch *wire.Patch) error {
+	if r.basis == nil { // there is nothing to repair
+		c.endRound(l)
 		return nil
 	}
-	return c.later(len(hash), func() error {
-		parts := c.config.State.Snapshot()
-		if len(parts) == 0 || bytes.Equal(hash, digest(parts)) {
-			return nil
-		}
-		c.mesh.mu.Lock()
-		defer c.mesh.mu.Unlock()
-		if l.snapshots[c] == nil {
-			l.snapshots[c] = parts
-			l.queue.Wake()
-		}
-		return nil
-	})
+	parts, err := r.basis.Apply(patch)
+	if err != nil || patch.GetLast() {
+		c.endRound(l)
+	}
+	for _, part := range parts {
+		c.try(func() error { return c.merge(l, c.envelope, part) })
+	}
+	return err
+}
+
+// isTransferring reports whether a state or its patches wait for a link. One at a time may.
+func (c *Channel) isTransferring(l *link) bool {
+	c.mesh.mu.Lock()
+	defer c.mesh.mu.Unlock()
+	return l.transfers[c] != nil
+}
+
+func (c *Channel) transfer(l *link, frames []*wire.Frame) {
+	if len(frames) == 0 {
+		return
+	}
+	c.mesh.mu.Lock()
+	defer c.mesh.mu.Unlock()
+	l.transfers[c] = frames
+	l.queue.Wake()
 }

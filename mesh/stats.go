@@ -14,6 +14,7 @@ var (
 	errHopLimit      = errors.New("hop limit")
 	errQueueFull     = errors.New("queue full")
 	errLinkLost      = errors.New("link lost")
+	errRepairLost    = errors.New("repair lost")
 	errNoHandler     = errors.New("no handler")
 	errHandlerFailed = errors.New("handler failed")
 )

@@ -86,6 +86,7 @@ type Frame struct {
 	//	*Frame_Gossip
 	//	*Frame_Unicast
 	//	*Frame_Broadcast
+	//	*Frame_Repair
 	Kind isFrame_Kind `protobuf_oneof:"kind"`
 	// How many peers have passed it on.
 	Hops          uint32 `protobuf:"varint,15,opt,name=hops,proto3" json:"hops,omitempty"`
@@ -184,6 +185,15 @@ func (x *Frame) GetBroadcast() *Signed {
 	return nil
 }
 
+func (x *Frame) GetRepair() *Repair {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Repair); ok {
+			return x.Repair
+		}
+	}
+	return nil
+}
+
 func (x *Frame) GetHops() uint32 {
 	if x != nil {
 		return x.Hops
@@ -219,6 +229,10 @@ type Frame_Broadcast struct {
 	Broadcast *Signed `protobuf:"bytes,6,opt,name=broadcast,proto3,oneof"` // a Letter
 }
 
+type Frame_Repair struct {
+	Repair *Repair `protobuf:"bytes,7,opt,name=repair,proto3,oneof"` // only if both hellos offer it
+}
+
 func (*Frame_Hello) isFrame_Kind() {}
 
 func (*Frame_Topology) isFrame_Kind() {}
@@ -231,6 +245,8 @@ func (*Frame_Unicast) isFrame_Kind() {}
 
 func (*Frame_Broadcast) isFrame_Kind() {}
 
+func (*Frame_Repair) isFrame_Kind() {}
+
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Of the secret, if there is one: the HMAC-SHA256 of the protocol's name, a zero byte,
@@ -241,7 +257,9 @@ type Hello struct {
 	Needed  bool          `protobuf:"varint,3,opt,name=needed,proto3" json:"needed,omitempty"`
 	Refusal Hello_Refusal `protobuf:"varint,4,opt,name=refusal,proto3,enum=missive.mesh.Hello_Refusal" json:"refusal,omitempty"`
 	// With FULL, the addresses of members that have room.
-	Referrals     []string `protobuf:"bytes,5,rep,name=referrals,proto3" json:"referrals,omitempty"`
+	Referrals []string `protobuf:"bytes,5,rep,name=referrals,proto3" json:"referrals,omitempty"`
+	// The sender can use Repair in place of Digest. An answer says so only if the dialer did.
+	Repair        bool `protobuf:"varint,6,opt,name=repair,proto3" json:"repair,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -309,6 +327,13 @@ func (x *Hello) GetReferrals() []string {
 		return x.Referrals
 	}
 	return nil
+}
+
+func (x *Hello) GetRepair() bool {
+	if x != nil {
+		return x.Repair
+	}
+	return false
 }
 
 type Topology struct {
@@ -523,6 +548,346 @@ func (x *Digest) GetHash() []byte {
 	return nil
 }
 
+// One step of a round, in which an asker gets what it lacks of a holder's state.
+type Repair struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Channel string                 `protobuf:"bytes,1,opt,name=channel,proto3" json:"channel,omitempty"`
+	Round   uint64                 `protobuf:"fixed64,2,opt,name=round,proto3" json:"round,omitempty"` // random, and chosen by the asker
+	// The tags of the asker, of any peers between that have no state, and of the holder.
+	// An ask's route ends with its receiver.
+	Route []uint64 `protobuf:"fixed64,3,rep,packed,name=route,proto3" json:"route,omitempty"`
+	// Types that are valid to be assigned to Step:
+	//
+	//	*Repair_Ask
+	//	*Repair_Signature
+	//	*Repair_Hash
+	//	*Repair_Patch
+	//	*Repair_GossipAll
+	Step          isRepair_Step `protobuf_oneof:"step"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Repair) Reset() {
+	*x = Repair{}
+	mi := &file_mesh_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Repair) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Repair) ProtoMessage() {}
+
+func (x *Repair) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Repair.ProtoReflect.Descriptor instead.
+func (*Repair) Descriptor() ([]byte, []int) {
+	return file_mesh_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Repair) GetChannel() string {
+	if x != nil {
+		return x.Channel
+	}
+	return ""
+}
+
+func (x *Repair) GetRound() uint64 {
+	if x != nil {
+		return x.Round
+	}
+	return 0
+}
+
+func (x *Repair) GetRoute() []uint64 {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+func (x *Repair) GetStep() isRepair_Step {
+	if x != nil {
+		return x.Step
+	}
+	return nil
+}
+
+func (x *Repair) GetAsk() *Ask {
+	if x != nil {
+		if x, ok := x.Step.(*Repair_Ask); ok {
+			return x.Ask
+		}
+	}
+	return nil
+}
+
+func (x *Repair) GetSignature() *Signature {
+	if x != nil {
+		if x, ok := x.Step.(*Repair_Signature); ok {
+			return x.Signature
+		}
+	}
+	return nil
+}
+
+func (x *Repair) GetHash() []byte {
+	if x != nil {
+		if x, ok := x.Step.(*Repair_Hash); ok {
+			return x.Hash
+		}
+	}
+	return nil
+}
+
+func (x *Repair) GetPatch() *Patch {
+	if x != nil {
+		if x, ok := x.Step.(*Repair_Patch); ok {
+			return x.Patch
+		}
+	}
+	return nil
+}
+
+func (x *Repair) GetGossipAll() bool {
+	if x != nil {
+		if x, ok := x.Step.(*Repair_GossipAll); ok {
+			return x.GossipAll
+		}
+	}
+	return false
+}
+
+type isRepair_Step interface {
+	isRepair_Step()
+}
+
+type Repair_Ask struct {
+	// To the holder:
+	Ask *Ask `protobuf:"bytes,4,opt,name=ask,proto3,oneof"`
+}
+
+type Repair_Signature struct {
+	Signature *Signature `protobuf:"bytes,5,opt,name=signature,proto3,oneof"`
+}
+
+type Repair_Hash struct {
+	// To the asker:
+	Hash []byte `protobuf:"bytes,6,opt,name=hash,proto3,oneof"` // the holder's, which differs. It follows all gossip of that state, and no other.
+}
+
+type Repair_Patch struct {
+	Patch *Patch `protobuf:"bytes,7,opt,name=patch,proto3,oneof"`
+}
+
+type Repair_GossipAll struct {
+	GossipAll bool `protobuf:"varint,8,opt,name=gossip_all,json=gossipAll,proto3,oneof"` // the search for a holder has met a link without Repair, or made 48 hops
+}
+
+func (*Repair_Ask) isRepair_Step() {}
+
+func (*Repair_Signature) isRepair_Step() {}
+
+func (*Repair_Hash) isRepair_Step() {}
+
+func (*Repair_Patch) isRepair_Step() {}
+
+func (*Repair_GossipAll) isRepair_Step() {}
+
+// A peer with no state passes an ask to a neighbour that it has not been to, or else back.
+// An empty last patch answers an equal hash, and a search that found no holder.
+type Ask struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Hash          []byte                 `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`                                  // as in Digest. It follows all gossip of that state, and no other.
+	DeadEnds      []uint64               `protobuf:"fixed64,2,rep,packed,name=dead_ends,json=deadEnds,proto3" json:"dead_ends,omitempty"` // tags
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ask) Reset() {
+	*x = Ask{}
+	mi := &file_mesh_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ask) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ask) ProtoMessage() {}
+
+func (x *Ask) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ask.ProtoReflect.Descriptor instead.
+func (*Ask) Descriptor() ([]byte, []int) {
+	return file_mesh_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Ask) GetHash() []byte {
+	if x != nil {
+		return x.Hash
+	}
+	return nil
+}
+
+func (x *Ask) GetDeadEnds() []uint64 {
+	if x != nil {
+		return x.DeadEnds
+	}
+	return nil
+}
+
+// A state's text is its parts, sorted, each after its length as a uvarint. That is cut into
+// chunks. With h = 0 at a chunk's start, each byte b makes h = 2h + (b + 1) * 0x9e3779b97f4a7c15,
+// modulo 2^64. The chunk ends once it has 2^(bits-2) bytes and the top `bits` bits of h are
+// zero, or has 2^(bits+2) bytes.
+type Signature struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Bits  uint32                 `protobuf:"varint,1,opt,name=bits,proto3" json:"bits,omitempty"` // 8 to 16
+	// Of the asker's chunks: the first 8 bytes of the SHA-256 of the round and the chunk, big-endian.
+	Chunks []uint64 `protobuf:"fixed64,2,rep,packed,name=chunks,proto3" json:"chunks,omitempty"`
+	// A holder that lacks any of the chunks begins a round of its own with a signature, and sets this.
+	InReturn      bool `protobuf:"varint,3,opt,name=in_return,json=inReturn,proto3" json:"in_return,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Signature) Reset() {
+	*x = Signature{}
+	mi := &file_mesh_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Signature) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Signature) ProtoMessage() {}
+
+func (x *Signature) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Signature.ProtoReflect.Descriptor instead.
+func (*Signature) Descriptor() ([]byte, []int) {
+	return file_mesh_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Signature) GetBits() uint32 {
+	if x != nil {
+		return x.Bits
+	}
+	return 0
+}
+
+func (x *Signature) GetChunks() []uint64 {
+	if x != nil {
+		return x.Chunks
+	}
+	return nil
+}
+
+func (x *Signature) GetInReturn() bool {
+	if x != nil {
+		return x.InReturn
+	}
+	return false
+}
+
+// A round's patches add up to the holder's text. Each gives at most 1 MiB of it.
+type Patch struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Number        uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"` // rises from 0
+	Pieces        []*Patch_Piece         `protobuf:"bytes,2,rep,name=pieces,proto3" json:"pieces,omitempty"`
+	Last          bool                   `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Patch) Reset() {
+	*x = Patch{}
+	mi := &file_mesh_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Patch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Patch) ProtoMessage() {}
+
+func (x *Patch) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Patch.ProtoReflect.Descriptor instead.
+func (*Patch) Descriptor() ([]byte, []int) {
+	return file_mesh_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Patch) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Patch) GetPieces() []*Patch_Piece {
+	if x != nil {
+		return x.Pieces
+	}
+	return nil
+}
+
+func (x *Patch) GetLast() bool {
+	if x != nil {
+		return x.Last
+	}
+	return false
+}
+
 type Gossip struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Channel       string                 `protobuf:"bytes,1,opt,name=channel,proto3" json:"channel,omitempty"`
@@ -533,7 +898,7 @@ type Gossip struct {
 
 func (x *Gossip) Reset() {
 	*x = Gossip{}
-	mi := &file_mesh_proto_msgTypes[5]
+	mi := &file_mesh_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -545,7 +910,7 @@ func (x *Gossip) String() string {
 func (*Gossip) ProtoMessage() {}
 
 func (x *Gossip) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_proto_msgTypes[5]
+	mi := &file_mesh_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -558,7 +923,7 @@ func (x *Gossip) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gossip.ProtoReflect.Descriptor instead.
 func (*Gossip) Descriptor() ([]byte, []int) {
-	return file_mesh_proto_rawDescGZIP(), []int{5}
+	return file_mesh_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Gossip) GetChannel() string {
@@ -589,7 +954,7 @@ type Letter struct {
 
 func (x *Letter) Reset() {
 	*x = Letter{}
-	mi := &file_mesh_proto_msgTypes[6]
+	mi := &file_mesh_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -601,7 +966,7 @@ func (x *Letter) String() string {
 func (*Letter) ProtoMessage() {}
 
 func (x *Letter) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_proto_msgTypes[6]
+	mi := &file_mesh_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -614,7 +979,7 @@ func (x *Letter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Letter.ProtoReflect.Descriptor instead.
 func (*Letter) Descriptor() ([]byte, []int) {
-	return file_mesh_proto_rawDescGZIP(), []int{6}
+	return file_mesh_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Letter) GetKey() []byte {
@@ -671,7 +1036,7 @@ type Signed struct {
 
 func (x *Signed) Reset() {
 	*x = Signed{}
-	mi := &file_mesh_proto_msgTypes[7]
+	mi := &file_mesh_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -683,7 +1048,7 @@ func (x *Signed) String() string {
 func (*Signed) ProtoMessage() {}
 
 func (x *Signed) ProtoReflect() protoreflect.Message {
-	mi := &file_mesh_proto_msgTypes[7]
+	mi := &file_mesh_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -696,7 +1061,7 @@ func (x *Signed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signed.ProtoReflect.Descriptor instead.
 func (*Signed) Descriptor() ([]byte, []int) {
-	return file_mesh_proto_rawDescGZIP(), []int{7}
+	return file_mesh_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Signed) GetBody() []byte {
@@ -713,27 +1078,90 @@ func (x *Signed) GetSignature() []byte {
 	return nil
 }
 
+// A run of the asker's chunks, and then other bytes.
+type Patch_Piece struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	First         uint32                 `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
+	Count         uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	Literal       []byte                 `protobuf:"bytes,3,opt,name=literal,proto3" json:"literal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Patch_Piece) Reset() {
+	*x = Patch_Piece{}
+	mi := &file_mesh_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Patch_Piece) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Patch_Piece) ProtoMessage() {}
+
+func (x *Patch_Piece) ProtoReflect() protoreflect.Message {
+	mi := &file_mesh_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Patch_Piece.ProtoReflect.Descriptor instead.
+func (*Patch_Piece) Descriptor() ([]byte, []int) {
+	return file_mesh_proto_rawDescGZIP(), []int{8, 0}
+}
+
+func (x *Patch_Piece) GetFirst() uint32 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Patch_Piece) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Patch_Piece) GetLiteral() []byte {
+	if x != nil {
+		return x.Literal
+	}
+	return nil
+}
+
 var File_mesh_proto protoreflect.FileDescriptor
 
 const file_mesh_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"mesh.proto\x12\fmissive.mesh\"\xce\x02\n" +
+	"mesh.proto\x12\fmissive.mesh\"\xfe\x02\n" +
 	"\x05Frame\x12+\n" +
 	"\x05hello\x18\x01 \x01(\v2\x13.missive.mesh.HelloH\x00R\x05hello\x124\n" +
 	"\btopology\x18\x02 \x01(\v2\x16.missive.mesh.TopologyH\x00R\btopology\x12.\n" +
 	"\x06digest\x18\x03 \x01(\v2\x14.missive.mesh.DigestH\x00R\x06digest\x12.\n" +
 	"\x06gossip\x18\x04 \x01(\v2\x14.missive.mesh.GossipH\x00R\x06gossip\x120\n" +
 	"\aunicast\x18\x05 \x01(\v2\x14.missive.mesh.SignedH\x00R\aunicast\x124\n" +
-	"\tbroadcast\x18\x06 \x01(\v2\x14.missive.mesh.SignedH\x00R\tbroadcast\x12\x12\n" +
+	"\tbroadcast\x18\x06 \x01(\v2\x14.missive.mesh.SignedH\x00R\tbroadcast\x12.\n" +
+	"\x06repair\x18\a \x01(\v2\x14.missive.mesh.RepairH\x00R\x06repair\x12\x12\n" +
 	"\x04hops\x18\x0f \x01(\rR\x04hopsB\x06\n" +
-	"\x04kind\"\xec\x01\n" +
+	"\x04kind\"\x84\x02\n" +
 	"\x05Hello\x12\x14\n" +
 	"\x05proof\x18\x01 \x01(\fR\x05proof\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x04R\vincarnation\x12\x16\n" +
 	"\x06needed\x18\x03 \x01(\bR\x06needed\x125\n" +
 	"\arefusal\x18\x04 \x01(\x0e2\x1b.missive.mesh.Hello.RefusalR\arefusal\x12\x1c\n" +
-	"\treferrals\x18\x05 \x03(\tR\treferrals\">\n" +
+	"\treferrals\x18\x05 \x03(\tR\treferrals\x12\x16\n" +
+	"\x06repair\x18\x06 \x01(\bR\x06repair\">\n" +
 	"\aRefusal\x12\b\n" +
 	"\x04NONE\x10\x00\x12\x10\n" +
 	"\fNOT_ADMITTED\x10\x01\x12\b\n" +
@@ -754,7 +1182,33 @@ const file_mesh_proto_rawDesc = "" +
 	"\x04left\x18\x06 \x01(\bR\x04left\"6\n" +
 	"\x06Digest\x12\x18\n" +
 	"\achannel\x18\x01 \x01(\tR\achannel\x12\x12\n" +
-	"\x04hash\x18\x02 \x01(\fR\x04hash\"<\n" +
+	"\x04hash\x18\x02 \x01(\fR\x04hash\"\x9a\x02\n" +
+	"\x06Repair\x12\x18\n" +
+	"\achannel\x18\x01 \x01(\tR\achannel\x12\x14\n" +
+	"\x05round\x18\x02 \x01(\x06R\x05round\x12\x14\n" +
+	"\x05route\x18\x03 \x03(\x06R\x05route\x12%\n" +
+	"\x03ask\x18\x04 \x01(\v2\x11.missive.mesh.AskH\x00R\x03ask\x127\n" +
+	"\tsignature\x18\x05 \x01(\v2\x17.missive.mesh.SignatureH\x00R\tsignature\x12\x14\n" +
+	"\x04hash\x18\x06 \x01(\fH\x00R\x04hash\x12+\n" +
+	"\x05patch\x18\a \x01(\v2\x13.missive.mesh.PatchH\x00R\x05patch\x12\x1f\n" +
+	"\n" +
+	"gossip_all\x18\b \x01(\bH\x00R\tgossipAllB\x06\n" +
+	"\x04step\"6\n" +
+	"\x03Ask\x12\x12\n" +
+	"\x04hash\x18\x01 \x01(\fR\x04hash\x12\x1b\n" +
+	"\tdead_ends\x18\x02 \x03(\x06R\bdeadEnds\"T\n" +
+	"\tSignature\x12\x12\n" +
+	"\x04bits\x18\x01 \x01(\rR\x04bits\x12\x16\n" +
+	"\x06chunks\x18\x02 \x03(\x06R\x06chunks\x12\x1b\n" +
+	"\tin_return\x18\x03 \x01(\bR\binReturn\"\xb5\x01\n" +
+	"\x05Patch\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\x121\n" +
+	"\x06pieces\x18\x02 \x03(\v2\x19.missive.mesh.Patch.PieceR\x06pieces\x12\x12\n" +
+	"\x04last\x18\x03 \x01(\bR\x04last\x1aM\n" +
+	"\x05Piece\x12\x14\n" +
+	"\x05first\x18\x01 \x01(\rR\x05first\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12\x18\n" +
+	"\aliteral\x18\x03 \x01(\fR\aliteral\"<\n" +
 	"\x06Gossip\x12\x18\n" +
 	"\achannel\x18\x01 \x01(\tR\achannel\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\"\xaa\x01\n" +
@@ -782,32 +1236,42 @@ func file_mesh_proto_rawDescGZIP() []byte {
 }
 
 var file_mesh_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_mesh_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_mesh_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_mesh_proto_goTypes = []any{
-	(Hello_Refusal)(0), // 0: missive.mesh.Hello.Refusal
-	(*Frame)(nil),      // 1: missive.mesh.Frame
-	(*Hello)(nil),      // 2: missive.mesh.Hello
-	(*Topology)(nil),   // 3: missive.mesh.Topology
-	(*Record)(nil),     // 4: missive.mesh.Record
-	(*Digest)(nil),     // 5: missive.mesh.Digest
-	(*Gossip)(nil),     // 6: missive.mesh.Gossip
-	(*Letter)(nil),     // 7: missive.mesh.Letter
-	(*Signed)(nil),     // 8: missive.mesh.Signed
+	(Hello_Refusal)(0),  // 0: missive.mesh.Hello.Refusal
+	(*Frame)(nil),       // 1: missive.mesh.Frame
+	(*Hello)(nil),       // 2: missive.mesh.Hello
+	(*Topology)(nil),    // 3: missive.mesh.Topology
+	(*Record)(nil),      // 4: missive.mesh.Record
+	(*Digest)(nil),      // 5: missive.mesh.Digest
+	(*Repair)(nil),      // 6: missive.mesh.Repair
+	(*Ask)(nil),         // 7: missive.mesh.Ask
+	(*Signature)(nil),   // 8: missive.mesh.Signature
+	(*Patch)(nil),       // 9: missive.mesh.Patch
+	(*Gossip)(nil),      // 10: missive.mesh.Gossip
+	(*Letter)(nil),      // 11: missive.mesh.Letter
+	(*Signed)(nil),      // 12: missive.mesh.Signed
+	(*Patch_Piece)(nil), // 13: missive.mesh.Patch.Piece
 }
 var file_mesh_proto_depIdxs = []int32{
-	2, // 0: missive.mesh.Frame.hello:type_name -> missive.mesh.Hello
-	3, // 1: missive.mesh.Frame.topology:type_name -> missive.mesh.Topology
-	5, // 2: missive.mesh.Frame.digest:type_name -> missive.mesh.Digest
-	6, // 3: missive.mesh.Frame.gossip:type_name -> missive.mesh.Gossip
-	8, // 4: missive.mesh.Frame.unicast:type_name -> missive.mesh.Signed
-	8, // 5: missive.mesh.Frame.broadcast:type_name -> missive.mesh.Signed
-	0, // 6: missive.mesh.Hello.refusal:type_name -> missive.mesh.Hello.Refusal
-	8, // 7: missive.mesh.Topology.records:type_name -> missive.mesh.Signed
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	2,  // 0: missive.mesh.Frame.hello:type_name -> missive.mesh.Hello
+	3,  // 1: missive.mesh.Frame.topology:type_name -> missive.mesh.Topology
+	5,  // 2: missive.mesh.Frame.digest:type_name -> missive.mesh.Digest
+	10, // 3: missive.mesh.Frame.gossip:type_name -> missive.mesh.Gossip
+	12, // 4: missive.mesh.Frame.unicast:type_name -> missive.mesh.Signed
+	12, // 5: missive.mesh.Frame.broadcast:type_name -> missive.mesh.Signed
+	6,  // 6: missive.mesh.Frame.repair:type_name -> missive.mesh.Repair
+	0,  // 7: missive.mesh.Hello.refusal:type_name -> missive.mesh.Hello.Refusal
+	12, // 8: missive.mesh.Topology.records:type_name -> missive.mesh.Signed
+	7,  // 9: missive.mesh.Repair.ask:type_name -> missive.mesh.Ask
+	8,  // 10: missive.mesh.Repair.signature:type_name -> missive.mesh.Signature
+	9,  // 11: missive.mesh.Repair.patch:type_name -> missive.mesh.Patch
+	13, // 12: missive.mesh.Patch.pieces:type_name -> missive.mesh.Patch.Piece
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_mesh_proto_init() }
@@ -822,15 +1286,23 @@ func file_mesh_proto_init() {
 		(*Frame_Gossip)(nil),
 		(*Frame_Unicast)(nil),
 		(*Frame_Broadcast)(nil),
+		(*Frame_Repair)(nil),
 	}
 	file_mesh_proto_msgTypes[2].OneofWrappers = []any{}
+	file_mesh_proto_msgTypes[5].OneofWrappers = []any{
+		(*Repair_Ask)(nil),
+		(*Repair_Signature)(nil),
+		(*Repair_Hash)(nil),
+		(*Repair_Patch)(nil),
+		(*Repair_GossipAll)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesh_proto_rawDesc), len(file_mesh_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

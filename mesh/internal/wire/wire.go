@@ -68,3 +68,14 @@ func (f *Frame) Carrying(payload []byte) *Frame {
 	other.ProtoReflect().SetUnknown(f.ProtoReflect().GetUnknown())
 	return other
 }
+
+// Frame returns a frame that holds r.
+func (r *Repair) Frame() *Frame { return &Frame{Kind: &Frame_Repair{r}} }
+
+// Patching returns the step of r's round that carries a patch.
+func (r *Repair) Patching(p *Patch) *Repair {
+	return &Repair{Channel: r.GetChannel(), Round: r.GetRound(), Route: r.GetRoute(), Step: &Repair_Patch{p}}
+}
+
+// End returns the step that ends r's round with nothing to repair.
+func (r *Repair) End() *Repair { return r.Patching(&Patch{Last: true}) }
