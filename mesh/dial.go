@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -23,20 +22,21 @@ import (
 const (
 	minBackoff, maxBackoff = 500 * time.Millisecond, 30 * time.Second
 
-	maxDials     = 8
-	maxReferrals = 8 // followed in a row
+	// maxDials bounds the dials to seeds, and those to lost peers.
+	maxDials = 8
 	// After this many refusals by a full peer, we ask it to make room.
 	needyAlone, needy = 2, 6
-
-	// A peer that we lost is a contact for a day, unless it is a member after a minute.
-	maxLost, lostFor, provenAfter = 64, 24 * time.Hour, time.Minute
-	searchers                     = 3
 )
 
 type dialer struct {
 	contacts  map[peer.ID]*contact
 	dialing   map[peer.ID]bool
 	discovery backoff
+	// searchedAt is when the last dial of the search for lost peers began. searchJitter
+	// scales the wait for the next.
+	searchedAt   time.Time
+	searchJitter float64
+	lostAt       time.Time // of the latest member to vanish
 }
 
 type contact struct {
@@ -44,6 +44,7 @@ type contact struct {
 	addr     missive.Addr
 	seed     bool // given to Join, and kept for good
 	lostAt   time.Time
+	standing time.Duration // how long it had been a member by then
 	refusals int
 	err      error // of the last attempt
 }
@@ -111,33 +112,16 @@ func (m *Mesh) isMember(id peer.ID) bool {
 	return ok
 }
 
-// remember makes a contact of a peer that may have been cut off.
-func (m *Mesh) remember(now time.Time, r *graph.Record) {
-	if m.config.NoDiscovery || r == nil || r.Left || !r.Dialable {
-		return
-	}
-	c := m.dialer.contacts[r.ID]
-	if c == nil {
-		m.makeRoomForContact()
-		c = new(contact)
-		m.dialer.contacts[r.ID] = c
-	}
-	if !c.seed {
-		c.addr, c.lostAt = addrOf(r), now
-	}
-}
-
-func (m *Mesh) makeRoomForContact() {
-	lost := slices.DeleteFunc(slices.Collect(maps.Values(m.dialer.contacts)), func(c *contact) bool { return c.seed })
-	if len(lost) >= maxLost {
-		oldest := slices.MinFunc(lost, func(a, b *contact) int { return a.lostAt.Compare(b.lostAt) })
-		delete(m.dialer.contacts, oldest.addr.ID())
-	}
-}
-
 // planDials starts the dials that are due, and returns when the next may be.
 func (m *Mesh) planDials(now time.Time) (next time.Time) {
 	d := &m.dialer
+	busy := map[bool]int{} // by whether to a seed, so that lost peers hold up no join
+	for id := range d.dialing {
+		if c := d.contacts[id]; c != nil {
+			busy[c.seed]++
+		}
+	}
+	var longLost []*contact
 	for id, c := range d.contacts {
 		tag := graph.TagOf(id)
 		r, age, member := m.table.Get(tag), now.Sub(c.lostAt), m.isMember(id)
@@ -145,28 +129,33 @@ func (m *Mesh) planDials(now time.Time) (next time.Time) {
 		case !c.seed && (age > lostFor || member && age > provenAfter || r != nil && r.Left):
 			delete(d.contacts, id)
 		case m.links[tag] != nil || member && !m.config.NoDiscovery:
-			// Backoff outlives a link that ends at once.
-			if c.refusals = 0; now.Sub(c.due) > maxBackoff {
+			c.refusals = 0
+			if now.Sub(c.due) > maxBackoff { // backoff outlives a link that ends at once
 				c.backoff = backoff{}
 			}
-		case d.dialing[id] || len(d.dialing) >= maxDials:
+		case d.dialing[id]:
+		case !c.seed && age > provenAfter:
+			longLost = append(longLost, c)
+		case busy[c.seed] >= maxDials:
 		case now.Before(c.due):
 			next = wait.Earliest(next, c.due)
 		default:
+			busy[c.seed]++
 			m.dialContact(c)
 		}
 	}
-	return wait.Earliest(next, m.discover(now))
+	return wait.Earliest(next, m.discover(now), m.searchLost(now, longLost))
 }
 
 func (m *Mesh) discover(now time.Time) time.Time {
 	d := &m.dialer
-	lacking := m.config.MinNeighbours - len(m.links)
+	underWay := 0
 	for id := range d.dialing {
 		if m.isMember(id) { // any other is likely to fail, and slowly
-			lacking--
+			underWay++
 		}
 	}
+	lacking := m.config.MinNeighbours - len(m.links) - underWay
 	if m.config.NoDiscovery || lacking <= 0 {
 		return time.Time{}
 	}
@@ -179,12 +168,9 @@ func (m *Mesh) discover(now time.Time) time.Time {
 		picks = m.table.Pick(max(maxDials-len(d.dialing), 0), func(r *graph.Record, _ bool) bool { return !m.missing[r.ID].IsZero() && free(r) })
 	}
 	needed := false
-	if len(picks) == 0 && len(d.dialing) == 0 { // the members are full, so one must make room
+	if len(picks) == 0 && underWay == 0 { // the members are full, so one must make room
 		picks = m.table.Pick(1, func(r *graph.Record, member bool) bool { return member && free(r) && m.canMakeRoom(r) })
 		needed = len(picks) > 0
-	}
-	if len(picks) == 0 && len(d.dialing) == 0 { // any that we knew may still be there
-		picks = m.table.Pick(1, func(r *graph.Record, member bool) bool { return !member && free(r) && d.contacts[r.ID] == nil })
 	}
 	for _, r := range picks {
 		m.startDial(r.ID, func() error { return m.dial(addrOf(r), needed) }, func(now time.Time, err error) {
@@ -218,33 +204,17 @@ func (m *Mesh) dialContact(c *contact) {
 	}
 	follow := !m.config.NoDiscovery && (c.refusals == 0 || len(m.links) == 0)
 	m.startDial(addr.ID(), func() error {
-		err := m.dial(addr, needed)
 		if follow {
-			m.followReferrals(err)
+			return m.dialOrReferrals(addr, needed)
 		}
-		return err
+		return m.dial(addr, needed)
 	}, func(now time.Time, err error) {
-		if c.err = err; errors.Is(err, errFull) {
+		c.err = err
+		if errors.Is(err, errFull) {
 			c.refusals++
 		}
 		c.tried(now)
 	})
-}
-
-// followReferrals walks from one full peer to the next, until one has room.
-func (m *Mesh) followReferrals(err error) {
-	var referrals []missive.Addr
-	for range maxReferrals {
-		if full, ok := errors.AsType[*fullError](err); ok {
-			referrals = append(referrals, full.referrals...)
-		}
-		if err == nil || len(referrals) == 0 {
-			return
-		}
-		i := rand.N(len(referrals))
-		err = m.dial(referrals[i], false)
-		referrals = slices.Delete(referrals, i, i+1)
-	}
 }
 
 // startDial calls done under the lock.

@@ -12,23 +12,10 @@ import (
 	"time"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/mesh/internal/graph"
 	"github.com/missive/missive/mesh/internal/wire"
 )
 
-const (
-	helloTimeout = 15 * time.Second
-	referrals    = 3
-)
-
-var errFull = fmt.Errorf("%w: no room for another neighbour", missive.ErrLimit)
-
-// A fullError is a peer's refusal for want of room, with the members to try instead.
-type fullError struct{ referrals []missive.Addr }
-
-func (*fullError) Error() string { return errFull.Error() }
-
-func (*fullError) Unwrap() error { return errFull }
+const helloTimeout = 15 * time.Second
 
 // dial makes a link. It returns nil too if there turns out to be one already.
 func (m *Mesh) dial(to missive.Addr, needed bool) error {
@@ -146,17 +133,6 @@ func (l *link) hearHello() (hello *wire.Hello, proven bool, err error) {
 	l.exchange.Incarnation, l.hasRepair = hello.GetIncarnation(), hello.GetRepair()
 	proof, err := l.mesh.config.Secret.prove(l.mesh.protocol, l.peer, l.stream.Binding())
 	return hello, hmac.Equal(proof, hello.GetProof()), err
-}
-
-func (m *Mesh) refer(l *link) (addrs []string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, r := range m.table.Pick(referrals, func(r *graph.Record, member bool) bool { return member && r.ID != l.peer && m.hasRoom(r) }) {
-		if text := addrOf(r).String(); len(text) < wire.MaxHeader/(referrals+1) {
-			addrs = append(addrs, text)
-		}
-	}
-	return addrs
 }
 
 // install makes l one of the mesh's links, which the caller must then run, or says why not.

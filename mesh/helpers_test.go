@@ -2,6 +2,7 @@ package mesh_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -136,7 +137,7 @@ func (c *cluster) newNode(host *missivetest.Host, key crypto.PrivKey) *missive.N
 func (c *cluster) start(host *missivetest.Host, key crypto.PrivKey, config mesh.Config) *member {
 	p := &member{host: host, node: c.newNode(host, key), config: config, state: &set{words: map[string]bool{}}}
 	var err error
-	config.Logger = quiet
+	config.Logger = cmp.Or(config.Logger, quiet)
 	p.id = p.node.ID()
 	p.Mesh, err = mesh.New(p.node, config)
 	c.must(err)

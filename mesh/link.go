@@ -87,7 +87,7 @@ func (l *link) run() {
 	if m.links[l.exchange.Tag] == l {
 		delete(m.links, l.exchange.Tag)
 		m.self.changed, m.table.Changed = true, true
-		m.remember(time.Now(), m.table.Get(l.exchange.Tag))
+		m.remember(time.Now(), m.table.Get(l.exchange.Tag), l.outbound)
 		m.stir()
 	}
 	m.mu.Unlock()

@@ -15,6 +15,7 @@ var (
 	errQueueFull     = errors.New("queue full")
 	errLinkLost      = errors.New("link lost")
 	errRepairLost    = errors.New("repair lost")
+	errContactLimit  = errors.New("contact limit")
 	errNoHandler     = errors.New("no handler")
 	errHandlerFailed = errors.New("handler failed")
 )

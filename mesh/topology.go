@@ -27,6 +27,7 @@ type self struct {
 	changed              bool
 	publishedAt          time.Time
 	gap                  time.Duration
+	rival                rival
 }
 
 func (s *self) begin(incarnation uint64) {
@@ -62,14 +63,20 @@ func (m *Mesh) tend() {
 			repairAt, turn = now.Add(jitter(m.config.RepairInterval)), turn+1
 			m.repair(turn)
 		}
-		next := wait.Earliest(repairAt, m.republish(now))
+		next := wait.Earliest(repairAt, m.outbid(now))
+		if !m.self.rival.leads() {
+			next = wait.Earliest(next, m.republish(now))
+		}
 		if m.table.Changed && !now.Before(surveyAt) {
 			m.survey(now)
 			surveyAt = now.Add(min(minSurveyGap+surveyGapPerMember*time.Duration(m.table.Len()), maxSurveyGap))
 		}
-		if m.table.Changed {
+		switch {
+		case m.table.Changed:
 			next = wait.Earliest(next, surveyAt)
-		} else {
+		case m.self.rival.leads():
+			next = wait.Earliest(next, m.giveUpMissing(now))
+		default:
 			next = wait.Earliest(next, m.giveUpMissing(now), m.planDials(now))
 		}
 		m.mu.Unlock()
@@ -131,11 +138,12 @@ func (m *Mesh) survey(now time.Time) {
 		m.notify(now, change)
 		if !change.Joined && !change.Left && change.Dialable {
 			lost = append(lost, change.Record)
+			m.dialer.lostAt = now
 		}
 	}
 	// A few of us, whatever our number, look for each peer that vanished.
 	if rand.N(m.table.Len()) < searchers*len(lost) {
-		m.remember(now, lost[rand.N(len(lost))])
+		m.remember(now, lost[rand.N(len(lost))], false)
 	}
 	for _, l := range m.links {
 		if l.exchange.Pending() {
@@ -167,14 +175,14 @@ func (m *Mesh) takeTopology(l *link, said *wire.Topology) {
 		if r.Tag != m.tag {
 			m.drop(m.table.Put(r, &l.exchange))
 		} else if r.ID == m.node.ID() && r.Version > m.self.version {
-			m.config.Logger.Warn("the mesh has a later record of this peer: its clock has gone back, or another process has its key")
-			m.self.begin(r.Version + 1)
+			m.meetRival(time.Now(), r)
 		}
 	}
-	if m.table.Hear(time.Now(), &l.exchange, said); l.exchange.Pending() {
+	m.table.Hear(time.Now(), &l.exchange, said)
+	if l.exchange.Pending() {
 		l.queue.Wake()
 	}
-	if m.table.Changed || m.self.changed {
+	if m.table.Changed {
 		m.stir()
 	}
 }

@@ -49,6 +49,7 @@ type entry struct {
 	joinedAs  uint64 // the incarnation, now or when last a member
 	announced uint64 // the version, while a member
 	absent    time.Time
+	since     time.Time // when it first became a member
 }
 
 func (e *entry) vouch() { e.doubted, e.trusted = false, time.Time{} }
@@ -114,6 +115,14 @@ func (t *Table) Route(to Tag) (via Tag, isMember bool) {
 	return 0, false
 }
 
+// Standing returns the time since a peer first became a member, or zero if it never has.
+func (t *Table) Standing(now time.Time, tag Tag) time.Duration {
+	if e := t.entries[tag]; e != nil && !e.since.IsZero() {
+		return now.Sub(e.since)
+	}
+	return 0
+}
+
 // Linked reports whether both peers say that they are neighbours.
 func Linked(a, b *Record) bool {
 	return slices.Contains(a.Links, b.Tag) && slices.Contains(b.Links, a.Tag)
@@ -167,6 +176,9 @@ func (t *Table) Survey(now time.Time, links []*Exchange) (changes []Change) {
 		switch {
 		case e.member:
 			e.joinedAs, e.absent = e.Incarnation, time.Time{}
+			if e.since.IsZero() {
+				e.since = now
+			}
 			e.vouch()
 			t.digest += tag * (e.Version<<1 | 1)
 		case e.absent.IsZero():
