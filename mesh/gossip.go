@@ -7,6 +7,7 @@ package mesh
 import (
 	"bytes"
 	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
@@ -104,8 +105,8 @@ func (m *Mesh) relayGossip(from *link, f *wire.Frame) error {
 	hash := sha256.Sum256(slices.Concat([]byte(f.GetGossip().GetChannel()), []byte{0}, f.GetGossip().GetPayload()))
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.relayed.Add(time.Now(), hash) {
-		return errDuplicate
+	if err := m.relayed.Add(time.Now(), binary.BigEndian.Uint64(hash[:])); err != nil {
+		return err
 	}
 	m.flood(from, wire.Append(nil, f))
 	return nil

@@ -13,12 +13,33 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/mesh/internal/graph"
-	"github.com/missive/missive/mesh/internal/seen"
 	"github.com/missive/missive/mesh/internal/wire"
 )
 
-// An origin is what we have had from one peer.
-type origin struct{ unicasts, broadcasts seen.Numbers }
+// A sequence numbers our letters of one kind. A caller holds it until its letter is queued,
+// since one that was held up meanwhile could be overtaken by more than receivers allow.
+type sequence struct {
+	held chan struct{}
+	last uint64
+}
+
+func newSequence() *sequence { return &sequence{held: make(chan struct{}, 1)} }
+
+func (s *sequence) acquire(ctx context.Context) error {
+	select {
+	case s.held <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (s *sequence) release() { <-s.held }
+
+func (s *sequence) next() uint64 {
+	s.last++
+	return s.last
+}
 
 // Unicast sends data to another member, over as many hops as it takes. Relays can read
 // it, but not alter it. It waits while the first hop is slow; nil means queued there.
@@ -32,10 +53,15 @@ func (c *Channel) Unicast(ctx context.Context, to peer.ID, data []byte) error {
 	if l == nil {
 		return fmt.Errorf("%w to %s", ErrNoRoute, to)
 	}
-	if l.queue.Pace(ctx); ctx.Err() != nil {
+	l.queue.Pace(ctx)
+	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	signed, err := c.sign(m.purposes.unicast, &wire.Letter{Number: m.sent.unicasts.Add(1), Destination: []byte(to), Payload: data})
+	if err := m.unicasts.acquire(ctx); err != nil {
+		return err
+	}
+	defer m.unicasts.release()
+	signed, err := c.sign(m.purposes.unicast, &wire.Letter{Number: m.unicasts.next(), Destination: []byte(to), Payload: data})
 	if err != nil {
 		return err
 	}
@@ -53,13 +79,17 @@ func (c *Channel) Broadcast(ctx context.Context, data []byte) error {
 	if err := c.check(data); err != nil {
 		return err
 	}
+	if err := m.broadcasts.acquire(ctx); err != nil {
+		return err
+	}
+	defer m.broadcasts.release()
 	for _, l := range m.neighbours() {
 		l.queue.Pace(ctx)
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	signed, err := c.sign(m.purposes.broadcast, &wire.Letter{Number: m.sent.broadcasts.Add(1), Payload: data})
+	signed, err := c.sign(m.purposes.broadcast, &wire.Letter{Number: m.broadcasts.next(), Payload: data})
 	if err != nil {
 		return err
 	}
@@ -131,8 +161,8 @@ func (m *Mesh) takeUnicast(from *link, f *wire.Frame) error {
 	c := m.paced(from, letter)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.outdated(claim.Author, letter) || !m.origin(claim.Author).unicasts.Add(letter.GetIncarnation(), letter.GetNumber()) {
-		return errDuplicate
+	if err := m.note(claim.Author, unicast, letter); err != nil {
+		return err
 	}
 	if c == nil || c.config.OnUnicast == nil {
 		return errNoHandler
@@ -145,8 +175,8 @@ func (m *Mesh) takeBroadcast(from *link, f *wire.Frame) error {
 	if err != nil {
 		return err
 	}
-	if m.hasBroadcast(claim.Author, letter) {
-		return errDuplicate
+	if err := m.checkNew(claim.Author, letter); err != nil {
+		return err
 	}
 	if err := m.check(claim, m.purposes.broadcast); err != nil {
 		return err
@@ -154,35 +184,14 @@ func (m *Mesh) takeBroadcast(from *link, f *wire.Frame) error {
 	c, frame := m.paced(from, letter), wire.Append(nil, f)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.origin(claim.Author).broadcasts.Add(letter.GetIncarnation(), letter.GetNumber()) {
-		return errDuplicate
+	if err := m.note(claim.Author, broadcast, letter); err != nil {
+		return err
 	}
-	if m.flood(from, frame); c == nil || c.config.OnBroadcast == nil {
+	m.flood(from, frame)
+	if c == nil || c.config.OnBroadcast == nil {
 		return nil
 	}
 	return c.deliver(c.config.OnBroadcast, claim.Author, letter.GetPayload())
-}
-
-func (m *Mesh) hasBroadcast(author peer.ID, letter *wire.Letter) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	o, ok := m.origins.Peek(author)
-	return author == m.node.ID() || m.outdated(author, letter) || ok && o.broadcasts.Has(letter.GetIncarnation(), letter.GetNumber())
-}
-
-// outdated reports whether the author has restarted since.
-func (m *Mesh) outdated(author peer.ID, letter *wire.Letter) bool {
-	r := m.table.Get(graph.TagOf(author))
-	return r != nil && r.Incarnation > letter.GetIncarnation()
-}
-
-func (m *Mesh) origin(id peer.ID) *origin {
-	o, ok := m.origins.Get(id)
-	if !ok {
-		o = new(origin)
-		m.origins.Add(id, o)
-	}
-	return o
 }
 
 // paced returns a letter's channel, or nil, once its handlers have room or have stalled.

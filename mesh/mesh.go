@@ -11,10 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -50,7 +48,8 @@ type Mesh struct {
 	tag       graph.Tag
 	publicKey []byte
 	purposes  struct{ record, unicast, broadcast wire.Purpose }
-	sent      struct{ unicasts, broadcasts atomic.Uint64 }
+
+	unicasts, broadcasts *sequence
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -66,7 +65,7 @@ type Mesh struct {
 	links       map[graph.Tag]*link
 	dialer      dialer
 	channels    map[string]*Channel
-	origins     *simplelru.LRU[peer.ID, *origin]
+	origins     origins
 	relayed     seen.Hashes // gossip for which we have no state
 	subscribers map[*backlog.Queue[Event]]struct{}
 	missing     map[peer.ID]time.Time // out of reach, and when subscribers are to be told
@@ -93,6 +92,7 @@ func New(node *missive.Node, config Config) (*Mesh, error) {
 	}
 	m := &Mesh{
 		node: node, config: config, protocol: "/missive/mesh/1/" + config.Name, tag: graph.TagOf(node.ID()),
+		unicasts: newSequence(), broadcasts: newSequence(), origins: newOrigins(),
 		stirred: make(chan struct{}, 1), progress: make(chan struct{}),
 		links: map[graph.Tag]*link{}, channels: map[string]*Channel{},
 		subscribers: map[*backlog.Queue[Event]]struct{}{}, missing: map[peer.ID]time.Time{}, drops: map[string]uint64{},
@@ -101,7 +101,6 @@ func New(node *missive.Node, config Config) (*Mesh, error) {
 	m.purposes.record = wire.NewPurpose("record", config.Name)
 	m.purposes.unicast = wire.NewPurpose("unicast", config.Name)
 	m.purposes.broadcast = wire.NewPurpose("broadcast", config.Name)
-	m.origins, _ = simplelru.NewLRU[peer.ID, *origin](graph.MaxRecords, nil) // fails only for a size below 1
 	if m.publicKey, err = crypto.MarshalPublicKey(node.Key().GetPublic()); err != nil {
 		return nil, err
 	}

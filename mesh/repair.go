@@ -95,7 +95,7 @@ func (c *Channel) beginRound(l *link) *round {
 	}
 	r := &round{id: rand.Uint64(), timeout: stallTimeout, heardAt: time.Now()}
 	if old != nil {
-		c.mesh.drop(errRepairLost)
+		c.mesh.drop(delta.ErrLost)
 		r.timeout = 2 * old.timeout
 	}
 	l.rounds[c] = r
@@ -141,13 +141,13 @@ func (c *Channel) answerAsk(l *link, ask *wire.Repair) {
 func (c *Channel) takeAnswer(l *link, answer *wire.Repair) error {
 	r := c.round(l)
 	if r == nil || r.id != answer.GetRound() {
-		return errRepairLost
+		return delta.ErrLost
 	}
 	r.heardAt = time.Now()
 	switch step := answer.GetStep().(type) {
 	case *wire.Repair_Hash:
 		if r.basis != nil {
-			return errDuplicate
+			return wire.ErrMalformed
 		}
 		if parts := c.withGossip(r); bytes.Equal(digest(parts), step.Hash) {
 			c.endRound(l)

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/missive/missive/mesh/internal/delta"
 	"github.com/missive/missive/mesh/internal/graph"
 	"github.com/missive/missive/mesh/internal/wire"
 )
@@ -38,7 +39,7 @@ func (m *Mesh) takeRepair(from *link, f *wire.Frame) error {
 		if step.GetAsk() != nil {
 			return m.search(f)
 		}
-		return errRepairLost
+		return delta.ErrLost
 	}
 	l := from
 	if outward { // an ask may be on its way back from a dead end

@@ -6,15 +6,14 @@ import (
 	"strings"
 )
 
-// Reasons for a drop, beside those of packages wire and graph.
+// Reasons for a drop, beside those of packages wire, graph and seen.
 var (
 	errUnknownFrame  = errors.New("unknown frame")
 	errStranger      = errors.New("not admitted")
-	errDuplicate     = errors.New("duplicate")
+	errOriginLimit   = errors.New("origin limit")
 	errHopLimit      = errors.New("hop limit")
 	errQueueFull     = errors.New("queue full")
 	errLinkLost      = errors.New("link lost")
-	errRepairLost    = errors.New("repair lost")
 	errContactLimit  = errors.New("contact limit")
 	errNoHandler     = errors.New("no handler")
 	errHandlerFailed = errors.New("handler failed")
@@ -34,7 +33,11 @@ func (m *Mesh) Stats() Stats {
 	defer m.mu.Unlock()
 	m.dropsMu.Lock()
 	defer m.dropsMu.Unlock()
-	return Stats{Members: m.table.Len(), Neighbours: len(m.links), Drops: maps.Clone(m.drops)}
+	drops := maps.Clone(m.drops)
+	if m.table.Forgotten > 0 {
+		drops["record_limit"] = m.table.Forgotten
+	}
+	return Stats{Members: m.table.Len(), Neighbours: len(m.links), Drops: drops}
 }
 
 // drop counts a reason, unless it is nil. It may be called under any lock.

@@ -136,6 +136,7 @@ func (m *Mesh) survey(now time.Time) {
 	var lost []*graph.Record
 	for _, change := range m.table.Survey(now, exchanges) {
 		m.notify(now, change)
+		m.origins.keep(change.Record)
 		if !change.Joined && !change.Left && change.Dialable {
 			lost = append(lost, change.Record)
 			m.dialer.lostAt = now
@@ -190,6 +191,7 @@ func (m *Mesh) takeTopology(l *link, said *wire.Topology) {
 func (m *Mesh) isNews(l *link, r *graph.Record) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.recall(r)
 	return m.table.IsNews(&l.exchange, r.Tag, r.Version)
 }
 

@@ -24,8 +24,8 @@ const (
 	patchSize, patchText = 32 << 10, wire.MaxPayload - 4<<maxBits
 )
 
-// ErrGap means that a patch has been lost. Its text names one of the mesh's counters.
-var ErrGap = errors.New("repair lost")
+// ErrLost means that a step of a repair has been lost. Its text names one of the mesh's counters.
+var ErrLost = errors.New("repair lost")
 
 // join returns a state's text, and its parts as they lie in that, in order.
 func join(parts [][]byte) (text []byte, sorted [][]byte) {
@@ -159,7 +159,7 @@ func (p *patcher) quote(chunk []byte) {
 // the basis has. After an error, no later patch applies.
 func (b *Basis) Apply(patch *wire.Patch) (parts [][]byte, err error) {
 	if patch.GetNumber() != b.patches {
-		return nil, ErrGap
+		return nil, ErrLost
 	}
 	text, err := b.expand(patch)
 	if err != nil {

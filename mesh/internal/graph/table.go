@@ -23,6 +23,8 @@ var ErrFull = errors.New("member limit")
 type Table struct {
 	// Changed says that a Survey is due. The owner sets it when its links change.
 	Changed bool
+	// Forgotten counts the records of absent peers that were dropped for lack of room.
+	Forgotten uint64
 
 	self    Tag
 	entries map[Tag]*entry
@@ -83,14 +85,21 @@ func (t *Table) Put(r *Record, source *Exchange) error {
 	return nil
 }
 
+// forgetOne drops the record of the peer that has been absent longest. One that has come
+// since the last survey is not yet absent, and may be a member.
 func (t *Table) forgetOne() bool {
-	for tag, e := range t.entries {
-		if !e.member && tag != t.self {
-			delete(t.entries, tag)
-			return true
+	var longest *entry
+	for _, e := range t.entries {
+		if !e.absent.IsZero() && (longest == nil || e.absent.Before(longest.absent)) {
+			longest = e
 		}
 	}
-	return false
+	if longest == nil {
+		return false
+	}
+	delete(t.entries, longest.Tag)
+	t.Forgotten++
+	return true
 }
 
 // Len returns the number of members.

@@ -2,7 +2,7 @@
 package seen
 
 import (
-	"crypto/sha256"
+	"errors"
 	"slices"
 	"time"
 )
@@ -10,30 +10,45 @@ import (
 const (
 	// numbersKept is how far a message may be overtaken by others from its origin.
 	numbersKept = 1024
-	hashesKept  = 16384
+	hashesKept  = 1 << 18
 	hashLife    = 5 * time.Second
 )
 
+// Why a message is not new. The texts name the mesh's counters.
+var (
+	ErrDuplicate = errors.New("duplicate")
+	// ErrTooLate means that there is no telling whether it has come before.
+	ErrTooLate = errors.New("too late")
+	// ErrFull means that there is no room to note it.
+	ErrFull = errors.New("relay limit")
+)
+
 // Numbers is those of one origin's messages. Whatever is older than the ones it keeps,
-// or from an earlier incarnation, counts as seen.
+// or from an earlier incarnation, is refused.
 type Numbers struct {
 	incarnation, floor uint64
+	skipped            uint64   // the highest number that the floor has passed unseen
 	recent             []uint64 // in order
 }
 
-// Has reports whether a message has been seen.
-func (n *Numbers) Has(incarnation, number uint64) bool {
-	if incarnation != n.incarnation {
-		return incarnation < n.incarnation
-	}
+// Check says why a message is not new.
+func (n *Numbers) Check(incarnation, number uint64) error {
 	_, found := slices.BinarySearch(n.recent, number)
-	return found || number <= n.floor
+	switch {
+	case incarnation > n.incarnation:
+		return nil
+	case incarnation < n.incarnation || number <= n.skipped:
+		return ErrTooLate
+	case found || number <= n.floor:
+		return ErrDuplicate
+	}
+	return nil
 }
 
-// Add notes a message, and reports whether it is new.
-func (n *Numbers) Add(incarnation, number uint64) bool {
-	if n.Has(incarnation, number) {
-		return false
+// Add notes a message, or says why it is not new.
+func (n *Numbers) Add(incarnation, number uint64) error {
+	if err := n.Check(incarnation, number); err != nil {
+		return err
 	}
 	if incarnation > n.incarnation {
 		*n = Numbers{incarnation: incarnation}
@@ -41,28 +56,38 @@ func (n *Numbers) Add(incarnation, number uint64) bool {
 	i, _ := slices.BinarySearch(n.recent, number)
 	n.recent = slices.Insert(n.recent, i, number)
 	for len(n.recent) > numbersKept || len(n.recent) > 0 && n.recent[0] == n.floor+1 {
+		if n.recent[0] > n.floor+1 {
+			n.skipped = n.recent[0] - 1
+		}
 		n.floor, n.recent = n.recent[0], n.recent[1:]
 	}
-	return true
+	return nil
 }
 
-// Hashes is those of the last 5 to 10 seconds, for messages that have no number.
+// Incarnation returns the latest that has been seen.
+func (n *Numbers) Incarnation() uint64 { return n.incarnation }
+
+// Hashes is those of the last 5 to 10 seconds, for messages that have no number. It
+// forgets none sooner, since that message could then go round a loop.
 type Hashes struct {
-	young, old map[[sha256.Size]byte]bool
+	young, old map[uint64]bool
 	born       time.Time
 }
 
-// Add notes a hash, and reports whether it is new. Seeing one again does not prolong it.
-func (h *Hashes) Add(now time.Time, hash [sha256.Size]byte) bool {
-	if age := now.Sub(h.born); age >= hashLife || len(h.young) == hashesKept {
-		if h.old = h.young; age >= 2*hashLife {
+// Add notes a hash, or says why not. Seeing one again does not prolong it.
+func (h *Hashes) Add(now time.Time, hash uint64) error {
+	if age := now.Sub(h.born); age >= hashLife {
+		h.old, h.young, h.born = h.young, map[uint64]bool{}, now
+		if age >= 2*hashLife {
 			h.old = nil
 		}
-		h.young, h.born = map[[sha256.Size]byte]bool{}, now
 	}
-	if h.young[hash] || h.old[hash] {
-		return false
+	switch {
+	case h.young[hash] || h.old[hash]:
+		return ErrDuplicate
+	case len(h.young) == hashesKept:
+		return ErrFull
 	}
 	h.young[hash] = true
-	return true
+	return nil
 }

@@ -1,6 +1,7 @@
 package seen
 
 import (
+	"errors"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -11,28 +12,31 @@ func TestEachNumberIsNewOnce(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for base := uint64(1); base < 20000; base += 1000 {
 		for _, i := range random.Perm(500) { // overtaken, and with gaps that never fill
-			if number := base + uint64(i); !n.Add(7, number) || n.Add(7, number) {
+			if number := base + uint64(i); n.Add(7, number) != nil || !errors.Is(n.Add(7, number), ErrDuplicate) {
 				t.Fatalf("number %d", number)
 			}
 		}
 	}
-	if len(n.recent) > numbersKept || n.Add(7, 1) || n.Add(6, 1<<40) || !n.Add(8, 1) || n.Add(7, 1<<40) {
+	if len(n.recent) > numbersKept || n.Add(7, 1) == nil || n.Add(6, 1<<40) == nil || n.Add(8, 1) != nil || n.Add(7, 1<<40) == nil {
 		t.Fatalf("%d kept, above %d", len(n.recent), n.floor)
 	}
 }
 
-func TestHashesAreForgotten(t *testing.T) {
+func TestHashesAreForgottenInTimeAndNotForRoom(t *testing.T) {
 	var h Hashes
-	start, news := time.Now(), 0
-	for second := range 25 {
-		if h.Add(start.Add(time.Duration(second)*time.Second), [32]byte{}) {
+	now, news, refused := time.Now(), 0, 0
+	for range 25 {
+		now = now.Add(time.Second)
+		if h.Add(now, 0) == nil {
 			news++
 		}
 	}
-	for i := range 3 * hashesKept {
-		h.Add(start, [32]byte{byte(i), byte(i >> 8)})
+	for i := range uint64(3 * hashesKept) {
+		if errors.Is(h.Add(now, i), ErrFull) {
+			refused++
+		}
 	}
-	if news != 3 || len(h.young)+len(h.old) > 2*hashesKept {
-		t.Fatalf("new %d times, and %d kept", news, len(h.young)+len(h.old))
+	if news != 3 || refused != 2*hashesKept || !errors.Is(h.Add(now, 1), ErrDuplicate) {
+		t.Fatalf("new %d times, and %d refused", news, refused)
 	}
 }
