@@ -50,26 +50,26 @@ func (c *Channel) Gossip(update []byte) error {
 	if _, err := c.config.State.Merge(update); err != nil {
 		return err
 	}
-	c.spread(nil, c.envelope, update)
+	c.spread(c.envelope, update, func(*link) bool { return false })
 	return nil
 }
 
 // merge takes in an update that came by a link, and spreads what was news.
-func (c *Channel) merge(from *link, envelope *wire.Frame, update []byte) error {
+func (c *Channel) merge(envelope *wire.Frame, update []byte, skip func(*link) bool) error {
 	news, err := c.config.State.Merge(update)
 	if err != nil || len(news) == 0 {
 		return err
 	}
 	c.spreading.Lock()
 	defer c.spreading.Unlock()
-	c.spread(from, envelope, news)
+	c.spread(envelope, news, skip)
 	return nil
 }
 
-// spread has news wait for every link but from. The caller holds c.spreading.
-func (c *Channel) spread(from *link, envelope *wire.Frame, news []byte) {
+// spread has news wait for every link that is not to be skipped. The caller holds c.spreading.
+func (c *Channel) spread(envelope *wire.Frame, news []byte, skip func(*link) bool) {
 	for _, l := range c.mesh.neighbours() {
-		if l != from {
+		if !skip(l) {
 			c.post(l, func(o *outbox) { o.add(envelope, news) })
 		}
 	}
@@ -96,7 +96,7 @@ func (m *Mesh) takeGossip(l *link, f *wire.Frame) error {
 		if r := c.round(l); r != nil {
 			r.hear(payload)
 		}
-		return c.merge(l, envelope, payload)
+		return c.merge(envelope, payload, func(to *link) bool { return to == l })
 	})
 }
 

@@ -17,7 +17,6 @@ package mesh
 import (
 	"bytes"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -25,29 +24,6 @@ import (
 	"github.com/missive/missive/mesh/internal/graph"
 	"github.com/missive/missive/mesh/internal/wire"
 )
-
-// A round is the asker's side of a repair. A channel has one at a time on each link.
-type round struct {
-	id uint64
-	// A round that is silent for this long gives way to the next, which waits twice as
-	// long, so that even the slowest link is repaired.
-	timeout time.Duration
-	heardAt time.Time
-
-	// Until the holder's hash comes:
-	parts, gossip [][]byte
-	gossipCost    int
-	// From then on:
-	basis *delta.Basis
-}
-
-// hear keeps gossip that may explain the holder's hash. Without it, patches do.
-func (r *round) hear(update []byte) {
-	if r.basis == nil && r.gossipCost < queueLimit {
-		r.gossip = append(r.gossip, update)
-		r.gossipCost += len(update) + itemCost
-	}
-}
 
 // repair compares all that we hold with the neighbour whose turn it is.
 func (m *Mesh) repair(turn int) {
@@ -79,38 +55,9 @@ func (c *Channel) compare(l *link) {
 	}))
 }
 
-func (c *Channel) round(l *link) *round {
-	c.mesh.mu.Lock()
-	defer c.mesh.mu.Unlock()
-	return l.rounds[c]
-}
-
-// beginRound returns nil if one is under way, or the channel has closed.
-func (c *Channel) beginRound(l *link) *round {
-	c.mesh.mu.Lock()
-	defer c.mesh.mu.Unlock()
-	old := l.rounds[c]
-	if c.ctx.Err() != nil || old != nil && time.Since(old.heardAt) < old.timeout {
-		return nil
-	}
-	r := &round{id: rand.Uint64(), timeout: stallTimeout, heardAt: time.Now()}
-	if old != nil {
-		c.mesh.drop(delta.ErrLost)
-		r.timeout = 2 * old.timeout
-	}
-	l.rounds[c] = r
-	return r
-}
-
-func (c *Channel) endRound(l *link) {
-	c.mesh.mu.Lock()
-	defer c.mesh.mu.Unlock()
-	delete(l.rounds, c)
-}
-
 func (c *Channel) ask(l *link) {
 	r := c.beginRound(l)
-	if r == nil {
+	if r == nil || c.postpone(l, r) {
 		return
 	}
 	c.spreading.Lock()
@@ -140,13 +87,13 @@ func (c *Channel) answerAsk(l *link, ask *wire.Repair) {
 // takeAnswer acts on a step that has come back to the asker, or says why it is dropped.
 func (c *Channel) takeAnswer(l *link, answer *wire.Repair) error {
 	r := c.round(l)
-	if r == nil || r.id != answer.GetRound() {
+	if r == nil || r.id != answer.GetRound() || r.phase == postponed {
 		return delta.ErrLost
 	}
 	r.heardAt = time.Now()
 	switch step := answer.GetStep().(type) {
 	case *wire.Repair_Hash:
-		if r.basis != nil {
+		if r.phase != asking {
 			return wire.ErrMalformed
 		}
 		if parts := c.withGossip(r); bytes.Equal(digest(parts), step.Hash) {
@@ -179,7 +126,10 @@ func (c *Channel) withGossip(r *round) [][]byte {
 }
 
 func (c *Channel) sendSignature(l *link, r *round, route []graph.Tag, parts [][]byte, inReturn bool) {
-	r.parts, r.gossip, r.basis = nil, nil, delta.NewBasis(parts)
+	if c.postpone(l, r) {
+		return
+	}
+	r.phase, r.parts, r.gossip, r.basis = patching, nil, nil, delta.NewBasis(parts)
 	signature := r.basis.Signature(r.id)
 	signature.InReturn = inReturn
 	step := &wire.Repair{Channel: c.name, Round: r.id, Route: route, Step: &wire.Repair_Signature{Signature: signature}}
@@ -216,7 +166,7 @@ func (c *Channel) answerSignature(l *link, asked *wire.Repair) error {
 }
 
 func (c *Channel) takePatch(l *link, r *round, patch *wire.Patch) error {
-	if r.basis == nil { // there is nothing to repair
+	if r.phase == asking { // there is nothing to repair
 		c.endRound(l)
 		return nil
 	}
@@ -224,8 +174,14 @@ func (c *Channel) takePatch(l *link, r *round, patch *wire.Patch) error {
 	if err != nil || patch.GetLast() {
 		c.endRound(l)
 	}
+	// A postponed round will give its neighbour what that lacks, which of a large state is seldom all.
+	large := patch.GetNumber() > 0 || !patch.GetLast()
+	skip := func(to *link) bool {
+		r := c.round(to)
+		return to == l || large && r != nil && r.phase == postponed
+	}
 	for _, part := range parts {
-		c.try(func() error { return c.merge(l, c.envelope, part) })
+		c.try(func() error { return c.merge(c.envelope, part, skip) })
 	}
 	return err
 }

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -108,7 +107,7 @@ func (m *Map) Merge(update []byte) (news []byte, err error) {
 func (m *Map) Snapshot() (parts [][]byte) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, e := range m.sorted() {
+	for _, e := range m.sorted(func(Entry) bool { return true }) {
 		if len(parts) == 0 || len(parts[len(parts)-1]) >= maxLine-1 {
 			parts = append(parts, nil)
 		}
@@ -118,8 +117,20 @@ func (m *Map) Snapshot() (parts [][]byte) {
 	return parts
 }
 
-func (m *Map) sorted() []Entry {
-	return slices.SortedFunc(maps.Values(m.entries), func(a, b Entry) int { return strings.Compare(a.Key, b.Key) })
+// sorted returns the entries that suit, in order of key.
+func (m *Map) sorted(suits func(Entry) bool) []Entry {
+	var keys []string
+	for key, e := range m.entries {
+		if suits(e) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	entries := make([]Entry, len(keys))
+	for i, key := range keys {
+		entries[i] = m.entries[key]
+	}
+	return entries
 }
 
 // Get returns a key's value.
@@ -147,5 +158,5 @@ func (m *Map) Replay(prefix string) {
 }
 
 func (m *Map) list(prefix string) []Entry {
-	return slices.DeleteFunc(m.sorted(), func(e Entry) bool { return e.Deleted || !strings.HasPrefix(e.Key, prefix) })
+	return m.sorted(func(e Entry) bool { return !e.Deleted && strings.HasPrefix(e.Key, prefix) })
 }
