@@ -2,14 +2,12 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 	"unicode"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -19,102 +17,54 @@ import (
 	"github.com/missive/missive/mesh"
 )
 
-// Gossip alone does not say when a newcomer has the whole map, so it asks a member by
-// unicast. The answer is the map's parts and then the end, each after one of these.
-const (
-	askForMap byte = iota
-	partOfMap
-	endOfMap
-)
-
-const (
-	askAgainAfter = 2 * time.Second
-	joinTimeout   = time.Minute
-)
+const mapChannel = "map/1"
 
 // A replica is this node's copy of a mesh's map.
 type replica struct {
 	mesh    *mesh.Mesh
 	self    peer.ID
 	data    *kv.Map
-	channel *mesh.Channel
-	answers chan byte
+	arrived chan struct{} // signals a part of the map
+	fetched chan struct{} // signals the end of all of it
 
 	mu       sync.Mutex
+	channel  *mesh.Channel
+	checksum uint32 // of the parts since the last end
 	out      io.Writer
 	failed   chan error // gets the first failure of out
 	watching []string   // prefixes
 }
 
 func newReplica(m *mesh.Mesh, self peer.ID, out io.Writer) (*replica, error) {
-	r := &replica{mesh: m, self: self, out: out, answers: make(chan byte, 1), failed: make(chan error, 1)}
+	r := &replica{
+		mesh: m, self: self, out: out,
+		arrived: make(chan struct{}, 1), fetched: make(chan struct{}, 1), failed: make(chan error, 1),
+	}
 	r.data = kv.New(r.changed)
+	return r, r.open(nil)
+}
+
+// open opens the map's channel, in place of any that is open.
+func (r *replica) open(state mesh.State) (err error) {
 	r.mu.Lock() // a unicast may come before Open returns
 	defer r.mu.Unlock()
-	var err error
-	r.channel, err = m.Open("map/1", mesh.ChannelConfig{State: r.data, OnUnicast: r.takeUnicast})
-	return r, err
+	if r.channel != nil {
+		r.channel.Close()
+	}
+	r.channel, err = r.mesh.Open(mapChannel, mesh.ChannelConfig{State: state, OnUnicast: r.takeUnicast})
+	return err
 }
 
-func (r *replica) takeUnicast(ctx context.Context, from peer.ID, data []byte) error {
-	if len(data) == 0 {
-		return errors.New("an empty unicast")
-	}
-	switch data[0] {
-	case askForMap:
-		return r.sendMap(ctx, from)
-	case partOfMap:
-		if _, err := r.data.Merge(data[1:]); err != nil {
-			return err
-		}
-	}
-	select { // the latest answer replaces one that is unread
-	case <-r.answers:
-	default:
-	}
-	r.answers <- data[0]
-	return nil
-}
-
-func (r *replica) sendMap(ctx context.Context, to peer.ID) error {
-	r.mu.Lock()
-	channel := r.channel
-	r.mu.Unlock()
-	for _, part := range r.data.Snapshot() {
-		if err := channel.Unicast(ctx, to, append([]byte{partOfMap}, part...)); err != nil {
-			return err
-		}
-	}
-	return channel.Unicast(ctx, to, []byte{endOfMap})
-}
-
-// join returns once the replica has all that one of the seeds has.
+// join returns once the replica has all that one of the seeds has. Only then does the
+// channel get its state, which repair would otherwise fetch as well.
 func (r *replica) join(ctx context.Context, seeds []missive.Addr) error {
 	seeds = slices.DeleteFunc(seeds, func(seed missive.Addr) bool { return seed.ID() == r.self })
-	if len(seeds) == 0 {
-		return nil
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, joinTimeout, fmt.Errorf("no member sent the map within %v", joinTimeout))
-	defer cancel()
-	if err := r.mesh.Join(ctx, seeds...); err != nil {
-		return err
-	}
-	for ask := time.After(0); ; ask = time.After(askAgainAfter) {
-		select {
-		case <-ask:
-			for _, seed := range seeds {
-				if r.channel.Unicast(ctx, seed.ID(), []byte{askForMap}) == nil {
-					break // it is a member
-				}
-			}
-		case answer := <-r.answers:
-			if answer == endOfMap {
-				return nil
-			}
-		case <-ctx.Done():
-			return context.Cause(ctx)
+	if len(seeds) > 0 {
+		if err := r.fetch(ctx, seeds); err != nil {
+			return err
 		}
 	}
+	return r.open(r.data)
 }
 
 func (r *replica) write(e kv.Entry) error {

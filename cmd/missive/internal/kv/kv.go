@@ -103,12 +103,15 @@ func (m *Map) Merge(update []byte) (news []byte, err error) {
 	return news, nil
 }
 
-// Snapshot implements mesh.State.
-func (m *Map) Snapshot() (parts [][]byte) {
+// Snapshot implements mesh.State. Every release must cut it alike, or their digests differ.
+func (m *Map) Snapshot() [][]byte { return m.Parts(maxLine - 1) }
+
+// Parts returns updates that add up to the map. Each ends with the line that brings it to size.
+func (m *Map) Parts(size int) (parts [][]byte) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, e := range m.sorted(func(Entry) bool { return true }) {
-		if len(parts) == 0 || len(parts[len(parts)-1]) >= maxLine-1 {
+		if len(parts) == 0 || len(parts[len(parts)-1]) >= size {
 			parts = append(parts, nil)
 		}
 		last := &parts[len(parts)-1]
