@@ -53,12 +53,14 @@ func (e Entry) check() error {
 type Map struct {
 	changed func(Entry)
 	mu      sync.Mutex
-	entries map[string]Entry
+	entries map[string]*Entry
+	// Each entry is in one of these, so that a snapshot sorts only keys that are new.
+	ordered, added []*Entry
 }
 
 // New returns an empty map, which calls changed, in order and under its lock, with
 // each write that wins.
-func New(changed func(Entry)) *Map { return &Map{changed: changed, entries: map[string]Entry{}} }
+func New(changed func(Entry)) *Map { return &Map{changed: changed, entries: map[string]*Entry{}} }
 
 // Empty implements mesh.State.
 func (*Map) Empty() mesh.State { return New(func(Entry) {}) }
@@ -68,7 +70,7 @@ func (*Map) Empty() mesh.State { return New(func(Entry) {}) }
 func (m *Map) Update(e Entry) ([]byte, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	held := m.entries[e.Key].Time
+	held := m.get(e.Key).Time
 	if held == math.MaxInt64 {
 		return nil, fmt.Errorf("key %.64q was written with the last time there is, which no write can beat", e.Key)
 	}
@@ -95,8 +97,9 @@ func (m *Map) Merge(update []byte) (news []byte, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, e := range entries {
-		if held := m.entries[e.Key]; cmp.Or(cmp.Compare(e.Time, held.Time), bytes.Compare(e.line, held.line)) > 0 {
-			m.entries[e.Key], news = e, append(append(news, e.line...), '\n')
+		if held := m.get(e.Key); cmp.Or(cmp.Compare(e.Time, held.Time), bytes.Compare(e.line, held.line)) > 0 {
+			m.put(e)
+			news = append(append(news, e.line...), '\n')
 			m.changed(e)
 		}
 	}
@@ -110,7 +113,7 @@ func (m *Map) Snapshot() [][]byte { return m.Parts(maxLine - 1) }
 func (m *Map) Parts(size int) (parts [][]byte) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, e := range m.sorted(func(Entry) bool { return true }) {
+	for _, e := range m.sorted() {
 		if len(parts) == 0 || len(parts[len(parts)-1]) >= size {
 			parts = append(parts, nil)
 		}
@@ -120,28 +123,46 @@ func (m *Map) Parts(size int) (parts [][]byte) {
 	return parts
 }
 
-// sorted returns the entries that suit, in order of key.
-func (m *Map) sorted(suits func(Entry) bool) []Entry {
-	var keys []string
-	for key, e := range m.entries {
-		if suits(e) {
-			keys = append(keys, key)
-		}
+// get returns the zero Entry for a key that was never written.
+func (m *Map) get(key string) Entry {
+	if e := m.entries[key]; e != nil {
+		return *e
 	}
-	slices.Sort(keys)
-	entries := make([]Entry, len(keys))
-	for i, key := range keys {
-		entries[i] = m.entries[key]
+	return Entry{}
+}
+
+func (m *Map) put(e Entry) {
+	held := m.entries[e.Key]
+	if held == nil {
+		held = new(Entry)
+		m.entries[e.Key], m.added = held, append(m.added, held)
 	}
-	return entries
+	*held = e
+}
+
+func compareKey(e *Entry, key string) int { return strings.Compare(e.Key, key) }
+
+// sorted returns all entries, in order of key.
+func (m *Map) sorted() []*Entry {
+	if len(m.added) == 0 {
+		return m.ordered
+	}
+	slices.SortFunc(m.added, func(a, b *Entry) int { return compareKey(a, b.Key) })
+	all, rest := make([]*Entry, 0, len(m.entries)), m.ordered
+	for _, e := range m.added {
+		before, _ := slices.BinarySearchFunc(rest, e.Key, compareKey)
+		all, rest = append(append(all, rest[:before]...), e), rest[before:]
+	}
+	m.ordered, m.added = append(all, rest...), nil
+	return m.ordered
 }
 
 // Get returns a key's value.
 func (m *Map) Get(key string) (value string, ok bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	e, ok := m.entries[key]
-	return e.Value, ok && !e.Deleted
+	e := m.get(key)
+	return e.Value, e.Key != "" && !e.Deleted
 }
 
 // List returns the entries whose keys have a prefix, in order.
@@ -160,6 +181,16 @@ func (m *Map) Replay(prefix string) {
 	}
 }
 
-func (m *Map) list(prefix string) []Entry {
-	return m.sorted(func(e Entry) bool { return !e.Deleted && strings.HasPrefix(e.Key, prefix) })
+func (m *Map) list(prefix string) (entries []Entry) {
+	all := m.sorted()
+	first, _ := slices.BinarySearchFunc(all, prefix, compareKey)
+	for _, e := range all[first:] {
+		if !strings.HasPrefix(e.Key, prefix) {
+			break
+		}
+		if !e.Deleted {
+			entries = append(entries, *e)
+		}
+	}
+	return entries
 }

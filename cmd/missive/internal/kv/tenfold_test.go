@@ -86,7 +86,7 @@ func measure(b *testing.B, channels, keys int, costs map[string]cost) {
 	})
 	if keys > 1 {
 		step("list", func() {
-			for range 20 {
+			for range 200 {
 				first.maps[0].List("key 1")
 			}
 		})
