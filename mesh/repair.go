@@ -57,7 +57,11 @@ func (c *Channel) compare(l *link) {
 
 func (c *Channel) ask(l *link) {
 	r := c.beginRound(l)
-	if r == nil || c.postpone(l, r) {
+	if r == nil {
+		return
+	}
+	if c.isPatching() {
+		c.postpone(l, r)
 		return
 	}
 	c.spreading.Lock()
@@ -96,10 +100,13 @@ func (c *Channel) takeAnswer(l *link, answer *wire.Repair) error {
 		if r.phase != asking {
 			return wire.ErrMalformed
 		}
-		if parts := c.withGossip(r); bytes.Equal(digest(parts), step.Hash) {
+		switch {
+		case bytes.Equal(digest(c.withGossip(r)), step.Hash):
 			c.endRound(l)
-		} else {
-			c.sendSignature(l, r, answer.GetRoute(), parts, false)
+		case c.isPatching():
+			c.postpone(l, r)
+		default: // a new snapshot, since other rounds may have brought much
+			c.sendSignature(l, r, answer.GetRoute(), c.config.State.Snapshot(), false)
 		}
 		return nil
 	case *wire.Repair_Patch:
@@ -126,9 +133,6 @@ func (c *Channel) withGossip(r *round) [][]byte {
 }
 
 func (c *Channel) sendSignature(l *link, r *round, route []graph.Tag, parts [][]byte, inReturn bool) {
-	if c.postpone(l, r) {
-		return
-	}
 	r.phase, r.parts, r.gossip, r.basis = patching, nil, nil, delta.NewBasis(parts)
 	signature := r.basis.Signature(r.id)
 	signature.InReturn = inReturn
@@ -157,11 +161,17 @@ func (c *Channel) answerSignature(l *link, asked *wire.Repair) error {
 	if !lacking || asked.GetSignature().GetInReturn() {
 		return nil
 	}
-	if r := c.beginRound(l); r != nil {
-		back := slices.Clone(asked.GetRoute())
-		slices.Reverse(back)
-		c.sendSignature(l, r, back, parts, true)
+	r := c.beginRound(l)
+	if r == nil {
+		return nil
 	}
+	if c.isPatching() {
+		c.postpone(l, r)
+		return nil
+	}
+	back := slices.Clone(asked.GetRoute())
+	slices.Reverse(back)
+	c.sendSignature(l, r, back, parts, true)
 	return nil
 }
 
@@ -171,9 +181,6 @@ func (c *Channel) takePatch(l *link, r *round, patch *wire.Patch) error {
 		return nil
 	}
 	parts, err := r.basis.Apply(patch)
-	if err != nil || patch.GetLast() {
-		c.endRound(l)
-	}
 	// A postponed round will give its neighbour what that lacks, which of a large state is seldom all.
 	large := patch.GetNumber() > 0 || !patch.GetLast()
 	skip := func(to *link) bool {
@@ -182,6 +189,12 @@ func (c *Channel) takePatch(l *link, r *round, patch *wire.Patch) error {
 	}
 	for _, part := range parts {
 		c.try(func() error { return c.merge(c.envelope, part, skip) })
+	}
+	if err != nil || patch.GetLast() {
+		c.endRound(l)
+		for _, other := range c.mesh.neighbours() {
+			c.resume(other)
+		}
 	}
 	return err
 }

@@ -7,11 +7,9 @@ import (
 	"github.com/missive/missive/mesh/internal/delta"
 )
 
-const (
-	// A round waits while another gets patches, so that a newcomer gets a state once and not
-	// from each neighbour. It does not wait for one that has been silent for patchesDue.
-	postponeBy, patchesDue = 100 * time.Millisecond, 2 * time.Second
-)
+// A round waits while another gets patches, so that a newcomer gets a state once and not
+// from each neighbour. It does not wait for one that has been silent for patchesDue.
+const patchesDue = 2 * time.Second
 
 // A phase is how far a round has come. It can end in any.
 //
@@ -79,24 +77,28 @@ func (c *Channel) endRound(l *link) {
 	delete(l.rounds, c)
 }
 
-// postpone has r begin again later if another round is getting patches, and reports whether it did.
-func (c *Channel) postpone(l *link, r *round) bool {
-	if !c.isPatching() {
-		return false
-	}
+// postpone has r wait for the patches of another round to end or stall.
+func (c *Channel) postpone(l *link, r *round) {
 	r.phase, r.parts, r.gossip = postponed, nil, nil
-	time.AfterFunc(postponeBy, func() {
-		c.mesh.drop(c.later(0, func() error {
-			if c.round(l) == r && l.ctx.Err() == nil {
-				c.endRound(l)
-				c.ask(l)
-			}
-			return nil
-		}))
+	time.AfterFunc(patchesDue, func() {
+		if c.round(l) == r && l.ctx.Err() == nil {
+			c.mesh.drop(c.later(0, func() error {
+				c.resume(l)
+				return nil
+			}))
+		}
 	})
-	return true
 }
 
+// resume begins a link's round again, if it is postponed.
+func (c *Channel) resume(l *link) {
+	if r := c.round(l); r != nil && r.phase == postponed {
+		c.endRound(l)
+		c.ask(l)
+	}
+}
+
+// isPatching reports whether any round is getting patches.
 func (c *Channel) isPatching() bool {
 	for _, l := range c.mesh.neighbours() {
 		if r := c.round(l); r != nil && r.phase == patching && time.Since(r.heardAt) < patchesDue {

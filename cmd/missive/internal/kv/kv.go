@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
 	"time"
@@ -181,13 +182,13 @@ func (m *Map) Replay(prefix string) {
 	}
 }
 
-func (m *Map) list(prefix string) (entries []Entry) {
+func (m *Map) list(prefix string) []Entry {
 	all := m.sorted()
 	first, _ := slices.BinarySearchFunc(all, prefix, compareKey)
-	for _, e := range all[first:] {
-		if !strings.HasPrefix(e.Key, prefix) {
-			break
-		}
+	all = all[first:]
+	count := sort.Search(len(all), func(i int) bool { return !strings.HasPrefix(all[i].Key, prefix) })
+	entries := make([]Entry, 0, count)
+	for _, e := range all[:count] {
 		if !e.Deleted {
 			entries = append(entries, *e)
 		}

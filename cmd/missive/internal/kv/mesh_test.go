@@ -48,8 +48,9 @@ func (c *cluster) must(err error) {
 
 func (c *cluster) add(channels int, config mesh.Config) *member {
 	config.Logger = slog.New(slog.DiscardHandler)
-	p := &member{node: c.net.Host().Node(c.TB, missive.Config{Listen: []string{"127.0.0.1:4001"}, Logger: config.Logger})}
-	var err error
+	node, err := missive.New(missive.Config{Network: c.net.Host(), Listen: []string{"127.0.0.1:4001"}, Logger: config.Logger})
+	c.must(err)
+	p := &member{node: node}
 	p.Mesh, err = mesh.New(p.node, config)
 	c.must(err)
 	for i := range channels {
@@ -59,6 +60,13 @@ func (c *cluster) add(channels int, config mesh.Config) *member {
 	c.members = append(c.members, p)
 	c.must(p.Join(c.Context(), c.members[0].node.Addr()))
 	return p
+}
+
+func (c *cluster) close() {
+	for _, p := range c.members {
+		p.Close()
+		p.node.Close()
+	}
 }
 
 func (c *cluster) open(p *member, i int) *mesh.Channel {
@@ -88,6 +96,7 @@ func TestTrafficFollowsTheWrites(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const members, keys, writes = 5, 1024, 400
 		c := newCluster(t, missivetest.Link{Delay: 20 * time.Millisecond})
+		defer c.close()
 		for range members {
 			c.add(1, mesh.Config{})
 		}

@@ -56,6 +56,7 @@ func (c *cluster) settle() {
 // measure adds the cost of each step to costs.
 func measure(b *testing.B, channels, keys int, costs map[string]cost) {
 	c := newCluster(b, missivetest.Link{})
+	defer c.close() // now, or its memory would spare the next run its collections
 	step := func(name string, do func()) {
 		runtime.GC()
 		start, sent := processorTime(), c.sent.Load()
@@ -90,9 +91,5 @@ func measure(b *testing.B, channels, keys int, costs map[string]cost) {
 				first.maps[0].List("key 1")
 			}
 		})
-	}
-	for _, p := range c.members {
-		p.Close()
-		p.node.Close()
 	}
 }
