@@ -28,8 +28,8 @@ type Event struct {
 	Peer peer.ID
 	// Graceful is set if a peer that left said goodbye. Otherwise it failed or was cut off.
 	Graceful bool
-	// Restarted is set if a peer that joined was a member before, and has started again
-	// since. Its leaving is always reported first.
+	// Restarted is set if a peer that joined was a member in the last hour, and has started
+	// again since. Its leaving is always reported first.
 	Restarted bool
 }
 

@@ -154,7 +154,8 @@ func (m *Map) sorted() []*Entry {
 		before, _ := slices.BinarySearchFunc(rest, e.Key, compareKey)
 		all, rest = append(append(all, rest[:before]...), e), rest[before:]
 	}
-	m.ordered, m.added = append(all, rest...), nil
+	all = append(all, rest...)
+	m.ordered, m.added = all, nil
 	return m.ordered
 }
 
