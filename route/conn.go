@@ -11,6 +11,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/wait"
 	"github.com/missive/missive/message"
 )
@@ -30,7 +31,8 @@ type Conn struct {
 	link      *message.Context // what outgoing messages inherit
 	outbound  bool
 	out       outQueue
-	shape     uint32 // counts changes of overhead, from 1
+	shape     uint32       // counts changes of overhead, from 1
+	pulse     *pulse.Pulse // nil unless it is the router's to keep
 
 	now, armed time.Time
 	timer      *time.Timer
@@ -58,6 +60,10 @@ func (r *Router) newConn(t *transport, link *message.Context, outbound bool) *Co
 	c.ctx.SetConn(c)
 	c.ctx.SetProvided(t.spec.Provides)
 	c.ctx.SetMTU(t.spec.MTU)
+	if _, kept := pulse.Key.Get(link); !kept && !t.spec.Datagram {
+		c.pulse = pulse.New()
+		pulse.Key.Set(&c.ctx, c.pulse)
+	}
 	c.out.conn = c
 	bottom := &Hop{conn: c, chain: &c.root, spec: &t.spec}
 	bottom.ctx.Inherit(&c.ctx)
@@ -225,6 +231,9 @@ func (c *Conn) receive(batch []*message.Message) {
 	c.Lock()
 	defer c.Unlock()
 	for _, m := range batch {
+		if c.pulse != nil {
+			c.pulse.Arrived(c.clock(), m.Len())
+		}
 		switch {
 		case c.root.err != nil:
 			return

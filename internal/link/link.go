@@ -12,6 +12,7 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -80,6 +81,10 @@ func (s *Set) Serve(l net.Listener, addrs func(net.Conn) (local, remote ma.Multi
 	return nil
 }
 
+// A Framed is a connection whose Read may hold bytes back until more have come. So it
+// takes its own pulse, at its socket.
+type Framed interface{ Pulse() *pulse.Pulse }
+
 // Adopt takes over c, reports it to r as opened, and returns its context.
 func (s *Set) Adopt(c net.Conn, local, remote ma.Multiaddr, r route.Receiver) (*message.Context, error) {
 	link := &conn{Conn: c, set: s}
@@ -87,6 +92,9 @@ func (s *Set) Adopt(c net.Conn, local, remote ma.Multiaddr, r route.Receiver) (*
 	link.ctx.SetConn(link)
 	link.ctx.SetSource(local)
 	link.ctx.SetDestination(remote)
+	if framed, ok := c.(Framed); ok {
+		pulse.Key.Set(&link.ctx, framed.Pulse())
+	}
 	s.mu.Lock()
 	if s.closed {
 		s.mu.Unlock()

@@ -35,7 +35,7 @@ const (
 
 const (
 	maxBody  = 1 << 20
-	sentBody = 32 << 10
+	sentBody = 8 << 10 // small, for the peer reads none of a frame until its record is whole
 )
 
 // New runs mplex on conn, which it then owns. More than limit streams from the peer

@@ -158,7 +158,6 @@ func (c *Client) reserve(ctx context.Context, k *keeper) (session.Session, time.
 func (c *Client) hold(ctx context.Context, k *keeper, s session.Session, renewal time.Duration) error {
 	renew, use := time.After(renewal), time.Tick(max(c.Env.IdleTimeout/3, time.Millisecond))
 	for relay := s.Identity().Peer; ; {
-		var err error
 		select {
 		case <-renew:
 			return nil
@@ -166,17 +165,16 @@ func (c *Client) hold(ctx context.Context, k *keeper, s session.Session, renewal
 			return route.ErrClosed
 		case cause := <-k.lost:
 			if !slices.Contains(c.Peers.Sessions(false, relay), s) {
-				err = cause
+				return fmt.Errorf("relay %s: %w", relay, cause)
 			}
 		case <-use:
 			ctx, cancel := context.WithTimeoutCause(ctx, c.timeout(), route.ErrTimeout)
-			if _, err = c.Peers.Pinger.Ping(ctx, s); errors.Is(err, session.ErrUnsupported) {
-				err = nil
-			}
+			_, err := c.Peers.Pinger.Ping(ctx, s)
+			late := ctx.Err() != nil // behind a circuit's data, perhaps: the session notices silence
 			cancel()
-		}
-		if err != nil {
-			return fmt.Errorf("relay %s: %w", relay, err)
+			if err != nil && !late && !errors.Is(err, session.ErrUnsupported) {
+				return fmt.Errorf("relay %s: %w", relay, err)
+			}
 		}
 	}
 }

@@ -229,7 +229,7 @@ func (v *service) join(a, b session.Stream) {
 	allowance := cmp.Or(v.limits.Bytes, math.MaxInt64)
 	var reached sync.Once
 	pass := func(to, from session.Stream) {
-		n, err := io.Copy(to, io.LimitReader(from, allowance))
+		n, err := io.Copy(piecemeal{to}, io.LimitReader(from, allowance))
 		if n == allowance || errors.Is(err, os.ErrDeadlineExceeded) {
 			reached.Do(func() { v.env.Router.Drop(drop.RelayLimit) })
 		}

@@ -184,7 +184,7 @@ func (c *circuit) Read(b []byte) (int, error) {
 
 func (c *circuit) Write(b []byte) (int, error) {
 	c.written.Add(uint64(len(b)))
-	n, err := c.Stream.Write(b)
+	n, err := piecemeal{c.Stream}.Write(b)
 	return n, c.explain(err)
 }
 

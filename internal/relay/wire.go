@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -26,6 +27,24 @@ var (
 	circuitPart  = ma.StringCast("/p2p-circuit")
 	errIsRelayed = errors.New("a relay must be reached directly")
 )
+
+// maxPiece bounds one write to a circuit's stream. The far end sees none of a write until
+// all of it has come, and over a slow link it must not take that for silence.
+const maxPiece = 16000
+
+// piecemeal writes in pieces of at most maxPiece.
+type piecemeal struct{ io.Writer }
+
+func (w piecemeal) Write(b []byte) (written int, err error) {
+	for piece := range slices.Chunk(b, maxPiece) {
+		n, err := w.Writer.Write(piece)
+		written += n
+		if err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
 
 // circuitAt returns the address of the peers behind a relay that is found at addr.
 func circuitAt(addr ma.Multiaddr, relay peer.ID) ma.Multiaddr {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/streams"
@@ -86,7 +85,7 @@ func (st *stream) negotiate(offers []session.Offer) {
 	for i, offer := range offers {
 		protocols[i] = offer.Protocol
 	}
-	limit := time.AfterFunc(s.PeerTimeout, func() {
+	stop := s.pulse.AfterFunc(s.PeerTimeout, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if !st.accepted {
@@ -94,7 +93,7 @@ func (st *stream) negotiate(offers []session.Offer) {
 		}
 	})
 	chosen, err := hearChoice(st.raw, protocols)
-	limit.Stop()
+	stop()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err != nil || st.err != nil {

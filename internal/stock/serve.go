@@ -190,10 +190,13 @@ func (in *inbox) deliver(ctx context.Context, size int) error {
 func (in *inbox) read(data []byte) error {
 	large := len(data) > smallFrame
 	for piece := range slices.Chunk(data, smallFrame) {
-		if large {
-			_ = in.st.SetReadDeadline(time.Now().Add(in.st.s.PeerTimeout)) // fails only once closed
+		stop := func() {}
+		if s := in.st.s; large {
+			stop = s.pulse.AfterFunc(s.PeerTimeout, func() { _ = in.st.SetReadDeadline(time.Now()) }) // fails only once closed
 		}
-		if _, err := io.ReadFull(in.reader, piece); err != nil {
+		_, err := io.ReadFull(in.reader, piece)
+		stop()
+		if err != nil {
 			return cutShort(err)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/streams"
 	"github.com/missive/missive/internal/wait"
@@ -37,6 +38,7 @@ type Session struct {
 	*Shared
 	conn     *route.Conn
 	muxer    streams.Conn
+	pulse    *pulse.Pulse
 	identity session.Identity
 	steps    []route.Step
 	context  message.Context // of streams

@@ -11,6 +11,7 @@ import (
 
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/streams"
 	"github.com/missive/missive/message"
@@ -53,6 +54,7 @@ func (sh *Shared) Start(chain *route.Chain, failed func(error)) {
 			Local: conn.Context().Source(), Remote: conn.Remote(), Outbound: conn.Outbound(),
 		},
 	}
+	s.pulse, _ = pulse.Key.Get(chain.Context())
 	s.context.Inherit(chain.Context())
 	s.context.SetProvided(session.Default)
 	var pipe net.Conn
@@ -88,7 +90,7 @@ func (s *Session) open(pipe net.Conn, agreed string) (err error) {
 			}
 		}
 		limits := streams.Limits{Streams: s.Env.Channels + spareStreams, Growth: s.limits.PeerBuffer / 2, Node: s.windows, Timeout: s.PeerTimeout}
-		if s.muxer, err = limits.Yamux(pipe, s.identity.Outbound); err != nil {
+		if s.muxer, err = limits.Yamux(pipe, s.pulse, s.identity.Outbound); err != nil {
 			return err
 		}
 		s.steps = append(s.steps, route.Step{Name: "yamux", Adds: prop.Multiplexed})

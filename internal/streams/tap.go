@@ -1,15 +1,16 @@
 package streams
 
-// The yamux library queues what is written, lets pings overtake that queue, and
-// answers a new ping with an older one's pong. So its Ping proves nothing about data.
-// A tap reads the frame headers that pass, to learn which ping left after which bytes.
+// The yamux library queues what is written, and does not say when it has left. A tap
+// reads the frame headers that pass, to learn which ping left after which bytes.
 
 import (
 	"context"
 	"encoding/binary"
 	"net"
 	"sync"
+	"sync/atomic"
 
+	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/wait"
 )
 
@@ -60,15 +61,15 @@ type tap struct {
 	net.Conn
 	in, out scanner
 	memory  memory
+	pulse   *pulse.Pulse
+	silent  atomic.Bool // the peer has timed out
+	writing wait.Turn   // for a whole frame
 
 	mu      sync.Mutex
 	changed wait.Cond
 	streams map[uint32]*yamuxStream // until they are released and their queue has left
-	// Pings are counted from 1.
-	pinged, answered uint64
-	pingID           uint32
-	pinging          bool
-	err              error
+	pings   pings
+	err     error
 }
 
 func (t *tap) Read(b []byte) (int, error) {
@@ -80,9 +81,24 @@ func (t *tap) Read(b []byte) (int, error) {
 	return n, err
 }
 
+// Write takes one frame.
 func (t *tap) Write(b []byte) (int, error) {
+	t.writing.Lock()
+	defer t.writing.Unlock()
 	t.out.scan(b, t.said) // first, for the answer may come before Write returns
-	return t.Conn.Write(b)
+	n, err := t.Conn.Write(b)
+	if err == nil && t.pingDue() {
+		err = t.ping()
+	}
+	return n, err
+}
+
+// Close leaves a connection that has timed out to the muxer's owner, who can name the cause.
+func (t *tap) Close() error {
+	if t.silent.Load() {
+		return nil
+	}
+	return t.Conn.Close()
 }
 
 func (t *tap) said(h *header) {
@@ -91,11 +107,10 @@ func (t *tap) said(h *header) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	switch s := t.streams[h.stream()]; {
-	case h.kind() == typePing && h.has(flagSYN):
-		t.pinged++
-		t.pingID = h.length()
-	case h.kind() <= typeWindowUpdate && s != nil:
+	if h.kind() == typeData {
+		t.pings.next.bytes += int64(h.length())
+	}
+	if s := t.streams[h.stream()]; h.kind() <= typeWindowUpdate && s != nil {
 		if h.kind() == typeData {
 			s.left += int64(h.length())
 		}
@@ -121,8 +136,8 @@ func (t *tap) heard(h *header) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch s := t.streams[h.stream()]; {
-	case h.kind() == typePing && h.has(flagACK) && h.length() == t.pingID:
-		t.answered = t.pinged
+	case h.kind() == typePing && h.has(flagACK):
+		t.pong(h.length())
 	case h.kind() > typeWindowUpdate || s == nil:
 	case h.has(flagRST):
 		s.abort(&ResetError{Code: uint64(h.length())})

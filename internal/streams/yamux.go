@@ -13,9 +13,12 @@ import (
 
 	"github.com/libp2p/go-yamux/v5"
 
+	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/route"
 )
+
+const never = 100 * 365 * 24 * time.Hour
 
 // Limits bound a yamux connection. A zero field means the node's default.
 type Limits struct {
@@ -29,15 +32,16 @@ type Limits struct {
 	Timeout time.Duration
 }
 
-// Yamux runs yamux on conn, which it then owns.
-func (l Limits) Yamux(conn net.Conn, initiator bool) (Conn, error) {
+// Yamux runs yamux on conn, which it then owns, and whose signs of life p records.
+func (l Limits) Yamux(conn net.Conn, p *pulse.Pulse, initiator bool) (Conn, error) {
 	config := yamux.DefaultConfig()
 	config.LogOutput = io.Discard // every failure also comes back as an error
 	config.ReadBufSize = 0        // conn is in memory
 	config.MaxIncomingStreams = uint32(cmp.Or(l.Streams, 1024))
-	config.KeepAliveInterval = cmp.Or(l.Timeout, 20*time.Second) / 2
-	config.ConnectionWriteTimeout = config.KeepAliveInterval
-	m := &yamuxConn{tap: tap{Conn: conn, streams: map[uint32]*yamuxStream{}}}
+	// The library would take a slow link for a dead one.
+	config.EnableKeepAlive, config.ConnectionWriteTimeout = false, never
+	m := &yamuxConn{tap: tap{Conn: conn, pulse: p, streams: map[uint32]*yamuxStream{}}}
+	m.tap.pings = pings{next: stretch{began: time.Now()}, stride: minStride}
 	m.tap.memory.init(cmp.Or(l.Node, NewBudget(math.MaxInt)), cmp.Or(l.Growth, 64<<20))
 	start := yamux.Server
 	if initiator {
@@ -47,7 +51,10 @@ func (l Limits) Yamux(conn net.Conn, initiator bool) (Conn, error) {
 	if m.session, err = start(&m.tap, config, m.tap.memory.newWindow); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	go m.watch()
+	go func() {
+		m.keepAlive(cmp.Or(l.Timeout, 20*time.Second))
+		m.watch()
+	}()
 	return m, nil
 }
 
@@ -77,7 +84,7 @@ func connCause(err error) error {
 		return route.ErrClosed
 	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
 		return route.ErrPeerClosed
-	case errors.Is(err, yamux.ErrKeepAliveTimeout) || errors.Is(err, yamux.ErrConnectionWriteTimeout):
+	case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, yamux.ErrConnectionWriteTimeout):
 		return route.ErrTimeout
 	}
 	return fmt.Errorf("yamux: %w", err)
@@ -122,38 +129,6 @@ func (m *yamuxConn) adopt(stream *yamux.Stream, err error) (Stream, error) {
 	return Wrap(s), nil
 }
 
-func (m *yamuxConn) Ping(ctx context.Context) (time.Duration, error) {
-	start := time.Now()
-	m.tap.mu.Lock()
-	defer m.tap.mu.Unlock()
-	err := m.roundTrip(ctx, func() bool { return false })
-	return time.Since(start), err
-}
-
-// roundTrip waits, under the tap's lock, for the answer to a ping that has not yet
-// left, or until moot holds. Callers share pings, for peers answer only so many.
-func (m *yamuxConn) roundTrip(ctx context.Context, moot func() bool) error {
-	t := &m.tap
-	want := t.pinged + 1
-	return t.await(ctx, func() bool {
-		done := t.answered >= want || moot()
-		if !done && !t.pinging && t.err == nil {
-			t.pinging = true
-			go m.ping()
-		}
-		return done
-	})
-}
-
-func (m *yamuxConn) ping() {
-	_, _ = m.session.Ping() // the tap sees the answer, and the keep-alive a lack of one
-	m.tap.mu.Lock()
-	defer m.tap.mu.Unlock()
-	if m.tap.pinging = m.session.IsClosed(); !m.tap.pinging {
-		m.tap.changed.Broadcast()
-	}
-}
-
 func (m *yamuxConn) Flush(ctx context.Context) error {
 	t := &m.tap
 	t.mu.Lock()
@@ -167,11 +142,17 @@ func (m *yamuxConn) Flush(ctx context.Context) error {
 			return err
 		}
 	}
-	return m.roundTrip(ctx, func() bool { return false })
+	return t.roundTrip(ctx, func() bool { return false })
 }
 
 func (m *yamuxConn) RTT() time.Duration { return m.session.RTT() }
 
 func (m *yamuxConn) Refuse() error { return m.session.CloseWithError(CodeGated) }
 
-func (m *yamuxConn) Close() error { return m.session.Close() }
+func (m *yamuxConn) Close() error {
+	err := m.session.Close()
+	if m.tap.silent.Load() {
+		return m.tap.Conn.Close()
+	}
+	return err
+}

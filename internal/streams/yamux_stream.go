@@ -34,10 +34,15 @@ func (s *yamuxStream) Read(b []byte) (int, error) {
 	return 0, streamCause(err)
 }
 
-func (s *yamuxStream) Write(b []byte) (int, error) {
-	n, err := s.Stream.Write(b)
-	s.count(n)
-	return n, streamCause(err)
+// Write keeps each frame within a stride, for a peer reads none of one until it is whole.
+func (s *yamuxStream) Write(b []byte) (written int, err error) {
+	for written < len(b) && err == nil {
+		var n int
+		n, err = s.Stream.Write(b[written:min(len(b), written+s.conn.tap.stride())])
+		s.count(n)
+		written += n
+	}
+	return written, streamCause(err)
 }
 
 func (s *yamuxStream) CloseWrite() error {
@@ -93,7 +98,7 @@ func (s *yamuxStream) Flush(ctx context.Context) error {
 	known := func() bool { return s.closedAfterUs || s.aborted.Err() != nil }
 	err := t.await(ctx, func() bool { return s.left >= mark || known() })
 	if err == nil {
-		err = s.conn.roundTrip(ctx, known)
+		err = t.roundTrip(ctx, known)
 	}
 	if s.closedAfterUs {
 		return nil

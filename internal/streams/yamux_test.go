@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/streams"
 	"github.com/missive/missive/missivetest"
@@ -30,9 +31,9 @@ func onYamux(t *testing.T, test func(t *testing.T, client, server streams.Conn, 
 		network := missivetest.NewNetwork(missivetest.Link{Delay: 20 * time.Millisecond, BitsPerSecond: 8e6})
 		l := must(network.Host().Listen(t.Context(), "tcp", "127.0.0.1:0"))
 		defer l.Close()
-		client := must(streams.Limits{}.Yamux(must(network.Host().DialContext(t.Context(), "tcp", l.Addr().String())), true))
+		client := must(streams.Limits{}.Yamux(must(network.Host().DialContext(t.Context(), "tcp", l.Addr().String())), pulse.New(), true))
 		defer client.Close()
-		server := must(streams.Limits{}.Yamux(must(l.Accept()), false))
+		server := must(streams.Limits{}.Yamux(must(l.Accept()), pulse.New(), false))
 		defer server.Close()
 		out := must(client.OpenStream(t.Context()))
 		test(t, client, server, out.(streams.Watched), must(server.AcceptStream()).(streams.Watched))

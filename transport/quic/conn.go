@@ -12,6 +12,7 @@ import (
 
 	"github.com/missive/missive/internal/certificate"
 	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/streams"
 	"github.com/missive/missive/message"
@@ -49,6 +50,7 @@ func newConn(q *quic.Conn, shared *message.Context) (*conn, error) {
 	c.ctx.SetDestination(format(q.RemoteAddr()))
 	prop.Secured.Set(&c.ctx, security)
 	streams.Key.Set(&c.ctx, c)
+	pulse.Key.Set(&c.ctx, c.ledger.pulse)
 	return c, nil
 }
 

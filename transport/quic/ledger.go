@@ -14,6 +14,7 @@ import (
 	"github.com/quic-go/quic-go/qlog"
 	"github.com/quic-go/quic-go/qlogwriter"
 
+	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/streams"
 	"github.com/missive/missive/internal/wait"
@@ -27,6 +28,8 @@ const reordering = 1024
 const ackDelay = 100 * time.Millisecond
 
 type ledger struct {
+	pulse *pulse.Pulse
+
 	mu       sync.Mutex
 	changed  wait.Cond
 	accounts map[quic.StreamID]*account
@@ -58,7 +61,7 @@ type account struct {
 }
 
 func newLedger(context.Context, bool, quic.ConnectionID) qlogwriter.Trace {
-	return &ledger{accounts: map[quic.StreamID]*account{}}
+	return &ledger{pulse: pulse.New(), accounts: map[quic.StreamID]*account{}}
 }
 
 func (l *ledger) AddProducer() qlogwriter.Recorder { return l }
@@ -75,6 +78,7 @@ func (l *ledger) RecordEvent(event qlogwriter.Event) {
 		}
 	case qlog.PacketReceived:
 		if e.Header.PacketType == qlog.PacketType1RTT {
+			l.pulse.Arrived(time.Now(), e.Raw.Length)
 			l.received(e.Frames)
 		}
 	}
@@ -126,6 +130,7 @@ func (l *ledger) acknowledged(ack *qlog.AckFrame) {
 			start--
 			l.flying[start] = p
 		} else if ack.AcksPacket(p.packet) {
+			l.pulse.Delivered(p.to - p.from)
 			p.account.credit(p.span)
 			l.tidy(p.account)
 		}

@@ -37,6 +37,7 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 	if err != nil {
 		return nil, err
 	}
+	l = sockets{l}
 	if a.secure {
 		l = tls.NewListener(l, http1(t.config.ListenTLS))
 	}
@@ -64,11 +65,21 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 }
 
 // bare returns the socket under TLS, which closes without a word and so without waiting.
-func bare(c net.Conn) net.Conn {
+func bare(c net.Conn) *socket {
 	if secure, ok := c.(*tls.Conn); ok {
-		return secure.NetConn()
+		c = secure.NetConn()
 	}
-	return c
+	return c.(*socket)
+}
+
+type sockets struct{ net.Listener }
+
+func (l sockets) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return newSocket(c), nil
 }
 
 // upgrades is the connections that are still HTTP. The oldest gives way to a new one,

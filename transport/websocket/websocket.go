@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/coder/websocket"
 	ma "github.com/multiformats/go-multiaddr"
@@ -26,6 +27,7 @@ import (
 	"github.com/missive/missive/internal/link"
 	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/internal/osnet"
+	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -117,10 +119,11 @@ func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receive
 	if err != nil {
 		return nil, err
 	}
-	socket, err := t.config.Network.DialContext(ctx, network, hostPort)
+	dialled, err := t.config.Network.DialContext(ctx, network, hostPort)
 	if err != nil {
 		return nil, err
 	}
+	socket := newSocket(dialled)
 	ws, err := t.upgrade(ctx, socket, a, hostPort)
 	if err != nil {
 		_ = socket.Close() // it may be closed already
@@ -149,8 +152,8 @@ func (t *transport) upgrade(ctx context.Context, socket net.Conn, a address, hos
 	return ws, err
 }
 
-func (t *transport) adopt(ws *websocket.Conn, socket net.Conn, a address, r route.Receiver) (*message.Context, error) {
-	c := &conn{Conn: socket, ws: ws, stream: websocket.NetConn(context.Background(), ws, websocket.MessageBinary)}
+func (t *transport) adopt(ws *websocket.Conn, socket *socket, a address, r route.Receiver) (*message.Context, error) {
+	c := &conn{socket: socket, ws: ws, stream: websocket.NetConn(context.Background(), ws, websocket.MessageBinary)}
 	local, err1 := a.at(socket.LocalAddr())
 	remote, err2 := a.at(socket.RemoteAddr())
 	if err := errors.Join(err1, err2); err != nil {
@@ -171,15 +174,49 @@ func (t *transport) Close() error {
 	return errors.Join(append(errs, t.Set.Close())...)
 }
 
-// A conn is a WebSocket's bytes, with the addresses and deadlines of its socket.
-type conn struct {
+// A socket is a TCP connection that takes its own pulse, as a link.Framed must.
+type socket struct {
 	net.Conn
-	ws     *websocket.Conn
-	stream net.Conn
+	pulse *pulse.Pulse
 }
 
+func newSocket(c net.Conn) *socket { return &socket{c, pulse.New()} }
+
+func (s *socket) Pulse() *pulse.Pulse { return s.pulse }
+
+func (s *socket) Read(b []byte) (int, error) {
+	n, err := s.Conn.Read(b)
+	if n > 0 {
+		s.pulse.Arrived(time.Now(), n)
+	}
+	return n, err
+}
+
+// A conn is a WebSocket's bytes, with the addresses and deadlines of its socket.
+type conn struct {
+	*socket
+	ws        *websocket.Conn
+	stream    net.Conn
+	doublings int // of minRead, for the next read
+}
+
+// The library waits to fill a buffer, as far as the message goes. So reads start small,
+// and grow only while they are quick.
+const (
+	minRead      = 2 << 10
+	maxDoublings = 7
+	quickRead    = 100 * time.Millisecond
+)
+
 func (c *conn) Read(b []byte) (int, error) {
-	n, err := c.stream.Read(b)
+	start, limit := time.Now(), minRead<<c.doublings
+	n, err := c.stream.Read(b[:min(len(b), limit)])
+	switch {
+	case time.Since(start) > quickRead:
+		c.doublings = 0
+	case n == limit:
+		c.doublings = min(c.doublings+1, maxDoublings)
+	}
 	if errors.Is(err, io.EOF) || websocket.CloseStatus(err) == websocket.StatusNoStatusRcvd {
 		err = io.EOF
 	}
@@ -196,7 +233,7 @@ func (c *conn) CloseWrite() error {
 
 // Close closes the socket first, so that nothing waits for the peer.
 func (c *conn) Close() error {
-	err := c.Conn.Close()
+	err := c.socket.Close()
 	_, _ = c.ws.CloseNow(), c.stream.Close() // they only find it closed
 	return err
 }

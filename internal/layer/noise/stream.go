@@ -19,6 +19,9 @@ import (
 const (
 	maxRecord    = 65535
 	maxPlaintext = maxRecord - tagSize
+	// maxGathered bounds a record of several messages. None can be read until all have
+	// arrived, and meanwhile a relay has nothing to pass on.
+	maxGathered = 16 << 10
 	// maxHandshake holds the largest RSA identity several times over.
 	maxHandshake = 16 << 10
 	// Under AES-GCM each direction changes its key after this many records.
@@ -166,12 +169,12 @@ func (s *stream) say(payload []byte) error {
 // Down gathers messages into a record. One that fits a record is kept within one,
 // so that the receiver need not copy it.
 func (s *stream) Down(m *message.Message) error {
-	if len(s.pending)+m.Len() > maxPlaintext {
+	if len(s.pending)+m.Len() > maxGathered {
 		if err := s.flush(); err != nil {
 			return err
 		}
 	}
-	if m.Len() > maxPlaintext {
+	if m.Len() > maxGathered {
 		for piece := range slices.Chunk(m.Data(), maxPlaintext) {
 			if err := s.seal(piece); err != nil {
 				return err
@@ -180,7 +183,7 @@ func (s *stream) Down(m *message.Message) error {
 		return nil
 	}
 	if s.pending == nil {
-		s.pending = pool.Get(maxPlaintext)[:0]
+		s.pending = pool.Get(maxGathered)[:0]
 		if !s.pulling {
 			s.hop.Wake()
 		}

@@ -1,6 +1,6 @@
 // Package receipt tells a sender what has reached the peer's node, over a carrier
 // that loses nothing but does not say how far it has got. It also notices a peer
-// that has gone silent.
+// that has gone silent: one from which no byte at all has reached the connection.
 package receipt
 
 import (
@@ -10,6 +10,7 @@ import (
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/prefix"
 	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/queue"
 	"github.com/missive/missive/internal/wait"
 	"github.com/missive/missive/message"
@@ -30,6 +31,8 @@ const (
 	delayBytes = 128 << 10
 	// maxOutstanding bounds the messages that wait for a receipt.
 	maxOutstanding = 1 << 16
+	// slowBacklog is how many bytes may hold up a ping for a second, on a slow link.
+	slowBacklog = 2 << 10
 )
 
 // Layer is the layer.
@@ -46,6 +49,8 @@ func (Layer) Spec() route.Spec {
 // Open implements route.Layer.
 func (l Layer) Open(h *route.Hop) (route.Stage, error) {
 	s := &stage{hop: h, timeout: l.Timeout, heard: h.Now(), prompt: h.Context().Provided().Has(prop.Multiplexed)}
+	s.pulse, _ = pulse.Key.Get(h.Context())
+	s.exchanged = s.heard
 	prop.Path.Set(h.Context(), s)
 	s.schedule()
 	return s, nil
@@ -53,11 +58,13 @@ func (l Layer) Open(h *route.Hop) (route.Stage, error) {
 
 type stage struct {
 	hop     *route.Hop
+	pulse   *pulse.Pulse // or nil
 	timeout time.Duration
 	prompt  bool // on a muxer's stream, where a late receipt could not leave with the connection's end
 
 	outstanding queue.Ring[message.Receipt]
 	settled     uint64
+	backlog     int // bytes sent since a receipt last left nothing outstanding
 
 	received  uint64
 	owedBytes int
@@ -65,7 +72,9 @@ type stage struct {
 	dueAt     time.Time // for the receipt that is owed; zero if at once
 	sent      bool      // something went down in this pull
 
-	heard, pinged, giveUp time.Time
+	heard, pinged, probed time.Time
+	patience              time.Duration // from probed, while that is unanswered
+	exchanged             time.Time     // when a receipt last came or went
 	pingDue, timing       bool
 	rtt                   time.Duration
 }
@@ -79,6 +88,7 @@ func (s *stage) Down(m *message.Message) error {
 		kind = counted
 		s.outstanding.Push(m.Receipt)
 	}
+	s.backlog += m.Len()
 	m.Push(1)[0], m.Receipt, s.sent = kind, message.Receipt{}, true
 	return s.hop.Down(m)
 }
@@ -92,7 +102,7 @@ func (s *stage) Up(m *message.Message) error {
 	if !ok {
 		return fmt.Errorf("%w: an empty frame", route.ErrMalformed)
 	}
-	s.heard, s.giveUp = s.hop.Now(), time.Time{}
+	s.hear(s.hop.Now())
 	switch kind[0] {
 	case counted:
 		s.received++
@@ -109,6 +119,13 @@ func (s *stage) Up(m *message.Message) error {
 		s.hop.Drop(drop.UnknownFrame)
 	}
 	return nil
+}
+
+func (s *stage) hear(at time.Time) {
+	s.heard = at
+	if !at.Before(s.probed) {
+		s.patience = 0
+	}
 }
 
 func (s *stage) owe(atOnce bool) {
@@ -137,6 +154,10 @@ func (s *stage) settle(data []byte) error {
 	for ; s.settled < count; s.settled++ {
 		s.outstanding.Pop().Settle(true)
 	}
+	if s.outstanding.Len() == 0 {
+		s.backlog = 0
+	}
+	s.exchanged = s.hop.Now()
 	return nil
 }
 
@@ -156,7 +177,7 @@ func (s *stage) Pull() {
 }
 
 func (s *stage) sendReceipt() {
-	s.owed, s.owedBytes = false, 0
+	s.owed, s.owedBytes, s.exchanged = false, 0, s.hop.Now()
 	s.say(receipt, &s.received)
 }
 
@@ -174,11 +195,15 @@ func (s *stage) say(kind byte, number *uint64) {
 
 func (s *stage) Tick() {
 	now := s.hop.Now()
-	if now.Sub(s.heard) >= s.timeout || !s.giveUp.IsZero() && !now.Before(s.giveUp) {
+	if s.pulse != nil && s.pulse.Last().After(s.heard) {
+		s.hear(s.pulse.Last())
+	}
+	if !now.Before(s.giveUp()) {
 		s.hop.Fail(fmt.Errorf("%w: silent for %v", route.ErrTimeout, now.Sub(s.heard).Round(time.Millisecond)))
 		return
 	}
-	if s.owed {
+	// While a peer's bytes keep coming its pings wait behind them, so it is answered unasked.
+	if s.owed || s.heard.After(s.exchanged) {
 		s.owe(true)
 	} else {
 		s.outstanding.Shrink()
@@ -198,14 +223,26 @@ func (s *stage) nextPing() time.Time {
 }
 
 func (s *stage) schedule() {
-	s.hop.SetDeadline(wait.Earliest(s.nextPing(), s.heard.Add(s.timeout), s.giveUp))
+	s.hop.SetDeadline(wait.Earliest(s.nextPing(), s.giveUp()))
+}
+
+// giveUp returns when the connection fails, unless the peer is heard.
+func (s *stage) giveUp() time.Time {
+	silent := s.heard.Add(s.timeout)
+	switch {
+	case s.patience == 0:
+		return silent
+	case s.backlog > slowBacklog: // the answer may be the one that comes unasked
+		return wait.Earliest(silent, s.probed.Add(s.patience+s.timeout/4))
+	}
+	return wait.Earliest(silent, s.probed.Add(s.patience))
 }
 
 func (s *stage) Probe(patience time.Duration) {
 	s.pingDue = true
 	s.hop.Wake()
-	if patience > 0 && s.giveUp.IsZero() {
-		s.giveUp = s.hop.Now().Add(max(patience, 4*s.rtt))
+	if patience > 0 && s.patience == 0 {
+		s.probed, s.patience = s.hop.Now(), max(patience, 4*s.rtt)
 		s.schedule()
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/missive/missive/internal/mux"
 	"github.com/missive/missive/internal/pb"
 	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/streams"
 	"github.com/missive/missive/internal/wait"
 	"github.com/missive/missive/message"
@@ -32,12 +33,14 @@ const (
 
 // Yamux returns the layer for yamux.
 func Yamux(limits streams.Limits) route.Layer {
-	return layer{"yamux", func(conn net.Conn, initiator bool) (streams.Muxer, error) { return limits.Yamux(conn, initiator) }}
+	return layer{"yamux", func(conn net.Conn, p *pulse.Pulse, initiator bool) (streams.Muxer, error) {
+		return limits.Yamux(conn, p, initiator)
+	}}
 }
 
 // Mplex returns the layer for mplex, on which the peer may have limit streams open.
 func Mplex(limit int) route.Layer {
-	return layer{"mplex", func(conn net.Conn, _ bool) (streams.Muxer, error) { return mplex.New(conn, limit), nil }}
+	return layer{"mplex", func(conn net.Conn, _ *pulse.Pulse, _ bool) (streams.Muxer, error) { return mplex.New(conn, limit), nil }}
 }
 
 // BuiltIn returns the layer for a transport that has streams of its own.
@@ -45,7 +48,7 @@ func BuiltIn() route.Layer { return layer{name: "streams"} }
 
 type layer struct {
 	name  string
-	start func(conn net.Conn, initiator bool) (streams.Muxer, error)
+	start func(conn net.Conn, p *pulse.Pulse, initiator bool) (streams.Muxer, error)
 }
 
 func (l layer) Spec() route.Spec {
@@ -60,6 +63,7 @@ func (l layer) Spec() route.Spec {
 
 func (l layer) Open(h *route.Hop) (route.Stage, error) {
 	s := &stage{hop: h, channels: map[mux.ID]*channel{}}
+	s.pulse, _ = pulse.Key.Get(h.Context())
 	if l.start == nil {
 		var ok bool
 		if s.muxer, ok = streams.Key.Get(h.Context()); !ok {
@@ -70,7 +74,7 @@ func (l layer) Open(h *route.Hop) (route.Stage, error) {
 		responder, _ := mux.Responder.Get(h.Need().Options)
 		conn, end := h.Pipe()
 		var err error
-		if s.muxer, err = l.start(conn, !responder); err != nil {
+		if s.muxer, err = l.start(conn, s.pulse, !responder); err != nil {
 			return nil, err
 		}
 		s.pipe = end
@@ -83,6 +87,7 @@ func (l layer) Open(h *route.Hop) (route.Stage, error) {
 type stage struct {
 	hop       *route.Hop
 	muxer     streams.Muxer
+	pulse     *pulse.Pulse
 	datagrams streams.Datagrams // or nil
 	pipe      route.PipeEnd     // nil for the transport's own streams
 	ctx       context.Context
@@ -125,11 +130,14 @@ func (s *stage) fail(cause error) {
 // and otherwise the one that its header names.
 func (s *stage) read(stream streams.Stream, c *channel) {
 	in, header := bufio.NewReaderSize(stream, 16<<10), new(pb.StreamHeader)
+	stop := func() {}
 	if c == nil {
-		_ = stream.SetReadDeadline(time.Now().Add(headerTimeout)) // fails only once reading does
+		stop = s.pulse.AfterFunc(headerTimeout, func() { _ = stream.SetReadDeadline(time.Now()) }) // fails only once reading does
 	}
 	if c == nil || !c.answering {
-		if err := (protodelim.UnmarshalOptions{MaxSize: maxHeader}).UnmarshalFrom(in, header); err != nil {
+		err := protodelim.UnmarshalOptions{MaxSize: maxHeader}.UnmarshalFrom(in, header)
+		stop()
+		if err != nil {
 			if c == nil {
 				_ = stream.Reset()
 			} else { // refused, and the control channel says why
