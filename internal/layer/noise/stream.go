@@ -174,7 +174,7 @@ func (s *stream) Down(m *message.Message) error {
 			return err
 		}
 	}
-	if m.Len() > maxGathered {
+	if m.Len() > maxPlaintext {
 		for piece := range slices.Chunk(m.Data(), maxPlaintext) {
 			if err := s.seal(piece); err != nil {
 				return err
@@ -183,7 +183,7 @@ func (s *stream) Down(m *message.Message) error {
 		return nil
 	}
 	if s.pending == nil {
-		s.pending = pool.Get(maxGathered)[:0]
+		s.pending = pool.Get(maxPlaintext)[:0]
 		if !s.pulling {
 			s.hop.Wake()
 		}
