@@ -22,7 +22,6 @@ import (
 	"github.com/missive/missive/internal/layer/retransmit"
 	"github.com/missive/missive/internal/layer/streammux"
 	"github.com/missive/missive/internal/layer/tls"
-	"github.com/missive/missive/internal/osnet"
 	"github.com/missive/missive/internal/portshare"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/streams"
@@ -43,17 +42,13 @@ func newRouter(config *Config, relays route.Transport) (*route.Router, error) {
 	if err != nil {
 		return nil, err
 	}
-	datagrams, quicNetwork := udp.New(udp.Config{Network: config.Network}), config.Network
-	if ports := quicPorts(config.Listen...); len(ports) > 0 {
-		datagrams, quicNetwork = portshare.Share(datagrams, osnet.Or(config.Network), ports)
-	}
 	// A peer opens a stream for each of its channels, and some are still closing.
 	maxStreams := 2*config.Limits.Channels + 32
 	transports := []route.Transport{
 		relays,
-		datagrams,
+		udp.New(udp.Config{Network: config.Network}),
 		quic.New(quic.Config{
-			Key: config.Key, Network: quicNetwork, Streams: maxStreams, Handshakes: config.Limits.Handshakes,
+			Key: config.Key, Network: config.Network, Streams: maxStreams, Handshakes: config.Limits.Handshakes,
 			HandshakeTimeout: config.Limits.HandshakeTimeout, PeerTimeout: config.Limits.PeerTimeout,
 		}),
 		tcp.New(tcp.Config{Network: config.Network}),
@@ -81,7 +76,7 @@ func newRouter(config *Config, relays route.Transport) (*route.Router, error) {
 		&pack.Layer{},
 	}
 	return route.New(route.Config{
-		Transports: slices.Concat(config.Transports, transports),
+		Transports: portshare.Share(slices.Concat(config.Transports, transports), quicPorts(config.Listen...)),
 		Layers:     slices.Concat(config.Layers, layers),
 		Limits:     config.Limits.forRouter(),
 	})

@@ -3,15 +3,16 @@
 package certificate
 
 import (
+	"crypto/rand"
 	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
-	"github.com/libp2p/go-libp2p/core/peer"
 	libp2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
-
-	"github.com/missive/missive/internal/prop"
 )
 
 // noMuxer is the ALPN name that every peer offers last.
@@ -21,38 +22,24 @@ const noMuxer = "libp2p"
 // muxers in that order. The certificate is made on first use.
 func Config(key crypto.PrivKey, muxers ...string) func() (*tls.Config, error) {
 	return sync.OnceValues(func() (*tls.Config, error) {
-		identity, err := libp2ptls.NewIdentity(key)
+		identity, err := libp2ptls.NewIdentity(key, libp2ptls.WithCertTemplate(template()))
 		if err != nil {
 			return nil, err
 		}
 		config, _ := identity.ConfigForPeer("")
-		config.VerifyPeerCertificate = nil // it works only once; Peer does the checking
+		config.VerifyPeerCertificate = nil // it works only once; a Check takes its place
 		config.NextProtos = append(slices.Clone(muxers), noMuxer)
 		config.DynamicRecordSizingDisabled = true
 		return config, nil
 	})
 }
 
-// Peer checks the certificate of a finished handshake, and says who showed it. Until
-// it has, the other end may be anybody.
-func Peer(state tls.ConnectionState) (peer.ID, prop.Security, error) {
-	chain := slices.Clone(state.PeerCertificates)
-	for i, cert := range chain { // the check edits a certificate, which crypto/tls shares between connections
-		own := *cert
-		own.UnhandledCriticalExtensions = slices.Clone(cert.UnhandledCriticalExtensions)
-		chain[i] = &own
+// template is valid whatever either end's clock says. The certificate's key lasts only as
+// long as the node, and a peer must refuse one that is out of its dates.
+func template() *x509.Certificate {
+	return &x509.Certificate{
+		Subject:   pkix.Name{SerialNumber: rand.Text()}, // an issuer must have a name
+		NotBefore: time.Unix(0, 0),
+		NotAfter:  time.Date(4096, time.January, 1, 0, 0, 0, 0, time.UTC),
 	}
-	key, err := libp2ptls.PubKeyFromCertChain(chain)
-	if err != nil {
-		return "", prop.Security{}, err
-	}
-	security := prop.Security{Key: key}
-	if security.Binding, err = state.ExportKeyingMaterial("EXPORTER-Channel-Binding", nil, 32); err != nil { // RFC 9266
-		return "", prop.Security{}, err
-	}
-	if state.NegotiatedProtocol != noMuxer {
-		security.Muxer = state.NegotiatedProtocol
-	}
-	id, err := peer.IDFromPublicKey(key)
-	return id, security, err
 }

@@ -28,7 +28,7 @@ func TestOnlyAVouchedCertificateNamesAPeer(t *testing.T) {
 		if err := server.Handshake(); err != nil {
 			return "", "", err
 		}
-		id, security, err := Peer(server.ConnectionState())
+		id, security, err := new(Check).Peer(server.ConnectionState())
 		return id, security.Muxer, err
 	}
 	if id, muxer, err := seen(honest); !id.MatchesPrivateKey(key) || muxer != "/muxer" {

@@ -174,3 +174,10 @@ func (s *Set) Close() error {
 	s.running.Wait()
 	return errors.Join(errs...)
 }
+
+// Drop counts something that a transport has discarded, if r is a router's.
+func Drop(r route.Receiver, reason string) {
+	if port, ok := r.(*route.Port); ok {
+		port.Drop(reason)
+	}
+}

@@ -7,7 +7,9 @@ package portshare
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"fmt"
 	"net"
 	"os"
 	"slices"
@@ -18,6 +20,7 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/link"
 	"github.com/missive/missive/internal/wait"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -25,20 +28,39 @@ import (
 
 const (
 	firstQUICByte = 0x40
+	minPacket     = 1200 // that QUIC cannot do without
 	maxPacket     = 1500
 	maxWaiting    = 2048 // packets; more are dropped
 )
 
-// Share returns udp, watching the given ports, and a network on which ListenPacket
-// finds udp's sockets on those. So udp must listen first.
-func Share(udp route.Transport, network route.Network, ports []string) (route.Transport, route.Network) {
-	h := &host{Transport: udp, ports: ports}
-	return h, guests{network, h}
+// A Borrower is a QUIC transport that can listen on another transport's sockets.
+type Borrower interface {
+	// Borrow comes before any other use. The transport is to get its sockets from lend of
+	// its network, and to send packets of at most mtu bytes.
+	Borrow(lend func(route.Network) route.Network, mtu int)
+}
+
+// Share returns transports, changed so that QUIC finds the UDP transport's sockets on the
+// given ports. So UDP must listen first. As in a router, each is the first of its kind.
+func Share(transports []route.Transport, ports []string) []route.Transport {
+	first := func(addr string) int {
+		example := ma.StringCast(addr)
+		return slices.IndexFunc(transports, func(t route.Transport) bool { return t.Handles(example) })
+	}
+	udp, quic := first("/ip4/0.0.0.0/udp/0"), first("/ip4/0.0.0.0/udp/0/quic-v1")
+	borrower, ok := transports[quic].(Borrower)
+	if !ok || len(ports) == 0 {
+		return transports
+	}
+	h := &host{Transport: transports[udp], ports: ports, mtu: cmp.Or(transports[udp].Spec().MTU, maxPacket)}
+	borrower.Borrow(func(n route.Network) route.Network { return guests{n, h} }, max(h.mtu, minPacket))
+	return slices.Replace(slices.Clone(transports), udp, udp+1, route.Transport(h))
 }
 
 type host struct {
 	route.Transport
 	ports []string
+	mtu   int
 	spare sync.Map // of *guest by address, until it is claimed
 }
 
@@ -64,10 +86,14 @@ type guests struct {
 }
 
 func (n guests) ListenPacket(ctx context.Context, network, address string) (net.PacketConn, error) {
-	if g, ok := n.host.spare.LoadAndDelete(address); ok {
-		return g.(*guest), nil
+	g, ok := n.host.spare.LoadAndDelete(address)
+	switch {
+	case !ok:
+		return n.Network.ListenPacket(ctx, network, address)
+	case n.host.mtu < minPacket:
+		return nil, fmt.Errorf("QUIC needs packets of %d bytes, and the UDP transport on its port has an MTU of %d", minPacket, n.host.mtu)
 	}
-	return n.Network.ListenPacket(ctx, network, address)
+	return g.(*guest), nil
 }
 
 // A guest is a receiver to the UDP transport, and a socket to QUIC.
@@ -106,18 +132,12 @@ func (g *guest) keep(m *message.Message) {
 	defer g.mu.Unlock()
 	switch {
 	case m.Len() > maxPacket:
-		g.drop(drop.Malformed)
+		link.Drop(g.Receiver, drop.Malformed)
 	case len(g.waiting) == maxWaiting:
-		g.drop(drop.ReceiverFull)
+		link.Drop(g.Receiver, drop.ReceiverFull)
 	default:
 		g.waiting = append(g.waiting, packet{bytes.Clone(m.Data()), m.Context().Source()})
 		g.changed.Broadcast()
-	}
-}
-
-func (g *guest) drop(reason string) {
-	if port, ok := g.Receiver.(*route.Port); ok {
-		port.Drop(reason)
 	}
 }
 
@@ -151,7 +171,7 @@ func (g *guest) WriteTo(b []byte, to net.Addr) (int, error) {
 	m.Context().SetDestination(destination)
 	// The socket reports what befell any earlier packet, and QUIC would take that for its own end.
 	if g.udp.Send(m) != nil {
-		g.drop(drop.SendFailed)
+		link.Drop(g.Receiver, drop.SendFailed)
 	}
 	return len(b), nil
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/quic-go/quic-go"
@@ -22,6 +24,13 @@ import (
 // codeViolation is libp2p's code for closing on a peer that breaks the protocol.
 const codeViolation = 0x1003
 
+// badCertificate begins the reason for closing on a dialer's certificate. The cause may follow.
+const badCertificate = "bad certificate"
+
+// certificateAlerts are TLS's bad_certificate, certificate_expired and certificate_unknown,
+// as QUIC's codes (RFC 9001, 4.8).
+var certificateAlerts = []quic.TransportErrorCode{0x100 + 42, 0x100 + 45, 0x100 + 46}
+
 type conn struct {
 	quic   *quic.Conn
 	ledger *ledger
@@ -36,8 +45,8 @@ var (
 	_ streams.Datagrams = (*conn)(nil)
 )
 
-func newConn(q *quic.Conn, shared *message.Context) (*conn, error) {
-	id, security, err := certificate.Peer(q.ConnectionState().TLS)
+func newConn(q *quic.Conn, check *certificate.Check, shared *message.Context) (*conn, error) {
+	id, security, err := check.Peer(q.ConnectionState().TLS)
 	if err != nil {
 		return nil, fmt.Errorf("quic handshake: %w", err)
 	}
@@ -70,6 +79,10 @@ func cause(err error) error {
 		return &streams.ResetError{Code: uint64(reset.ErrorCode)}
 	case isReset:
 		return session.ErrReset
+	case isClosed && closed.Remote && closed.ErrorCode == codeViolation && strings.HasPrefix(closed.ErrorMessage, badCertificate):
+		return fmt.Errorf("%w: %w (%s)", route.ErrPeerClosed, certificate.ErrRefused, session.Printable(closed.ErrorMessage))
+	case isBroken && broken.Remote && slices.Contains(certificateAlerts, broken.ErrorCode):
+		return fmt.Errorf("%w: %w", route.ErrPeerClosed, certificate.ErrRefused)
 	case isClosed && closed.Remote:
 		return streams.PeerClosed(uint64(closed.ErrorCode))
 	case isClosed || errors.Is(err, quic.ErrTransportClosed):

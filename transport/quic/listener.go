@@ -63,6 +63,6 @@ func (l *listener) accept(ctx context.Context) bool {
 		return false
 	}
 	c.Context().Value(handshakeKey{}).(func())()
-	_, _ = l.transport.adopt(c, false, l.receiver) // the peer is told
+	_, _ = l.transport.adopt(c, nil, l.receiver) // the peer is told
 	return true
 }

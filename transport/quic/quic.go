@@ -27,15 +27,20 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"github.com/missive/missive/internal/certificate"
+	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/link"
 	"github.com/missive/missive/internal/netaddr"
 	"github.com/missive/missive/internal/osnet"
+	"github.com/missive/missive/internal/portshare"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
 
 const props = link.Props | message.Encrypted
+
+// usualPacket is the size that the library begins with. On a shared port it stays there.
+const usualPacket = 1280
 
 var suffix = ma.StringCast("/quic-v1")
 
@@ -89,6 +94,13 @@ type transport struct {
 
 	mu      sync.Mutex
 	sockets []*quic.Transport
+}
+
+var _ portshare.Borrower = (*transport)(nil)
+
+func (t *transport) Borrow(lend func(route.Network) route.Network, mtu int) {
+	t.config.Network = lend(t.config.Network)
+	t.quic.InitialPacketSize = uint16(min(mtu, usualPacket))
 }
 
 func (*transport) Spec() route.Spec { return route.Spec{Name: "quic", Provides: props, Cost: 20} }
@@ -161,12 +173,7 @@ func (t *transport) open(local *net.UDPAddr) (*quic.Transport, error) {
 	if t.ctx.Err() != nil {
 		return nil, route.ErrClosed
 	}
-	// The same after a restart, which then ends the connections of the last run.
 	secret, err := t.config.Key.Raw()
-	if err != nil {
-		return nil, err
-	}
-	resetKey, err := hkdf.Key(sha256.New, secret, nil, "missive quic reset key", len(quic.StatelessResetKey{}))
 	if err != nil {
 		return nil, err
 	}
@@ -177,6 +184,12 @@ func (t *transport) open(local *net.UDPAddr) (*quic.Transport, error) {
 	conn, err := t.config.Network.ListenPacket(t.ctx, network, local.String())
 	if err != nil {
 		return nil, err
+	}
+	// The same after a restart, which then ends the connections of the last run. Another
+	// socket would give away the tokens of this one's, if it had the same (RFC 9000, 21.11).
+	resetKey, err := hkdf.Key(sha256.New, secret, nil, "missive quic reset key "+conn.LocalAddr().String(), len(quic.StatelessResetKey{}))
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
 	}
 	if _, real := conn.(*net.UDPConn); !real {
 		conn = bufferless{conn}
@@ -215,6 +228,8 @@ func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receive
 	if err != nil {
 		return nil, err
 	}
+	check := &certificate.Check{Want: prop.Dialled(ctx)}
+	config = check.During(config)
 	socket, err := t.socketTo(netaddr.FromIP(remote.IP))
 	if err != nil {
 		return nil, err
@@ -226,16 +241,23 @@ func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receive
 	defer cancel()
 	c, err := socket.Dial(ctx, remote, config, patient)
 	if err != nil {
-		return nil, cause(err)
+		return nil, cmp.Or(check.Err(), cause(err))
 	}
-	return t.adopt(c, true, r)
+	return t.adopt(c, check, r)
 }
 
-// adopt takes over a connection whose handshake is done, and reports it to r.
-func (t *transport) adopt(c *quic.Conn, outbound bool, r route.Receiver) (*message.Context, error) {
-	conn, err := newConn(c, &t.shared)
+// adopt takes over a connection whose handshake is done, and reports it to r. Check is
+// the dial's. An accepted connection has none, and is checked only now, when a refusal
+// can carry the cause.
+func (t *transport) adopt(c *quic.Conn, check *certificate.Check, r route.Receiver) (*message.Context, error) {
+	outbound := check != nil
+	if !outbound {
+		check = new(certificate.Check)
+	}
+	conn, err := newConn(c, check, &t.shared)
 	if err != nil {
-		return nil, errors.Join(err, c.CloseWithError(codeViolation, "bad certificate"))
+		link.Drop(r, drop.Handshake)
+		return nil, errors.Join(err, c.CloseWithError(codeViolation, badCertificate+": "+err.Error()))
 	}
 	t.mu.Lock()
 	if t.ctx.Err() != nil {

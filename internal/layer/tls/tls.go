@@ -12,6 +12,7 @@ import (
 	"iter"
 	"net"
 	"os"
+	"strings"
 
 	pool "github.com/libp2p/go-buffer-pool"
 	"github.com/libp2p/go-libp2p/core/crypto"
@@ -53,9 +54,12 @@ func (l layer) Open(h *route.Hop) (route.Stage, error) {
 		return nil, err
 	}
 	s := &stage{wire: wire{hop: h}}
-	if s.conn = tls.Server(&s.wire, config); h.Conn().Outbound() {
-		s.conn = tls.Client(&s.wire, config)
+	s.check.Want = h.Need().Peer
+	start := tls.Server
+	if h.Conn().Outbound() {
+		start = tls.Client
 	}
+	s.conn = start(&s.wire, s.check.During(config))
 	s.resume, s.abandon = iter.Pull(func(yield func(struct{}) bool) {
 		s.wire.yield = yield
 		s.err = s.conn.Handshake()
@@ -102,6 +106,7 @@ func (w *wire) Write(b []byte) (int, error) {
 type stage struct {
 	wire    wire
 	conn    *tls.Conn
+	check   certificate.Check
 	resume  func() (struct{}, bool) // nil once the handshake is done
 	abandon func()
 	err     error  // the handshake's
@@ -135,9 +140,18 @@ func (s *stage) Up(m *message.Message) error {
 		case errors.Is(err, io.EOF):
 			return route.ErrPeerClosed
 		case err != nil:
-			return err
+			return explain(err)
 		}
 	}
+}
+
+// explain knows the listener's alert about our certificate, which comes after the
+// dialer's handshake has ended. The library gives alerts only as text.
+func explain(err error) error {
+	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" && strings.Contains(alert.Err.Error(), "certificate") {
+		return fmt.Errorf("%w (%w)", certificate.ErrRefused, alert.Err)
+	}
+	return err
 }
 
 func (s *stage) secured() error {
@@ -145,7 +159,7 @@ func (s *stage) secured() error {
 	if s.resume = nil; s.err != nil {
 		return fmt.Errorf("tls handshake: %w", s.err)
 	}
-	id, security, err := certificate.Peer(s.conn.ConnectionState())
+	id, security, err := s.check.Peer(s.conn.ConnectionState())
 	if err != nil {
 		return fmt.Errorf("tls handshake: %w", err)
 	}
