@@ -35,8 +35,9 @@ type RelayLimits struct {
 
 // traversal is what a node has for getting past NATs.
 type traversal struct {
-	relays *relay.Client
-	holes  *punch.Service // nil if the node punches none
+	relays  *relay.Client
+	service *relay.Service // nil unless the node is a relay
+	holes   *punch.Service // nil if the node punches none
 
 	mu     sync.Mutex
 	unseen []ma.Multiaddr // listeners that are only for punching
@@ -82,16 +83,20 @@ func (n *Node) startTraversal(config *Config) error {
 	if _, err := n.env.Router.Listen(ma.StringCast("/p2p-circuit"), peers.Secured, n.peers.Accept); err != nil {
 		return err
 	}
+	var err error
 	if config.ServeRelay != nil {
-		return relay.Serve(&n.env, n.peers, config.Key, relay.Limits(*config.ServeRelay))
+		n.nat.service, err = relay.Serve(&n.env, n.peers, config.Key, relay.Limits(*config.ServeRelay))
 	}
-	return nil
+	return err
 }
 
 // follow hears that a session has opened, or with a cause that it has closed.
 func (t *traversal) follow(s session.Session, cause error) {
 	if cause != nil {
 		t.relays.Disconnected(s.Identity().Peer, cause)
+		if t.service != nil {
+			t.service.Disconnected(s.Identity().Peer)
+		}
 	} else if t.holes != nil {
 		t.holes.Opened(s)
 	}

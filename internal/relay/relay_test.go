@@ -295,7 +295,9 @@ func TestBadRelaysAreNamed(t *testing.T) {
 		"garbage": {func(s *missive.Stream) { s.Write([]byte("\x03\xff\xff\xff")) }, "malformed", false},
 		"huge":    {func(s *missive.Stream) { s.Write([]byte("\xff\xff\xff\x7f")) }, "malformed", false},
 		"silent":  {func(*missive.Stream) {}, "missing", false},
-		"expired": {func(s *missive.Stream) { delimited.Write(s, granted(time.Now().Add(-time.Hour), nil)) }, "expired", true},
+		"empty": {func(s *missive.Stream) {
+			delimited.Write(s, &relay.Hop{Type: relay.Hop_STATUS.Enum(), Status: relay.Status_OK.Enum()})
+		}, "lacks the reservation", true},
 		"voucher": {func(s *missive.Stream) { delimited.Write(s, granted(time.Now().Add(time.Hour), []byte("x"))) }, "voucher", true},
 	} {
 		t.Run(name, func(t *testing.T) {

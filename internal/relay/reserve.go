@@ -21,7 +21,8 @@ import (
 
 const (
 	firstPause, maxPause = time.Second, time.Minute // between attempts that fail
-	maxRenewal           = 30 * time.Minute
+	// blindRenewal is for a reservation whose life cannot be told.
+	blindRenewal = 5 * time.Minute
 )
 
 // A keeper holds a reservation at one relay. The client's lock guards it.
@@ -134,11 +135,10 @@ func (c *Client) reserve(ctx context.Context, k *keeper) (session.Session, time.
 	}
 	defer stream.Close()
 	given := answer.GetReservation()
-	life := time.Until(time.Unix(int64(given.GetExpire()), 0))
-	if err = checkVoucher(given.GetVoucher(), relay.ID, c.Env.Self); err == nil && life <= 0 {
-		err = fmt.Errorf("%w: the reservation has expired already; is a clock wrong?", route.ErrMalformed)
+	if given == nil {
+		return nil, 0, fmt.Errorf("relay %s: %w: its answer lacks the reservation", relay.ID, route.ErrMalformed)
 	}
-	if err != nil {
+	if err := checkVoucher(given.GetVoucher(), relay.ID, c.Env.Self); err != nil {
 		return nil, 0, fmt.Errorf("relay %s: %w", relay.ID, err)
 	}
 	// The addresses that the relay lists are not passed on, for they could be anyone's.
@@ -151,7 +151,17 @@ func (c *Client) reserve(ctx context.Context, k *keeper) (session.Session, time.
 		addrs = append(addrs, circuitAt(addr, relay.ID))
 	}
 	c.report(k, addrs, nil)
-	return stream.Session(), min(max(life/2, time.Second), maxRenewal), nil
+	return stream.Session(), renewalOf(given), nil
+}
+
+// renewalOf returns when to renew a new reservation. It ends by the relay's clock, which
+// ours need not match, so a life that is over or longer than usual is not believed.
+func renewalOf(given *Reservation) time.Duration {
+	life := time.Until(time.Unix(int64(given.GetExpire()), 0))
+	if life <= 0 || life > reservationLife+time.Minute {
+		return blindRenewal
+	}
+	return max(life/2, time.Second)
 }
 
 // hold keeps s from going idle until it is time to renew, or s has ended.

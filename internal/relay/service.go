@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"math"
 	"net/netip"
 	"os"
@@ -18,6 +17,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/record"
 	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive/internal/delimited"
 	"github.com/missive/missive/internal/drop"
@@ -41,9 +41,9 @@ type Limits struct {
 	Bytes                               int64
 }
 
-// A service is a relay. It never dials: a circuit goes only to a peer that has
+// A Service is a relay. It never dials: a circuit goes only to a peer that has
 // reserved and is still connected.
-type service struct {
+type Service struct {
 	env    *session.Env
 	peers  *peers.Table
 	key    crypto.PrivKey
@@ -62,24 +62,34 @@ type reservation struct {
 }
 
 // Serve makes a node a relay.
-func Serve(env *session.Env, table *peers.Table, key crypto.PrivKey, l Limits) error {
+func Serve(env *session.Env, table *peers.Table, key crypto.PrivKey, l Limits) (*Service, error) {
 	if min(l.Reservations, l.ReservationsPerSource, l.Circuits, l.CircuitsPerPeer) < 0 || l.Duration < 0 || l.Bytes < 0 {
-		return fmt.Errorf("a relay limit is negative: %+v", l)
+		return nil, fmt.Errorf("a relay limit is negative: %+v", l)
 	}
 	if l.Duration%time.Second != 0 {
-		return fmt.Errorf("a circuit's duration is in whole seconds, and %v is not", l.Duration)
+		return nil, fmt.Errorf("a circuit's duration is in whole seconds, and %v is not", l.Duration)
 	}
 	l.Reservations, l.ReservationsPerSource = cmp.Or(l.Reservations, 1024), cmp.Or(l.ReservationsPerSource, 32)
 	l.Circuits, l.CircuitsPerPeer = cmp.Or(l.Circuits, 1024), cmp.Or(l.CircuitsPerPeer, 64)
-	v := &service{env: env, peers: table, key: key, limits: l, reservations: map[peer.ID]reservation{}, circuitsOf: map[peer.ID]int{}}
+	v := &Service{env: env, peers: table, key: key, limits: l, reservations: map[peer.ID]reservation{}, circuitsOf: map[peer.ID]int{}}
 	if l.Duration > 0 || l.Bytes > 0 {
 		v.limit = &Limit{Duration: new(uint32(min(l.Duration/time.Second, math.MaxUint32))), Data: new(uint64(l.Bytes))}
 	}
 	env.Handlers.Builtin(prop.RelayHop, v.serve)
-	return nil
+	return v, nil
 }
 
-func (v *service) serve(ctx context.Context, stream session.Stream) error {
+// Disconnected is told of each session that ends. A reservation ends with its holder's
+// last connection, as the protocol says.
+func (v *Service) Disconnected(id peer.ID) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.peers.Direct(id) == nil {
+		delete(v.reservations, id)
+	}
+}
+
+func (v *Service) serve(ctx context.Context, stream session.Stream) error {
 	timeout := v.env.Router.Limits().HandshakeTimeout
 	_ = stream.SetDeadline(time.Now().Add(timeout)) // the read reports a failure
 	var request Hop
@@ -104,7 +114,7 @@ func (v *service) serve(ctx context.Context, stream session.Stream) error {
 	return v.connect(ctx, stream, target)
 }
 
-func (v *service) refuse(stream session.Stream, status Status) error {
+func (v *Service) refuse(stream session.Stream, status Status) error {
 	reason := drop.RelayRefused
 	if status == Status_RESERVATION_REFUSED || status == Status_RESOURCE_LIMIT_EXCEEDED {
 		reason = drop.RelayLimit
@@ -114,7 +124,7 @@ func (v *service) refuse(stream session.Stream, status Status) error {
 	return delimited.Write(stream, &Hop{Type: Hop_STATUS.Enum(), Status: &status})
 }
 
-func (v *service) reserve(stream session.Stream) error {
+func (v *Service) reserve(stream session.Stream) error {
 	holder, expires := stream.Session().Identity(), time.Now().Add(reservationLife)
 	if !v.book(holder.Peer, reservation{expires, netaddr.Source(holder.Remote)}) {
 		return v.refuse(stream, Status_RESERVATION_REFUSED)
@@ -128,40 +138,47 @@ func (v *service) reserve(stream session.Stream) error {
 		return err
 	}
 	self := ma.StringCast("/p2p/" + v.env.Self.String())
-	for _, addr := range v.peers.Addrs() {
-		if !netaddr.IsRelayed(addr) && len(given.Addrs) < maxAddrsListed {
-			given.Addrs = append(given.Addrs, slices.Concat(addr, self).Bytes())
-		}
+	for _, addr := range listed(v.peers.Addrs(), holder.Remote) {
+		given.Addrs = append(given.Addrs, slices.Concat(addr, self).Bytes())
 	}
 	return delimited.Write(stream, &Hop{Type: Hop_STATUS.Enum(), Status: Status_OK.Enum(), Reservation: given, Limit: v.limit})
 }
 
-// book records a reservation if there is room, which those that have lapsed make.
-func (v *service) book(id peer.ID, r reservation) bool {
+// listed returns those of a relay's addresses that a holder may pass on: the public ones.
+// A relay that has none serves a private network, and tells the others only to holders there.
+func listed(own []ma.Multiaddr, holder ma.Multiaddr) []ma.Multiaddr {
+	own = slices.DeleteFunc(slices.Clone(own), netaddr.IsRelayed)
+	if manet.IsPublicAddr(holder) || slices.ContainsFunc(own, manet.IsPublicAddr) {
+		own = slices.DeleteFunc(own, func(addr ma.Multiaddr) bool { return !manet.IsPublicAddr(addr) })
+	}
+	return own[:min(len(own), maxAddrsListed)]
+}
+
+// book records a reservation if there is room. A refusal leaves an earlier one as it was.
+func (v *Service) book(id peer.ID, r reservation) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	delete(v.reservations, id)
-	full := func() bool {
-		alike := 0
-		for _, other := range v.reservations {
+	now, others, alike := time.Now(), 0, 0
+	for holder, other := range v.reservations {
+		switch {
+		case now.After(other.expires):
+			delete(v.reservations, holder)
+		case holder != id:
+			others++
 			if other.source == r.source {
 				alike++
 			}
 		}
-		return len(v.reservations) >= v.limits.Reservations || alike >= v.limits.ReservationsPerSource
 	}
-	if full() {
-		maps.DeleteFunc(v.reservations, func(id peer.ID, _ reservation) bool { return v.holder(id) == nil })
-		if full() {
-			return false
-		}
+	if others >= v.limits.Reservations || alike >= v.limits.ReservationsPerSource || v.peers.Direct(id) == nil {
+		return false
 	}
 	v.reservations[id] = r
 	return true
 }
 
 // holder returns the session of a peer whose reservation holds, or nil. It needs the lock.
-func (v *service) holder(id peer.ID) session.Session {
+func (v *Service) holder(id peer.ID) session.Session {
 	if time.Now().After(v.reservations[id].expires) {
 		return nil
 	}
@@ -169,7 +186,7 @@ func (v *service) holder(id peer.ID) session.Session {
 }
 
 // admit counts a circuit, unless the status says why not.
-func (v *service) admit(from, to peer.ID) (session.Session, Status) {
+func (v *Service) admit(from, to peer.ID) (session.Session, Status) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	s := v.holder(to)
@@ -185,7 +202,7 @@ func (v *service) admit(from, to peer.ID) (session.Session, Status) {
 	return s, Status_OK
 }
 
-func (v *service) release(ends ...peer.ID) {
+func (v *Service) release(ends ...peer.ID) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.circuits--
@@ -196,7 +213,7 @@ func (v *service) release(ends ...peer.ID) {
 	}
 }
 
-func (v *service) connect(ctx context.Context, near session.Stream, to peer.ID) error {
+func (v *Service) connect(ctx context.Context, near session.Stream, to peer.ID) error {
 	from := near.Session().Identity().Peer
 	s, status := v.admit(from, to)
 	if status != Status_OK {
@@ -220,7 +237,7 @@ func (v *service) connect(ctx context.Context, near session.Stream, to peer.ID) 
 }
 
 // join copies each way until both have ended, or a limit is reached.
-func (v *service) join(a, b session.Stream) {
+func (v *Service) join(a, b session.Stream) {
 	var end time.Time
 	if v.limits.Duration > 0 {
 		end = time.Now().Add(v.limits.Duration)
