@@ -8,19 +8,11 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"sync"
-	"time"
 
 	"github.com/coder/websocket"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/route"
-)
-
-// Limits of a listener's connections that are not yet WebSockets. The router's apply after that.
-const (
-	upgradeTimeout = 10 * time.Second
-	maxUpgrades    = 1024
 )
 
 type socketKey struct{}
@@ -37,14 +29,15 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 	if err != nil {
 		return nil, err
 	}
-	l = sockets{l}
+	pending := &upgrades{Listener: l, receiver: r, places: map[*socket]*list.Element{}}
+	l = pending
 	if a.secure {
 		l = tls.NewListener(l, http1(t.config.ListenTLS))
 	}
 	server := &http.Server{
 		ReadTimeout: upgradeTimeout, WriteTimeout: upgradeTimeout, MaxHeaderBytes: maxHeader,
 		ErrorLog:    slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug), // strangers must not fill the log
-		ConnState:   (&upgrades{places: map[net.Conn]*list.Element{}}).track,
+		ConnState:   pending.track,
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, socketKey{}, c) },
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 			// Any origin will do: no cookie means anything here, and the peer has yet to authenticate.
@@ -70,38 +63,4 @@ func bare(c net.Conn) *socket {
 		c = secure.NetConn()
 	}
 	return c.(*socket)
-}
-
-type sockets struct{ net.Listener }
-
-func (l sockets) Accept() (net.Conn, error) {
-	c, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return newSocket(c), nil
-}
-
-// upgrades is the connections that are still HTTP. The oldest gives way to a new one,
-// so that peers who stall cannot lock others out.
-type upgrades struct {
-	mu      sync.Mutex
-	waiting list.List // of net.Conn, oldest first
-	places  map[net.Conn]*list.Element
-}
-
-func (u *upgrades) track(c net.Conn, state http.ConnState) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	switch state {
-	case http.StateNew:
-		if u.places[c] = u.waiting.PushBack(c); u.waiting.Len() > maxUpgrades {
-			_ = bare(u.waiting.Remove(u.waiting.Front()).(net.Conn)).Close() // it may be closed already
-		}
-	case http.StateHijacked, http.StateClosed:
-		if place := u.places[c]; place != nil {
-			u.waiting.Remove(place)
-			delete(u.places, c)
-		}
-	}
 }
