@@ -69,7 +69,7 @@ func (n *Node) serveBuiltins(config *Config) {
 	handlers := n.env.Handlers
 	handlers.Builtin(prop.Identify, n.identify.Serve)
 	handlers.Builtin(prop.IdentifyPush, n.identify.ServePush)
-	handlers.Builtin(prop.Ping, diagnose.ServePing)
+	handlers.Builtin(prop.Ping, diagnose.NewPingServer(n.env.Router).Serve)
 	if config.ServePerf {
 		handlers.Builtin(prop.Perf, diagnose.ServePerf)
 	}

@@ -185,19 +185,3 @@ func (l *line) hear(ctx context.Context) error {
 	l.owed = l.owed[n:]
 	return err
 }
-
-// ServePing echoes pings. Peers end them in any way they like, so none is a failure.
-func ServePing(_ context.Context, stream session.Stream) error {
-	var ping [pingSize]byte
-	for {
-		_, err := io.ReadFull(patient{stream}, ping[:])
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err == nil {
-			_, err = patient{stream}.Write(ping[:])
-		}
-		if err != nil {
-			return stream.Reset()
-		}
-	}
-}
