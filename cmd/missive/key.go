@@ -14,6 +14,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/missive/missive/internal/keys"
 )
 
 // maxKeyFile is well above the largest RSA key, even as hex in UTF-16.
@@ -106,21 +108,9 @@ func parseKey(data []byte) (crypto.PrivKey, error) {
 		if _, err := crypto.UnmarshalPublicKey(form); err == nil {
 			return nil, errors.New("it holds a public key, not a private one")
 		}
-		if key, err := crypto.UnmarshalPrivateKey(form); err == nil {
-			return key, checkKey(key)
+		if key, err := keys.Unmarshal(form); !errors.Is(err, keys.ErrNotAKey) {
+			return key, err
 		}
 	}
 	return nil, errors.New("it is not a whole libp2p protobuf private key, in binary, base64 or hex")
-}
-
-// checkKey catches damage that would otherwise show as handshakes that every peer refuses.
-func checkKey(key crypto.PrivKey) error {
-	signature, err := key.Sign(nil)
-	if err != nil {
-		return err
-	}
-	if ok, err := key.GetPublic().Verify(nil, signature); !ok || err != nil {
-		return errors.New("the key is damaged: its public and private halves do not match")
-	}
-	return nil
 }
