@@ -1,0 +1,61 @@
+package chaos
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"math/rand/v2"
+)
+
+// A payload is its call's id, and then noise from a place that depends on the id and
+// on the direction. So any end can tell what it should have got.
+const (
+	idSize  = 8
+	maxSize = 512 << 10
+	places  = 1 << 16
+)
+
+var noise = func() []byte {
+	b := make([]byte, maxSize+places)
+	rand.NewChaCha8([32]byte{}).Read(b)
+	return b
+}()
+
+func (c call) payload() []byte { return c.bytes(0) }
+
+func (c call) reply() []byte { return c.bytes(1) }
+
+func (c call) bytes(direction int) []byte {
+	b := binary.BigEndian.AppendUint64(make([]byte, 0, c.size), uint64(c.id))
+	return append(b, noise[(2*c.id+direction)%places:][:c.size-idSize]...)
+}
+
+// write writes data in pieces of random size.
+func (e *streamEnd) write(w io.Writer, data []byte, r dice) error {
+	for len(data) > 0 {
+		n, err := w.Write(data[:1+r.IntN(len(data))])
+		e.written += n
+		if err != nil {
+			return err
+		}
+		data = data[n:]
+	}
+	return nil
+}
+
+// readAll reads on to the end, and compares what comes with want.
+func (e *streamEnd) readAll(from io.Reader, want []byte) error {
+	buffer := make([]byte, min(len(want), 16<<10))
+	for {
+		n, err := from.Read(buffer)
+		e.garbled = e.garbled || !bytes.HasPrefix(want[e.read:], buffer[:n])
+		e.read += n
+		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a failure, as for io.Copy
+			e.eof = true
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,194 @@
+package chaos
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/missivetest"
+)
+
+// A plan is all that a seed decides before the run. Each plan leaves out some calls and
+// faults, for one can hide what another would show: a Disconnect ends a leaked handler.
+type plan struct {
+	seed      uint64
+	style     style
+	transport transport
+	link      missivetest.Link // on real sockets only its Loss counts
+	limits    missive.Limits
+	duration  time.Duration
+
+	callers [2]int // on each side
+	steps   int    // of each caller, at most
+	actions []action
+	modes   []mode
+	tasks   []task
+	large   bool
+	faults  []fault
+	// nested is how many requests that call back are made at once, on the healed network.
+	nested int
+}
+
+type style string
+
+const (
+	mixed    style = "mixed"
+	redials  style = "redials"  // few callers, whose deadlines fall as handshakes end
+	stampede style = "stampede" // thousands of requests time out together
+	churn    style = "churn"    // requests time out, for long, on one lossy connection
+)
+
+type transport struct {
+	name   string
+	listen []string // what follows the IP address, with a verb for the port
+	muxer  missive.Muxer
+}
+
+var (
+	simulatedTransports = []transport{
+		{"UDP", []string{"/udp/%d/noise"}, ""},
+		{"UDP and TCP", []string{"/udp/%d/noise", "/tcp/%d"}, ""},
+		{"TCP", []string{"/tcp/%d"}, missive.Multigram},
+		{"TCP with yamux", []string{"/tcp/%d"}, missive.Yamux},
+		{"TCP with mplex", []string{"/tcp/%d"}, missive.Mplex},
+	}
+	realTransports = append([]transport{
+		{"QUIC", []string{"/udp/%d/quic-v1"}, ""},
+		{"WebSocket", []string{"/tcp/%d/ws"}, ""},
+	}, simulatedTransports...)
+)
+
+type action string
+
+const (
+	doSend       action = "send"
+	doBurst      action = "burst"
+	doRequest    action = "request"
+	doStream     action = "stream"
+	doFlush      action = "flush"
+	doDisconnect action = "disconnect"
+	doRedial     action = "redial"
+	doReplace    action = "replace"
+	doRemove     action = "remove"
+)
+
+type fault string
+
+const (
+	lossy     fault = "loss"
+	partition fault = "partition"
+	restart   fault = "restart"
+	crash     fault = "crash"
+)
+
+const (
+	defaultRequests = 1024
+	heavyEvery      = 64 // seeds, of which one is a stampede and one a churn
+)
+
+func newPlan(seed uint64, realTime bool) plan {
+	r := newDice(seed, 0)
+	p := plan{seed: seed, style: mixed, transport: pick(r, simulatedTransports...)}
+	p.link = missivetest.Link{Seed: seed, Delay: pick[time.Duration](r, 2, 10, 10, 40) * time.Millisecond}
+	p.duration = pick[time.Duration](r, 2, 10, 60) * time.Second
+	p.limits = missive.Limits{
+		PeerTimeout:  pick[time.Duration](r, 1, 3, 20) * time.Second,
+		CloseTimeout: pick[time.Duration](r, 50, 500, 5000) * time.Millisecond,
+		IdleTimeout:  pick[time.Duration](r, 1, 120, 120) * time.Second,
+	}
+	switch {
+	case seed%heavyEvery == 1:
+		p.planStampede(r)
+	case seed%heavyEvery == 2:
+		p.planChurn(r)
+	case r.IntN(5) == 0:
+		p.planRedials(r)
+	default:
+		p.planMixed(r)
+	}
+	if realTime {
+		if p.style != churn {
+			p.transport = realTransports[seed%uint64(len(realTransports))]
+			p.duration = 1500 * time.Millisecond
+		}
+		p.link = missivetest.Link{Seed: seed, Loss: p.link.Loss}
+		p.limits.PeerTimeout = min(p.limits.PeerTimeout, 3*time.Second)
+		p.limits.CloseTimeout = min(p.limits.CloseTimeout, 500*time.Millisecond)
+		p.limits.HandshakeTimeout = 3 * time.Second
+	}
+	return p
+}
+
+func (p *plan) planMixed(r dice) {
+	p.callers, p.steps = [2]int{pick(r, 2, 8, 24), pick(r, 0, 2, 8, 24)}, 30
+	p.actions = append(some(r, doBurst, doRequest, doStream, doFlush, doReplace), doSend, doRequest)
+	p.actions = append(slices.Repeat(p.actions, pick(r, 2, 10)), some(r, doDisconnect, doRedial, doRemove)...)
+	p.modes = append(some(r, unordered, unreliable, datagram, replaySafe), ordered, ordered)
+	p.tasks = append(some(r, dawdle, fail, wait, callBack), answer, answer)
+	p.tasks = append(slices.Repeat(p.tasks, 5), some(r, meddle)...)
+	p.large = r.IntN(3) == 0
+	p.faults = some(r, lossy, partition, restart, crash)
+	if r.IntN(2) == 0 {
+		p.link.Jitter, p.link.Loss = p.link.Delay/2, pick(r, 0, 0.02, 0.1)
+		p.link.Repeat, p.link.Reorder = pick(r, 0, 0.05), pick(r, 0, 0.05)
+		p.link.BitsPerSecond = pick(r, 0, 20_000_000)
+	}
+	p.nested = 8
+	if r.IntN(3) == 0 {
+		p.limits.Requests, p.limits.Channels = pick(r, 4, 16), pick(r, 0, 8, 32)
+		p.limits.PeerBuffer = pick(r, 0, 4*maxSize)
+		p.limits.NodeBuffer = pick(r, 0, 2*p.limits.PeerBuffer)
+		p.nested = 3 * p.limits.Requests
+	}
+}
+
+func (p *plan) planRedials(r dice) {
+	p.style = redials
+	p.callers, p.steps = [2]int{pick(r, 1, 1, 3), pick(r, 0, 0, 1)}, 40
+	p.actions = append(some(r, doSend, doFlush), doRedial, doRedial)
+	p.modes = append(some(r, unordered), ordered)
+	p.tasks = []task{answer, wait}
+	p.faults = some(r, partition)
+}
+
+func (p *plan) planStampede(r dice) {
+	p.style = stampede
+	p.callers, p.steps = [2]int{6000, 0}, 1
+	p.modes, p.tasks = []mode{ordered}, []task{wait}
+	p.limits.Requests = pick(r, 0, 16)
+	p.limits.IdleTimeout = 0
+	p.nested = defaultRequests + 76
+}
+
+func (p *plan) planChurn(r dice) {
+	p.style, p.transport = churn, simulatedTransports[0]
+	p.callers, p.steps, p.duration = [2]int{200, 0}, 100, 5*time.Second
+	p.modes, p.tasks = []mode{pick(r, ordered, unordered)}, []task{answer, answer, wait}
+	p.link.Delay, p.link.Loss = 20*time.Millisecond, 0.02
+	p.limits.IdleTimeout = 0
+}
+
+func (p plan) String() string {
+	return fmt.Sprintf("seed %d: %s on %s for %v, callers %v\nactions %v, modes %q, tasks %q, large %t, faults %v\nlink %+v\nlimits %+v",
+		p.seed, p.style, p.transport.name, p.duration, p.callers,
+		distinct(p.actions), distinct(p.modes), distinct(p.tasks), p.large, p.faults, p.link, p.limits)
+}
+
+// dice are one goroutine's source of chance.
+type dice struct{ *rand.Rand }
+
+func newDice(seed, stream uint64) dice { return dice{rand.New(rand.NewPCG(seed, stream))} }
+
+func (r dice) upTo(d time.Duration) time.Duration { return time.Duration(r.Int64N(int64(d) + 1)) }
+
+func pick[T any](r dice, from ...T) T { return from[r.IntN(len(from))] }
+
+// some keeps each with an even chance.
+func some[T any](r dice, from ...T) []T {
+	return slices.DeleteFunc(from, func(T) bool { return r.IntN(2) == 0 })
+}
+
+func distinct[T cmp.Ordered](all []T) []T { return slices.Compact(slices.Sorted(slices.Values(all))) }

@@ -1,0 +1,6 @@
+//go:build !race
+
+package chaos
+
+// defaultSeeds take about ten seconds of processor time.
+const defaultSeeds = "1-130"
