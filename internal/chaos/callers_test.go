@@ -13,6 +13,8 @@ const (
 	streamProtocol = "/stream"
 	// Only this protocol's handler is ever removed, since that excuses a loss.
 	removable = "/removable"
+	// linger is how long Close may wait past its limit, for a byte stream's goodbye to leave.
+	linger = 250 * time.Millisecond
 )
 
 var (
@@ -195,7 +197,7 @@ func (p *process) disconnect() {
 }
 
 func (p *process) close() {
-	p.record(context.Background(), call{method: closeNode}, p.limits.CloseTimeout, func(context.Context, call) outcome {
+	p.record(context.Background(), call{method: closeNode}, p.limits.CloseTimeout+linger, func(context.Context, call) outcome {
 		return outcomeOf(p.Close())
 	})
 }

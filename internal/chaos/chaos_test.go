@@ -2,8 +2,12 @@ package chaos
 
 import (
 	"cmp"
+	"flag"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -12,7 +16,9 @@ import (
 )
 
 var (
-	virtualTiming = timing{slack: 0, grace: time.Minute, patience: 2 * time.Minute, quiet: 5 * time.Second}
+	virtualTiming = timing{grace: time.Minute, patience: 2 * time.Minute, quiet: 5 * time.Second}
+	// These are ample, for the race detector on a busy machine. Only a failure waits for them.
+	realTiming = timing{slack: 5 * time.Second, grace: 15 * time.Second, patience: 30 * time.Second, quiet: 100 * time.Millisecond}
 )
 
 func TestVirtualTime(t *testing.T) {
@@ -20,7 +26,39 @@ func TestVirtualTime(t *testing.T) {
 	for seed := first; seed <= last; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			p := newPlan(seed, false)
-			synctest.Test(t, func(t *testing.T) { judge(t, p, play(t, p, virtualTiming, newSimulated)) })
+			var h *history
+			defer func() {
+				// A bubble with goroutines left in it panics. The history tells of them.
+				if h != nil && h.goroutines != "" {
+					t.Log(recover())
+				}
+				if h != nil {
+					judge(t, p, h)
+				}
+			}()
+			synctest.Test(t, func(t *testing.T) { h = play(t, p, virtualTiming, newSimulated) })
+		})
+	}
+}
+
+// TestRealSockets runs for as long as MISSIVE_TEST_CHAOS says, from a random seed on,
+// unless it is given the seeds.
+func TestRealSockets(t *testing.T) {
+	text := strings.TrimSpace(os.Getenv("MISSIVE_TEST_CHAOS"))
+	if text == "" {
+		t.Skip("set MISSIVE_TEST_CHAOS to a duration, or run .ci/suites/chaos.sh")
+	}
+	limit, err := time.ParseDuration(text)
+	if err != nil {
+		t.Fatalf("MISSIVE_TEST_CHAOS: %v", err)
+	}
+	// From the start of a round, so that every run has the heavy styles.
+	from := 1 + heavyEvery*rand.Uint64N(1<<20)
+	first, last := seeds(t, fmt.Sprintf("%d-%d", from, math.MaxInt64))
+	for seed, start := first, time.Now(); seed <= last && time.Since(start) < limit; seed++ {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			p := newPlan(seed, true)
+			judge(t, p, play(t, p, realTiming, newLoopback))
 		})
 	}
 }
@@ -47,7 +85,15 @@ func judge(t *testing.T, p plan, h *history) {
 	for _, v := range found {
 		counts[v.rule]++
 	}
-	t.Logf("%v\n%d calls, %d runs of handlers", p, len(h.calls), len(h.runs))
+	t.Logf("seed %d: %s on %s: %d calls, %d runs of handlers", p.seed, p.style, p.transport.name, len(h.calls), len(h.runs))
+	if len(found) > 0 {
+		t.Log(p)
+	}
+	if flag.Lookup("test.artifacts").Value.String() == "true" {
+		if err := os.WriteFile(filepath.Join(t.ArtifactDir(), "history.txt"), []byte(h.String()), 0o600); err != nil {
+			t.Error(err)
+		}
+	}
 	for _, v := range found {
 		if count := counts[v.rule]; count > 0 {
 			t.Errorf("seed %d breaks %s (%d times): %s\n%s", p.seed, v.rule, count, v.text, h.excerpt(v))

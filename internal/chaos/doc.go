@@ -9,5 +9,6 @@
 //	MISSIVE_CHAOS_SEEDS=7 bash .ci/suites/chaos.sh            # on loopback sockets
 //
 // A seed fixes the plan and each caller's choices, but not how goroutines are scheduled.
-// To meet a rare failure again, repeat its seed with -count.
+// To meet a rare failure again, repeat its seed with -count. With -artifacts, go test
+// keeps each whole history.
 package chaos

@@ -9,61 +9,71 @@ import (
 )
 
 const (
-	// An excerpt has so many lines of background before each line about the violation's
-	// own calls, and so many after.
-	linesBefore, linesAfter = 10, 4
-	maxErrorText            = 200
+	background   = 6 // lines of an excerpt, on each side of those about the violation
+	maxErrorText = 200
 )
 
-// excerpt tells of a violation's calls, with a star, and of what went on around them:
-// faults, connections, reports of loss, and calls that end or refuse work.
-func (h *history) excerpt(v violation) string {
-	type line struct {
-		note
-		own bool
-	}
+// A line tells of one moment.
+type line struct {
+	note
+	call int // or -1
+	// rare says that it is no ordinary traffic: a fault, a line of a log, a report of
+	// loss, or a call that ends or refuses work.
+	rare bool
+}
+
+func (h *history) lines() []line {
 	var lines []line
-	add := func(at moment, own bool, text string) {
+	add := func(at moment, call int, rare bool, text string) {
 		if at.came() {
-			lines = append(lines, line{note{at, text}, own})
+			lines = append(lines, line{note{at, text}, call, rare})
 		}
 	}
 	for _, n := range h.notes {
-		add(n.moment, false, n.text)
+		add(n.moment, -1, true, n.text)
 	}
 	for _, c := range h.calls {
-		own := slices.Contains(v.calls, c.id)
-		if own || c.method == disconnect || c.method == closeNode || c.method == unhandle {
-			add(c.begin, own, fmt.Sprintf("%v calls %v", c.node, c))
-		} else if len(c.reported) == 0 {
-			continue
-		}
-		add(c.end, own, fmt.Sprintf("%v %s #%d returns %v", c.node, c.method, c.id, c.outcome))
+		ends := c.method == disconnect || c.method == closeNode
+		add(c.begin, c.id, ends || c.method == unhandle, fmt.Sprintf("%v calls %v", c.node, c))
+		add(c.end, c.id, ends || len(c.reported) > 0, fmt.Sprintf("%v %s #%d returns %v", c.node, c.method, c.id, c.outcome))
 	}
 	for _, r := range h.runs {
-		if slices.Contains(v.calls, r.call) {
-			add(r.begin, true, fmt.Sprintf("%v handles #%d", r.node, r.call))
-			add(r.end, true, fmt.Sprintf("%v has handled #%d%v", r.node, r.call, r.stream))
-		}
+		add(r.begin, r.call, false, fmt.Sprintf("%v handles #%d", r.node, r.call))
+		add(r.end, r.call, false, fmt.Sprintf("%v has handled #%d%v", r.node, r.call, r.stream))
 	}
 	slices.SortFunc(lines, func(a, b line) int { return cmp.Compare(a.seq, b.seq) })
+	return lines
+}
 
+func (l line) String() string { return fmt.Sprintf("%11.6fs %s\n", l.at.Seconds(), l.text) }
+
+func (h *history) String() string {
+	var text strings.Builder
+	for _, l := range h.lines() {
+		text.WriteString(l.String())
+	}
+	return text.String()
+}
+
+// excerpt tells of a violation's calls, with a star, and of what was rare around them.
+func (h *history) excerpt(v violation) string {
+	own := func(l line) bool { return slices.Contains(v.calls, l.call) }
+	lines := slices.DeleteFunc(h.lines(), func(l line) bool { return !l.rare && !own(l) })
 	var text strings.Builder
 	next := 0
 	for i, l := range lines {
-		near := lines[max(0, i-linesAfter):min(len(lines), i+linesBefore+1)]
-		if !slices.ContainsFunc(near, func(l line) bool { return l.own }) {
+		if !slices.ContainsFunc(lines[max(0, i-background):min(len(lines), i+background+1)], own) {
 			continue
 		}
 		if i > next {
 			fmt.Fprintf(&text, "%14s (%d lines)\n", "...", i-next)
 		}
 		next = i + 1
-		mark := ' '
-		if l.own {
-			mark = '*'
+		mark := "  "
+		if own(l) {
+			mark = "* "
 		}
-		fmt.Fprintf(&text, "%c %11.6fs %s\n", mark, l.at.Seconds(), l.text)
+		text.WriteString(mark + l.String())
 	}
 	return text.String()
 }

@@ -28,8 +28,7 @@ func (k *checker) checkHoles() {
 		var found []violation
 		var next run // by its start, m had met its fate
 		if i := slices.IndexFunc(controls, func(c call) bool { return hides(c, m, controls) }); i >= 0 {
-			c := controls[i]
-			found = append(found, violation{unreported, fmt.Sprintf("#%d was lost, and %s #%d did not say so", m.id, c.method, c.id), []int{m.id, c.id}})
+			found = append(found, hiding(m, controls[i], controls))
 		}
 		if n, ok := k.successor(m, lanes[m.lane()]); ok {
 			next = k.runsOf[n.id][0]
@@ -59,6 +58,15 @@ func hides(c, m call, controls []call) bool {
 		return !reportedBy(controls, m, c.end, flush, disconnect, closeNode, send)
 	}
 	return false
+}
+
+// hiding describes c's silence about the hole at m.
+func hiding(m, c call, controls []call) violation {
+	v := violation{unreported, fmt.Sprintf("#%d was lost, and %s #%d did not say so", m.id, c.method, c.id), []int{m.id, c.id}}
+	if reportedBy(controls, m, c.end, send) {
+		v.text += "; a Send took the report"
+	}
+	return v
 }
 
 // reportedBy reports whether one of methods may have told of m's loss by then.

@@ -172,8 +172,8 @@ func (p *plan) planChurn(r dice) {
 }
 
 func (p plan) String() string {
-	return fmt.Sprintf("seed %d: %s on %s for %v, callers %v\nactions %v, modes %q, tasks %q, large %t, faults %v\nlink %+v\nlimits %+v",
-		p.seed, p.style, p.transport.name, p.duration, p.callers,
+	return fmt.Sprintf("for %v, callers %v\nactions %v, modes %q, tasks %q, large %t, faults %v\nlink %+v\nlimits %+v",
+		p.duration, p.callers,
 		distinct(p.actions), distinct(p.modes), distinct(p.tasks), p.large, p.faults, p.link, p.limits)
 }
 
