@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/missive/missive"
@@ -13,8 +14,9 @@ const (
 	streamProtocol = "/stream"
 	// Only this protocol's handler is ever removed, since that excuses a loss.
 	removable = "/removable"
-	// linger is how long Close may wait past its limit, for a byte stream's goodbye to leave.
-	linger = 250 * time.Millisecond
+	// linger is how long Close may wait past its limit, as it releases a byte stream: a second
+	// for the last write, and a quarter for the peer's end.
+	linger = 1250 * time.Millisecond
 )
 
 var (
@@ -43,7 +45,8 @@ func (w *world) work(side int, r dice) {
 		case stampede:
 			p.request(ctx, c, w.duration/2)
 		case churn:
-			p.request(ctx, c, 10*time.Millisecond+r.upTo(40*time.Millisecond))
+			roundTrip := time.Duration(w.dialTime.Load()) // on UDP
+			p.request(ctx, c, roundTrip/4+r.upTo(roundTrip))
 		default:
 			p.act(ctx, pick(r, w.actions...), r)
 		}
@@ -135,7 +138,7 @@ func (p *process) request(ctx context.Context, c call, within time.Duration) out
 		defer clear(data)
 		reply, err := p.Request(ctx, p.peer, c.protocol, data, options[c.mode]...)
 		o := outcomeOf(err)
-		if remote, ok := errors.AsType[*missive.RemoteError](err); ok {
+		if remote, ok := errors.AsType[*missive.RemoteError](err); ok && strings.HasPrefix(remote.Message, failurePrefix) {
 			o.wrongReply = remote.Message != c.failure().Error()
 		} else if err == nil {
 			o.wrongReply = !bytes.Equal(reply, c.reply())

@@ -18,7 +18,6 @@ const (
 
 	unreported     rule = "hole/unreported"
 	passed         rule = "hole/passed"
-	passedRestart  rule = "hole/passed-after-restart"
 	overtaken      rule = "order/overtaken"
 	overlapped     rule = "order/overlapped"
 	requestTooSoon rule = "order/request-too-soon"

@@ -14,8 +14,11 @@ import (
 
 var errUnknownCall = errors.New("the data names no call")
 
-// failure is the only error that c's handler returns.
-func (c call) failure() error { return fmt.Errorf("#%d has failed", c.id) }
+// failurePrefix tells a handler's errors from those that the peer's node may give for it.
+const failurePrefix = "failure of #"
+
+// failure is the error that c's handler returns.
+func (c call) failure() error { return fmt.Errorf("%s%d", failurePrefix, c.id) }
 
 func (p *process) handle(protocol string) {
 	p.record(context.Background(), call{method: handle, protocol: protocol}, 0, func(context.Context, call) outcome {

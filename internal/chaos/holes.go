@@ -8,6 +8,12 @@ import (
 	"slices"
 )
 
+// A suspect is a message that was never handled, and what that breaks if it never arrived.
+type suspect struct {
+	message call
+	breaks  []violation
+}
+
 func (k *checker) checkHoles() {
 	var controls []call // few, so that each hole may search them
 	lanes := map[lane][]call{}
@@ -20,28 +26,40 @@ func (k *checker) checkHoles() {
 			controls = append(controls, c)
 		}
 	}
-	drops := k.closingDrops
+	// Those that a closing peer may have dropped. If there are more than it counted, the
+	// likelier holes are those that somebody was told of.
+	var untold, told []suspect
 	for _, m := range k.calls {
 		if !m.accepted() || m.mode == unreliable || m.mode == datagram || len(k.runsOf[m.id]) > 0 {
 			continue
 		}
-		var found []violation
-		var next run // by its start, m had met its fate
+		s, evidence := suspect{message: m}, moment{}
 		if i := slices.IndexFunc(controls, func(c call) bool { return hides(c, m, controls) }); i >= 0 {
-			found = append(found, hiding(m, controls[i], controls))
+			s.breaks, evidence = append(s.breaks, hiding(m, controls[i], controls)), controls[i].end
 		}
+		var next run
 		if n, ok := k.successor(m, lanes[m.lane()]); ok {
 			next = k.runsOf[n.id][0]
 			if !reportedBy(controls, m, n.end, send) {
-				found = append(found, k.passing(m, n, controls))
+				s.breaks, evidence = append(s.breaks, passing(m, n, controls)), n.end
 			}
 		}
-		switch peer := 1 - m.node.side; {
-		case len(found) == 0, unserved(m, next.begin, controls):
-		case drops[peer] > 0 && cutShort(m, controls):
-			drops[peer]--
+		switch {
+		case len(s.breaks) == 0, unserved(m, next, controls):
+		case !cutShort(m, next, controls):
+			k.found = append(k.found, s.breaks...)
+		case reportedBy(controls, m, evidence, send, flush, disconnect):
+			told = append(told, s)
 		default:
-			k.found = append(k.found, found...)
+			untold = append(untold, s)
+		}
+	}
+	drops := k.closingDrops
+	for _, s := range slices.Concat(untold, told) {
+		peer := 1 - s.message.node.side
+		drops[peer]--
+		if drops[peer] < 0 {
+			k.found = append(k.found, s.breaks...)
 		}
 	}
 }
@@ -91,7 +109,7 @@ func (k *checker) successor(m call, lane []call) (first call, ok bool) {
 }
 
 // passing describes the delivery of n past the hole at m.
-func (k *checker) passing(m, n call, controls []call) violation {
+func passing(m, n call, controls []call) violation {
 	v := violation{passed, fmt.Sprintf("#%d was lost, and #%d was delivered with no Send saying so", m.id, n.id), []int{m.id, n.id}}
 	for _, other := range []method{flush, disconnect} {
 		if reportedBy(controls, m, n.end, other) {
@@ -99,24 +117,25 @@ func (k *checker) passing(m, n call, controls []call) violation {
 			return v
 		}
 	}
-	if receiver := k.runsOf[n.id][0].node; receiver.life > 0 && !k.heard(receiver, m) {
-		v.rule = passedRestart
-	}
 	return v
 }
 
-// heard reports whether receiver handled anything that m's node had sent before m.
-func (k *checker) heard(receiver node, m call) bool {
-	return slices.ContainsFunc(k.runs, func(r run) bool {
-		return r.node == receiver && r.call >= 0 && k.calls[r.call].node == m.node && k.calls[r.call].end.before(m.begin)
-	})
+// couldDrop reports whether m's turn at a receiver may have come during gap. There it
+// came before that of next, its successor's run, if it has one.
+func couldDrop(m call, receiver node, gap span, next run) bool {
+	if receiver.side == m.node.side {
+		return false
+	}
+	if receiver != next.node {
+		next = run{}
+	}
+	return gap.touches(m.begin, next.begin)
 }
 
-// unserved reports whether the peer may have been without a handler when m's turn came,
-// which was before until. Then m may have reached the node.
-func unserved(m call, until moment, controls []call) bool {
+// unserved reports whether m may have reached the peer's node while it had no handler.
+func unserved(m call, next run, controls []call) bool {
 	for i, removal := range controls {
-		if removal.method != unhandle || removal.node.side == m.node.side || removal.protocol != m.protocol {
+		if removal.method != unhandle || removal.protocol != m.protocol {
 			continue
 		}
 		gap := span{begin: removal.begin}
@@ -126,17 +145,17 @@ func unserved(m call, until moment, controls []call) bool {
 				break
 			}
 		}
-		if gap.touches(m.begin, until) {
+		if couldDrop(m, removal.node, gap, next) {
 			return true
 		}
 	}
 	return false
 }
 
-// cutShort reports whether the peer said, once m may have arrived, that it had closed
-// with work left over.
-func cutShort(m call, controls []call) bool {
+// cutShort reports whether m may have been among the messages that the peer said it had
+// received and not handled.
+func cutShort(m call, next run, controls []call) bool {
 	return slices.ContainsFunc(controls, func(c call) bool {
-		return (c.method == closeNode || c.method == disconnect) && c.node.side != m.node.side && c.vague && m.begin.before(c.end)
+		return (c.method == closeNode || c.method == disconnect) && c.vague && couldDrop(m, c.node, c.span, next)
 	})
 }

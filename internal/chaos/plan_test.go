@@ -163,11 +163,16 @@ func (p *plan) planStampede(r dice) {
 	p.nested = defaultRequests + 76
 }
 
+// planChurn has many callers, whose cancellations congest the link and overtake requests
+// by the thousand, or few, whose cancellations overtake only what is lost.
 func (p *plan) planChurn(r dice) {
 	p.style, p.transport = churn, simulatedTransports[0]
-	p.callers, p.steps, p.duration = [2]int{200, 0}, 100, 5*time.Second
-	p.modes, p.tasks = []mode{pick(r, ordered, unordered)}, []task{answer, answer, wait}
-	p.link.Delay, p.link.Loss = 20*time.Millisecond, 0.02
+	p.callers, p.link.Loss = [2]int{200, 0}, 0.02
+	if p.seed/heavyEvery%2 == 1 {
+		p.callers, p.link.Loss = [2]int{30, 0}, 0.05
+	}
+	p.steps, p.duration, p.link.Delay = 16000/p.callers[0], 30*time.Second, 20*time.Millisecond
+	p.modes, p.tasks = []mode{pick(r, ordered, unordered)}, []task{answer, answer, answer, wait}
 	p.limits.IdleTimeout = 0
 }
 

@@ -189,7 +189,7 @@ func (w *world) storm() {
 // inflict returns when the fault is over.
 func (w *world) inflict(f fault, r dice) {
 	length := pick(r, w.timeout(r), r.upTo(w.duration/4), r.upTo(2*w.limits.PeerTimeout))
-	side := r.IntN(2)
+	side, downtime := r.IntN(2), pick(r, 0, length/4)
 	victim := w.current[side].Load()
 	switch f {
 	case lossy:
@@ -208,14 +208,14 @@ func (w *world) inflict(f fault, r dice) {
 	case restart:
 		victim.close()
 		w.network.stopped(side)
-		w.pause(w.stormy, length/4)
+		w.pause(w.stormy, downtime)
 		w.start(side)
 	case crash:
 		// It goes on to handle what it has acknowledged, so the history shows what arrived.
 		w.recorder.note("%v crashes", victim.node)
 		w.network.crash(side)
 		w.group.Go(victim.close)
-		w.pause(w.stormy, length/4)
+		w.pause(w.stormy, downtime)
 		w.start(side)
 	}
 }
