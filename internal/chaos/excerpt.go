@@ -35,7 +35,8 @@ func (h *history) lines() []line {
 	for _, c := range h.calls {
 		ends := c.method == disconnect || c.method == closeNode
 		add(c.begin, c.id, ends || c.method == unhandle, fmt.Sprintf("%v calls %v", c.node, c))
-		add(c.end, c.id, ends || len(c.reported) > 0, fmt.Sprintf("%v %s #%d returns %v", c.node, c.method, c.id, c.outcome))
+		impatient := c.method == flush && c.timedOut
+		add(c.end, c.id, ends || len(c.reported) > 0 && !impatient, fmt.Sprintf("%v %s #%d returns %v", c.node, c.method, c.id, c.outcome))
 	}
 	for _, r := range h.runs {
 		add(r.begin, r.call, false, fmt.Sprintf("%v handles #%d", r.node, r.call))
@@ -90,7 +91,7 @@ func (c call) String() string {
 func (o outcome) String() string {
 	text := fmt.Sprintf("%.*s", maxErrorText, strings.ReplaceAll(cmp.Or(o.err, "nil"), "\n", "; "))
 	if len(o.reported) > 0 {
-		text = fmt.Sprintf("%v: %s", o.reported, text)
+		text = fmt.Sprintf("%v: %s", slices.Compact(slices.Sorted(slices.Values(o.reported))), text)
 	}
 	return text + o.stream.String()
 }

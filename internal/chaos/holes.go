@@ -82,7 +82,7 @@ func hides(c, m call, controls []call) bool {
 func hiding(m, c call, controls []call) violation {
 	v := violation{unreported, fmt.Sprintf("#%d was lost, and %s #%d did not say so", m.id, c.method, c.id), []int{m.id, c.id}}
 	if reportedBy(controls, m, c.end, send) {
-		v.text += "; a Send took the report"
+		v.text += "; a Send did"
 	}
 	return v
 }
@@ -113,7 +113,7 @@ func passing(m, n call, controls []call) violation {
 	v := violation{passed, fmt.Sprintf("#%d was lost, and #%d was delivered with no Send saying so", m.id, n.id), []int{m.id, n.id}}
 	for _, other := range []method{flush, disconnect} {
 		if reportedBy(controls, m, n.end, other) {
-			v.text += fmt.Sprintf("; a %s took the report", other)
+			v.text += fmt.Sprintf("; a %s did", other)
 			return v
 		}
 	}

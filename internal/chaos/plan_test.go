@@ -44,20 +44,22 @@ const (
 type transport struct {
 	name   string
 	listen []string // what follows the IP address, with a verb for the port
-	muxer  missive.Muxer
+	muxers []missive.Muxer
 }
 
 var (
 	simulatedTransports = []transport{
-		{"UDP", []string{"/udp/%d/noise"}, ""},
-		{"UDP and TCP", []string{"/udp/%d/noise", "/tcp/%d"}, ""},
-		{"TCP", []string{"/tcp/%d"}, missive.Multigram},
-		{"TCP with yamux", []string{"/tcp/%d"}, missive.Yamux},
-		{"TCP with mplex", []string{"/tcp/%d"}, missive.Mplex},
+		{"UDP", []string{"/udp/%d/noise"}, nil},
+		{"UDP and TCP", []string{"/udp/%d/noise", "/tcp/%d"}, nil},
+		{"TCP", []string{"/tcp/%d"}, []missive.Muxer{missive.Multigram}},
+		{"TCP with yamux", []string{"/tcp/%d"}, []missive.Muxer{missive.Yamux}},
+		{"TCP with mplex", []string{"/tcp/%d"}, []missive.Muxer{missive.Mplex}},
+		// The dialer waits a round trip for the choice, after its first messages have left.
+		{"TCP with a choice", []string{"/tcp/%d"}, []missive.Muxer{missive.Yamux, missive.Multigram}},
 	}
 	realTransports = append([]transport{
-		{"QUIC", []string{"/udp/%d/quic-v1"}, ""},
-		{"WebSocket", []string{"/tcp/%d/ws"}, ""},
+		{"QUIC", []string{"/udp/%d/quic-v1"}, nil},
+		{"WebSocket", []string{"/tcp/%d/ws"}, nil},
 	}, simulatedTransports...)
 )
 
@@ -110,8 +112,10 @@ func newPlan(seed uint64, realTime bool) plan {
 		p.planMixed(r)
 	}
 	if realTime {
+		p.duration = 5 * time.Second
 		if p.style != churn {
-			p.transport = realTransports[seed%uint64(len(realTransports))]
+			// In turn, so that a short run has each, and shifted from one round to the next.
+			p.transport = realTransports[(seed+seed/heavyEvery)%uint64(len(realTransports))]
 			p.duration = 1500 * time.Millisecond
 		}
 		p.link = missivetest.Link{Seed: seed, Loss: p.link.Loss}

@@ -109,10 +109,7 @@ func (w *world) start(side int) {
 		return a
 	}
 	log := slog.NewTextHandler(nodeLog{w.recorder, p.node}, &slog.HandlerOptions{Level: slog.LevelDebug, ReplaceAttr: brief})
-	config := missive.Config{Key: w.keys[side], Limits: w.limits, Logger: slog.New(log)}
-	if w.transport.muxer != "" {
-		config.Muxers = []missive.Muxer{w.transport.muxer}
-	}
+	config := missive.Config{Key: w.keys[side], Limits: w.limits, Muxers: w.transport.muxers, Logger: slog.New(log)}
 	w.recorder.note("%v starts", p.node)
 	w.network.start(side, config, func(n *missive.Node, addrs []string) {
 		p.Node, p.peer = n, w.addr(1-side, addrs)
