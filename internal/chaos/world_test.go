@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"strings"
@@ -83,13 +84,14 @@ func play(t *testing.T, p plan, clock timing, newNetwork func(*testing.T, plan) 
 	w.network.close()
 
 	leftOver := goleak.Find(before)
-	for start := time.Now(); leftOver != nil && time.Since(start) < w.grace; leftOver = goleak.Find(before) {
-		time.Sleep(w.quiet)
+	if leftOver != nil {
+		time.Sleep(w.grace)
+		leftOver = goleak.Find(before)
 	}
 	h := w.recorder.snapshot()
 	h.healed, h.slack, h.grace = healed, w.slack, w.grace
 	if leftOver != nil {
-		h.goroutines = leftOver.Error()
+		h.goroutines = fmt.Sprintf("%.4000s", leftOver)
 	}
 	for _, p := range w.processes {
 		h.closingDrops[p.node.side] += int(p.Stats().Drops["closing"])
