@@ -50,7 +50,7 @@ func (e *streamEnd) readAll(from io.Reader, want []byte) error {
 		n, err := from.Read(buffer)
 		e.garbled = e.garbled || !bytes.HasPrefix(want[e.read:], buffer[:n])
 		e.read += n
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a failure, as for io.Copy
+		if err == io.EOF { // a wrapped EOF is a failure, as for io.Copy
 			e.eof = true
 			return nil
 		}

@@ -94,12 +94,12 @@ const (
 func newPlan(seed uint64, realTime bool) plan {
 	r := newDice(seed, 0)
 	p := plan{seed: seed, style: mixed, transport: pick(r, simulatedTransports...)}
-	p.link = missivetest.Link{Seed: seed, Delay: pick[time.Duration](r, 2, 10, 10, 40) * time.Millisecond}
-	p.duration = pick[time.Duration](r, 2, 10, 60) * time.Second
+	p.link = missivetest.Link{Seed: seed, Delay: time.Duration(pick(r, 2, 10, 10, 40)) * time.Millisecond}
+	p.duration = time.Duration(pick(r, 2, 10, 60)) * time.Second
 	p.limits = missive.Limits{
-		PeerTimeout:  pick[time.Duration](r, 1, 3, 20) * time.Second,
-		CloseTimeout: pick[time.Duration](r, 50, 500, 5000) * time.Millisecond,
-		IdleTimeout:  pick[time.Duration](r, 1, 120, 120) * time.Second,
+		PeerTimeout:  time.Duration(pick(r, 1, 3, 20)) * time.Second,
+		CloseTimeout: time.Duration(pick(r, 50, 500, 5000)) * time.Millisecond,
+		IdleTimeout:  time.Duration(pick(r, 1, 120, 120)) * time.Second,
 	}
 	switch {
 	case seed%heavyEvery == 1:
