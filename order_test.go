@@ -57,10 +57,8 @@ func TestSendReportsWhatARestartLost(t *testing.T) {
 		collect(p, reborn, proto)
 		must(p, reborn.Connect(p.ctx, over("udp", p.alice.Addr())))
 		time.Sleep(rtt)
+		wantIs(p, p.alice.Send(p.ctx, p.to, proto, numbered(2, 0)), missive.ErrTimeout) // it must not pass the hole
 		p.send(numbered(2, 0))
-		time.Sleep(5 * time.Second)
-		wantIs(p, p.alice.Send(p.ctx, p.to, proto, numbered(3, 0)), missive.ErrTimeout)
-		p.send(numbered(3, 0))
 	}, func(alice, bob *missive.Config) {
 		alice.Listen = bob.Listen
 		bob.Key, _, _ = crypto.GenerateEd25519Key(nil)

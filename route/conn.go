@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/wait"
@@ -36,7 +36,7 @@ type Conn struct {
 
 	now, armed time.Time
 	timer      *time.Timer
-	timed      []*Hop
+	timed      deadlines
 
 	timeKnown bool // now has been read since the lock was taken
 	dirty     bool // a stage wants to be pulled
@@ -47,8 +47,9 @@ type Conn struct {
 	ended     []*Chain // closed, with stages yet to be told
 	released  bool
 
-	received, queued account
-	drops            map[string]uint64
+	received budget.Account
+	queued   account
+	drops    map[string]uint64
 
 	admission admission // guarded by the router
 	onClose   func(cause error)
@@ -64,6 +65,8 @@ func (r *Router) newConn(t *transport, link *message.Context, outbound bool) *Co
 		c.pulse = pulse.New()
 		pulse.Key.Set(&c.ctx, c.pulse)
 	}
+	c.received.Open(r.received)
+	budget.Key.Set(&c.ctx, &c.received)
 	c.out.conn = c
 	bottom := &Hop{conn: c, chain: &c.root, spec: &t.spec}
 	bottom.ctx.Inherit(&c.ctx)
@@ -291,7 +294,7 @@ func (c *Conn) tick() {
 	c.armed = noDeadline
 	now := c.clock()
 	var room [4]*Hop
-	for _, h := range append(room[:0], c.timed...) {
+	for _, h := range c.timed.due(room[:0], 0, now) {
 		if h.deadline.IsZero() || h.deadline.After(now) || h.chain.err != nil || c.root.err != nil {
 			continue
 		}
@@ -303,6 +306,6 @@ func (c *Conn) tick() {
 		}
 	}
 	if len(c.timed) > 0 && c.root.err == nil {
-		c.arm(slices.MinFunc(c.timed, func(a, b *Hop) int { return a.deadline.Compare(b.deadline) }).deadline)
+		c.arm(c.timed[0].deadline)
 	}
 }

@@ -2,8 +2,8 @@ package route
 
 import (
 	"cmp"
+	"container/heap"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -28,6 +28,7 @@ type Hop struct {
 	overhead     int
 	reach        reach
 	deadline     time.Time
+	timedAt      int // its place among the connection's deadlines
 
 	held, pinned, queued int
 }
@@ -144,14 +145,17 @@ func (h *Hop) Now() time.Time { return h.conn.clock() }
 
 // SetDeadline asks for one Tick at t, in place of any other. The zero time asks for none.
 func (h *Hop) SetDeadline(t time.Time) {
-	c := h.conn
-	switch was := h.deadline; {
-	case was.IsZero() && !t.IsZero():
-		c.timed = append(c.timed, h)
-	case !was.IsZero() && t.IsZero():
-		c.timed = slices.DeleteFunc(c.timed, func(other *Hop) bool { return other == h })
-	}
+	c, was := h.conn, h.deadline
 	h.deadline = t
+	switch {
+	case was.Equal(t):
+	case was.IsZero():
+		heap.Push(&c.timed, h)
+	case t.IsZero():
+		heap.Remove(&c.timed, h.timedAt)
+	default:
+		heap.Fix(&c.timed, h.timedAt)
+	}
 	c.arm(t)
 }
 

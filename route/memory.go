@@ -1,22 +1,27 @@
 package route
 
+// Stages count the memory that they keep, so that one peer cannot take it all.
+//
+// What has come in is shared out by package budget, which keeps honest peers waiting below
+// the limits. Past those, a channel that adds to its backlog is closed, and further still
+// the connection. What is going out has the same limits, at which senders wait.
+
 import (
 	"fmt"
 	"sync/atomic"
+
+	"github.com/missive/missive/internal/budget"
+	"github.com/missive/missive/internal/drop"
 )
 
-// Stages count the memory that they keep, so that one peer cannot take it all.
-//
-// What has come in is limited twice. Below a third of the limit, more is let in
-// freely; above, large messages and new requests wait. Flow control keeps an honest
-// peer under the limit itself, and the connection of one that passes it is closed.
-// What is going out has the same limit, at which senders wait.
-
-// syncStep is how far a connection's count may run from the node's.
-const syncStep = 4 << 10
-
-// wakeStep is how much must be released before a chain is woken to grant credit.
-const wakeStep = 16 << 10
+const (
+	// syncStep is how far a connection's count may run from the node's.
+	syncStep = 4 << 10
+	// wakeStep is how much must be released before a chain is woken to grant credit.
+	wakeStep = 16 << 10
+	// keepingUp is a backlog so small that its channel is not what fills the buffer.
+	keepingUp = 4 << 10
+)
 
 // An account is a connection's share of a count for the whole node.
 type account struct{ bytes, reported int }
@@ -32,20 +37,44 @@ func (a *account) add(n int, node *atomic.Int64) {
 // Hold counts n received bytes that wait for the application, or releases them if
 // n is negative. Flow control below the stage sees them as [Hop.Backlog].
 func (h *Hop) Hold(n int) {
+	behind := h.held > keepingUp
 	h.held += n
-	h.conn.charge(n)
-	if n < 0 {
-		if h.chain.freed -= n; h.chain.freed >= wakeStep && h.chain.err == nil {
-			h.chain.freed = 0
-			h.Wake()
-		}
+	h.conn.received.Add(n)
+	if n > 0 {
+		h.enforce(behind)
+		return
+	}
+	h.chain.freed -= n
+	if h.chain.freed >= wakeStep && h.chain.err == nil {
+		h.chain.freed = 0
+		h.Wake()
 	}
 }
 
 // Pin is Hold for bytes that should not slow the sender.
 func (h *Hop) Pin(n int) {
 	h.pinned += n
-	h.conn.charge(n)
+	h.conn.received.Add(n)
+	if n > 0 {
+		h.enforce(false)
+	}
+}
+
+// enforce closes the hop's chain if that is behind and the connection holds too much, and
+// the connection if it holds far too much.
+func (h *Hop) enforce(behind bool) {
+	c, chain := h.conn, h.chain
+	switch pressure := c.received.Pressure(); {
+	case pressure == budget.Abuse:
+		chain = &c.root
+	case pressure == budget.FarOver && h.held+h.pinned > keepingUp:
+	case pressure == budget.Within || !behind:
+		return
+	}
+	if chain.err == nil {
+		c.drop(drop.BufferLimit)
+		chain.Close(fmt.Errorf("%w: %s", ErrLimit, c.received.Overrun()))
+	}
 }
 
 // Backlog returns what the stages above hold.
@@ -58,10 +87,7 @@ func (h *Hop) Backlog() int {
 }
 
 // Fits reports whether the connection and the node can spare n more received bytes.
-func (h *Hop) Fits(n int) bool {
-	r := h.conn.router
-	return h.conn.received.bytes+n <= r.limits.PeerBuffer/3 && int(r.received.Load())+n <= r.limits.NodeBuffer/3
-}
+func (h *Hop) Fits(n int) bool { return h.conn.received.Spares(n) }
 
 // Queue counts n bytes that wait to be sent, or releases them if n is negative.
 // It reports whether the connection and the node can spare more.
@@ -70,17 +96,4 @@ func (h *Hop) Queue(n int) bool {
 	h.queued += n
 	h.conn.queued.add(n, &r.queued)
 	return h.conn.queued.bytes < r.limits.PeerBuffer && int(r.queued.Load()) < r.limits.NodeBuffer
-}
-
-func (c *Conn) charge(n int) {
-	c.received.add(n, &c.router.received)
-	if n <= 0 || c.received.bytes <= c.router.fairShare {
-		return
-	}
-	switch limits := &c.router.limits; {
-	case c.received.bytes > limits.PeerBuffer:
-		c.root.Close(fmt.Errorf("%w: %d bytes buffered for one peer", ErrLimit, limits.PeerBuffer))
-	case int(c.router.received.Load()) > limits.NodeBuffer:
-		c.root.Close(fmt.Errorf("%w: %d bytes buffered for the node", ErrLimit, limits.NodeBuffer))
-	}
 }

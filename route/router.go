@@ -14,6 +14,7 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/work"
 )
 
@@ -59,13 +60,13 @@ type Router struct {
 	planner    planner
 	sorter     Sorter
 	limits     Limits
-	fairShare  int // what a connection may buffer even when the node is full
 	writers    work.Pool
 	ctx        context.Context
 	cancel     context.CancelFunc
 	open       sync.WaitGroup // connections that have not released their transport
 
-	received, queued atomic.Int64
+	received *budget.Node
+	queued   atomic.Int64
 
 	mu     sync.Mutex // taken after a connection's lock
 	closed bool
@@ -92,7 +93,7 @@ func New(config Config) (*Router, error) {
 	}
 	r := &Router{limits: l.withDefaults(), conns: map[*Conn]struct{}{}, drops: map[string]uint64{}}
 	r.tally = tally{limits: &r.limits, sources: map[netip.Prefix]*source{}, flows: map[flowKey]*waiter{}}
-	r.fairShare = min(r.limits.NodeBuffer/r.limits.Conns, r.limits.PeerBuffer)
+	r.received = budget.NewNode(r.limits.NodeBuffer, r.limits.PeerBuffer, r.limits.Conns)
 	if err := r.planner.init(config.Layers); err != nil {
 		return nil, err
 	}

@@ -66,11 +66,18 @@ func (s *Session) Header(id mux.ID, header *pb.StreamHeader) error {
 	case !ours && e == nil && s.err == nil:
 		if reason, err := s.serve(id, header); err != nil {
 			s.muxer.Refuse(id)
-			s.hop.Drop(drop.NoHandler)
+			s.hop.Drop(refusalDrop(reason))
 			s.sendReset(id, reason, session.Clip(err, 256))
 		}
 	}
 	return nil
+}
+
+func refusalDrop(reason pb.Reset_Reason) string {
+	if reason == pb.Reset_LIMIT {
+		return drop.StreamLimit
+	}
+	return drop.NoHandler
 }
 
 // serve opens a channel that the peer has asked for, or says why not.
@@ -103,6 +110,9 @@ func (s *Session) serve(id mux.ID, header *pb.StreamHeader) (pb.Reset_Reason, er
 	}
 	e.base().kind, e.base().accepted = kind, true
 	s.attach(e, foot, id, chosen.protocol, terms)
+	if kind != pb.StreamHeader_CONTROL {
+		s.accepted++
+	}
 	answer := func() {
 		if err := foot.Announce(chosen.answer(options)); err != nil {
 			s.hop.Fail(err)
@@ -142,7 +152,7 @@ func (s *Session) choose(kind pb.StreamHeader_Kind, options []option) (acceptor,
 		return new(control), options[0], session.Handler{Demand: message.Reliable | message.Ordered}, 0, nil
 	case s.closing:
 		return refuse(pb.Reset_CLOSING, "")
-	case s.accepted >= s.env.Channels:
+	case s.accepted >= s.env.Channels+s.env.SpareChannels():
 		return refuse(pb.Reset_LIMIT, fmt.Sprintf("%d channels", s.env.Channels))
 	}
 	why := ""

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/mux"
 	"github.com/missive/missive/internal/pb"
@@ -42,11 +43,15 @@ type channel struct {
 	protocol string
 	terms    session.Terms
 	out      message.Message
-	changed  wait.Cond
+	place    *session.Quota // if the channel is ours, and counts against our limit
+	intake   *budget.Intake
+
+	changed wait.Cond
+	room    wait.Cond // who finds room passes the turn on, with offerRoom
+	flushed wait.Cond // for records to be settled
 
 	// Records are counted from 1. Vouched is the last whose fate Flush answers for.
 	sent, settled, vouched uint64
-	flushing               int
 	led                    bool // the connection request carried a one-way message
 	accepted               bool
 	// A provisional channel has optional layers, and keeps what it sends until accepted.
@@ -110,6 +115,20 @@ func (c *channel) Pull() {
 	if c.changed.Waiting() && c.hasRoom() {
 		c.changed.Broadcast()
 	}
+	c.offerRoom()
+}
+
+// offerRoom wakes the next who waits for room, if there is some.
+func (c *channel) offerRoom() {
+	if c.room.Waiting() && c.hasRoom() {
+		c.room.Signal()
+	}
+}
+
+func (c *channel) wakeAll() {
+	c.changed.Broadcast()
+	c.room.Broadcast()
+	c.flushed.Broadcast()
 }
 
 // Settle implements message.Tracker. Records are settled in order.
@@ -118,7 +137,7 @@ func (c *channel) Settle(token uint64, arrived bool) {
 	if !arrived {
 		c.miss(token)
 	}
-	if token == c.sent || c.flushing > 0 {
+	if token == c.sent || c.flushed.Waiting() {
 		c.progress()
 	}
 }
@@ -136,12 +155,11 @@ func (c *channel) miss(token uint64) {
 }
 
 func (c *channel) progress() {
-	if c.flushing > 0 {
-		c.changed.Broadcast()
-	}
+	c.flushed.Reach(c.settled)
 	if c.settled < c.sent {
 		return
 	}
+	c.self.caughtUp()
 	if c.finishing && c.accepted {
 		c.quit(pb.Reset_DONE, "", route.ErrClosed)
 	}
@@ -162,13 +180,11 @@ func (c *channel) owes() bool {
 
 // await waits until the fate of the records up to mark is known, or ctx ends.
 func (c *channel) await(ctx context.Context, mark uint64) error {
-	c.flushing++
-	defer func() { c.flushing-- }()
 	if c.err == nil && c.inDoubt(mark) {
 		c.s.probe(0)
 	}
 	for c.err == nil && c.inDoubt(mark) {
-		if err := c.changed.Wait(ctx, c.s.conn); err != nil {
+		if err := c.flushed.WaitFor(ctx, c.s.conn, mark); err != nil {
 			return err
 		}
 	}
@@ -185,7 +201,11 @@ func (c *channel) accept(header *pb.StreamHeader) {
 		st.choose(header.GetProtocol())
 	}
 	c.accepted, c.provisional, c.kept, c.keptBytes = true, false, nil, 0
+	if s, ok := c.self.(*sender); ok {
+		s.queueCancels()
+	}
 	c.changed.Broadcast()
+	c.offerRoom()
 	c.progress()
 }
 
@@ -205,7 +225,6 @@ func (c *channel) backtrack(offer session.Offer, layer string) bool {
 	}
 	old.Close(errBacktracked)
 	delete(s.ends, oldID)
-	s.count(c, -1)
 	c.settled = c.sent - uint64(len(c.kept))
 	for i, kept := range c.kept {
 		m := kept.Clone()
@@ -233,7 +252,7 @@ func (c *channel) refusal(r *pb.Reset) error {
 	case pb.Reset_GUARANTEES:
 		return fmt.Errorf("%w: %s demands %s", session.ErrGuarantees, c.protocol, detail)
 	case pb.Reset_LIMIT:
-		return fmt.Errorf("%w of the peer's: %s", route.ErrLimit, detail)
+		return session.PeersLimit(r.GetDetail())
 	case pb.Reset_CLOSING:
 		return route.ErrPeerClosed
 	case pb.Reset_INVALID:
@@ -262,7 +281,7 @@ func (c *channel) end(cause error) {
 	}
 	c.err, c.kept = cause, nil
 	c.hop.Chain().Close(cause)
-	c.changed.Broadcast()
+	c.wakeAll()
 	c.self.ended()
 	c.s.stir()
 }
@@ -280,12 +299,21 @@ func (c *channel) quit(reason pb.Reset_Reason, detail string, cause error) {
 }
 
 func (c *channel) release() {
-	if c.s.ends[c.id] == c.self {
-		delete(c.s.ends, c.id)
-		c.s.count(c, -1)
-		c.s.stir()
+	s := c.s
+	if s.ends[c.id] != c.self {
+		return
 	}
+	delete(s.ends, c.id)
+	if c.place != nil {
+		c.place.Free()
+	} else if c.kind != pb.StreamHeader_CONTROL {
+		s.accepted--
+	}
+	s.stir()
 }
+
+// caughtUp is for the ends that have nothing to do then.
+func (*channel) caughtUp() {}
 
 // readRecord splits a record.
 func (c *channel) readRecord(record []byte) (kind byte, number uint64, data []byte, err error) {

@@ -9,6 +9,8 @@ import (
 // A lazyContext is a context that can be cancelled, and costs nothing until a
 // handler looks at it. Most never do.
 type lazyContext struct {
+	served *served
+
 	mu        sync.Mutex
 	cancelled bool
 	inner     context.Context
@@ -42,4 +44,17 @@ func (c *lazyContext) Done() <-chan struct{} { return c.real().Done() }
 
 func (c *lazyContext) Err() error { return c.real().Err() }
 
-func (c *lazyContext) Value(key any) any { return c.real().Value(key) }
+func (c *lazyContext) Value(key any) any {
+	if key == (servedKey{}) {
+		return c.served
+	}
+	return c.real().Value(key)
+}
+
+type servedKey struct{}
+
+// servedOf returns the request from whose handler's context ctx derives, or nil.
+func servedOf(ctx context.Context) *served {
+	r, _ := ctx.Value(servedKey{}).(*served)
+	return r
+}

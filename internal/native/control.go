@@ -41,7 +41,7 @@ func (s *Session) sendControl(what *pb.Control) error {
 		}
 		s.control = c
 	}
-	if s.control.sent-s.control.settled > maxControlBacklog {
+	if s.controlBacklog() > maxControlBacklog {
 		return fmt.Errorf("%w: the peer does not read its control messages", route.ErrLimit)
 	}
 	data, err := proto.Marshal(what)
@@ -49,6 +49,23 @@ func (s *Session) sendControl(what *pb.Control) error {
 		return err
 	}
 	return s.control.push(oneWay, 0, data, 0)
+}
+
+// controlBacklog returns how many control messages the peer has yet to acknowledge.
+func (s *Session) controlBacklog() uint64 {
+	if s.control == nil {
+		return 0
+	}
+	return s.control.sent - s.control.settled
+}
+
+// caughtUp sends what was held back.
+func (c *control) caughtUp() {
+	if s := c.s; c == s.control {
+		s.told.underWay = false
+		s.pushTable()
+		s.sendCancels()
+	}
 }
 
 func (s *Session) sendReset(id mux.ID, reason pb.Reset_Reason, detail string) {

@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/pb"
 	"github.com/missive/missive/internal/queue"
@@ -35,8 +36,12 @@ type inbox struct {
 	dispatching                bool
 	message                    session.Message // lent to one-way handlers
 
-	serving   numbered[served]
-	cancelled map[uint64]struct{} // before they started
+	refused bool // a message had no handler, so none after it may have one
+
+	serving numbered[served]
+	spent   spent
+	quota   *session.Quota // from the first request on
+	tidied  bool
 }
 
 func (in *inbox) begin(header *pb.StreamHeader, payload []byte) {
@@ -92,7 +97,8 @@ func (in *inbox) Up(m *message.Message) error {
 		in.store(record, messages) // the hot path: nothing to check again, and nobody to wake
 	default:
 		if h := in.handler(); h == nil {
-			in.refuse()
+			in.hop.Drop(drop.NoHandler)
+			in.quit(pb.Reset_UNSUPPORTED, "", session.ErrUnsupported)
 		} else {
 			in.checked = h
 			in.take(record, messages)
@@ -109,15 +115,21 @@ func (in *inbox) handler() *session.Handler {
 	return nil
 }
 
-// refuse drops a message whose handler has gone, and tells the sender.
+// refuse drops a queued message whose handler has gone, and tells the sender.
 func (in *inbox) refuse() {
+	in.refused = true
 	in.hop.Drop(drop.NoHandler)
 	in.quit(pb.Reset_UNSUPPORTED, "", session.ErrUnsupported)
 }
 
 func (in *inbox) store(record []byte, messages uint64) {
 	in.s.taken += messages
-	if in.received += in.records.Push(record); in.received-in.counted >= countStep {
+	size := in.records.Push(record)
+	if size > budget.Small { // it is a block by itself
+		in.intake.Add(size)
+	}
+	in.received += size
+	if in.received-in.counted >= countStep {
 		in.count()
 	}
 }
@@ -156,20 +168,20 @@ func (in *inbox) Run() {
 	for in.follow(); !in.records.Empty(); in.follow() {
 		block := in.records.Take()
 		in.count()
+		size := len(block)
 		for next := (cursor{block: block}); !next.done(); {
 			if last != nil {
 				s.env.Workers.Go(last)
 			}
 			if number, data, ok := next.request(); ok {
 				s.started.Add(1)
-				last = in.admit(number, data)
+				last = in.admit(number, data, &block)
 			} else {
 				last, next = nil, in.handleOneWay(next)
 			}
 		}
-		in.handled += len(block)
-		in.hop.Hold(-len(block))
-		block.Free()
+		in.handled += size
+		in.free(block)
 		in.changed.Broadcast()
 	}
 	in.dispatching = false
@@ -178,6 +190,22 @@ func (in *inbox) Run() {
 	s.conn.Unlock()
 	if last != nil {
 		last.Run()
+	}
+}
+
+// free lets go of a block, unless a request has taken it and left nil.
+func (in *inbox) free(block queue.Block) {
+	if len(block) > budget.Small {
+		in.intake.Add(-len(block))
+	}
+	in.hop.Hold(-len(block))
+	block.Free()
+}
+
+// wakeDispatcher has a dispatcher that waits for a place look again at its request.
+func (in *inbox) wakeDispatcher() {
+	if in.quota != nil && in.dispatching {
+		in.quota.Wake()
 	}
 }
 
@@ -196,9 +224,9 @@ func (in *inbox) follow() {
 func (in *inbox) handleOneWay(next cursor) cursor {
 	s, m := in.s, &in.message
 	in.describe(m)
-	confirmed := s.confirmed
+	confirmed, refused := s.confirmed, in.refused
 	s.conn.Unlock()
-	refused, cancelled, started := false, false, uint64(0)
+	cancelled, started := false, uint64(0)
 	var h *session.Handler
 	for data, ok := next.oneWay(); ok; data, ok = next.oneWay() {
 		m.SetData(data)
@@ -209,7 +237,9 @@ func (in *inbox) handleOneWay(next cursor) cursor {
 		if h == nil || h != in.entry.Handler() {
 			h = in.handler()
 		}
-		if refused, cancelled = h == nil || !confirmed && !h.ReplaySafe, s.cancelled.Load(); refused || cancelled {
+		refused = refused || h == nil || !confirmed && !h.ReplaySafe
+		cancelled = s.cancelled.Load()
+		if refused || cancelled {
 			break
 		}
 		_ = s.env.Handle(s.ctx, h, m) // logged there; the sender does not wait for it
@@ -234,13 +264,16 @@ func (in *inbox) describe(m *session.Message) {
 
 // tidy lets go of a channel that has ended, once its messages are handled.
 func (in *inbox) tidy() {
-	if in.err != nil && !in.dispatching {
+	if in.err != nil && !in.dispatching && !in.tidied {
+		in.tidied = true
 		for !in.records.Empty() { // the connection was never confirmed
-			block := in.records.Take()
-			in.hop.Hold(-len(block))
+			in.free(in.records.Take())
 			in.hop.Drop(drop.Unproven)
 			in.s.started.Add(1)
-			block.Free()
+		}
+		in.hop.Pin(-in.spent.pinned)
+		if in.quota != nil {
+			in.quota.Leave()
 		}
 		in.s.env.Lanes.Leave(in.lane, in)
 		in.quit(pb.Reset_DONE, "", in.err)
@@ -257,7 +290,7 @@ func (in *inbox) Drain(instance uint64) {
 		in.quit(pb.Reset_ABORTED, "", route.ErrClosed)
 	}
 	for mark := in.received; in.handled < mark || in.before != nil; {
-		if in.changed.Wait(s.ctx, s.conn) != nil {
+		if in.changed.Wait(s.env.Context, s.conn) != nil {
 			return
 		}
 	}
@@ -269,6 +302,7 @@ func (in *inbox) ended() {
 	for r := range in.serving.all() {
 		r.ctx.cancel()
 	}
+	in.wakeDispatcher()
 	if !in.dispatching {
 		in.tidy()
 	}

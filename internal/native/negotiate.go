@@ -102,12 +102,14 @@ func newSession(env *session.Env, chain *route.Chain) *Session {
 		Peer: chain.Context().Peer(), Key: security.Key, Binding: security.Binding,
 		Local: conn.Context().Source(), Remote: conn.Remote(), Outbound: conn.Outbound(),
 	}
+	s.initPlaces()
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
 }
 
 func newRequest(env *session.Env, muxers []string, firsts []*session.First) *pb.ConnectionRequest {
 	request := &pb.ConnectionRequest{IsInitiator: new(true), ConnType: pb.ConnectionType_MULTIPLEXED.Enum(), Instance: &env.Instance}
+	request.SpareChannels = optional(env.SpareChannels() > 0)
 	for _, name := range muxers {
 		request.SupportedMuxers = append(request.SupportedMuxers, (&table{}).name(name))
 	}
@@ -245,6 +247,7 @@ func (n *negotiation) Responded(response *pb.ConnectionResponse) error {
 		return fmt.Errorf("%w: it chose muxer %.64q, which we did not offer", route.ErrMalformed, muxer)
 	}
 	n.s.instance.Store(response.GetInstance())
+	n.s.useSpareChannels(response.GetSpareChannels())
 	var theirs table
 	if err := theirs.take(response.GetProtos()); err != nil {
 		return err
@@ -297,9 +300,10 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 	}
 	n.muxer = muxers[i]
 	s.instance.Store(request.GetInstance())
+	s.useSpareChannels(request.GetSpareChannels())
 	return &pb.ConnectionResponse{
 		Status: pb.ConnectionResponse_OK.Enum(), Muxer: s.table.name(n.muxer),
-		Protos: s.responseTable(request), Instance: &s.env.Instance,
+		Protos: s.responseTable(request), Instance: &s.env.Instance, SpareChannels: optional(request.GetSpareChannels() && s.env.SpareChannels() > 0),
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/mux"
 	"github.com/missive/missive/internal/pb"
 	"github.com/missive/missive/internal/prop"
@@ -117,34 +118,51 @@ func (s *Session) attach(e endpoint, foot mux.Channel, id mux.ID, protocol strin
 	c.hop.Context().SetProvided(provided)
 	c.hop.Context().SetMTU(terms.MaxSize())
 	s.ends[id] = e
-	s.count(c, 1)
+	c.intake, _ = budget.IntakeKey.Get(c.hop.Context())
+	if c.ours {
+		c.intake.Kind = budget.Reply
+	}
+	if screen, ok := e.(budget.Screen); ok && !transforms(foot.Chain()) {
+		c.intake.Screen = screen
+	}
 }
 
-func (s *Session) count(c *channel, n int) {
-	switch {
-	case c.kind == pb.StreamHeader_CONTROL:
-	case c.ours:
-		s.opened += n
-	default:
-		s.accepted += n
+// transforms reports whether a layer of the user's sees a channel's whole records.
+func transforms(chain *route.Chain) bool {
+	steps := chain.Steps()
+	return !steps[len(steps)-1].Adds.Has(prop.Packed)
+}
+
+// openIn is open for a channel that has taken a place.
+func (s *Session) openIn(place *session.Quota, e endpoint, kind pb.StreamHeader_Kind, offer session.Offer, terms session.Terms, requested bool) error {
+	c := e.base()
+	c.place = place
+	err := s.open(e, kind, offer, terms, requested)
+	if c.s == nil { // it was never attached, so it will never be released
+		place.Free()
 	}
+	return err
 }
 
 // adopt makes the channel that a first message or offer has asked for.
 func (s *Session) adopt(f *session.First) error {
+	place := s.opened.Join(f.Key.Protocol)
+	defer place.Leave()
+	place.Force()
 	if f.IsStream {
 		st := &stream{offer: f.Offer, saidFin: f.Offer.OneWay, closed: f.Offer.OneWay}
 		st.led = f.Offer.OneWay || len(f.Offer.Payload) > 0
 		f.Stream = streamConn{st}
-		return s.open(st, pb.StreamHeader_STREAM, f.Offer, f.Key.Terms, true)
+		return s.openIn(place, st, pb.StreamHeader_STREAM, f.Offer, f.Key.Terms, true)
 	}
 	c := new(sender)
-	if err := s.open(c, pb.StreamHeader_MESSAGES, f.Offer, f.Key.Terms, true); err != nil {
+	if err := s.openIn(place, c, pb.StreamHeader_MESSAGES, f.Offer, f.Key.Terms, true); err != nil {
 		return err
 	}
 	s.senders[f.Key], f.Sender = c, senderHandle{c}
 	if c.led = !f.IsRequest; f.IsRequest {
-		pending := c.newCall()
+		s.countCall(nil, 1)
+		pending := c.newCall(nil)
 		f.Await = func(ctx context.Context) ([]byte, error) { return c.awaitReply(ctx, pending) }
 	}
 	return nil
@@ -152,45 +170,74 @@ func (s *Session) adopt(f *session.First) error {
 
 // Sender implements session.Session.
 func (s *Session) Sender(ctx context.Context, key session.Key) (session.Sender, error) {
-	return s.openSender(ctx, key, pb.StreamHeader_MESSAGES)
+	s.conn.Lock()
+	defer s.conn.Unlock()
+	giveUp := func() error {
+		if s.gone() == nil && (s.senders[key] != nil || s.awaitsEviction(key)) {
+			return errChanged
+		}
+		return s.gone()
+	}
+	for s.gone() == nil {
+		if c := s.senders[key]; c != nil {
+			return senderHandle{c}, nil
+		}
+		if s.awaitsEviction(key) {
+			if err := s.control.await(ctx, s.evicted[key].resetMark); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		c, err := s.openSender(ctx, key, pb.StreamHeader_MESSAGES, giveUp)
+		if err == nil {
+			s.senders[key] = c
+			c.place.Wake() // others may wait to open the same
+		} else if !errors.Is(err, errChanged) {
+			return nil, err
+		}
+	}
+	return nil, session.ErrGone
+}
+
+var errChanged = errors.New("somebody else has opened the channel")
+
+// awaitsEviction reports whether the peer may not know that key's last channel has ended.
+// It would then handle the next one's messages beside that one's, and not after them.
+func (s *Session) awaitsEviction(key session.Key) bool {
+	old := s.evicted[key]
+	return old != nil && s.control.settled < old.resetMark
 }
 
 // Private implements session.Session.
 func (s *Session) Private(ctx context.Context, key session.Key) (session.Sender, error) {
-	return s.openSender(ctx, key, pb.StreamHeader_PRIVATE_MESSAGES)
-}
-
-func (s *Session) openSender(ctx context.Context, key session.Key, kind pb.StreamHeader_Kind) (session.Sender, error) {
 	s.conn.Lock()
 	defer s.conn.Unlock()
-	shared := kind == pb.StreamHeader_MESSAGES
-	if !shared || s.senders[key] == nil || s.retiring {
-		if err := s.room(ctx); err != nil {
-			return nil, err
-		}
-	}
-	if c := s.senders[key]; shared && c != nil {
-		return senderHandle{c}, nil
-	}
-	c := new(sender)
-	if err := s.open(c, kind, session.Offer{Protocol: key.Protocol}, key.Terms, false); err != nil {
+	c, err := s.openSender(ctx, key, pb.StreamHeader_PRIVATE_MESSAGES, s.gone)
+	if err != nil {
 		return nil, err
 	}
-	if shared {
-		s.senders[key] = c
-	}
 	return senderHandle{c}, nil
+}
+
+func (s *Session) openSender(ctx context.Context, key session.Key, kind pb.StreamHeader_Kind, giveUp func() error) (*sender, error) {
+	place, err := s.takePlace(ctx, key.Protocol, giveUp)
+	if err != nil {
+		return nil, err
+	}
+	c := new(sender)
+	return c, s.openIn(place, c, kind, session.Offer{Protocol: key.Protocol}, key.Terms, false)
 }
 
 // OpenStream implements session.Session.
 func (s *Session) OpenStream(ctx context.Context, offer session.Offer, terms session.Terms) (session.Stream, error) {
 	s.conn.Lock()
 	defer s.conn.Unlock()
-	if err := s.room(ctx); err != nil {
+	place, err := s.takePlace(ctx, offer.Protocol, s.gone)
+	if err != nil {
 		return nil, err
 	}
 	st := &stream{offer: offer}
-	if err := s.open(st, pb.StreamHeader_STREAM, offer, terms, false); err != nil {
+	if err := s.openIn(place, st, pb.StreamHeader_STREAM, offer, terms, false); err != nil {
 		return nil, err
 	}
 	st.led = offer.OneWay || len(offer.Payload) > 0

@@ -7,6 +7,7 @@ import (
 
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/queue"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -21,13 +22,22 @@ type sender struct {
 	nextCall uint64
 	bundle   []byte // the last record, while more may be added to it
 	inBurst  bool   // a one-way message has been sent since the last pull
+	lastUse  uint64
+
+	mayMiss    queue.Ring[sentCall] // the unsettled requests, where those can expire or be dropped
+	cancels    []uint64             // the numbers of requests whose cancellations are yet to be sent
+	cancelling bool                 // the session knows of those
+	resetMark  uint64               // of the control message with which we ended the channel
 }
 
+type sentCall struct{ number, token uint64 }
+
 type call struct {
-	number, token uint64
-	done          chan struct{}
-	reply         []byte
-	err           error
+	number uint64
+	from   *served
+	done   chan struct{}
+	reply  []byte
+	err    error
 }
 
 // senderHandle is a sender as the node sees it. Its methods take the lock.
@@ -60,10 +70,13 @@ func (c *sender) admit(ctx context.Context) error {
 		if err := c.over(); err != nil {
 			return err
 		}
-		if c.sendBundle(); c.hasRoom() {
+		c.sendBundle()
+		if c.hasRoom() && len(c.cancels) < maxUnsentCancels {
+			c.s.uses++
+			c.lastUse = c.s.uses
 			return nil
 		}
-		if err := c.changed.Wait(ctx, c.s.conn); err != nil {
+		if err := c.room.Wait(ctx, c.s.conn); err != nil {
 			return err
 		}
 	}
@@ -85,6 +98,7 @@ func (c *sender) send(ctx context.Context, data []byte, lifetime time.Duration) 
 	if err := c.admit(ctx); err != nil {
 		return err
 	}
+	defer c.offerRoom()
 	if c.inBurst && len(data) <= maxBundled && c.mayBundle() {
 		c.openBundle()
 		c.addToBundle(data)
@@ -104,27 +118,45 @@ func (c *sender) Pull() {
 
 func (h senderHandle) Request(ctx context.Context, data []byte, lifetime time.Duration) ([]byte, error) {
 	c := h.c
+	from := servedOf(ctx)
 	c.s.conn.Lock()
+	c.s.countCall(from, 1)
 	err := c.admit(ctx)
 	if err == nil {
 		err = c.push(request, c.nextCall, data, lifetime)
+		c.offerRoom()
 	}
 	if err != nil {
+		c.s.countCall(from, -1)
 		c.s.conn.Unlock()
 		return nil, err
 	}
-	pending := c.newCall()
+	pending := c.newCall(from)
 	c.s.conn.Unlock()
 	return c.awaitReply(ctx, pending)
 }
 
+// countCall counts a request of ours, made by from's handler unless that is nil. These
+// counts are the evidence of a deadlock.
+func (s *Session) countCall(from *served, n int) {
+	s.calling += n
+	s.env.Calls.Add(int64(n))
+	if from != nil && from.in.s == s {
+		from.in.quota.CallingBack += n
+	}
+}
+
 // newCall registers the request that was sent last.
-func (c *sender) newCall() *call {
+func (c *sender) newCall(from *served) *call {
 	pending, ok := c.s.calls.Get().(*call)
 	if !ok {
 		pending = &call{done: make(chan struct{}, 1)}
 	}
-	pending.number, pending.token = c.nextCall, c.sent
+	pending.number, pending.from = c.nextCall, from
+	if c.terms.Expiring || !c.terms.Require.Has(message.Reliable) {
+		c.forgetSettled(c.settled)
+		c.mayMiss.Push(sentCall{pending.number, c.sent})
+	}
 	c.calls.add(pending.number, pending)
 	c.nextCall++
 	return pending
@@ -137,7 +169,7 @@ func (c *sender) awaitReply(ctx context.Context, pending *call) ([]byte, error) 
 	case <-ctx.Done():
 		c.s.conn.Lock()
 		if c.calls.get(pending.number) == pending {
-			c.s.tell(&pb.Control{Kind: &pb.Control_Cancel{Cancel: &pb.Cancel{Channel: new(uint64(c.id)), Request: new(pending.number)}}})
+			c.cancel(pending.number)
 			c.complete(pending, nil, context.Cause(ctx))
 		}
 		c.s.conn.Unlock()
@@ -151,22 +183,42 @@ func (c *sender) awaitReply(ctx context.Context, pending *call) ([]byte, error) 
 
 func (c *sender) complete(pending *call, reply []byte, err error) {
 	c.calls.remove(pending.number)
-	pending.reply, pending.err = reply, err
+	c.s.countCall(pending.from, -1)
+	pending.reply, pending.err, pending.from = reply, err, nil
 	pending.done <- struct{}{}
+	if c.calls.count == 0 {
+		c.caughtUp()
+	}
 	if c.s.retiring {
 		c.s.stir()
 	}
 }
 
-// failCall fails the request with this token, and reports whether there was one.
-func (c *sender) failCall(token uint64) bool {
-	for pending := range c.calls.all() {
-		if pending.token == token {
-			c.complete(pending, nil, fmt.Errorf("the request %w", session.ErrExpired))
-			return true
-		}
+// caughtUp gives the channel's place to whoever waits for one.
+func (c *sender) caughtUp() {
+	if c.s.wantsRoom() && c.idle() {
+		c.evict()
 	}
-	return false
+}
+
+// forgetSettled drops the requests up to token from mayMiss.
+func (c *sender) forgetSettled(token uint64) {
+	for c.mayMiss.Len() > 0 && c.mayMiss.At(0).token <= token {
+		c.mayMiss.Drop()
+	}
+}
+
+// failCall fails the request with this token, and reports whether it was a request's.
+func (c *sender) failCall(token uint64) bool {
+	c.forgetSettled(token - 1)
+	if c.mayMiss.Len() == 0 || c.mayMiss.At(0).token != token {
+		return false
+	}
+	if pending := c.calls.get(c.mayMiss.Pop().number); pending != nil {
+		c.cancel(pending.number) // a copy may have arrived
+		c.complete(pending, nil, fmt.Errorf("the request %w", session.ErrExpired))
+	}
+	return true
 }
 
 func (c *sender) Up(m *message.Message) error {
@@ -183,7 +235,7 @@ func (c *sender) Up(m *message.Message) error {
 		copy(kept, data)
 		c.complete(pending, kept, nil)
 	default:
-		c.complete(pending, nil, &session.RemoteError{Message: string(data[:min(len(data), session.MaxText)])})
+		c.complete(pending, nil, session.Failure(string(data[:min(len(data), session.MaxText)])))
 	}
 	return nil
 }
@@ -220,7 +272,7 @@ func (h senderHandle) Close() {
 	c.s.conn.Lock()
 	defer c.s.conn.Unlock()
 	c.finishing = true
-	c.changed.Broadcast()
+	c.wakeAll()
 	c.progress()
 }
 
@@ -234,16 +286,31 @@ func (c *sender) reset(r *pb.Reset) {
 		c.report(cause)
 	}
 	c.end(cause)
+	if c.s.evicted[c.key()] == c {
+		delete(c.s.evicted, c.key())
+	}
 	c.release()
+	(*channelOwner)(c.s).MakeRoom()
 }
+
+func (c *sender) key() session.Key { return session.Key{Protocol: c.protocol, Terms: c.terms} }
 
 func (c *sender) ended() {
 	c.dropBundle()
 	for pending := range c.calls.all() {
 		c.complete(pending, nil, c.err)
 	}
-	if key := (session.Key{Protocol: c.protocol, Terms: c.terms}); c.s.senders[key] == c {
-		delete(c.s.senders, key)
+	s := c.s
+	if s.senders[c.key()] != c {
+		return
+	}
+	delete(s.senders, c.key())
+	s.env.Host.Ended(s.identity.Peer, c.key(), senderHandle{c})
+	if c.saidReset && s.control != nil {
+		if s.evicted == nil {
+			s.evicted = map[session.Key]*sender{}
+		}
+		s.evicted[c.key()], c.resetMark = c, s.control.sent
 	}
 }
 

@@ -3,21 +3,21 @@ package native
 // Serving requests.
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
-	pool "github.com/libp2p/go-buffer-pool"
-
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/queue"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
 )
 
 const (
 	requestCost  = 1 << 10
 	smallRequest = 512
-	// maxCancelled bounds the memory of cancellations that overtook their requests.
-	maxCancelled = 4096
 )
 
 var errReplied = fmt.Errorf("%w: the request has been answered", session.ErrNoReply)
@@ -35,60 +35,112 @@ type served struct {
 	small    [96]byte // holds most requests, at no further allocation
 }
 
-// admit waits for room to run a request. It returns nil if the request is not to run.
-func (in *inbox) admit(number uint64, data []byte) *served {
+// admit waits for a place to run a request, which lies in block. It returns nil if the
+// request is not to run.
+func (in *inbox) admit(number uint64, data []byte, block *queue.Block) *served {
 	s := in.s
-	for in.err == nil && s.requests > 0 && (s.requests >= s.env.Requests || !in.hop.Fits(0)) {
-		if s.changed.Wait(s.ctx, s.conn) != nil {
-			break
-		}
+	large := len(*block) > budget.Small // and so holds nothing else
+	if in.quota == nil {
+		in.quota = s.requests.Join(in.protocol)
 	}
-	_, cancelled := in.cancelled[number]
-	h := in.handler()
-	switch {
-	case cancelled || in.err != nil || s.cancelled.Load() || in.serving.get(number) != nil:
-		delete(in.cancelled, number)
-		in.hop.Drop(drop.Cancelled)
+	if err := in.awaitPlace(number, large); err != nil {
+		in.turnAway(number, err)
 		return nil
-	case h == nil || !s.confirmed && !h.ReplaySafe:
+	}
+	h := in.handler()
+	if h == nil || in.refused || !s.confirmed && !h.ReplaySafe {
+		in.quota.Free()
 		in.refuse()
 		return nil
 	}
 	r := &served{in: in, number: number, handler: h, size: len(data)}
-	if len(data) > smallRequest {
-		r.pooled = pool.Get(len(data))
+	r.ctx.served = r
+	switch {
+	case large:
+		r.pooled, r.size, *block = *block, len(*block), nil
+		in.hop.Hold(-r.size)
+	case len(data) > smallRequest:
+		r.pooled = queue.GetBuffer(len(data))
 		copy(r.pooled, data)
 		data = r.pooled
-	} else {
+	default:
 		data = append(r.small[:0], data...)
 	}
 	in.describe(&r.message)
 	r.message.Set(in.protocol, data, r)
 	in.serving.add(number, r)
-	s.requests++
+	in.spend(number)
 	s.working++
-	in.hop.Pin(len(data) + requestCost)
+	in.hop.Pin(r.size + requestCost)
 	return r
 }
 
-func (in *inbox) cancel(number uint64) {
-	if r := in.serving.get(number); r != nil {
-		r.ctx.cancel()
-		return
+var (
+	errUnwanted  = errors.New("nobody waits for the reply")
+	errForgotten = fmt.Errorf("%w: too many requests are out of order", route.ErrLimit)
+)
+
+// wanted says why a request is not to start.
+func (in *inbox) wanted(number uint64) error {
+	switch {
+	case in.err != nil || in.s.cancelled.Load() || in.spent.cancelled(number) || in.serving.get(number) != nil:
+		return errUnwanted
+	case number < in.spent.floor:
+		return errForgotten
 	}
-	// The request has either finished or not started. The two look alike, so the
-	// numbers of finished ones build up, and the oldest are forgotten.
-	if in.cancelled == nil {
-		in.cancelled = map[uint64]struct{}{}
+	return nil
+}
+
+// awaitPlace takes a place for a request. While memory is short, a protocol starts one
+// only when it has none running. A large one that fits its window has come out of turn, and
+// to start it would make room in the window for the next.
+func (in *inbox) awaitPlace(number uint64, large bool) error {
+	s, q := in.s, in.quota
+	short := func() bool { return !in.hop.Fits(0) || large && in.intake.Overdrawn() }
+	if err := in.wanted(number); err != nil || !short() && q.TryTake() {
+		return err
 	}
-	if len(in.cancelled) == maxCancelled {
-		for old := range in.cancelled {
-			if old+maxCancelled/2 <= number || old > number {
-				delete(in.cancelled, old)
-			}
+	giveUp := func() error { return in.wanted(number) }
+	for q.Held() > 0 && short() {
+		if err := q.AwaitFree(s.ctx, giveUp); err != nil {
+			return err
 		}
 	}
-	in.cancelled[number] = struct{}{}
+	if err := q.Take(s.ctx, giveUp); err != nil {
+		return err
+	}
+	err := giveUp()
+	if err != nil {
+		q.Free()
+	}
+	return err
+}
+
+// turnAway counts a request that will not run, and tells its caller if there is one.
+func (in *inbox) turnAway(number uint64, cause error) {
+	if in.spent.cancelled(number) {
+		in.spent.early--
+	}
+	if errors.Is(cause, errUnwanted) || in.awaitRoom(in.s.ctx) != nil {
+		in.hop.Drop(drop.Cancelled)
+		return
+	}
+	in.hop.Drop(drop.RequestLimit)
+	in.sendRefusal(number, limitDetail(cause))
+	in.offerRoom()
+}
+
+// awaitRoom waits until an answer may be pushed. After nil, offerRoom must follow.
+func (in *inbox) awaitRoom(ctx context.Context) error {
+	for in.err == nil && !in.hasRoom() {
+		if err := in.room.Wait(ctx, in.s.conn); err != nil {
+			return err
+		}
+	}
+	if in.err != nil {
+		return errors.Join(session.ErrNoReply, in.err)
+	}
+	return nil
 }
 
 func (r *served) Run() {
@@ -106,8 +158,11 @@ func (r *served) Run() {
 	r.ctx.cancel()
 	in.serving.remove(r.number)
 	in.hop.Pin(-r.size - requestCost)
-	pool.Put(r.pooled)
-	s.requests--
+	if r.size > budget.Small {
+		in.intake.Add(-r.size)
+	}
+	queue.PutBuffer(r.pooled)
+	in.quota.Free()
 	s.working--
 	s.stir()
 }
@@ -123,19 +178,18 @@ func (r *served) Reply(data []byte) error {
 }
 
 func (r *served) answer(kind byte, data []byte) error {
-	for in := r.in; ; {
-		switch {
-		case r.answered:
-			return errReplied
-		case in.err != nil:
-			return errors.Join(session.ErrNoReply, in.err)
-		case in.hasRoom():
-			err := in.push(kind, r.number, data, 0)
-			r.answered = err == nil
-			return err
-		}
-		if err := in.changed.Wait(&r.ctx, in.s.conn); err != nil {
-			return err
-		}
+	in := r.in
+	if r.answered {
+		return errReplied
 	}
+	if err := in.awaitRoom(&r.ctx); err != nil {
+		return err
+	}
+	defer in.offerRoom()
+	if r.answered { // by another goroutine, meanwhile
+		return errReplied
+	}
+	err := in.push(kind, r.number, data, 0)
+	r.answered = err == nil
+	return err
 }

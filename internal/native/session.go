@@ -16,6 +16,7 @@ import (
 	"github.com/missive/missive/internal/mux"
 	"github.com/missive/missive/internal/pb"
 	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/queue"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wait"
 	"github.com/missive/missive/message"
@@ -41,18 +42,24 @@ type Session struct {
 	numbers    [2]uint64 // of the last channels that we opened: lasting, transient
 	ends       map[mux.ID]end
 	senders    map[session.Key]*sender
-	opened     int // of ends, those that count against our limit
-	accepted   int // and those that count against the peer's
+	evicted    map[session.Key]*sender // that we have ended, until the peer has too
+	madeRoom   time.Time
+	uses       uint64         // counts records, to tell which sender was used last
+	opened     session.Places // of ends, those that count against our limit
+	accepted   int            // and those that count against the peer's
 	control    *control
 	controlled bool // the peer has opened its control channel
 	table      table
-	told       []*session.Entry // what our request or response listed, until we are announced
-	lacking    []string         // layers that the peer does not have
+	told       told
+	lacking    []string // layers that the peer does not have
 
-	calls    sync.Pool // of *call
-	working  int       // goroutines in, or about to be in, a handler
-	requests int
-	changed  wait.Cond
+	calls      sync.Pool           // of *call
+	calling    int                 // requests of ours
+	cancelling queue.Ring[*sender] // that have cancellations to send
+	working    int                 // goroutines in, or about to be in, a handler
+	requests   session.Places
+	lastBusy   end // is likely to be so still
+	changed    wait.Cond
 	// Of the messages taken into inboxes, those that have had their turn.
 	taken     uint64
 	started   atomic.Uint64
@@ -72,6 +79,8 @@ type end interface {
 	reset(*pb.Reset)
 	// ended follows the channel's end, for any cause.
 	ended()
+	// caughtUp follows the acknowledgement of all that was sent.
+	caughtUp()
 	// busy reports whether closing the connection now would cut something short.
 	busy() bool
 }
@@ -105,11 +114,7 @@ func (s *Session) announce() error {
 		return err
 	}
 	s.announced = true
-	// Until now the host could not tell us of a change.
-	if !slices.Equal(s.told, s.env.Handlers.Served()) {
-		s.pushTable()
-	}
-	s.told = nil
+	s.pushTable() // until now the host could not tell us of a change
 	if s.identity.Outbound {
 		s.hop.SetDeadline(s.hop.Now().Add(s.env.IdleTimeout))
 	}
@@ -135,6 +140,7 @@ func (s *Session) Close(cause error) {
 		e.base().end(cause)
 	}
 	s.working--
+	s.opened.Wake()
 	s.stir()
 }
 
@@ -157,11 +163,16 @@ func (s *Session) stir() {
 }
 
 func (s *Session) quiet() bool {
+	if e := s.lastBusy; e != nil && s.ends[e.base().id] == e && e.busy() {
+		return false
+	}
 	for _, e := range s.ends {
 		if e.busy() {
+			s.lastBusy = e
 			return false
 		}
 	}
+	s.lastBusy = nil
 	return true
 }
 
@@ -180,8 +191,9 @@ func (s *Session) retire() {
 		s.env.Host.Retiring(s)
 	}
 	for _, c := range s.senders {
-		c.changed.Broadcast()
+		c.wakeAll()
 	}
+	s.opened.Wake()
 	if s.closing && s.drained() { // the close itself will say it
 		return
 	}
@@ -191,12 +203,15 @@ func (s *Session) retire() {
 
 // drained reports whether all that we sent is settled, and all we received handled.
 func (s *Session) drained() bool {
+	if s.working > 0 {
+		return false
+	}
 	for _, e := range s.ends {
 		if e.base().owes() {
 			return false
 		}
 	}
-	return s.working == 0
+	return true
 }
 
 // Shutdown implements session.Session.
@@ -206,7 +221,7 @@ func (s *Session) Shutdown(ctx context.Context) error {
 	s.closing = true
 	s.retire()
 	for _, e := range s.ends {
-		e.base().changed.Broadcast()
+		e.base().wakeAll()
 		if st, ok := e.(*stream); ok {
 			st.readable.Broadcast()
 		}
@@ -312,20 +327,3 @@ func (s *Session) effective(chain *route.Chain, terms session.Terms) message.Pro
 
 // plumbing is the properties that mean nothing to a user.
 var plumbing = message.Acknowledged | prop.Proposed | prop.Negotiated | prop.Multiplexed | prop.Packed
-
-// room waits until we may open another channel.
-func (s *Session) room(ctx context.Context) error {
-	for {
-		switch {
-		case s.err != nil || s.retiring:
-			return session.ErrGone
-		case s.opened < s.env.Channels:
-			return nil
-		case len(s.senders) >= s.env.Channels: // these never close
-			return fmt.Errorf("%w: %d channels to one peer", route.ErrLimit, s.env.Channels)
-		}
-		if err := s.changed.Wait(ctx, s.conn); err != nil {
-			return fmt.Errorf("%w: %d channels to one peer: %w", route.ErrLimit, s.env.Channels, err)
-		}
-	}
-}

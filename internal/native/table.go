@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/missive/missive/internal/pb"
@@ -19,6 +20,8 @@ const (
 	controlProtocol = "/missive/control/1.0.0"
 	maxTable        = 512     // protocols
 	maxTableBytes   = 8 << 10 // of names, in a table that we send
+	// With this many control messages under way, a table is not called complete.
+	maxTablesInFlight = 64
 )
 
 // staticIDs lists protocols by static id. Ids below 1024 are reserved for it.
@@ -116,26 +119,19 @@ func (s *Session) ownTable() *pb.ProtocolTable {
 	if handlers.Disclosure == session.Private {
 		return nil
 	}
-	own, size := &pb.ProtocolTable{IsComplete: optional(handlers.Disclosure == session.Complete)}, 0
-	var shared, others []*session.Entry
-	served := handlers.Served()
-	if !s.announced {
-		s.told = served
-	}
+	s.told.version = handlers.Version()
+	served, complete := handlers.Served(maps.Keys(s.table.ids), maxTable-MaxFirsts*(1+MaxAlternatives))
+	own, size := new(pb.ProtocolTable), 0
 	for _, e := range served {
-		if _, listed := s.table.ids[e.Protocol]; listed {
-			shared = append(shared, e)
-		} else {
-			others = append(others, e)
-		}
-	}
-	for _, e := range append(shared, others...) {
-		if size += len(e.Protocol); size > maxTableBytes || len(own.Protos) == maxTable-MaxFirsts*(1+MaxAlternatives) {
-			own.IsComplete = nil
+		size += len(e.Protocol)
+		if size > maxTableBytes {
+			complete = false
 			break
 		}
 		own.Protos = append(own.Protos, &pb.ProtocolId{Name: &e.Protocol, EphemeralId: &e.Number})
 	}
+	s.told.complete = complete && handlers.Disclosure == session.Complete && s.controlBacklog() < maxTablesInFlight
+	own.IsComplete = optional(s.told.complete)
 	return own
 }
 
@@ -168,8 +164,22 @@ func (s *Session) HandlersChanged() {
 	s.pushTable()
 }
 
+// told is what the peer last heard of our protocols.
+type told struct {
+	version  uint64
+	complete bool
+	underWay bool // and not yet acknowledged
+}
+
+// pushTable tells the peer of a change. One that takes our table for complete must hear at
+// once. To any other it is only a hint, so a run of changes is sent once a round trip.
 func (s *Session) pushTable() {
+	handlers := s.env.Handlers
+	if s.told.underWay && !s.told.complete || s.told.version == handlers.Version() {
+		return
+	}
 	if own := s.ownTable(); own != nil {
+		s.told.underWay = true
 		s.tell(&pb.Control{Kind: &pb.Control_Table{Table: own}})
 	}
 }

@@ -39,6 +39,7 @@ type dial struct {
 	sealed    bool
 	abandoned []*session.First // after that, by their callers
 	won       bool             // its connection is negotiating
+	slow      bool             // and that takes a round trip, because the peer chooses the muxer
 	outcome   chan error
 	session   session.Session
 	done      bool
@@ -61,7 +62,8 @@ func (t *Table) refusal(p *record) error {
 }
 
 // connect returns a session to p, which it dials if need be. It is called with the
-// lock, and lets go of it to wait. Those of firsts that have left have their results set.
+// lock, and lets go of it to wait. Those of firsts that have left are marked so. For a
+// one-way message that is success, even if there is no session.
 func (t *Table) connect(ctx context.Context, p *record, to Target, firsts []*session.First) (session.Session, error) {
 	for {
 		if err := t.refusal(p); err != nil {
@@ -73,7 +75,8 @@ func (t *Table) connect(ctx context.Context, p *record, to Target, firsts []*ses
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
-		if s, err := t.await(ctx, p, t.join(p, to, firsts), firsts); s != nil || err != nil {
+		s, err := t.await(ctx, p, t.join(p, to, firsts), firsts)
+		if s != nil || err != nil || len(firsts) > 0 && firsts[0].Left {
 			return s, err
 		}
 		for p.current() == nil && p.negotiating() { // another dial would only be redundant again
@@ -127,48 +130,6 @@ func (t *Table) join(p *record, to Target, firsts []*session.First) *dial {
 	ctx, d.cancel = context.WithCancelCause(t.ctx)
 	t.dialing.Go(func() { t.finish(p, name, d, t.run(ctx, p, d, to, need)) })
 	return d
-}
-
-// await returns the dial's session if it has taken any of firsts, and otherwise
-// nothing as soon as the peer has a session at all.
-func (t *Table) await(ctx context.Context, p *record, d *dial, firsts []*session.First) (session.Session, error) {
-	mine := func(f *session.First) bool { return slices.Contains(firsts, f) }
-	var err error
-	for err == nil && !d.done && (p.current() == nil || d.sealed && slices.ContainsFunc(d.firsts, mine)) {
-		err = p.changed.Wait(ctx, &t.mu)
-	}
-	d.waiters--
-	switch {
-	case d.done && d.err == nil && d.session != nil && slices.ContainsFunc(d.firsts, mine):
-		return d.session, nil
-	case d.done && d.err != nil && (p.current() == nil || d.won && slices.ContainsFunc(d.firsts, mine)):
-		return nil, fmt.Errorf("dial %s: %w", p.id, d.err)
-	case d.done:
-		return nil, nil
-	case d.sealed:
-		d.abandoned = append(d.abandoned, slices.DeleteFunc(slices.Clone(d.firsts), func(f *session.First) bool { return !mine(f) })...)
-	default:
-		d.firsts = slices.DeleteFunc(d.firsts, mine)
-	}
-	// A stock peer may already be using the connection that we are making, and could
-	// not tell that it was given up. So for one the dial goes on.
-	if s := p.current(); d.waiters == 0 && (s == nil || s.Identity().Instance != 0) {
-		d.cancel(context.Canceled)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("dial %s: %w", p.id, err)
-	}
-	return nil, nil
-}
-
-// leading reports whether a message for key's channel has left with a dial that is not done.
-func (p *record) leading(key session.Key) bool {
-	for _, d := range p.dials {
-		if d.sealed && slices.ContainsFunc(d.firsts, func(f *session.First) bool { return !f.IsStream && f.Key == key }) {
-			return true
-		}
-	}
-	return false
 }
 
 // run tries the given addresses, then those learned, then those that can be found.
@@ -261,6 +222,7 @@ func (t *Table) secured(p *record, d *dial, chain *route.Chain) error {
 		d.firsts = nil // their channels may be opening on that session
 	}
 	d.sealed, d.won = true, true
+	t.negotiating[d] = p
 	if isStock(chain) {
 		d.firsts = nil // their callers send them, once there is a session
 		t.mu.Unlock()
@@ -272,7 +234,12 @@ func (t *Table) secured(p *record, d *dial, chain *route.Chain) error {
 	}
 	firsts := d.firsts
 	t.mu.Unlock()
-	return native.Dial(t.env, chain, firsts, d.conclude)
+	err := native.Dial(t.env, chain, firsts, d.conclude)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	d.slow = err == nil && d.session == nil
+	p.changed.Broadcast()
+	return err
 }
 
 // Accept takes a connection that a listener has secured.
@@ -306,15 +273,14 @@ func (d *dial) opened(s session.Session) {
 }
 
 func (t *Table) finish(p *record, name string, d *dial, err error) {
-	if errors.Is(err, errRedundant) {
+	t.mu.Lock()
+	if errors.Is(err, errRedundant) || d.session != nil { // the session answers for itself
 		err = nil
 	}
-	t.mu.Lock()
 	d.done, d.err = true, err
+	delete(t.negotiating, d)
 	for _, f := range d.firsts {
-		if o := t.outboxes[outboxKey{p.id, f.Key}]; err == nil && o != nil && f.Sender != nil {
-			o.sender.CompareAndSwap(nil, new(f.Sender))
-		}
+		t.followUp(p, d, f)
 	}
 	if p.dials[name] == d {
 		delete(p.dials, name)

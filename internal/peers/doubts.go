@@ -20,9 +20,11 @@ const maxDoubts = 16384
 type doubts struct {
 	byPeer map[peer.ID]map[string]*doubt
 	count  int
-	// forgotten counts those that had to make room before any Flush told of them.
-	forgotten int
-	flushes   map[*flush]struct{}
+	// Those that had to make room: how many no Flush has told of, their peers, and those
+	// that no Send has.
+	forgotten         int
+	unflushed, unsent *filter
+	flushes           map[*flush]struct{}
 }
 
 // A flush is a call of Flush that is waiting. It keeps the doubts that others collect
@@ -45,13 +47,15 @@ func (t *Table) Doubt(e *session.DeliveryError) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.doubt(e)
+}
+
+func (t *Table) doubt(e *session.DeliveryError) {
 	t.doubts.add(e)
 	if !errors.Is(e, session.ErrExpired) {
 		if p := t.peers[e.Peer]; p != nil {
-			for _, o := range p.outboxes {
-				if o.key.Protocol == e.Protocol {
-					o.doubted.Store(true)
-				}
+			for _, o := range p.outboxes[e.Protocol] {
+				o.doubted.Store(true)
 			}
 		}
 		t.env.Logger.Debug("messages in doubt", "peer", e.Peer, "protocol", e.Protocol, "cause", e.Err)
@@ -86,17 +90,23 @@ func (d *doubts) makeRoom() {
 		if d.count < maxDoubts {
 			return
 		}
-		for _, entry := range protocols {
-			if d.count--; entry.flush != nil {
+		for protocol, entry := range protocols {
+			d.count--
+			if entry.flush != nil {
 				d.forgotten++
+				d.unflushed = d.unflushed.with(subject{peer: id})
+				d.share(entry.flush)
+			}
+			if entry.send != nil {
+				d.unsent = d.unsent.with(subject{id, protocol})
 			}
 		}
 		delete(d.byPeer, id)
 	}
 }
 
-func (d *doubts) tidy(id peer.ID, protocol string, entry *doubt) {
-	if entry.told = true; entry.flush == nil && entry.send == nil {
+func (d *doubts) prune(id peer.ID, protocol string, entry *doubt) {
+	if entry.flush == nil && entry.send == nil {
 		d.count--
 		if delete(d.byPeer[id], protocol); len(d.byPeer[id]) == 0 {
 			delete(d.byPeer, id)
@@ -107,18 +117,21 @@ func (d *doubts) tidy(id peer.ID, protocol string, entry *doubt) {
 // pending reports whether the protocol's next Send is to fail.
 func (d *doubts) pending(id peer.ID, protocol string) bool {
 	entry := d.byPeer[id][protocol]
-	return entry != nil && entry.send != nil
+	return entry != nil && entry.send != nil || d.unsent.has(subject{id, protocol})
 }
 
 func (d *doubts) forSend(id peer.ID, protocol string) error {
-	if !d.pending(id, protocol) {
-		return nil
+	forgotten := d.unsent.take(subject{id, protocol})
+	if entry := d.byPeer[id][protocol]; entry != nil && entry.send != nil {
+		err := entry.send
+		entry.send, entry.told = nil, true
+		d.prune(id, protocol, entry)
+		return err
 	}
-	entry := d.byPeer[id][protocol]
-	err := entry.send
-	entry.send = nil
-	d.tidy(id, protocol, entry)
-	return err
+	if forgotten {
+		return &session.DeliveryError{Peer: id, Protocol: protocol, Err: errForgotten}
+	}
+	return nil
 }
 
 func (d *doubts) beginFlush(ids []peer.ID) *flush {
@@ -156,36 +169,42 @@ func (d *doubts) share(e *session.DeliveryError) {
 	}
 }
 
-// forClose returns what nobody has been told, and forgets everything.
+// forClose returns what nobody has been told. The protocol's next Send is still owed it, and
+// Flush is still owed what only a Send has told.
 func (d *doubts) forClose(ids []peer.ID) error {
 	return d.collect(ids, func(entry *doubt) *session.DeliveryError {
-		err := entry.flush
-		if entry.flush, entry.send = nil, nil; entry.told {
+		if entry.told {
 			return nil
 		}
+		err := entry.flush
+		entry.flush = nil
 		return err
 	})
 }
 
 func (d *doubts) collect(ids []peer.ID, take func(*doubt) *session.DeliveryError) error {
 	var errs []error
+	for _, id := range ids {
+		if d.unflushed.take(subject{peer: id}) {
+			errs = append(errs, &session.DeliveryError{Peer: id, Protocol: "some protocols", Err: errForgotten})
+		}
+	}
 	if len(ids) == 0 {
 		ids = slices.Sorted(maps.Keys(d.byPeer))
 		if d.forgotten > 0 {
 			errs = append(errs, fmt.Errorf("messages on %d more channels may not have arrived; only %d are remembered", d.forgotten, maxDoubts))
-			d.forgotten = 0
+			d.forgotten, d.unflushed = 0, nil
 		}
 	}
 	for _, id := range ids {
 		for _, protocol := range slices.Sorted(maps.Keys(d.byPeer[id])) {
 			entry := d.byPeer[id][protocol]
-			if entry.flush != nil {
-				d.share(entry.flush)
-			}
 			if err := take(entry); err != nil {
+				d.share(err)
 				errs = append(errs, err)
 			}
-			d.tidy(id, protocol, entry)
+			entry.told = true
+			d.prune(id, protocol, entry)
 		}
 	}
 	return errors.Join(errs...)

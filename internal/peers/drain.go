@@ -37,11 +37,12 @@ func (t *Table) Flush(ctx context.Context, ids ...peer.ID) error {
 		return errNodeClosed
 	}
 	f := t.doubts.beginFlush(ids)
+	dialling := t.awaitDials(ctx, ids)
 	t.mu.Unlock()
 	waiting := each(t.Sessions(true, ids...), func(s session.Session) error { return s.Flush(ctx) })
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return errors.Join(waiting, t.doubts.endFlush(f))
+	return errors.Join(dialling, waiting, t.doubts.endFlush(f))
 }
 
 var (
@@ -84,6 +85,9 @@ func (t *Table) shutdown(ids ...peer.ID) error {
 	limit := t.config.CloseTimeout
 	ctx, cancel := context.WithTimeoutCause(context.Background(), limit, fmt.Errorf("%w after %v", context.DeadlineExceeded, limit))
 	defer cancel()
+	t.mu.Lock()
+	dialling := t.awaitDials(ctx, ids)
+	t.mu.Unlock()
 	stop := func(s session.Session) error { return s.Shutdown(ctx) }
 	// Relayed sessions go first, while those that carry them are still there.
 	relayed := slices.DeleteFunc(t.Sessions(true, ids...), func(s session.Session) bool { return !isRelayed(s) })
@@ -95,5 +99,5 @@ func (t *Table) shutdown(ids ...peer.ID) error {
 	unhandled = errors.Join(unhandled, each(rest, stop))
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return errors.Join(unhandled, t.doubts.forClose(ids))
+	return errors.Join(dialling, unhandled, t.doubts.forClose(ids))
 }

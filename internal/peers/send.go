@@ -1,14 +1,12 @@
 package peers
 
-// An outbox is where the messages to one peer, on one protocol and terms, go. It
-// holds the channel that takes them now. When that is gone, the slow path waits for
-// it to drain, finds or dials a session, and opens the next.
+// A message goes to its outbox's channel. When that is gone, the slow path waits for it
+// to drain, finds or dials a session, and opens the next.
 
 import (
 	"bytes"
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -24,33 +22,6 @@ type Target struct {
 	Addrs []ma.Multiaddr
 	// Only says to dial no other address, learned or found.
 	Only bool
-}
-
-type outboxKey struct {
-	peer peer.ID
-	session.Key
-}
-
-type outbox struct {
-	key    outboxKey
-	sender atomic.Pointer[session.Sender]
-	// doubted is set while the next Send has something to report.
-	doubted atomic.Bool
-}
-
-// quick returns the outbox's channel, if it has one.
-func (t *Table) quick(id peer.ID, key *session.Key) (*outbox, *session.Sender) {
-	o := t.latest.Load()
-	if o == nil || o.key.peer != id || o.key.Protocol != key.Protocol || o.key.Terms != key.Terms {
-		t.mu.RLock()
-		o = t.outboxes[outboxKey{id, *key}]
-		t.mu.RUnlock()
-		if o == nil {
-			return nil, nil
-		}
-		t.latest.Store(o)
-	}
-	return o, o.sender.Load()
 }
 
 // Send is Node.Send.
@@ -93,9 +64,9 @@ func (t *Table) slowly(ctx context.Context, to Target, f *session.First, data []
 		switch {
 		case err != nil:
 			return nil, err
-		case f.Await != nil:
+		case f.Left && f.IsRequest:
 			return f.Await(ctx)
-		case f.Sender != nil:
+		case f.Left:
 			return nil, nil
 		case f.IsRequest:
 			reply, err = (*sender).Request(ctx, data, lifetime)
@@ -109,23 +80,26 @@ func (t *Table) slowly(ctx context.Context, to Target, f *session.First, data []
 	}
 }
 
-// channel returns the outbox's channel. If f.Sender is then set, f has left with the handshake.
+// channel returns the outbox's channel, unless f leaves with a handshake.
 func (t *Table) channel(ctx context.Context, to Target, f *session.First, firsts []*session.First, gone *session.Sender) (*session.Sender, error) {
-	if gone != nil {
-		// Nothing may overtake what it still has under way. Losses come back as doubts.
-		if err := (*gone).Flush(ctx); err != nil && ctx.Err() != nil {
-			return nil, context.Cause(ctx)
-		}
-	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.hold(to.ID)
 	defer t.release(p)
-	o := t.outbox(p, f.Key)
-	o.sender.CompareAndSwap(gone, nil)
+	o := t.holdOutbox(p, f.Key)
+	defer t.releaseOutbox(p, o)
+	if gone != nil && o.sender.Load() == gone {
+		o.replace()
+	}
 	for {
 		if err := t.refusal(p); err != nil {
 			return nil, err
+		}
+		if o.former != nil {
+			if err := t.drain(ctx, o); err != nil {
+				return nil, err
+			}
+			continue
 		}
 		if !f.IsRequest {
 			if err := t.doubts.forSend(to.ID, f.Key.Protocol); err != nil {
@@ -136,51 +110,50 @@ func (t *Table) channel(ctx context.Context, to Target, f *session.First, firsts
 		if sender := o.sender.Load(); sender != nil {
 			return sender, nil
 		}
-		s, err := t.connect(ctx, p, to, firsts)
-		if err != nil {
-			return nil, err
+		var err error
+		switch d, s := p.leader(f.Key), p.current(); {
+		// A message that has left with a dial has its channel, or will be in doubt.
+		case d != nil && (d.won || s != nil):
+			err = p.changed.Wait(ctx, &t.mu)
+		case s != nil:
+			err = t.open(ctx, o, s)
+		default:
+			_, err = t.connect(ctx, p, to, firsts)
 		}
-		if f.Sender != nil {
-			return t.follow(ctx, o, f.Sender)
-		}
-		// The peer would take a second channel for the successor of the first, and abort that.
-		if p.leading(f.Key) {
-			if err := p.changed.Wait(ctx, &t.mu); err != nil {
-				return nil, err
-			}
-			continue
-		} else if o.sender.Load() != nil {
-			continue
-		}
-		t.mu.Unlock()
-		sender, err := s.Sender(ctx, f.Key)
-		t.mu.Lock()
-		if err == nil {
-			o.sender.CompareAndSwap(nil, new(sender))
-		} else if !errors.Is(err, session.ErrGone) {
+		if err != nil || f.Left {
 			return nil, err
 		}
 	}
 }
 
-// follow makes later messages come after one that left with a handshake.
-func (t *Table) follow(ctx context.Context, o *outbox, sender session.Sender) (*session.Sender, error) {
-	if !o.sender.CompareAndSwap(nil, &sender) && *o.sender.Load() != sender {
-		t.mu.Unlock()
-		defer t.mu.Lock()
-		_ = sender.Flush(ctx) // the message is on its way; a loss comes back as a doubt
+// drain waits, with the lock let go, for what the outbox's former channel has under way.
+// Nothing may overtake that. Losses come back as doubts.
+func (t *Table) drain(ctx context.Context, o *outbox) error {
+	former := o.former
+	t.mu.Unlock()
+	err := (*former).Flush(ctx)
+	t.mu.Lock()
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
-	return &sender, nil
+	if o.former == former {
+		o.former = nil
+	}
+	return nil
 }
 
-func (t *Table) outbox(p *record, key session.Key) *outbox {
-	o := t.outboxes[outboxKey{p.id, key}]
-	if o == nil {
-		o = &outbox{key: outboxKey{p.id, key}}
-		t.outboxes[o.key], p.outboxes = o, append(p.outboxes, o)
+// open gives the outbox a channel on s, with the lock let go, unless s has gone.
+func (t *Table) open(ctx context.Context, o *outbox, s session.Session) error {
+	t.mu.Unlock()
+	sender, err := s.Sender(ctx, o.key.Key)
+	t.mu.Lock()
+	if err == nil && o.former == nil {
+		o.sender.CompareAndSwap(nil, new(sender))
 	}
-	t.latest.Store(o)
-	return o
+	if errors.Is(err, session.ErrGone) {
+		return nil
+	}
+	return err
 }
 
 // hold keeps a peer's record until release.

@@ -55,10 +55,11 @@ type Table struct {
 	announcing   sync.Mutex
 	own, relayed []ma.Multiaddr // together, addrs
 
-	mu       sync.RWMutex
-	peers    map[peer.ID]*record
-	outboxes map[outboxKey]*outbox
-	doubts   doubts
+	mu          sync.RWMutex
+	peers       map[peer.ID]*record
+	outboxes    map[outboxKey]*outbox
+	negotiating map[*dial]*record // the dials that have won, until they are done
+	doubts      doubts
 }
 
 // A record is a peer with a session, or with somebody waiting for one.
@@ -67,7 +68,7 @@ type record struct {
 	sessions []session.Session // until they have finished
 	usable   []session.Session // of those, the ones that take new work; the last is preferred
 	learned  []ma.Multiaddr
-	outboxes []*outbox
+	outboxes map[string][]*outbox // by protocol
 	dials    map[string]*dial
 	changed  wait.Cond
 	users    int
@@ -81,9 +82,20 @@ func (p *record) current() session.Session {
 	return p.usable[len(p.usable)-1]
 }
 
+func (p *record) allOutboxes(yield func(*outbox) bool) {
+	for _, outboxes := range p.outboxes {
+		for _, o := range outboxes {
+			if !yield(o) {
+				return
+			}
+		}
+	}
+}
+
 // New returns a table, and makes it env's host.
 func New(env *session.Env, config Config) *Table {
 	t := &Table{env: env, config: config, peers: map[peer.ID]*record{}, outboxes: map[outboxKey]*outbox{}}
+	t.negotiating = map[*dial]*record{}
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
 	t.learned, _ = lru.New[peer.ID, []ma.Multiaddr](maxRemembered) // fails only for a size below 1
 	t.given, _ = lru.New[peer.ID, []ma.Multiaddr](maxRemembered)
@@ -106,7 +118,7 @@ func (t *Table) prune(p *record) {
 	if len(p.sessions) > 0 || len(p.dials) > 0 || p.users > 0 || t.peers[p.id] != p {
 		return
 	}
-	for _, o := range p.outboxes {
+	for o := range p.allOutboxes {
 		o.sender.Store(nil)
 		delete(t.outboxes, o.key)
 	}
@@ -155,9 +167,9 @@ func (t *Table) arbitrate(p *record, old, fresh session.Session) {
 	}
 	switch wasRelayed, nowRelayed := isRelayed(old), isRelayed(fresh); {
 	case was.Instance != 0 && is.Instance != 0 && was.Instance != is.Instance:
-		// A restart, or a second process with the same key. Nothing orders the two.
-		for _, o := range p.outboxes {
-			o.sender.Store(nil)
+		// A restart, or a second process with the same key.
+		for o := range p.allOutboxes {
+			o.replace()
 		}
 	case wasRelayed && !nowRelayed:
 		for _, s := range p.usable {

@@ -52,6 +52,8 @@ const (
 	MaxMessage    = 16 << 20
 	MaxUnreliable = 64 << 10
 	Envelope      = 4 << 10
+	// MaxRecordHeader is the session's own part of the envelope.
+	MaxRecordHeader = 11
 )
 
 // Keys in a connection's context.

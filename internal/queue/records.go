@@ -1,10 +1,6 @@
 package queue
 
-import (
-	"encoding/binary"
-
-	pool "github.com/libp2p/go-buffer-pool"
-)
+import "encoding/binary"
 
 const (
 	prefix   = 4 // a record's length
@@ -23,13 +19,13 @@ type Records struct {
 // A Block is a run of records.
 type Block []byte
 
-// Push copies data, and returns the bytes that it takes up.
+// Push copies data, and returns the bytes that it takes up. Over 64 KiB, it has a block to itself.
 func (q *Records) Push(data []byte) int {
 	size := prefix + len(data)
-	if q.blocks.Len() == 0 || cap(*q.blocks.Back())-len(*q.blocks.Back()) < size {
+	if q.blocks.Len() == 0 || min(cap(*q.blocks.Back()), maxBlock)-len(*q.blocks.Back()) < size {
 		// Blocks grow while the queue does, so they are mostly full.
 		q.next = min(max(minBlock, 4*q.next), maxBlock)
-		q.blocks.Push(pool.Get(max(size, q.next))[:0])
+		q.blocks.Push(GetBuffer(max(size, q.next))[:0])
 	}
 	b := q.blocks.Back()
 	*b = append(binary.LittleEndian.AppendUint32(*b, uint32(len(data))), data...)
@@ -74,4 +70,4 @@ func (b Block) Next() (data []byte, rest Block) {
 }
 
 // Free recycles a block that Take returned.
-func (b Block) Free() { pool.Put(b) }
+func (b Block) Free() { PutBuffer(b) }

@@ -55,11 +55,6 @@ type RemoteError struct {
 
 func (e *RemoteError) Error() string { return "the peer's handler failed: " + Printable(e.Message) }
 
-// Is matches ErrPanicked, if that is what the peer reported.
-func (e *RemoteError) Is(target error) bool {
-	return target == ErrPanicked && e.Message == ErrPanicked.Error()
-}
-
 // A DeliveryError names messages that may not have reached a peer.
 type DeliveryError struct {
 	Peer     peer.ID

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"maps"
 	"runtime/debug"
 	"slices"
@@ -73,6 +74,8 @@ type Handlers struct {
 
 	mu      sync.RWMutex
 	entries []*Entry
+	served  []*Entry // of those, the ones with a handler
+	version uint64
 	byName  map[string]*Entry
 	builtin map[string]*Entry // have no number, and give way to an entry of the same name
 }
@@ -93,14 +96,14 @@ func (t *Handlers) Builtin(protocol string, serve func(context.Context, Stream) 
 func (t *Handlers) Disclosed() []string {
 	var protocols []string
 	t.mu.RLock()
+	defer t.mu.RUnlock()
 	for _, protocol := range slices.Sorted(maps.Keys(t.builtin)) {
 		if t.byName[protocol] == nil {
 			protocols = append(protocols, protocol)
 		}
 	}
-	t.mu.RUnlock()
 	if t.Disclosure != Private {
-		for _, e := range t.Served() {
+		for _, e := range t.served {
 			protocols = append(protocols, e.Protocol)
 		}
 	}
@@ -121,8 +124,19 @@ func (t *Handlers) Set(protocol string, h *Handler) bool {
 		e = &Entry{Protocol: protocol, Number: int64(len(t.entries) + 1)}
 		t.entries, t.byName[protocol] = append(t.entries, e), e
 	}
-	return (e.handler.Swap(h) == nil) != (h == nil) || wasBuiltin
+	if had := e.handler.Swap(h) != nil; had == (h != nil) {
+		return wasBuiltin
+	}
+	t.version++
+	if i, listed := slices.BinarySearchFunc(t.served, e, byNumber); listed {
+		t.served = slices.Delete(t.served, i, i+1)
+	} else {
+		t.served = slices.Insert(t.served, i, e)
+	}
+	return true
 }
+
+func byNumber(a, b *Entry) int { return cmp.Compare(a.Number, b.Number) }
 
 // Named returns a protocol's entry, or nil.
 func (t *Handlers) Named(protocol string) *Entry {
@@ -146,17 +160,37 @@ func (t *Handlers) Numbered(n int64) *Entry {
 	return t.entries[n-1]
 }
 
-// Served returns the entries that have a handler, apart from the built-in ones.
-func (t *Handlers) Served() []*Entry {
+// Count returns how many protocols have a handler, apart from the built-in ones.
+func (t *Handlers) Count() int {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	var served []*Entry
-	for _, e := range t.entries {
-		if e.Handler() != nil {
+	return len(t.served)
+}
+
+// Version returns a number that changes with the set of those protocols.
+func (t *Handlers) Version() uint64 {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.version
+}
+
+// Served returns up to most of their entries, the wanted ones first, and whether that is all.
+func (t *Handlers) Served(wanted iter.Seq[string], most int) (served []*Entry, all bool) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for protocol := range wanted {
+		if e := t.byName[protocol]; e.Handler() != nil {
 			served = append(served, e)
 		}
 	}
-	return served
+	slices.SortFunc(served, byNumber)
+	first := len(served)
+	for _, e := range t.served[:min(len(t.served), most)] {
+		if _, listed := slices.BinarySearchFunc(served[:first], e, byNumber); !listed {
+			served = append(served, e)
+		}
+	}
+	return served[:min(len(served), most)], len(t.served) <= most
 }
 
 // Handle runs a message handler. Its error is counted and logged, and a panic

@@ -137,6 +137,9 @@ type First struct {
 	IsRequest bool
 	IsStream  bool
 
+	// Left is set for the caller once the dial has sent it, and answers for it from then on.
+	Left bool
+
 	// The session that took it sets these before it calls Host.Opened.
 	Sender Sender
 	Await  func(context.Context) ([]byte, error) // for a request's reply
@@ -162,6 +165,8 @@ type Host interface {
 	// Doubt reports one-way messages that may not have arrived. Unless they only
 	// expired, the protocol's next Send is to fail too.
 	Doubt(*DeliveryError)
+	// Ended says that a shared channel has ended, and has nothing under way.
+	Ended(id peer.ID, key Key, c Sender)
 }
 
 // Env is what all the sessions of a node share.
@@ -179,6 +184,8 @@ type Env struct {
 	// Channels and Requests bound what one peer may have open and running.
 	Channels, Requests int
 	IdleTimeout        time.Duration
+	// Calls counts the requests that the node is making.
+	Calls atomic.Int64
 	// Context ends when the node has closed.
 	Context context.Context
 	// Closing is set once the node refuses new work.
@@ -187,4 +194,4 @@ type Env struct {
 
 // KeepsIdle reports whether connections that we dialled stay open while unused, because
 // they are the only way to our handlers.
-func (e *Env) KeepsIdle() bool { return len(e.Host.Addrs()) == 0 && len(e.Handlers.Served()) > 0 }
+func (e *Env) KeepsIdle() bool { return len(e.Host.Addrs()) == 0 && e.Handlers.Count() > 0 }

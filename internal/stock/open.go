@@ -33,13 +33,16 @@ func (s *Session) OpenStream(ctx context.Context, offer session.Offer, terms ses
 
 // openStream is called with the lock, and lets go of it to wait.
 func (s *Session) openStream(ctx context.Context, offer session.Offer, role role) (*stream, error) {
-	if err := s.await(ctx, &s.changed, func() bool { return s.opened < s.Env.Channels || s.err != nil }); err != nil {
-		return nil, fmt.Errorf("%w: %d streams to one peer: %w", route.ErrLimit, s.Env.Channels, err)
+	place := s.opened.Join(offer.Protocol)
+	defer place.Leave()
+	if err := place.Take(ctx, s.gone); err != nil {
+		return nil, err
 	}
-	if s.err != nil {
-		return nil, session.ErrGone
+	if err := s.gone(); err != nil {
+		place.Free()
+		return nil, err
 	}
-	st := &stream{s: s, role: role, holding: len(offer.Alternatives) > 0}
+	st := &stream{s: s, place: place, role: role, holding: len(offer.Alternatives) > 0}
 	st.name(offer.Protocol)
 	first := opening(offer.Protocol)
 	if !st.holding {
@@ -48,11 +51,10 @@ func (s *Session) openStream(ctx context.Context, offer session.Offer, role role
 		first, st.held = append(first, safe...), slices.Clone(offer.Payload[len(safe):])
 		st.holding = len(st.held) > 0
 	}
-	s.opened++
 	var err error
 	if s.unlocked(func() { st.raw, err = s.propose(ctx, first) }); err != nil {
-		s.opened--
-		if s.changed.Broadcast(); st.raw == nil && ctx.Err() == nil {
+		place.Free()
+		if st.raw == nil && ctx.Err() == nil {
 			s.close(err)
 			return nil, session.ErrGone
 		}
@@ -62,6 +64,13 @@ func (s *Session) openStream(ctx context.Context, offer session.Offer, role role
 	st.wrote(len(offer.Payload))
 	go st.negotiate(append([]session.Offer{offer}, offer.Alternatives...))
 	return st, nil
+}
+
+func (s *Session) gone() error {
+	if s.err != nil {
+		return session.ErrGone
+	}
+	return nil
 }
 
 // propose opens a stream and writes its first bytes. It fails only if the muxer has

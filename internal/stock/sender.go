@@ -4,6 +4,7 @@ package stock
 // batches to one long-lived stream. Each request has a stream of its own.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,7 @@ type sender struct {
 	key     session.Key
 	private bool
 	changed wait.Cond
+	lastUse uint64
 
 	frames   []byte
 	queue    []queued
@@ -51,34 +53,41 @@ type queued struct {
 }
 
 // Sender implements session.Session.
-func (s *Session) Sender(_ context.Context, key session.Key) (session.Sender, error) {
-	return s.newSender(key, false)
+func (s *Session) Sender(ctx context.Context, key session.Key) (session.Sender, error) {
+	return s.newSender(ctx, key, false)
 }
 
 // Private implements session.Session.
-func (s *Session) Private(_ context.Context, key session.Key) (session.Sender, error) {
-	return s.newSender(key, true)
+func (s *Session) Private(ctx context.Context, key session.Key) (session.Sender, error) {
+	return s.newSender(ctx, key, true)
 }
 
-func (s *Session) newSender(key session.Key, private bool) (session.Sender, error) {
+func (s *Session) newSender(ctx context.Context, key session.Key, private bool) (session.Sender, error) {
 	if err := s.check(key.Terms); err != nil {
 		return nil, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err := s.awaitSenderRoom(ctx, key, private); err != nil {
+		return nil, err
+	}
 	switch c := s.shared[key]; {
 	case s.err != nil || s.retiring:
 		return nil, session.ErrGone
 	case c != nil && !private:
 		return c, nil
-	case len(s.senders) >= s.Env.Channels:
-		return nil, fmt.Errorf("%w: %d channels to one peer", route.ErrLimit, s.Env.Channels)
 	}
 	c := &sender{s: s, key: key, private: private}
+	c.use()
 	if s.senders[c] = struct{}{}; !private {
 		s.shared[key] = c
 	}
 	return c, nil
+}
+
+func (c *sender) use() {
+	c.s.uses++
+	c.lastUse = c.s.uses
 }
 
 func (c *sender) reliable() bool { return c.key.Require.Has(message.Reliable) }
@@ -132,6 +141,7 @@ func (c *sender) Send(ctx context.Context, data []byte, lifetime time.Duration) 
 	c.frames = appendFrame(c.frames, data)
 	c.queue = append(c.queue, queued{len(c.frames) - before, expires})
 	c.accepted++
+	c.use()
 	if s.active = true; !c.pumping {
 		c.pumping = true
 		s.start(&s.sending, c.pump)
@@ -212,7 +222,7 @@ func (c *sender) reopen() error {
 	}
 	st, err := c.s.openStream(context.Background(), session.Offer{Protocol: c.key.Protocol}, forSends)
 	if err != nil {
-		return c.s.err // nothing else ends the wait
+		return cmp.Or(c.s.err, err)
 	}
 	st.sender, c.stream, c.usable = c, st, true
 	c.s.start(&c.s.sending, func() { c.listen(st) })
@@ -269,6 +279,10 @@ func (c *sender) tidy() {
 	}
 	if st == nil || !st.owes(st.vouched) {
 		delete(c.s.senders, c)
+		c.s.changed.Broadcast()
+		if !c.private {
+			c.s.Env.Host.Ended(c.s.identity.Peer, c.key, c)
+		}
 	}
 }
 
@@ -306,6 +320,8 @@ func (c *sender) Request(ctx context.Context, data []byte, lifetime time.Duratio
 	if offer.Payload = appendSize(nil, len(data)); len(data) <= maxInline {
 		offer.Payload, rest = append(offer.Payload, data...), nil
 	}
+	c.s.countCall(1)
+	defer c.s.countCall(-1)
 	st, err := c.beginRequest(ctx, offer, lifetime)
 	if err != nil {
 		return nil, err
@@ -325,6 +341,14 @@ func (c *sender) Request(ctx context.Context, data []byte, lifetime time.Duratio
 	return nil, err
 }
 
+// countCall counts a request of ours, as evidence of a deadlock.
+func (s *Session) countCall(n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.calling += n
+	s.Env.Calls.Add(int64(n))
+}
+
 // beginRequest opens a request's stream, once earlier messages have arrived.
 func (c *sender) beginRequest(ctx context.Context, offer session.Offer, lifetime time.Duration) (*stream, error) {
 	if lifetime > 0 {
@@ -342,6 +366,7 @@ func (c *sender) beginRequest(ctx context.Context, offer session.Offer, lifetime
 	if err := c.refusal(); err != nil {
 		return nil, err
 	}
+	c.use()
 	st, err := c.s.openStream(ctx, offer, forRequest)
 	if errors.Is(err, session.ErrGone) {
 		err = c.refusal()

@@ -15,8 +15,10 @@ import (
 
 	pool "github.com/libp2p/go-buffer-pool"
 
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/queue"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/streams"
 	"github.com/missive/missive/message"
@@ -44,9 +46,9 @@ func (s *Session) accept() {
 		case s.closing || s.err != nil:
 			s.Env.Router.Drop(drop.Closing)
 			_ = raw.Reset() // never fails
-		case s.accepted >= s.Env.Channels:
+		case s.accepted >= s.Env.Channels+s.Env.SpareChannels():
 			s.Env.Router.Drop(drop.StreamLimit)
-			_ = raw.Reset() // never fails
+			raw.(streams.Watched).Refuse()
 		default:
 			st := &stream{s: s, raw: raw.(streams.Watched), role: forHandler, accepted: true}
 			s.streams[st] = struct{}{}
@@ -88,12 +90,15 @@ func (st *stream) serve() {
 	switch {
 	case err == nil:
 		st.name(protocol)
-		s.unlocked(func() { err = st.run(entry, h) })
+		err = st.runWithinLimit(entry, h)
 	case refused:
 		s.Env.Router.Drop(drop.NoHandler)
 		err = nil // a reset could overtake the refusal
 	case errors.Is(err, route.ErrMalformed):
 		s.Env.Router.Drop(drop.Malformed)
+	}
+	if _, over := errors.AsType[limitError](err); over {
+		st.raw.Refuse()
 	}
 	if err != nil && !st.closed {
 		st.fail(session.ErrReset)
@@ -101,7 +106,30 @@ func (st *stream) serve() {
 	st.close()
 }
 
-func (st *stream) run(entry *session.Entry, h *session.Handler) error {
+// A limitError is the drop reason of a stream or message that is over a limit.
+type limitError string
+
+func (e limitError) Error() string { return string(e) }
+
+func (s *Session) refuse(reason string) error {
+	s.Env.Router.Drop(reason)
+	return limitError(reason)
+}
+
+func (st *stream) runWithinLimit(entry *session.Entry, h *session.Handler) (err error) {
+	s := st.s
+	sv := s.join(st.protocol)
+	if sv == nil {
+		return s.refuse(drop.StreamLimit)
+	}
+	defer s.leave(st.protocol, sv)
+	quota := s.running.Join(st.protocol)
+	defer quota.Leave()
+	s.unlocked(func() { err = st.run(&inbox{st: st, entry: entry, large: &sv.large, quota: quota}, h) })
+	return err
+}
+
+func (st *stream) run(in *inbox, h *session.Handler) error {
 	s := st.s
 	ctx, cancel := context.WithCancel(s.handlers)
 	defer cancel()
@@ -114,7 +142,7 @@ func (st *stream) run(entry *session.Entry, h *session.Handler) error {
 	defer readers.Put(r)
 	defer r.Reset(nil)
 	defer st.backlog.Store(false)
-	in := inbox{st: st, entry: entry, reader: r}
+	in.reader = r
 	in.context.Inherit(&s.context)
 	in.context.SetSource(s.identity.Remote)
 	in.context.SetDestination(s.identity.Local)
@@ -139,6 +167,8 @@ type inbox struct {
 	st      *stream
 	entry   *session.Entry
 	reader  *bufio.Reader
+	large   *budget.Holder
+	quota   *session.Quota
 	context message.Context
 }
 
@@ -151,29 +181,34 @@ type delivery struct {
 
 func (in *inbox) deliver(ctx context.Context, size int) error {
 	s := in.st.s
+	if size > s.account.Largest() {
+		return s.refuse(drop.BufferLimit)
+	}
 	if size > smallFrame {
-		release, err := s.reserve(ctx, int64(size))
-		if err != nil {
+		if err := in.large.Await(ctx, size); err != nil {
 			return err
 		}
-		defer release()
+		defer in.large.Add(-size)
 	}
-	data := pool.Get(size)
-	defer pool.Put(data)
+	s.account.Add(size)
+	defer s.account.Add(-size)
+	data := queue.GetBuffer(size)
+	defer queue.PutBuffer(data)
 	if err := in.read(data); err != nil {
 		return err
 	}
 	in.st.backlog.Store(true)
-	select {
-	case s.requests <- struct{}{}:
-		defer func() { <-s.requests }()
-	case <-s.handlers.Done():
+	err := in.takePlace()
+	if err == nil {
+		defer in.freePlace()
 	}
 	h := handler(in.entry)
 	switch {
 	case s.handlers.Err() != nil:
 		s.Env.Router.Drop(drop.Closing)
 		return route.ErrClosed
+	case err != nil:
+		return s.refuse(drop.RequestLimit)
 	case h == nil || h.Message == nil:
 		s.Env.Router.Drop(drop.NoHandler)
 		return session.ErrUnsupported
@@ -206,19 +241,17 @@ func (in *inbox) read(data []byte) error {
 	return nil
 }
 
-// reserve waits until the connection and the node can spare the memory for a message.
-func (s *Session) reserve(ctx context.Context, size int64) (release func(), err error) {
-	if err := s.memory.Acquire(ctx, size); err != nil {
-		return nil, err
-	}
-	if err := s.nodeMemory.Acquire(ctx, size); err != nil {
-		s.memory.Release(size)
-		return nil, err
-	}
-	return func() {
-		s.nodeMemory.Release(size)
-		s.memory.Release(size)
-	}, nil
+func (in *inbox) takePlace() error {
+	s := in.st.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return in.quota.Take(s.handlers, s.handlers.Err)
+}
+
+func (in *inbox) freePlace() {
+	in.st.s.mu.Lock()
+	defer in.st.s.mu.Unlock()
+	in.quota.Free()
 }
 
 func (d *delivery) Reply(data []byte) error {

@@ -14,8 +14,8 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
+	"github.com/missive/missive/internal/budget"
+	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/streams"
@@ -42,8 +42,7 @@ type Session struct {
 	identity session.Identity
 	steps    []route.Step
 	context  message.Context // of streams
-	requests chan struct{}   // holds a token for each running message handler
-	memory   *semaphore.Weighted
+	account  *budget.Account
 
 	handlers       context.Context
 	cancelHandlers context.CancelFunc
@@ -55,9 +54,14 @@ type Session struct {
 	shared  map[session.Key]*sender
 	timer   *time.Timer
 
-	opened, accepted int // streams, by who opened them
-	serving          int // goroutines for the peer's streams
-	sending          int // goroutines that may yet report a loss
+	opened, running session.Places     // streams of ours; message handlers
+	accepted        int                // streams of the peer's
+	served          map[string]*served // of those, the ones that have a protocol
+	madeRoom        time.Time
+	calling         int    // requests of ours
+	uses            uint64 // counts messages, to tell which sender was used last
+	serving         int    // goroutines for the peer's streams
+	sending         int    // goroutines that may yet report a loss
 
 	active                      bool // since the timer last fired
 	replied                     bool // a handler has written since the last flush
@@ -77,12 +81,16 @@ func (s *Session) end(cause error) {
 		return
 	}
 	s.err = cause
+	if errors.Is(cause, streams.ErrOverrun) {
+		s.Env.Router.Drop(drop.BufferLimit)
+	}
 	s.Env.Host.Closed(s, cause)
 	// Whether the peer waits for them cannot be known, so handlers get time to finish.
 	s.timer.Reset(s.CloseTimeout)
 	for c := range s.senders {
 		c.changed.Broadcast()
 	}
+	s.opened.Wake()
 	s.stir()
 }
 

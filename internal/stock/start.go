@@ -7,8 +7,7 @@ import (
 	"net"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/pulse"
@@ -23,22 +22,13 @@ type Shared struct {
 	Env                       *session.Env
 	PeerTimeout, CloseTimeout time.Duration
 
-	limits     route.Limits
-	nodeMemory *semaphore.Weighted
-	windows    *streams.Budget
+	limits route.Limits
 }
 
 // New returns the shared part for a node whose router exists.
 func New(env *session.Env, peerTimeout, closeTimeout time.Duration) *Shared {
-	limits := env.Router.Limits()
-	return &Shared{
-		Env: env, PeerTimeout: peerTimeout, CloseTimeout: closeTimeout,
-		limits: limits, nodeMemory: semaphore.NewWeighted(share(limits.NodeBuffer)), windows: streams.NewBudget(limits.NodeBuffer),
-	}
+	return &Shared{Env: env, PeerTimeout: peerTimeout, CloseTimeout: closeTimeout, limits: env.Router.Limits()}
 }
-
-// share is how much of a buffer large messages may take, which is always one's worth.
-func share(buffer int) int64 { return int64(max(buffer/3, prop.MaxMessage)) }
 
 // Start makes a session of a secured chain, under its connection's lock. Either
 // Env.Host.Opened or failed follows.
@@ -47,7 +37,6 @@ func (sh *Shared) Start(chain *route.Chain, failed func(error)) {
 	security, _ := prop.Secured.Get(chain.Context())
 	s := &Session{
 		Shared: sh, conn: conn, steps: chain.Steps(),
-		requests: make(chan struct{}, sh.Env.Requests), memory: semaphore.NewWeighted(share(sh.limits.PeerBuffer)),
 		streams: map[*stream]struct{}{}, senders: map[*sender]struct{}{}, shared: map[session.Key]*sender{},
 		identity: session.Identity{
 			Peer: chain.Context().Peer(), Key: security.Key, Binding: security.Binding,
@@ -55,6 +44,8 @@ func (sh *Shared) Start(chain *route.Chain, failed func(error)) {
 		},
 	}
 	s.pulse, _ = pulse.Key.Get(chain.Context())
+	s.account, _ = budget.Key.Get(chain.Context())
+	s.initPlaces()
 	s.context.Inherit(chain.Context())
 	s.context.SetProvided(session.Default)
 	var pipe net.Conn
@@ -89,7 +80,7 @@ func (s *Session) open(pipe net.Conn, agreed string) (err error) {
 				return err
 			}
 		}
-		limits := streams.Limits{Streams: s.Env.Channels + spareStreams, Growth: s.limits.PeerBuffer / 2, Node: s.windows, Timeout: s.PeerTimeout}
+		limits := streams.Limits{Streams: s.Env.Channels + spareStreams, Account: s.account, Timeout: s.PeerTimeout}
 		if s.muxer, err = limits.Yamux(pipe, s.pulse, s.identity.Outbound); err != nil {
 			return err
 		}

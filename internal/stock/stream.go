@@ -40,6 +40,7 @@ type stream struct {
 	s        *Session
 	raw      streams.Watched
 	role     role
+	place    *session.Quota // if we opened it
 	protocol string
 	builtin  bool // it neither holds the connection open nor is missed if lost
 	changed  wait.Cond
@@ -263,7 +264,7 @@ func (st *stream) tidy() {
 	if delete(s.streams, st); st.role == forHandler {
 		s.accepted--
 	} else {
-		s.opened--
+		st.place.Free()
 	}
 	s.changed.Broadcast()
 }

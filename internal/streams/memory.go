@@ -6,11 +6,13 @@ package streams
 
 import (
 	"fmt"
+	"math"
 	"sync"
-	"sync/atomic"
+	"time"
 
 	"github.com/libp2p/go-yamux/v5"
 
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/route"
 )
 
@@ -19,47 +21,30 @@ const (
 	firstWindowPriority        = 255
 )
 
-// A Budget bounds what a node's yamux connections buffer together. Their windows may
-// grow by a third of it. Beyond the whole, a connection that holds more than one
-// window's worth and adds to it is closed.
-type Budget struct {
-	limit  int64
-	growth allowance
-	unread atomic.Int64
-}
+// maxGrowth is by how much a connection's windows may grow, whatever its account has.
+const maxGrowth = 64 << 20
 
-// NewBudget returns a budget of so many bytes.
-func NewBudget(bytes int) *Budget {
-	b := &Budget{limit: int64(bytes)}
-	b.growth.Store(b.limit / 3)
-	return b
-}
+// ErrOverrun ends a connection that holds more than one window's worth and adds to it,
+// when its account is over a limit.
+var ErrOverrun = fmt.Errorf("%w of memory", route.ErrLimit)
 
-// An allowance is bytes that are left.
-type allowance struct{ atomic.Int64 }
-
-func (a *allowance) take(n int64) bool {
-	if a.Add(-n) < 0 {
-		a.Add(n)
-		return false
-	}
-	return true
-}
-
-// A memory is one connection's part of a budget.
+// A memory is what one connection buffers.
 type memory struct {
-	node   *Budget
-	growth allowance
-	over   bool // only the connection's reader uses it
+	account *budget.Account
+	over    bool // only the connection's reader uses it
 
 	mu     sync.Mutex
 	unread map[uint32]int64 // by stream; nil once closed
 	total  int64
+	grown  int
 }
 
-func (m *memory) init(node *Budget, growth int) {
-	m.node, m.unread = node, map[uint32]int64{}
-	m.growth.Store(int64(growth))
+func (m *memory) init(account *budget.Account) {
+	if account == nil {
+		account = new(budget.Account)
+		account.Open(budget.NewNode(math.MaxInt, math.MaxInt, 1))
+	}
+	m.account, m.unread = account, map[uint32]int64{}
 }
 
 func (m *memory) open(stream uint32) {
@@ -76,7 +61,7 @@ func (m *memory) add(stream uint32, n int64) {
 		n = max(n, -held)
 		m.unread[stream] += n
 		m.total += n
-		m.node.unread.Add(n)
+		m.account.Add(int(n))
 	}
 }
 
@@ -84,13 +69,13 @@ func (m *memory) arrived(stream, length uint32) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.add(stream, min(int64(length), largestWindow)) // any more ends the connection
-	m.over = m.over || m.total > firstWindow && m.node.unread.Load() > m.node.limit
+	m.over = m.over || m.total > firstWindow && m.account.Pressure() > budget.Within
 }
 
 // check says whether what has arrived was too much.
 func (m *memory) check() error {
 	if m.over {
-		return fmt.Errorf("%w: %d bytes buffered for the node", route.ErrLimit, m.node.limit)
+		return fmt.Errorf("%w: %s", ErrOverrun, m.account.Overrun())
 	}
 	return nil
 }
@@ -111,8 +96,19 @@ func (m *memory) forget(stream uint32) {
 func (m *memory) close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.node.unread.Add(-m.total)
+	m.account.Add(-int(m.total))
 	m.unread, m.total = nil, 0
+}
+
+// grow takes n bytes for a window, or gives them back if n is negative.
+func (m *memory) grow(n int) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.grown+n > maxGrowth || !m.account.Grow(n, time.Now()) {
+		return false
+	}
+	m.grown += n
+	return true
 }
 
 // A window is a stream's yamux.MemoryManager.
@@ -120,7 +116,7 @@ type window struct {
 	conn *memory
 
 	mu    sync.Mutex
-	grown int64
+	grown int
 	done  bool // a stream that has ended may still be read, and ask for more
 }
 
@@ -132,14 +128,10 @@ func (w *window) ReserveMemory(size int, priority uint8) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.done || !w.conn.growth.take(int64(size)) {
+	if w.done || !w.conn.grow(size) {
 		return route.ErrLimit
 	}
-	if !w.conn.node.growth.take(int64(size)) {
-		w.conn.growth.Add(int64(size))
-		return route.ErrLimit
-	}
-	w.grown += int64(size)
+	w.grown += size
 	return nil
 }
 
@@ -148,7 +140,8 @@ func (*window) ReleaseMemory(int) {} // windows never shrink
 func (w *window) Done() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.conn.growth.Add(w.grown)
-	w.conn.node.growth.Add(w.grown)
+	if w.grown > 0 {
+		w.conn.grow(-w.grown)
+	}
 	w.grown, w.done = 0, true
 }

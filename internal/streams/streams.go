@@ -63,6 +63,8 @@ type Watched interface {
 	// Flush waits until the peer's muxer has all that was written, and its end if the
 	// stream is closed for writing.
 	Flush(ctx context.Context) error
+	// Refuse is Reset for a stream that is over a limit, and tells the peer so.
+	Refuse()
 	// Aborted returns a context that ends when the peer resets the stream.
 	Aborted() context.Context
 }
@@ -70,7 +72,7 @@ type Watched interface {
 // libp2p's codes for resetting a stream and for closing a connection.
 const (
 	CodeNegotiationFailed = 0x1001
-	codeStreamLimit       = 0x1002
+	CodeStreamLimit       = 0x1002
 	codeStreamRate        = 0x1003
 
 	CodeGated     = 0x1007
@@ -93,7 +95,7 @@ func (e *ResetError) Error() string {
 
 // Is matches session.ErrReset, and route.ErrLimit if that is the peer's reason.
 func (e *ResetError) Is(target error) bool {
-	return target == session.ErrReset || target == route.ErrLimit && (e.Code == codeStreamLimit || e.Code == codeStreamRate)
+	return target == session.ErrReset || target == route.ErrLimit && (e.Code == CodeStreamLimit || e.Code == codeStreamRate)
 }
 
 // PeerClosed returns the cause of a connection that the peer closed with code.

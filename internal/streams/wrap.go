@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/missive/missive/internal/session"
@@ -26,7 +27,7 @@ type Raw interface {
 	CloseWrite() error
 	// Discard follows it when nothing more will be read, and makes the peer's writes fail.
 	Discard()
-	Reset()
+	Reset(code uint32)
 	Flush(ctx context.Context) error
 	Aborted() context.Context
 }
@@ -42,9 +43,10 @@ func Wrap(raw Raw) Watched {
 }
 
 type wrapped struct {
-	raw     Raw
-	in, out half
-	said    chan struct{} // closed once raw's writing has ended
+	raw      Raw
+	in, out  half
+	wasReset atomic.Bool
+	said     chan struct{} // closed once raw's writing has ended
 }
 
 // A half is one direction of a stream.
@@ -145,12 +147,21 @@ func (w *wrapped) Close() error {
 }
 
 func (w *wrapped) Reset() error {
+	w.reset(0)
+	return nil
+}
+
+func (w *wrapped) Refuse() { w.reset(CodeStreamLimit) }
+
+// reset tells the peer the first code that it is given.
+func (w *wrapped) reset(code uint32) {
 	if w.out.end(session.ErrReset) {
 		close(w.said)
 	}
 	w.in.end(session.ErrReset)
-	go w.raw.Reset()
-	return nil
+	if !w.wasReset.Swap(true) {
+		go w.raw.Reset(code)
+	}
 }
 
 func (w *wrapped) Flush(ctx context.Context) error {

@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net"
 	"os"
 	"time"
 
 	"github.com/libp2p/go-yamux/v5"
 
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/route"
@@ -24,10 +24,9 @@ const never = 100 * 365 * 24 * time.Hour
 type Limits struct {
 	// Streams is how many the peer may have open, each with a window of 256 KiB.
 	Streams int
-	// Growth is the most that all windows together may grow by.
-	Growth int
-	// Node is what the connection shares with others, or nil.
-	Node *Budget
+	// Account pays for what waits to be read, and for the windows' growth. It may be nil if
+	// every stream is read without pause.
+	Account *budget.Account
 	// Timeout is how long the peer may be silent, despite pings.
 	Timeout time.Duration
 }
@@ -42,7 +41,7 @@ func (l Limits) Yamux(conn net.Conn, p *pulse.Pulse, initiator bool) (Conn, erro
 	config.EnableKeepAlive, config.ConnectionWriteTimeout = false, never
 	m := &yamuxConn{tap: tap{Conn: conn, pulse: p, streams: map[uint32]*yamuxStream{}}}
 	m.tap.pings = pings{next: stretch{began: time.Now()}, stride: minStride}
-	m.tap.memory.init(cmp.Or(l.Node, NewBudget(math.MaxInt)), cmp.Or(l.Growth, 64<<20))
+	m.tap.memory.init(l.Account)
 	start := yamux.Server
 	if initiator {
 		start = yamux.Client

@@ -76,8 +76,8 @@ func (s *yamuxStream) Discard() {
 	s.release()
 }
 
-func (s *yamuxStream) Reset() {
-	_ = s.Stream.Reset() // never fails
+func (s *yamuxStream) Reset(code uint32) {
+	_ = s.ResetWithError(code) // never fails
 	s.release()
 }
 

@@ -4,46 +4,9 @@ package wait
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 )
-
-// A Cond is like sync.Cond, with cancellation. The caller's lock guards it.
-type Cond struct{ asleep, spare []chan struct{} }
-
-// Wait releases l until Broadcast is called or ctx ends.
-func (c *Cond) Wait(ctx context.Context, l sync.Locker) error {
-	var wake chan struct{}
-	if n := len(c.spare); n > 0 {
-		wake, c.spare = c.spare[n-1], c.spare[:n-1]
-	} else {
-		wake = make(chan struct{}, 1)
-	}
-	c.asleep = append(c.asleep, wake)
-	l.Unlock()
-	select {
-	case <-wake:
-		l.Lock()
-		c.spare = append(c.spare, wake)
-		return nil
-	case <-ctx.Done():
-		l.Lock()
-		c.asleep = slices.DeleteFunc(c.asleep, func(other chan struct{}) bool { return other == wake })
-		return context.Cause(ctx)
-	}
-}
-
-// Waiting reports whether anybody waits.
-func (c *Cond) Waiting() bool { return len(c.asleep) > 0 }
-
-// Broadcast wakes every waiter.
-func (c *Cond) Broadcast() {
-	for _, wake := range c.asleep {
-		wake <- struct{}{}
-	}
-	c.asleep = c.asleep[:0]
-}
 
 // A Deadline is one direction's deadline of a net.Conn. The caller's lock guards it.
 type Deadline struct {
@@ -111,5 +74,5 @@ func (t *Turn) Unlock() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.taken = false
-	t.freed.Broadcast()
+	t.freed.Signal()
 }

@@ -193,9 +193,9 @@ func (s *stream) Discard() {
 	s.conn.ledger.release(s.account, false)
 }
 
-func (s *stream) Reset() {
-	s.CancelWrite(0)
-	s.CancelRead(0)
+func (s *stream) Reset(code uint32) {
+	s.CancelWrite(quic.StreamErrorCode(code))
+	s.CancelRead(quic.StreamErrorCode(code))
 	s.conn.ledger.release(s.account, true)
 }
 

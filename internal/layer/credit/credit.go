@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/message"
@@ -38,8 +39,6 @@ const (
 // Layer is the layer.
 type Layer struct{}
 
-var grownKey = message.NewKey[*int]("credit grown")
-
 // Spec implements route.Layer.
 func (Layer) Spec() route.Spec {
 	return route.Spec{Name: "credit", Provides: message.FlowControl, Cost: 2, Depth: 200, Overhead: headerSize}
@@ -47,21 +46,18 @@ func (Layer) Spec() route.Spec {
 
 // Open implements route.Layer.
 func (Layer) Open(h *route.Hop) (route.Stage, error) {
-	grown, ok := grownKey.Get(h.Conn().Context())
-	if !ok {
-		grown = new(int)
-		grownKey.Set(h.Conn().Context(), grown)
-	}
+	account, _ := budget.Key.Get(h.Context())
 	return &stage{
-		hop: h, grown: grown, lossy: !h.Context().Provided().Has(message.Reliable),
+		hop: h, account: account, lossy: !h.Context().Provided().Has(message.Reliable),
 		allowed: initialWindow, granted: initialWindow, window: initialWindow,
 	}, nil
 }
 
 type stage struct {
-	hop   *route.Hop
-	grown *int // by how much the connection's windows exceed their initial size
-	lossy bool
+	hop     *route.Hop
+	account *budget.Account
+	growth  budget.Lease // by how much the window exceeds its initial size
+	lossy   bool
 
 	sent, allowed uint32
 	waiting       bool // for a grant
@@ -123,7 +119,7 @@ func (s *stage) Up(m *message.Message) error {
 		if err := s.hop.Up(m); err != nil {
 			return err
 		}
-		if _, due := s.offer(); due {
+		if s.grantDue() {
 			s.hop.Wake()
 		}
 	case blocked:
@@ -140,24 +136,32 @@ func (s *stage) Up(m *message.Message) error {
 	return nil
 }
 
-// offer returns what could be granted now, and whether that is worth a frame.
-func (s *stage) offer() (total uint32, due bool) {
+// grantDue reports whether what could be granted now is worth a frame.
+func (s *stage) grantDue() bool {
 	if int(int32(s.granted-s.seen)) > s.window*3/4 {
-		return s.granted, false
+		return false
 	}
-	total = later(s.granted, s.seen+uint32(s.window-s.hop.Backlog()))
-	return total, int(total-s.granted) >= s.window/4
+	return int(s.reach()-s.granted) >= s.window/4
+}
+
+// reach returns the total that the window allows now. A grant is never taken back.
+func (s *stage) reach() uint32 { return later(s.granted, s.seen+uint32(s.window-s.hop.Backlog())) }
+
+// resize doubles the window if that would help, and halves it until the memory can be spared.
+func (s *stage) resize(mayGrow bool) {
+	if mayGrow && s.shouldGrow() {
+		s.window *= 2
+	}
+	for s.window > initialWindow && !s.account.Renew(&s.growth, s.window-initialWindow, s.hop.Now()) {
+		s.window /= 2
+	}
 }
 
 func (s *stage) Pull() {
-	if total, due := s.offer(); due || s.asked {
-		if s.shouldGrow() {
-			total += uint32(s.window)
-			*s.grown += s.window
-			s.window *= 2
-		}
-		s.granted, s.asked = total, false
-		s.tell(grant, total)
+	if due := s.grantDue(); due || s.asked {
+		s.resize(due)
+		s.granted, s.asked = s.reach(), false
+		s.tell(grant, s.granted)
 	}
 	if s.askDue {
 		s.askDue = false
@@ -170,7 +174,7 @@ func (s *stage) Pull() {
 // up, and a window's worth goes by in a few round trips. More than that would only
 // wait in queues, and fall out of the caches.
 func (s *stage) shouldGrow() bool {
-	if s.window >= maxWindow || s.hop.Backlog() >= s.window/2 || !s.hop.Fits(*s.grown+s.window) {
+	if s.window >= maxWindow || s.hop.Backlog() >= s.window/2 || !s.hop.Fits(s.window) {
 		return false
 	}
 	path, known := prop.Path.Get(s.hop.Context())
@@ -193,4 +197,8 @@ func (s *stage) tell(kind byte, total uint32) {
 	}
 }
 
-func (s *stage) Close(error) { *s.grown -= s.window - initialWindow }
+func (s *stage) Close(error) {
+	if s.window > initialWindow {
+		s.account.Renew(&s.growth, 0, s.hop.Now())
+	}
+}

@@ -14,11 +14,11 @@ package pack
 import (
 	"encoding/binary"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	pool "github.com/libp2p/go-buffer-pool"
 
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/queue"
@@ -41,7 +41,7 @@ const (
 )
 
 // Layer is the layer.
-type Layer struct{ large atomic.Int32 } // messages being reassembled, on all channels
+type Layer struct{}
 
 // Spec implements route.Layer.
 func (*Layer) Spec() route.Spec {
@@ -49,18 +49,19 @@ func (*Layer) Spec() route.Spec {
 }
 
 // Open implements route.Layer.
-func (l *Layer) Open(h *route.Hop) (route.Stage, error) {
+func (*Layer) Open(h *route.Hop) (route.Stage, error) {
 	need := h.Need().Props
-	s := &stage{layer: l, hop: h, reliable: need.Has(message.Reliable), ordered: need.Has(message.Ordered), limit: prop.MaxUnreliable + prop.Envelope}
+	s := &stage{hop: h, reliable: need.Has(message.Reliable), ordered: need.Has(message.Ordered), limit: prop.MaxUnreliable + prop.Envelope}
 	if s.reliable {
 		s.lends = !h.Conn().Context().Provided().Has(message.Reliable)
 		s.limit = prop.MaxMessage + prop.Envelope
 	}
+	s.intake.Account, _ = budget.Key.Get(h.Context())
+	budget.IntakeKey.Set(h.Context(), &s.intake)
 	return s, nil
 }
 
 type stage struct {
-	layer             *Layer
 	hop               *route.Hop
 	reliable, ordered bool
 	limit             int
@@ -79,9 +80,14 @@ type stage struct {
 	first  uint64
 	spoilt bool // a fragment of the next message to be settled did not arrive
 
-	expireAt, admitAt time.Time
+	expireAt, watchAt time.Time
+
+	intake budget.Intake
+	pace   pace
+	closed bool // for a message that there was no room for
 
 	partials []*partial
+	gaps     int // what they cost besides their data
 	spare    *partial
 	scratch  []byte // for the next small message that straddles two chunks
 }
@@ -369,6 +375,6 @@ func (s *stage) Close(error) {
 	}
 	s.releaseBuffers()
 	for len(s.partials) > 0 {
-		s.release(s.remove(0))
+		s.release(s.remove(len(s.partials) - 1))
 	}
 }

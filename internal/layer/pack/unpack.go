@@ -6,11 +6,10 @@ import (
 	"slices"
 	"time"
 
-	pool "github.com/libp2p/go-buffer-pool"
-
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/drop"
 	"github.com/missive/missive/internal/prefix"
-	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/queue"
 	"github.com/missive/missive/internal/ranges"
 	"github.com/missive/missive/internal/wait"
 	"github.com/missive/missive/message"
@@ -18,10 +17,6 @@ import (
 )
 
 const (
-	// A message above smallMessage is admitted whole before memory is set aside for it.
-	// Until then its fragments count as backlog, which stops its sender.
-	smallMessage = prop.MaxUnreliable + prop.Envelope
-	admitEvery   = 20 * time.Millisecond
 	// How many messages may be incomplete. An unreliable channel then drops the oldest.
 	maxReliablePartials = 16384
 	maxLossyPartials    = 16
@@ -39,8 +34,10 @@ type partial struct {
 	number  uint64
 	size    int
 	got     ranges.Set
-	data    []byte     // nil until admitted
-	waiting []fragment // for that
+	data    []byte        // nil until admitted
+	claim   *budget.Claim // while it waits for that
+	waiting []fragment
+	refusal string // why it is being discarded
 	expired bool
 }
 
@@ -53,7 +50,8 @@ type fragment struct {
 }
 
 func (s *stage) Up(m *message.Message) error {
-	for chunk := m.Data(); len(chunk) > 0; {
+	// Nothing may follow a message that was refused by closing the channel.
+	for chunk := m.Data(); len(chunk) > 0 && !s.closed; {
 		tag, ok := uint64(chunk[0]), true
 		if tag < 0x80 {
 			chunk = chunk[1:]
@@ -102,6 +100,10 @@ func (s *stage) takeFragment(m *message.Message, chunk *[]byte) error {
 	if p.size != int(size) || !s.mark(p, offset, length) || len(p.got) > maxGaps {
 		return errRecord
 	}
+	if s.gaps > s.intake.Account.Largest() { // no path loses so much
+		s.hop.Drop(drop.BufferLimit)
+		return fmt.Errorf("%w: the gaps in a channel's messages fill the buffer", route.ErrLimit)
+	}
 	if p.expired = p.expired || expired; !expired {
 		s.store(p, fragment{int(offset), (*chunk)[:length]})
 		*chunk = (*chunk)[length:]
@@ -109,12 +111,16 @@ func (s *stage) takeFragment(m *message.Message, chunk *[]byte) error {
 	if p.got.Next() < size {
 		return nil
 	}
-	if p.data == nil && !p.expired {
-		s.admit(p) // the memory is spent already
+	if p.claim != nil && !p.expired { // the memory is spent already
+		s.intake.Add(p.size)
+		s.admit(p)
 	}
 	s.remove(i)
 	defer s.release(p)
-	if p.expired {
+	switch {
+	case p.refusal != "":
+		return nil
+	case p.expired:
 		s.hop.Drop(drop.Expired)
 		return nil
 	}
@@ -128,6 +134,7 @@ func (s *stage) mark(p *partial, offset, length uint64) bool {
 	had := cap(p.got)
 	free := p.got.Add(offset, offset+length)
 	if grown := cap(p.got) - had; grown != 0 {
+		s.gaps += grown * rangeCost
 		s.hop.Pin(grown * rangeCost)
 	}
 	return free
@@ -152,88 +159,57 @@ func (s *stage) find(number uint64, size int) (int, error) {
 	}
 	p.number, p.size = number, size
 	s.partials = append(s.partials, p)
+	s.gaps += p.cost()
 	s.hop.Pin(p.cost())
-	if size <= smallMessage || s.mayAdmit() {
-		s.admit(p)
-	} else if s.admitAt.IsZero() {
-		s.admitAt = s.hop.Now().Add(admitEvery)
-		s.schedule()
-	}
+	s.begin(p)
 	return len(s.partials) - 1, nil
 }
 
-// mayAdmit always lets the node work on one large message, for otherwise those
-// that wait could between them keep it full for ever.
-func (s *stage) mayAdmit() bool {
-	return s.hop.Fits(0) || s.layer.large.Load() == 0 && s.hop.Backlog() == 0
-}
-
-func (s *stage) admit(p *partial) {
-	if p.size > smallMessage {
-		s.layer.large.Add(1)
-	}
-	if cap(s.scratch) >= p.size {
-		p.data, s.scratch = s.scratch[:p.size], nil
-	} else {
-		p.data = pool.Get(p.size)
-	}
-	for _, f := range p.waiting {
-		copy(p.data[f.offset:], f.data)
-	}
-	s.dropWaiting(p)
-	s.hop.Pin(p.size)
-}
-
 func (s *stage) store(p *partial, f fragment) {
-	if p.data != nil {
+	switch {
+	case p.data != nil:
 		copy(p.data[f.offset:], f.data)
-		return
+		s.pace.bytes += len(f.data)
+	case p.claim != nil:
+		p.waiting = append(p.waiting, fragment{f.offset, bytes.Clone(f.data)})
+		s.hop.Hold(len(f.data) + partialCost)
+	case p.refusal != "" && f.offset == 0:
+		s.refuse(f.data, p.refusal)
 	}
-	p.waiting = append(p.waiting, fragment{f.offset, bytes.Clone(f.data)})
-	s.hop.Hold(len(f.data) + partialCost)
-}
-
-func (s *stage) dropWaiting(p *partial) {
-	for _, f := range p.waiting {
-		s.hop.Hold(-len(f.data) - partialCost)
-	}
-	p.waiting = nil
 }
 
 // remove stops counting a partial, whose data stays good until release.
 func (s *stage) remove(i int) *partial {
 	p := s.partials[i]
 	s.partials = slices.Delete(s.partials, i, i+1)
-	s.dropWaiting(p)
+	s.stopWaiting(p)
+	s.gaps -= p.cost()
 	s.hop.Pin(-len(p.data) - p.cost())
-	if len(p.data) > smallMessage {
-		s.layer.large.Add(-1)
-	}
 	return p
 }
 
 func (s *stage) release(p *partial) {
+	if len(p.data) > budget.Small {
+		s.intake.Add(-p.size)
+	}
 	if s.scratch == nil && cap(p.data) <= maxScratch {
 		s.scratch = p.data
 	} else {
-		pool.Put(p.data)
+		queue.PutBuffer(p.data)
 	}
-	if *p = (partial{got: p.got[:0]}); cap(p.got) <= maxSpareRanges {
+	*p = partial{got: p.got[:0]}
+	if cap(p.got) <= maxSpareRanges {
 		s.spare = p
 	}
 }
 
-func (s *stage) schedule() { s.hop.SetDeadline(wait.Earliest(s.expireAt, s.admitAt)) }
+func (s *stage) schedule() { s.hop.SetDeadline(wait.Earliest(s.expireAt, s.watchAt)) }
 
-// Tick has the queue looked at for what has expired, and admits what now fits.
+// Tick has the queue looked at for what has expired, and looks at the large messages.
 func (s *stage) Tick() {
-	s.expireAt, s.admitAt = time.Time{}, time.Time{}
-	for _, p := range s.partials {
-		if p.data == nil && s.mayAdmit() {
-			s.admit(p)
-		} else if p.data == nil {
-			s.admitAt = s.hop.Now().Add(admitEvery)
-		}
+	s.expireAt = time.Time{}
+	if !s.watchAt.IsZero() && !s.hop.Now().Before(s.watchAt) {
+		s.watch()
 	}
 	s.schedule()
 	s.hop.Wake()

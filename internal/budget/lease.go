@@ -1,0 +1,80 @@
+package budget
+
+// A window is a promise of memory that is mostly not called in. It counts while it is
+// in use, and lapses a period or two later, so idle channels keep no busy one small.
+
+import "time"
+
+const period = 10 * time.Second
+
+// leases is by how much the windows of a node or a connection have grown.
+type leases struct {
+	period         int64
+	recent, former int // renewed in this period; in the one before
+	fixed          int
+}
+
+// A Lease is one window's growth. The zero value has none.
+type Lease struct {
+	period int64
+	bytes  int
+}
+
+func (l *leases) advance(to int64) {
+	switch {
+	case to == l.period+1:
+		l.period, l.recent, l.former = to, 0, l.recent
+	case to > l.period:
+		l.period, l.recent, l.former = to, 0, 0
+	}
+}
+
+func (l *leases) end(lease Lease) {
+	switch lease.period {
+	case l.period:
+		l.recent -= lease.bytes
+	case l.period - 1:
+		l.former -= lease.bytes
+	}
+}
+
+func (l *ledger) mayGrow(n int) bool {
+	return l.growth.recent+l.growth.former+l.growth.fixed+n <= l.limit/4
+}
+
+// Renew makes a lease one for so many bytes, or if they cannot be spared for none. It must
+// leave as many again, so large windows give way to small ones.
+func (a *Account) Renew(lease *Lease, bytes int, now time.Time) bool {
+	a.node.mu.Lock()
+	defer a.node.mu.Unlock()
+	a.advance(now)
+	a.growth.end(*lease)
+	a.node.growth.end(*lease)
+	*lease = Lease{period: a.growth.period}
+	if !a.mayGrow(bytes) || !a.node.mayGrow(2*bytes) {
+		return false
+	}
+	lease.bytes = bytes
+	a.growth.recent += bytes
+	a.node.growth.recent += bytes
+	return true
+}
+
+// advance keeps the connection in the node's period, which never goes back.
+func (a *Account) advance(now time.Time) {
+	a.node.growth.advance(now.UnixNano() / int64(period))
+	a.growth.advance(a.node.growth.period)
+}
+
+// Grow takes n bytes for a window that cannot shrink, or gives them back if n is negative.
+func (a *Account) Grow(n int, now time.Time) bool {
+	a.node.mu.Lock()
+	defer a.node.mu.Unlock()
+	a.advance(now)
+	if n > 0 && (!a.mayGrow(n) || !a.node.mayGrow(n)) {
+		return false
+	}
+	a.growth.fixed += n
+	a.node.growth.fixed += n
+	return true
+}

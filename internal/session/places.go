@@ -1,0 +1,250 @@
+package session
+
+// A connection has so many places for running requests, and so many for channels. Who finds
+// none waits, and no protocol can take them all. But waiting is a deadlock if those who
+// hold the places are themselves waiting, through the peer, for those who want one. So a
+// protocol that looks stuck in that way is refused instead.
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/missive/missive/internal/fair"
+	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/route"
+)
+
+// watchEvery is how often a protocol that waits for a place is looked at.
+const watchEvery = 500 * time.Millisecond
+
+// A PlaceOwner is the session that has the places. It is called under its own lock.
+type PlaceOwner interface {
+	// Patience returns how long a protocol may go without taking or freeing a place before
+	// it counts as stuck, or 0 if nothing suggests a deadlock.
+	Patience(q *Quota) time.Duration
+	// MakeRoom frees places that are not in use, if there are any.
+	MakeRoom()
+}
+
+// Places are shared among protocols. The session's lock guards them.
+type Places struct {
+	what   string
+	lock   sync.Locker
+	owner  PlaceOwner
+	turns  fair.Semaphore
+	quotas map[string]*Quota
+}
+
+// Init readies zero places, which errors call what.
+func (p *Places) Init(what string, lock sync.Locker, owner PlaceOwner) {
+	p.what, p.lock, p.owner = what, lock, owner
+}
+
+// Resize makes the places so many. One protocol must leave reserve of them to the others.
+func (p *Places) Resize(total, reserve int) { p.turns.Resize(total, reserve) }
+
+// RequestPlaces returns the arguments of Resize for running requests. A limit too small to
+// keep a tenth back has one more place, for a second protocol.
+func (e *Env) RequestPlaces() (total, reserve int) {
+	if e.Requests < 10 {
+		return e.Requests + 1, 1
+	}
+	return e.Requests, min(e.Requests/10, 16)
+}
+
+// SpareChannels returns how many channels other protocols may open when one has them all.
+func (e *Env) SpareChannels() int { return min(e.Channels/64, 16) }
+
+// Contended reports whether anybody waits for a place.
+func (p *Places) Contended() bool { return p.turns.Contended() }
+
+// Starved reports whether a protocol waits that has no place at all.
+func (p *Places) Starved() bool { return p.turns.Starved() }
+
+// Wake has all who wait ask again whether to give up.
+func (p *Places) Wake() {
+	for _, q := range p.quotas {
+		q.Wake()
+	}
+}
+
+// A Quota is one protocol's part of the places.
+type Quota struct {
+	// CallingBack counts the requests that holders are making of the same peer.
+	CallingBack int
+
+	places   *Places
+	protocol string
+	share    fair.Share
+	users    int
+
+	waiters map[*wait.Cond]struct{}
+	freed   wait.Cond
+	watch   *time.Timer
+	still   time.Time // since when no place was taken or freed; zero until somebody asks
+}
+
+// Join returns a protocol's quota, which lasts until Leave and while it holds places.
+func (p *Places) Join(protocol string) *Quota {
+	q := p.quotas[protocol]
+	if q == nil {
+		if p.quotas == nil {
+			p.quotas = map[string]*Quota{}
+		}
+		q = &Quota{places: p, protocol: protocol}
+		p.quotas[protocol] = q
+	}
+	q.users++
+	return q
+}
+
+// Leave undoes Join.
+func (q *Quota) Leave() {
+	q.users--
+	q.prune()
+}
+
+func (q *Quota) prune() {
+	if q.users == 0 && q.Held() == 0 {
+		delete(q.places.quotas, q.protocol)
+	}
+}
+
+// Held returns how many places the protocol has.
+func (q *Quota) Held() int { return q.share.Held() }
+
+// TryTake takes a place if that needs no wait.
+func (q *Quota) TryTake() bool {
+	if !q.places.turns.TryTake(&q.share, 1) {
+		return false
+	}
+	q.still = time.Time{}
+	return true
+}
+
+// Force takes a place whether or not there is one.
+func (q *Quota) Force() { q.places.turns.Add(&q.share, 1) }
+
+// Free gives a place back.
+func (q *Quota) Free() {
+	q.still = time.Time{}
+	q.places.turns.Add(&q.share, -1)
+	q.freed.Signal()
+	q.prune()
+}
+
+// Take waits for a place, with the lock let go. It fails with giveUp's error, which it asks
+// for whenever it is woken, or with route.ErrLimit if the protocol is stuck or ctx ends.
+func (q *Quota) Take(ctx context.Context, giveUp func() error) error {
+	if q.TryTake() {
+		return nil
+	}
+	var granted wait.Cond
+	claim := fair.Claim{Units: 1, Granted: granted.Signal}
+	q.places.turns.Queue(&q.share, &claim)
+	defer q.places.turns.Withdraw(&q.share, &claim)
+	if q.waiters == nil {
+		q.waiters = map[*wait.Cond]struct{}{}
+	}
+	q.waiters[&granted] = struct{}{}
+	defer delete(q.waiters, &granted)
+	q.places.owner.MakeRoom()
+	for claim.Waiting() {
+		if err := q.sleep(ctx, &granted, giveUp); err != nil {
+			return err
+		}
+	}
+	q.still = time.Time{}
+	return nil
+}
+
+// AwaitFree waits until the protocol may have freed a place. It fails as Take does.
+func (q *Quota) AwaitFree(ctx context.Context, giveUp func() error) error {
+	return q.sleep(ctx, &q.freed, giveUp)
+}
+
+func (q *Quota) sleep(ctx context.Context, c *wait.Cond, giveUp func() error) error {
+	if err := giveUp(); err != nil {
+		return err
+	}
+	if q.Stuck() {
+		return fmt.Errorf("%w: %s", route.ErrLimit, q.Deadlock())
+	}
+	if q.watch == nil {
+		q.watch = time.AfterFunc(watchEvery, q.look)
+	}
+	if err := c.Wait(ctx, q.places.lock); err != nil {
+		return fmt.Errorf("%w: %d %s: %w", route.ErrLimit, q.places.turns.Used(), q.places.what, err)
+	}
+	return nil
+}
+
+func (q *Quota) look() {
+	q.places.lock.Lock()
+	defer q.places.lock.Unlock()
+	if !q.share.Waiting() && !q.freed.Waiting() {
+		q.watch = nil
+		return
+	}
+	q.watch.Reset(watchEvery)
+	q.places.owner.MakeRoom()
+	if q.Stuck() {
+		q.Wake()
+	}
+}
+
+// Wake is Places.Wake for the protocol alone.
+func (q *Quota) Wake() {
+	for granted := range q.waiters {
+		granted.Signal()
+	}
+	q.freed.Broadcast()
+}
+
+// Stuck reports whether the holders seem to wait for those who wait for them.
+func (q *Quota) Stuck() bool {
+	if q.still.IsZero() {
+		q.still = time.Now()
+	}
+	patience := q.places.owner.Patience(q)
+	return patience > 0 && time.Since(q.still) >= patience
+}
+
+// Deadlock explains why a stuck protocol is refused.
+func (q *Quota) Deadlock() string {
+	return fmt.Sprintf("%s has %d %s, which seem to wait for this one", q.protocol, q.Held(), q.places.what)
+}
+
+// How long a protocol's places may stand still, by how strong the evidence of a deadlock is.
+const (
+	sureDeadlock     = time.Second
+	likelyDeadlock   = 5 * time.Second
+	possibleDeadlock = 30 * time.Second
+	// manyHolders are too many for as many requests back to the peer to be chance.
+	manyHolders = 64
+)
+
+// HandlerPatience is PlaceOwner.Patience for handlers, given how many requests the node
+// is making of their peer.
+func (e *Env) HandlerPatience(q *Quota, calls int) time.Duration {
+	switch held := max(q.Held(), 1); {
+	case q.CallingBack >= held:
+		return sureDeadlock
+	case calls >= held && held >= manyHolders: // without their handlers' contexts
+		return likelyDeadlock
+	case int(e.Calls.Load()) >= held: // by way of other peers
+		return possibleDeadlock
+	}
+	return 0
+}
+
+// ChannelPatience is PlaceOwner.Patience for the channels that we open, given how many the
+// peer has opened.
+func ChannelPatience(q *Quota, theirs int) time.Duration {
+	if q.Held() > 0 && theirs >= q.Held() {
+		return likelyDeadlock
+	}
+	return 0
+}
