@@ -42,10 +42,10 @@ func together(n int, call func(i int)) {
 }
 
 // giveUp makes a request that nobody answers.
-func (p *pair) giveUp(after time.Duration, options ...missive.Option) {
+func (p *pair) giveUp(after time.Duration) {
 	ctx, cancel := context.WithTimeout(p.ctx, after)
 	defer cancel()
-	if _, err := p.alice.Request(ctx, p.to, proto, nil, options...); err == nil {
+	if _, err := p.alice.Request(ctx, p.to, proto, nil); err == nil {
 		p.Error("a request was answered")
 	}
 }
@@ -104,14 +104,21 @@ func TestMoreCancellationsThanTheControlChannelHolds(t *testing.T) {
 func TestNoHandlerLeaksUnderLoss(t *testing.T) {
 	for name, options := range map[string][]missive.Option{"default": nil, "unordered": {missive.Unordered}} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, "udp", missivetest.Link{Delay: 10 * time.Millisecond, Loss: 0.02, Seed: 3}, func(p *pair) {
+			simulate(t, "udp", missivetest.Link{Delay: rtt / 2, Loss: 0.02, Seed: 3}, func(p *pair) {
 				g, ended := new(gauge), p.disconnects(p.bob)
-				p.bob.Handle(proto, g.of(untilCancelled))
+				p.bob.Handle(proto, g.of(func(ctx context.Context, m *missive.Message) error {
+					if m.Data()[0]%4 == 0 {
+						<-ctx.Done()
+					}
+					return nil // but often too late, so that the cancellation comes after the reply
+				}))
 				must(p, p.alice.Connect(p.ctx, p.to))
 				together(200, func(caller int) {
 					random := rand.New(rand.NewPCG(1, uint64(caller)))
-					for range 200 {
-						p.giveUp(time.Duration(10+random.IntN(41))*time.Millisecond, options...)
+					for n := range 200 {
+						ctx, cancel := context.WithTimeout(p.ctx, time.Duration(10+random.IntN(41))*time.Millisecond)
+						_, _ = p.alice.Request(ctx, p.to, proto, []byte{byte(n)}, options...)
+						cancel()
 					}
 				})
 				p.wantNoLeak(g, ended)

@@ -162,3 +162,54 @@ func TestDoubtsOutlastTheRoomForThem(t *testing.T) {
 		must(p, p.alice.Flush(p.ctx, p.bob.ID()))
 	})
 }
+
+func TestALateChannelDoesNotFollowItsSuccessor(t *testing.T) {
+	simulate(t, "udp", clean, func(p *pair) {
+		s := collect(p, p.bob, proto)
+		must(p, p.alice.Connect(p.ctx, p.to))
+		time.Sleep(time.Second)
+		held := make(chan missivetest.Packet, 100)
+		p.net.SetFilter(func(packet missivetest.Packet) bool {
+			held <- packet
+			return false
+		})
+		p.send(numbered(0, 0))
+		time.Sleep(time.Millisecond)
+		wantDoubt(p, p.alice.Disconnect(p.bob.ID()), proto)
+		time.Sleep(time.Millisecond)
+		p.net.SetFilter(nil)
+		wantDoubt(p, p.alice.Send(p.ctx, p.to, proto, numbered(1, 0)), proto)
+		p.send(numbered(1, 0))
+		p.flush()
+		late := <-held
+		p.net.Inject(late.From, late.To, late.Data)
+		time.Sleep(rtt)
+		p.send(numbered(2, 0))
+		p.flush()
+		time.Sleep(time.Minute)
+		if got := s.numbers(); !slices.Equal(got, []int{1, 2}) {
+			p.Errorf("got %v", got)
+		}
+	}, func(alice, _ *missive.Config) { alice.Limits.CloseTimeout = rtt })
+}
+
+// The receiver cannot tell this from the above, until it has asked.
+func TestASuccessorFollowsAChannelThatOnlyItsSenderGaveUp(t *testing.T) {
+	for _, muxer := range []missive.Muxer{missive.Multigram, missive.Yamux, missive.Mplex} {
+		muxers := []missive.Muxer{muxer}
+		simulate(t, "tcp", clean, func(p *pair) {
+			s := collect(p, p.bob, proto)
+			p.send(numbered(0, 0))
+			p.flush()
+			p.cut()
+			_ = p.alice.Disconnect(p.bob.ID())
+			p.heal()
+			must(p, p.alice.Connect(p.ctx, p.to))
+			for n := range 100 {
+				p.send(numbered(1+n, 2000))
+			}
+			p.flush()
+			s.wantAll(101)
+		}, func(alice, bob *missive.Config) { alice.Muxers, bob.Muxers = muxers, muxers })
+	}
+}

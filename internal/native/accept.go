@@ -118,7 +118,7 @@ func (s *Session) serve(id mux.ID, header *pb.StreamHeader) (pb.Reset_Reason, er
 			s.hop.Fail(err)
 		}
 	}
-	if in, ok := e.(*inbox); ok && !s.confirmed {
+	if in, ok := e.(*inbox); ok {
 		in.answer = answer
 	} else if !header.GetOneWay() || kind != pb.StreamHeader_STREAM {
 		answer()

@@ -14,7 +14,6 @@ import (
 	"github.com/missive/missive/internal/queue"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/message"
-	"github.com/missive/missive/route"
 )
 
 // countStep is how much may arrive before the router is told.
@@ -27,8 +26,9 @@ type inbox struct {
 	lane  session.Lane
 	// before is the lane's previous inbox, until that has drained.
 	before session.Inbox
-	// answer accepts the channel. That vouches for its first message, so it waits for confirm.
+	// answer accepts the channel. That vouches for its first message, so it waits for join.
 	answer func()
+	joined bool
 
 	records                    queue.Records
 	received, counted, handled int              // bytes
@@ -59,24 +59,6 @@ func (in *inbox) begin(header *pb.StreamHeader, payload []byte) {
 		record = binary.AppendUvarint([]byte{request}, 0)
 	}
 	in.take(append(record, payload...), 1)
-}
-
-// confirm takes the inbox's place in its lane, which a replay must not.
-func (in *inbox) confirm() {
-	if in.answer != nil {
-		in.answer()
-		in.answer = nil
-	}
-	if in.kind == pb.StreamHeader_MESSAGES {
-		in.before = in.s.env.Lanes.Join(in.lane, in)
-		// One that is open on this connection has options that only look like ours.
-		if other, ok := in.before.(*inbox); ok && other.s == in.s && other.err == nil {
-			in.before = other.before
-		}
-	}
-	if in.before != nil || !in.records.Empty() {
-		in.dispatch()
-	}
 }
 
 func (in *inbox) Up(m *message.Message) error {
@@ -145,7 +127,7 @@ func (in *inbox) take(record []byte, messages uint64) {
 	if in.count(); in.dispatching {
 		return
 	}
-	if h := in.handler(); in.s.confirmed || in.terms.ReplaySafe && h != nil && h.ReplaySafe && !in.s.env.Lanes.InUse(in.lane) {
+	if h := in.handler(); in.joined || in.terms.ReplaySafe && h != nil && h.ReplaySafe && in.s.env.Lanes.Latest(in.lane) == nil {
 		in.dispatch()
 	}
 }
@@ -209,17 +191,6 @@ func (in *inbox) wakeDispatcher() {
 	}
 }
 
-// follow waits for the lane's previous inbox, with the lock let go.
-func (in *inbox) follow() {
-	if before := in.before; before != nil {
-		in.s.conn.Unlock()
-		before.Drain(in.s.instance.Load())
-		in.s.conn.Lock()
-		in.before = nil
-		in.changed.Broadcast()
-	}
-}
-
 // handleOneWay handles a run of one-way messages with the lock let go, and returns what follows it.
 func (in *inbox) handleOneWay(next cursor) cursor {
 	s, m := in.s, &in.message
@@ -266,7 +237,7 @@ func (in *inbox) describe(m *session.Message) {
 func (in *inbox) tidy() {
 	if in.err != nil && !in.dispatching && !in.tidied {
 		in.tidied = true
-		for !in.records.Empty() { // the connection was never confirmed
+		for !in.records.Empty() { // it never joined its lane
 			in.free(in.records.Take())
 			in.hop.Drop(drop.Unproven)
 			in.s.started.Add(1)
@@ -279,21 +250,6 @@ func (in *inbox) tidy() {
 		in.quit(pb.Reset_DONE, "", in.err)
 	}
 	in.s.stir()
-}
-
-// Drain implements session.Inbox.
-func (in *inbox) Drain(instance uint64) {
-	s := in.s
-	s.conn.Lock()
-	defer s.conn.Unlock()
-	if instance == s.instance.Load() {
-		in.quit(pb.Reset_ABORTED, "", route.ErrClosed)
-	}
-	for mark := in.received; in.handled < mark || in.before != nil; {
-		if in.changed.Wait(s.env.Context, s.conn) != nil {
-			return
-		}
-	}
 }
 
 func (in *inbox) reset(r *pb.Reset) { in.end(in.refusal(r)) }

@@ -102,6 +102,7 @@ func newSession(env *session.Env, chain *route.Chain) *Session {
 		Peer: chain.Context().Peer(), Key: security.Key, Binding: security.Binding,
 		Local: conn.Context().Source(), Remote: conn.Remote(), Outbound: conn.Outbound(),
 	}
+	s.serial = env.Serial.Add(1)
 	s.initPlaces()
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s

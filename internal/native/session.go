@@ -35,8 +35,11 @@ type Session struct {
 	muxer    mux.Muxer
 	identity session.Identity
 	instance atomic.Uint64 // the peer's
-	ctx      context.Context
-	cancel   context.CancelFunc
+	serial   uint64
+	// superseded is set once the session is retiring or has ended, for others to read.
+	superseded atomic.Bool
+	ctx        context.Context
+	cancel     context.CancelFunc
 
 	side       mux.ID    // ByResponder, if that is us
 	numbers    [2]uint64 // of the last channels that we opened: lasting, transient
@@ -132,7 +135,9 @@ func (s *Session) Tick() {
 
 // Close implements route.Closer. The muxer closes the channels next.
 func (s *Session) Close(cause error) {
-	if s.err = cause; s.announced {
+	s.err = cause
+	s.superseded.Store(true)
+	if s.announced {
 		s.env.Host.Closed(s, cause)
 	}
 	s.working++ // a Flush must find the session until its doubts are recorded
@@ -187,7 +192,9 @@ func (s *Session) retire() {
 	if s.retiring || s.err != nil {
 		return
 	}
-	if s.retiring = true; s.announced {
+	s.retiring = true
+	s.superseded.Store(true)
+	if s.announced {
 		s.env.Host.Retiring(s)
 	}
 	for _, c := range s.senders {

@@ -39,11 +39,11 @@ func (l *Lanes) Join(lane Lane, in Inbox) Inbox {
 	return before
 }
 
-// InUse reports whether the lane has an inbox.
-func (l *Lanes) InUse(lane Lane) bool {
+// Latest returns the lane's latest inbox, or nil.
+func (l *Lanes) Latest(lane Lane) Inbox {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.latest[lane] != nil
+	return l.latest[lane]
 }
 
 // Leave forgets an inbox that is closed and drained.

@@ -184,6 +184,8 @@ type Env struct {
 	// Channels and Requests bound what one peer may have open and running.
 	Channels, Requests int
 	IdleTimeout        time.Duration
+	// Serial counts the sessions that have been made.
+	Serial atomic.Uint64
 	// Calls counts the requests that the node is making.
 	Calls atomic.Int64
 	// Context ends when the node has closed.

@@ -50,6 +50,9 @@ func (sh *Shared) Start(chain *route.Chain, failed func(error)) {
 	s.context.SetProvided(session.Default)
 	var pipe net.Conn
 	muxer, _ := streams.Key.Get(chain.Context())
+	if metered, ok := muxer.(streams.Metered); ok {
+		metered.Meter(s.account, func() { sh.Env.Router.Drop(drop.BufferLimit) })
+	}
 	if s.muxer, _ = muxer.(streams.Conn); s.muxer != nil {
 		chain.Attach(silent{})
 	} else {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -55,6 +56,13 @@ type Conn interface {
 	RTT() time.Duration
 	// Refuse is Close for a peer that is not admitted, and tells it so.
 	Refuse() error
+}
+
+// A Metered is a transport's own muxer that can count what waits to be read.
+type Metered interface {
+	// Meter has memory pay for that. Once that is over a limit, a stream that is behind and
+	// adds more is refused, and refused is called.
+	Meter(memory *budget.Account, refused func())
 }
 
 // A Watched is a stream whose fate can be known without reading it.

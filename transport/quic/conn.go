@@ -127,7 +127,13 @@ func (c *conn) adopt(s *quic.Stream, err error) (streams.Stream, error) {
 	if err != nil {
 		return nil, cause(err)
 	}
-	return streams.Wrap(&stream{Stream: s, conn: c, account: c.ledger.open(s.StreamID())}), nil
+	account := c.ledger.open(s.StreamID(), func() { cancelStream(s, streams.CodeStreamLimit) })
+	return streams.Wrap(&stream{Stream: s, conn: c, account: account}), nil
+}
+
+func cancelStream(s *quic.Stream, code uint32) {
+	s.CancelWrite(quic.StreamErrorCode(code))
+	s.CancelRead(quic.StreamErrorCode(code))
 }
 
 // Ping ends an empty stream and waits for the acknowledgement, for the library sends
@@ -172,6 +178,7 @@ type stream struct {
 
 func (s *stream) Read(b []byte) (int, error) {
 	n, err := s.Stream.Read(b)
+	s.conn.ledger.consumed(s.account, n)
 	return n, cause(err)
 }
 
@@ -194,8 +201,7 @@ func (s *stream) Discard() {
 }
 
 func (s *stream) Reset(code uint32) {
-	s.CancelWrite(quic.StreamErrorCode(code))
-	s.CancelRead(quic.StreamErrorCode(code))
+	cancelStream(s.Stream, code)
 	s.conn.ledger.release(s.account, true)
 }
 

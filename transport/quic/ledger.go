@@ -14,6 +14,7 @@ import (
 	"github.com/quic-go/quic-go/qlog"
 	"github.com/quic-go/quic-go/qlogwriter"
 
+	"github.com/missive/missive/internal/budget"
 	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/streams"
@@ -35,6 +36,9 @@ type ledger struct {
 	accounts map[quic.StreamID]*account
 	flying   []piece // in order of packet
 	err      error
+
+	memory  *budget.Account // pays for what is unread; nil if all is read without pause
+	refused func()
 }
 
 // A span is bytes of a stream, in which its end is one more.
@@ -58,6 +62,7 @@ type account struct {
 	released bool
 	aborted  context.Context
 	abort    context.CancelCauseFunc
+	unread
 }
 
 func newLedger(context.Context, bool, quic.ConnectionID) qlogwriter.Trace {
@@ -105,6 +110,8 @@ func (l *ledger) received(frames []qlog.Frame) {
 		switch f := frame.Frame.(type) {
 		case *qlog.AckFrame:
 			l.acknowledged(f)
+		case *qlog.StreamFrame:
+			l.arrived(f)
 		case *qlog.StopSendingFrame:
 			if a := l.accounts[f.StreamID]; a != nil && a.stopped == nil {
 				a.stopped = &streams.ResetError{Code: uint64(f.ErrorCode)}
@@ -165,8 +172,8 @@ func (l *ledger) tidy(a *account) {
 // known reports whether waiting longer for the bytes up to mark would be of no use.
 func (a *account) known(mark int64) bool { return a.arrived >= mark || a.stopped != nil }
 
-func (l *ledger) open(id quic.StreamID) *account {
-	a := &account{id: id}
+func (l *ledger) open(id quic.StreamID, refuse func()) *account {
+	a := &account{id: id, unread: unread{refuse: refuse}}
 	a.aborted, a.abort = context.WithCancelCause(context.Background())
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -190,7 +197,9 @@ func (l *ledger) wroteEnd(a *account) {
 func (l *ledger) release(a *account, reset bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if a.released = true; reset && a.stopped == nil {
+	l.forget(&a.unread)
+	a.released = true
+	if reset && a.stopped == nil {
 		a.stopped = session.ErrReset
 	}
 	l.tidy(a)
@@ -200,6 +209,9 @@ func (l *ledger) end(cause error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.err = cause
+	for _, a := range l.accounts {
+		l.forget(&a.unread)
+	}
 	l.changed.Broadcast()
 }
 

@@ -13,7 +13,7 @@ import (
 func TestLedgerStopsAtTheFirstHole(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		l := newLedger(t.Context(), true, quic.ConnectionID{}).(*ledger)
-		a := l.open(4)
+		a := l.open(4, nil)
 		var sent []span
 		var acknowledged [64]bool
 		t.Repeat(map[string]func(*rapid.T){

@@ -41,6 +41,7 @@ type channel struct {
 	opening          bool // the stream is ours to open
 	answering        bool // and the peer's header came in its ConnectionRequest
 	accepted         bool
+	unanswered       bool // the peer opened it, and nothing may go before our header
 	out              []byte
 	packets          [][]byte
 	writing          bool
@@ -70,6 +71,7 @@ func (c *channel) Announce(header *pb.StreamHeader) error {
 	if err != nil {
 		return err
 	}
+	c.unanswered = false
 	c.opening, c.answering, c.accepted = c.stream == nil, c.stream == nil && header.GetIsResponse(), header.GetIsResponse()
 	c.out = append(append(binary.AppendUvarint(nil, uint64(len(data))), data...), c.out...)
 	c.kick()
@@ -163,7 +165,7 @@ func (c *channel) write() {
 			go s.read(stream, c)
 		}
 	}
-	for c.stream != nil && len(c.out)+len(c.packets) > 0 {
+	for c.stream != nil && !c.unanswered && len(c.out)+len(c.packets) > 0 {
 		out, packets := c.out, c.packets
 		c.out, c.packets = nil, nil
 		c.wake()

@@ -190,6 +190,7 @@ func (s *stage) takeHeader(stream streams.Stream, header *pb.StreamHeader, c *ch
 	if c = s.channels[id]; c == nil || c.stream != stream {
 		return nil
 	}
+	c.unanswered = !c.accepted && !header.GetIsResponse() && !header.GetOneWay()
 	c.accepted = true
 	c.wake()
 	return c
