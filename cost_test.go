@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -37,8 +38,7 @@ func (r rig) check(err error) {
 }
 
 func (work load) cost(b *testing.B, transport string, n int) time.Duration {
-	limits := missive.Limits{Channels: 2048}
-	r := rig{B: b, alice: newNode(b, missive.Config{Limits: limits}), bob: newNode(b, missive.Config{Listen: []string{"127.0.0.1:0"}, Limits: limits})}
+	r := rig{B: b, alice: newNode(b, missive.Config{}), bob: newNode(b, missive.Config{Listen: []string{"127.0.0.1:0"}})}
 	r.to = over(transport, r.bob.Addr())
 	_, err := r.alice.Ping(b.Context(), r.to)
 	r.check(err)
@@ -73,12 +73,25 @@ func BenchmarkCallers(b *testing.B) {
 	shared := func(calls int, handler missive.Handler, call func(rig) error) load {
 		return func(r rig, callers int) func() {
 			r.bob.Handle(proto, handler)
-			return func() {
-				together(callers, func(int) {
+			// The callers are the program's, and are running already.
+			var ready, done sync.WaitGroup
+			start := make(chan struct{})
+			ready.Add(callers)
+			for range callers {
+				done.Go(func() {
+					r.check(call(r))
+					ready.Done()
+					<-start
 					for range calls / callers {
 						r.check(call(r))
 					}
 				})
+			}
+			ready.Wait()
+			r.check(r.alice.Flush(r.Context()))
+			return func() {
+				close(start)
+				done.Wait()
 				r.check(r.alice.Flush(r.Context()))
 			}
 		}
@@ -96,7 +109,7 @@ func BenchmarkCallers(b *testing.B) {
 		name string
 		work load
 	}{
-		{"Request", shared(60000, echo, request(64))},
+		{"Request64B", shared(6000, echo, request(64))},
 		{"Request4KiB", shared(6000, echo, request(4<<10))},
 		{"Request16KiB", shared(6000, echo, request(16<<10))},
 		{"RequestSlowHandler", shared(6000, after(time.Millisecond), request(4<<10))},
@@ -123,7 +136,7 @@ func BenchmarkTenfold(b *testing.B) {
 		})
 	})
 	b.Run("Protocols", func(b *testing.B) {
-		compare(b, 1000, 10000, func(r rig, n int) func() {
+		compare(b, 4000, 40000, func(r rig, n int) func() { // both are more than there are channels
 			for i := range n {
 				r.bob.Handle(name(i), echo)
 			}
@@ -146,8 +159,8 @@ func BenchmarkTenfold(b *testing.B) {
 					for range 32 {
 						r.check(r.alice.Send(r.Context(), r.to, name(i), data))
 					}
-					r.check(r.alice.Flush(r.Context()))
 				})
+				r.check(r.alice.Flush(r.Context()))
 			}
 		})
 	})

@@ -197,13 +197,13 @@ func TestALateChannelDoesNotFollowItsSuccessor(t *testing.T) {
 func TestASuccessorFollowsAChannelThatOnlyItsSenderGaveUp(t *testing.T) {
 	for _, muxer := range []missive.Muxer{missive.Multigram, missive.Yamux, missive.Mplex} {
 		muxers := []missive.Muxer{muxer}
-		simulate(t, "tcp", clean, func(p *pair) {
+		simulate(t, "udp", clean, func(p *pair) {
 			s := collect(p, p.bob, proto)
 			p.send(numbered(0, 0))
 			p.flush()
-			p.cut()
-			_ = p.alice.Disconnect(p.bob.ID())
-			p.heal()
+			p.net.SetFilter(func(missivetest.Packet) bool { return false })
+			must(p, p.alice.Disconnect(p.bob.ID()))
+			p.to = over("tcp", p.bob.Addr())
 			must(p, p.alice.Connect(p.ctx, p.to))
 			for n := range 100 {
 				p.send(numbered(1+n, 2000))

@@ -263,16 +263,20 @@ func (s *Session) Shutdown(ctx context.Context) error {
 func (s *Session) Flush(ctx context.Context) error {
 	s.conn.Lock()
 	defer s.conn.Unlock()
-	marks := map[*channel]uint64{}
+	type marked struct {
+		c    *channel
+		mark uint64
+	}
+	var marks []marked
 	for _, e := range s.ends {
 		if c := e.base(); c.inDoubt(c.vouched) {
-			marks[c] = c.vouched
+			marks = append(marks, marked{c, c.vouched})
 		}
 	}
 	var errs []error
-	for c, mark := range marks {
-		if err := c.await(ctx, mark); err != nil {
-			errs = append(errs, c.doubt(err))
+	for _, m := range marks {
+		if err := m.c.await(ctx, m.mark); err != nil {
+			errs = append(errs, m.c.doubt(err))
 		}
 	}
 	return errors.Join(errs...)
