@@ -87,11 +87,11 @@ func TestACrowdTakesTurns(t *testing.T) {
 	}
 }
 
-// MISSIVE_CROWD says how many clients dial; 1000 takes some seconds.
+// MISSIVE_TEST_CROWD says how many clients dial; 1000 takes some seconds.
 func TestACrowdOnRealSockets(t *testing.T) {
-	n, err := strconv.Atoi(os.Getenv("MISSIVE_CROWD"))
+	n, err := strconv.Atoi(os.Getenv("MISSIVE_TEST_CROWD"))
 	if err != nil {
-		t.Skip("set MISSIVE_CROWD to a number of clients")
+		t.Skip("set MISSIVE_TEST_CROWD to a number of clients")
 	}
 	for _, transport := range []string{"both", "udp", "tcp", "ws", "quic-v1"} {
 		t.Run(transport, func(t *testing.T) {

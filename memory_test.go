@@ -5,6 +5,7 @@ package missive_test
 import (
 	"context"
 	"errors"
+	"os"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -24,13 +25,18 @@ func (p *pair) fromMany(peers int, send func(*missive.Node) error) {
 }
 
 func TestLargeMessagesToASlowHandlerWaitWithinTheNodesBuffer(t *testing.T) {
-	const peers, size, buffer = 100, 256 << 10, 16 << 20
+	const peers = 100
+	size, buffer := int64(256<<10), 16<<20
+	if os.Getenv("MISSIVE_TEST_LOAD") != "" { // this takes 3 GB, mostly at the senders
+		size, buffer = 16<<20, 1<<30
+	}
 	onBoth(t, func(p *pair) {
 		g, data := new(gauge), make([]byte, size)
 		p.bob.Handle(proto, g.of(after(20*time.Second)))
 		p.fromMany(peers, func(n *missive.Node) error { return n.Send(p.ctx, p.to, proto, data) })
 		time.Sleep(time.Minute)
-		if g.started.Load() != peers || g.most.Load()*size > buffer/2 {
+		p.Logf("%d of %d KiB were handled at once", g.most.Load(), size>>10)
+		if g.started.Load() != peers || g.most.Load()*size > int64(buffer/2) {
 			p.Errorf("%d were handled, %d at once; drops: %v", g.started.Load(), g.most.Load(), p.bob.Stats().Drops)
 		}
 	}, func(_, bob *missive.Config) { bob.Limits.NodeBuffer = buffer })
@@ -165,4 +171,106 @@ func TestStalledStreamsPastThePeerBufferAreRefusedOneByOne(t *testing.T) {
 			p.Errorf("%d were refused, and %d connections ended; drops: %v", refused.Load(), ended.Load(), drops)
 		}
 	}, func(_, bob *missive.Config) { bob.Limits.PeerBuffer = 1 << 20 })
+}
+
+func TestWindowsThatGrewLongAgoFitToo(t *testing.T) {
+	simulate(t, "tcp", clean, func(p *pair) {
+		var resume atomic.Pointer[time.Time]
+		resume.Store(new(time.Time))
+		p.bob.Handle(proto, func(context.Context, *missive.Message) error {
+			time.Sleep(time.Until(*resume.Load()))
+			return nil
+		})
+		data := make([]byte, 16<<10)
+		burst := func(n *missive.Node) (err error) {
+			for i := 0; i < 100 && err == nil; i++ {
+				err = n.Send(p.ctx, p.to, proto, data)
+			}
+			return errors.Join(err, n.Flush(p.ctx))
+		}
+		nodes := make([]*missive.Node, 16)
+		for i := range nodes {
+			nodes[i] = newNode(p, missive.Config{Network: p.net.Host(), Limits: missive.Limits{IdleTimeout: time.Hour}})
+			must(p, burst(nodes[i]))
+			time.Sleep(21 * time.Second)
+		}
+		resume.Store(new(time.Now().Add(10 * time.Second)))
+		together(len(nodes), func(i int) {
+			if err := burst(nodes[i]); err != nil {
+				p.Error(err)
+			}
+		})
+	}, func(_, bob *missive.Config) { bob.Limits.NodeBuffer = 4 << 20 })
+}
+
+func TestAWindowIsBackARoundTripAfterAPause(t *testing.T) {
+	onBoth(t, func(p *pair) {
+		p.bob.Handle(proto, after(0))
+		burst := func() time.Duration {
+			start := time.Now()
+			p.send(make([]byte, 400<<10))
+			p.flush()
+			return time.Since(start)
+		}
+		for range 20 {
+			burst()
+		}
+		warm := burst()
+		time.Sleep(time.Minute)
+		if took := burst(); took > warm+rtt*3/2 {
+			p.Errorf("%v after a pause, and %v before", took, warm)
+		}
+	})
+}
+
+func TestWhatALimitDiscardsIsNotAcknowledged(t *testing.T) {
+	for seed := range uint64(40) {
+		simulate(t, "udp", missivetest.Link{Delay: rtt / 2, Loss: 0.1, Seed: seed}, func(p *pair) {
+			p.bob.Handle(proto, after(0))
+			p.send(nil)
+			p.flush()
+			p.send(make([]byte, 40000)) // within the window, so that all of it is sent
+			wantIs(p, p.alice.Flush(p.ctx), missive.ErrLimit)
+		}, func(_, bob *missive.Config) { bob.Limits.PeerBuffer = 32 << 10 })
+	}
+}
+
+func TestARequestGoesOnWhenAnotherProtocolFreesMemory(t *testing.T) {
+	simulate(t, "tcp", clean, func(p *pair) {
+		p.bob.Handle(proto, func(ctx context.Context, m *missive.Message) error {
+			if len(m.Data()) == 0 {
+				<-ctx.Done()
+			}
+			return nil
+		})
+		p.bob.Handle("/bulk", after(5*time.Second))
+		ctx, cancel := context.WithTimeout(p.ctx, 20*time.Second)
+		defer cancel()
+		go p.alice.Request(ctx, p.to, proto, nil)
+		data := make([]byte, 60000)
+		go together(30, func(int) { _, _ = p.alice.Request(ctx, p.to, "/bulk", data) })
+		time.Sleep(4 * time.Second)
+		_, err := p.alice.Request(ctx, p.to, proto, []byte("x"))
+		must(p, err)
+		time.Sleep(time.Minute)
+	}, func(_, bob *missive.Config) { bob.Limits.PeerBuffer = 4 << 20 })
+}
+
+func TestSlowLargeRepliesHoldUpNoModestOne(t *testing.T) {
+	simulate(t, "tcp", clean, func(p *pair) {
+		large := make([]byte, 2<<20)
+		ctx, cancel := context.WithTimeout(p.ctx, 5*time.Second)
+		defer cancel()
+		for range 3 {
+			host := p.net.Host()
+			p.net.SetLink(host, p.aliceHost, missivetest.Link{Delay: rtt / 2, BitsPerSecond: 500e3})
+			n := newNode(p, missive.Config{Network: host, Listen: []string{"127.0.0.1:0"}})
+			n.Handle(proto, func(_ context.Context, m *missive.Message) error { return m.Reply(large) })
+			go p.alice.Request(ctx, over("tcp", n.Addr()), proto, nil)
+		}
+		time.Sleep(3 * time.Second)
+		p.bob.Handle(proto, echo)
+		_, err := p.alice.Request(ctx, p.to, proto, large[:100000])
+		must(p, err)
+	}, func(alice, _ *missive.Config) { alice.Limits.NodeBuffer = 32 << 20 })
 }

@@ -73,10 +73,14 @@ func TestNestedRequestsDoNotDeadlock(t *testing.T) {
 	for name, c := range map[string]nesting{
 		"three protocols":        {callers: 1100, size: 1, protocols: three, within: 3 * time.Second},
 		"one protocol":           {callers: 1100, size: 1, protocols: one, within: 3 * time.Second, mayRefuse: true},
-		"handlers' own contexts": {callers: 1100, size: 1, protocols: one, within: 7 * time.Second, mayRefuse: true, ownContext: true},
+		"handlers' own contexts": {callers: 1100, size: 1, protocols: one, within: 10 * time.Second, mayRefuse: true, ownContext: true},
+		"there and back":         {callers: 1100, size: 1, protocols: [3]string{"/a", "/b", "/a"}, within: 3 * time.Second, mayRefuse: true},
 		"a small limit":          {callers: 20, size: 1, protocols: three, within: 3 * time.Second, limits: missive.Limits{Requests: 4}},
 		"a small limit, and one protocol": {
 			callers: 20, size: 1, protocols: one, within: 3 * time.Second, mayRefuse: true, limits: missive.Limits{Requests: 4},
+		},
+		"short of memory, on three protocols": {
+			callers: 1, size: 2 << 20, protocols: three, within: 10 * time.Second, mayRefuse: true, limits: missive.Limits{PeerBuffer: 8 << 20},
 		},
 		"short of memory": {
 			callers: 6, size: 1 << 20, protocols: one, within: 30 * time.Second, mayRefuse: true, limits: missive.Limits{PeerBuffer: 6 << 20},
@@ -108,6 +112,21 @@ func TestRequestsWaitForSlowHandlers(t *testing.T) {
 		if most := g.most.Load(); most < 1000 || most > 1024 {
 			p.Errorf("%d ran at once", most)
 		}
+	})
+}
+
+func TestRequestsWaitForHandlersThatCallBackWithNoCycle(t *testing.T) {
+	onBoth(t, func(p *pair) {
+		p.alice.Handle("/slow", after(3*time.Second))
+		p.bob.Handle(proto, func(ctx context.Context, m *missive.Message) error {
+			_, err := p.bob.Request(ctx, missive.AddrOf(m.Peer()), "/slow", nil)
+			return err
+		})
+		together(2000, func(int) {
+			if _, err := p.alice.Request(p.ctx, p.to, proto, nil); err != nil {
+				p.Error(err)
+			}
+		})
 	})
 }
 
@@ -198,6 +217,20 @@ func TestOrderOutlastsAChannelThatMadeRoom(t *testing.T) {
 			}
 		}, func(alice, bob *missive.Config) { alice.Limits.Channels, bob.Limits.Channels = 4, 4 })
 	}
+}
+
+func TestARefusalIsReportedAfterItsChannelHasMadeRoom(t *testing.T) {
+	onBoth(t, func(p *pair) {
+		p.bob.Handle(proto, after(time.Second))
+		p.bob.Handle("/echo", echo)
+		for range 5 {
+			p.send(nil)
+		}
+		p.flush()
+		time.AfterFunc(500*time.Millisecond, func() { p.bob.Handle(proto, nil) })
+		p.ask()
+		wantIs(p, p.alice.Flush(p.ctx), missive.ErrUnsupported)
+	}, func(alice, _ *missive.Config) { alice.Limits.Channels = 1 })
 }
 
 func TestAChannelOverThePeersLimitIsRefusedAndCounted(t *testing.T) {

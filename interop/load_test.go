@@ -105,3 +105,38 @@ func TestUnreadQUICStreamsCountAgainstTheNodesBuffer(t *testing.T) {
 		must(ask(w.ctx, h, w.node.ID(), "/echo", []byte("still served")))
 	})
 }
+
+// Each request that waits has a window's worth unread in yamux.
+func TestAStockPeersLargeRequestsWaitOrAreRefused(t *testing.T) {
+	for name, c := range map[string]struct {
+		limits  missive.Limits
+		refuses bool
+	}{
+		"past PeerBuffer": {missive.Limits{PeerBuffer: 4 << 20}, false},
+		"past NodeBuffer": {missive.Limits{NodeBuffer: 4 << 20}, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, onTCP, setup{config: missive.Config{Limits: c.limits}}, func(w *world) {
+				w.node.Handle("/slow", func(_ context.Context, m *missive.Message) error {
+					time.Sleep(time.Second)
+					return m.Reply(nil)
+				})
+				h, data := w.anotherHost(), make([]byte, 512<<10)
+				var all sync.WaitGroup
+				var failed atomic.Uint64
+				for range 30 {
+					all.Go(func() {
+						if _, err := ask(w.ctx, h, w.node.ID(), "/slow", data); err != nil {
+							failed.Add(1)
+						}
+					})
+				}
+				all.Wait()
+				stats := w.node.Stats()
+				if n := failed.Load(); len(stats.Conns) != 1 || n != stats.Drops["buffer_limit"] || n > 0 != c.refuses || n == 30 {
+					w.Errorf("%d failed, on %d connections; drops: %v", n, len(stats.Conns), stats.Drops)
+				}
+			})
+		})
+	}
+}

@@ -3,10 +3,10 @@
 //
 // The same rules hold for the node's limit and for each connection's:
 //
-//	large messages and requests   wait their turn for a half       (claim.go)
-//	large replies                 likewise, for an eighth
-//	flow-control windows          grow by a quarter at most        (lease.go)
-//	more requests                 start while the rest is under a quarter
+//	messages over 1 MiB     wait their turn for 3/8, and replies for 1/8    (claim.go)
+//	others over 68 KiB      likewise, for 1/4 and 1/16
+//	flow-control windows    grow by 1/4 at most                             (lease.go)
+//	more requests           start while all but those messages is under 1/4
 //
 // That keeps honest senders waiting below the limit. Past it channels are refused, and
 // a quarter further the connection is closed.
@@ -35,14 +35,15 @@ type ledger struct {
 	large atomic.Int64 // of the limit, what large messages hold or have been promised
 
 	// The node's lock guards these.
-	turns  [kinds]fair.Semaphore
+	turns  [lines]fair.Semaphore
 	growth leases
 }
 
 func (l *ledger) init(limit int) {
 	l.limit = limit
-	l.turns[Inbound].Resize(limit/2, limit/4)
-	l.turns[Reply].Resize(limit/8, limit/16)
+	for line, sixteenths := range portions {
+		l.turns[line].Resize(limit/16*sixteenths, limit/32*sixteenths)
+	}
 }
 
 // spares reports whether n more bytes leave all but large messages within their part.
@@ -51,7 +52,7 @@ func (l *ledger) spares(n int) bool { return int(l.used.Load()-l.large.Load())+n
 // excess returns how far the ledger is past its limit. A small limit still lets in one
 // message and one reply of any size up to it, so their overrun is not held against it.
 func (l *ledger) excess() int {
-	lone := min(int(l.large.Load()), int(kinds)*min(l.limit, prop.MaxMessage))
+	lone := min(int(l.large.Load()), 2*min(l.limit, prop.MaxMessage))
 	return int(l.used.Load()) - max(0, lone-l.limit/2) - l.limit
 }
 
@@ -104,7 +105,7 @@ func (n *Node) Used() int { return int(n.used.Load()) }
 type Account struct {
 	node *Node
 	ledger
-	shares [kinds]fair.Share // of the node's turns
+	shares [lines]fair.Share // of the node's turns
 }
 
 // Open makes a zero account part of n.
@@ -133,6 +134,11 @@ func (a *Account) Pressure() Pressure {
 		return Within
 	}
 	return max(a.pressure(), a.node.pressure())
+}
+
+// NodeIsOver reports whether the node is past its limit, and the connection past its share.
+func (a *Account) NodeIsOver() bool {
+	return int(a.used.Load()) > a.node.fairShare && a.node.excess() > 0
 }
 
 // Overrun names the limit that the connection is past.

@@ -22,15 +22,44 @@ const (
 	// Reply is one for a caller. That may be a handler which holds an inbound message, so
 	// it must not wait for those.
 	Reply
-	kinds
 )
+
+// Each kind has one line for messages up to modest, and one for the rest, so that a quick
+// message never waits behind slow ones. Portions are their sixteenths of a limit.
+const (
+	modest = 1<<20 + prop.Envelope
+	lines  = 4
+)
+
+var portions = [lines]int{4, 6, 1, 2}
 
 // A Holder is one channel's large messages. They are only promised their bytes here:
 // whoever keeps one also counts it, with [Account.Add].
 type Holder struct {
 	Account *Account
 	Kind    Kind
-	share   fair.Share
+	shares  [2]fair.Share
+}
+
+// A turn is a place to wait: a semaphore, and the waiter's share of it.
+type turn struct {
+	*fair.Semaphore
+	share *fair.Share
+}
+
+// turns returns where a message of this size waits, or of minus this size.
+func (h *Holder) turns(size int) (atPeer, atNode turn) {
+	class := 0
+	if max(size, -size) > modest {
+		class = 1
+	}
+	a, line := h.Account, 2*int(h.Kind)+class
+	return turn{&a.turns[line], &h.shares[class]}, turn{&a.node.turns[line], &a.shares[line]}
+}
+
+func (h *Holder) promise(size int) {
+	h.Account.large.Add(int64(size))
+	h.Account.node.large.Add(int64(size))
 }
 
 // A Claim is a message's wait for its turn.
@@ -39,39 +68,21 @@ type Claim struct {
 	atPeer, atNode fair.Claim
 }
 
-func (h *Holder) peerTurns() *fair.Semaphore { return &h.Account.turns[h.Kind] }
-
-func (h *Holder) nodeTurns() (*fair.Semaphore, *fair.Share) {
-	return &h.Account.node.turns[h.Kind], &h.Account.shares[h.Kind]
-}
-
-func (h *Holder) promise(size int) {
-	h.Account.large.Add(int64(size))
-	h.Account.node.large.Add(int64(size))
-}
-
 // Claim takes size bytes, and returns nil, if it is the holder's turn. Otherwise granted
 // is called when it is, on a goroutine of its own.
 func (h *Holder) Claim(size int, granted func()) *Claim {
 	h.Account.node.mu.Lock()
 	defer h.Account.node.mu.Unlock()
-	turns, share := h.nodeTurns()
-	if !turns.Contended() && h.peerTurns().TryTake(&h.share, size) {
-		if turns.TryTake(share, size) {
-			h.promise(size)
-			return nil
-		}
-		h.peerTurns().Add(&h.share, -size)
-	}
+	peer, node := h.turns(size)
 	c, waited := &Claim{holder: h}, false
-	c.atPeer = fair.Claim{Units: size, Granted: func() { turns.Queue(share, &c.atNode) }}
+	c.atPeer = fair.Claim{Units: size, Granted: func() { node.Queue(node.share, &c.atNode) }}
 	c.atNode = fair.Claim{Units: size, Granted: func() {
 		h.promise(size)
 		if waited {
 			go granted()
 		}
 	}}
-	h.peerTurns().Queue(&h.share, &c.atPeer)
+	peer.Queue(peer.share, &c.atPeer)
 	waited = c.atPeer.Waiting() || c.atNode.Waiting()
 	if !waited {
 		return nil
@@ -82,17 +93,17 @@ func (h *Holder) Claim(size int, granted func()) *Claim {
 // Cancel ends the wait, and gives the bytes back if they have been granted. It is called
 // at most once.
 func (c *Claim) Cancel() {
-	h := c.holder
+	h, size := c.holder, c.atPeer.Units
 	h.Account.node.mu.Lock()
 	defer h.Account.node.mu.Unlock()
-	switch turns, share := h.nodeTurns(); {
+	switch peer, node := h.turns(size); {
 	case c.atPeer.Waiting():
-		h.peerTurns().Withdraw(&h.share, &c.atPeer)
+		peer.Withdraw(peer.share, &c.atPeer)
 	case c.atNode.Waiting():
-		turns.Withdraw(share, &c.atNode)
-		h.peerTurns().Add(&h.share, -c.atPeer.Units)
+		node.Withdraw(node.share, &c.atNode)
+		peer.Add(peer.share, -size)
 	default:
-		h.add(-c.atPeer.Units)
+		h.add(-size)
 	}
 }
 
@@ -112,8 +123,8 @@ func (h *Holder) Await(ctx context.Context, size int) error {
 	}
 }
 
-// Add takes size bytes out of turn, for a message that is here already, or gives bytes
-// back if size is negative.
+// Add takes a message's bytes out of turn, if it is here already, or gives them back
+// if size is negative.
 func (h *Holder) Add(size int) {
 	h.Account.node.mu.Lock()
 	defer h.Account.node.mu.Unlock()
@@ -121,24 +132,24 @@ func (h *Holder) Add(size int) {
 }
 
 func (h *Holder) add(size int) {
-	turns, share := h.nodeTurns()
+	peer, node := h.turns(size)
 	h.promise(size)
-	turns.Add(share, size)
-	h.peerTurns().Add(&h.share, size)
+	node.Add(node.share, size)
+	peer.Add(peer.share, size)
 }
 
-// Overdrawn reports whether the holder has all that it may, or more.
-func (h *Holder) Overdrawn() bool {
+// Overdrawn reports whether the holder has all that it may, or more, for messages of this size.
+func (h *Holder) Overdrawn(size int) bool {
 	h.Account.node.mu.Lock()
 	defer h.Account.node.mu.Unlock()
-	turns, share := h.nodeTurns()
-	return turns.Overdrawn(share) || h.peerTurns().Overdrawn(&h.share)
+	peer, node := h.turns(size)
+	return node.Overdrawn(node.share) || peer.Overdrawn(peer.share)
 }
 
-// Contended reports whether any message waits for what the holder has.
-func (h *Holder) Contended() bool {
+// Contended reports whether any message waits for what one of this size holds.
+func (h *Holder) Contended(size int) bool {
 	h.Account.node.mu.Lock()
 	defer h.Account.node.mu.Unlock()
-	turns, _ := h.nodeTurns()
-	return turns.Contended() || h.peerTurns().Contended()
+	peer, node := h.turns(size)
+	return node.Contended() || peer.Contended()
 }

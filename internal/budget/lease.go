@@ -1,11 +1,13 @@
 package budget
 
 // A window is a promise of memory that is mostly not called in. It counts while it is
-// in use, and lapses a period or two later, so idle channels keep no busy one small.
+// in use, and lapses a period or two later, so idle channels keep no busy one small. By
+// then its sender has given it up.
 
 import "time"
 
-const period = 10 * time.Second
+// MinLease is how long a lease lasts at the least.
+const MinLease = 10 * time.Second
 
 // leases is by how much the windows of a node or a connection have grown.
 type leases struct {
@@ -19,6 +21,11 @@ type Lease struct {
 	period int64
 	bytes  int
 }
+
+// Lapsed reports whether the lease no longer counts.
+func (l Lease) Lapsed(now time.Time) bool { return l.bytes > 0 && periodOf(now) > l.period+1 }
+
+func periodOf(t time.Time) int64 { return t.UnixNano() / int64(MinLease) }
 
 func (l *leases) advance(to int64) {
 	switch {
@@ -62,7 +69,7 @@ func (a *Account) Renew(lease *Lease, bytes int, now time.Time) bool {
 
 // advance keeps the connection in the node's period, which never goes back.
 func (a *Account) advance(now time.Time) {
-	a.node.growth.advance(now.UnixNano() / int64(period))
+	a.node.growth.advance(periodOf(now))
 	a.growth.advance(a.node.growth.period)
 }
 

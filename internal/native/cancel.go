@@ -18,7 +18,7 @@ const (
 
 // cancel tells the peer that nobody waits for a request's reply.
 func (c *sender) cancel(number uint64) {
-	if !c.accepted && c.s.mayCancel() {
+	if !c.accepted && c.s.controlHasRoom() {
 		c.sendCancel(number)
 	}
 	c.cancels = append(c.cancels, number)
@@ -29,8 +29,8 @@ func (c *sender) sendCancel(number uint64) {
 	c.s.tell(&pb.Control{Kind: &pb.Control_Cancel{Cancel: &pb.Cancel{Channel: new(uint64(c.id)), Request: &number}}})
 }
 
-// mayCancel leaves most of the control channel's backlog to other messages.
-func (s *Session) mayCancel() bool { return s.controlBacklog() < maxControlBacklog/4 }
+// controlHasRoom leaves most of the control channel's backlog to other messages.
+func (s *Session) controlHasRoom() bool { return s.controlBacklog() < maxControlBacklog/4 }
 
 // queueCancels waits for the channel to be accepted. One that was sent sooner may have
 // overtaken the header, and been ignored.
@@ -48,7 +48,7 @@ func (s *Session) sendCancels() {
 	for s.cancelling.Len() > 0 {
 		c := *s.cancelling.At(0)
 		for len(c.cancels) > 0 && c.err == nil {
-			if !s.mayCancel() {
+			if !s.controlHasRoom() {
 				return
 			}
 			c.sendCancel(c.cancels[0])

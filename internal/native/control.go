@@ -92,6 +92,10 @@ func (c *control) Up(m *message.Message) error {
 		if in, ok := s.ends[mux.ID(kind.Cancel.GetChannel())].(*inbox); ok {
 			in.cancel(kind.Cancel.GetRequest())
 		}
+	case *pb.Control_Blocked:
+		if in, ok := s.ends[mux.ID(kind.Blocked.GetChannel())].(*inbox); ok {
+			in.hearBlocked()
+		}
 	case *pb.Control_GoAway:
 		s.heardDone = s.heardDone || kind.GoAway.GetDone()
 		s.retire()

@@ -110,7 +110,7 @@ func newSession(env *session.Env, chain *route.Chain) *Session {
 
 func newRequest(env *session.Env, muxers []string, firsts []*session.First) *pb.ConnectionRequest {
 	request := &pb.ConnectionRequest{IsInitiator: new(true), ConnType: pb.ConnectionType_MULTIPLEXED.Enum(), Instance: &env.Instance}
-	request.SpareChannels = optional(env.SpareChannels() > 0)
+	request.Features = new(allFeatures)
 	for _, name := range muxers {
 		request.SupportedMuxers = append(request.SupportedMuxers, (&table{}).name(name))
 	}
@@ -248,7 +248,7 @@ func (n *negotiation) Responded(response *pb.ConnectionResponse) error {
 		return fmt.Errorf("%w: it chose muxer %.64q, which we did not offer", route.ErrMalformed, muxer)
 	}
 	n.s.instance.Store(response.GetInstance())
-	n.s.useSpareChannels(response.GetSpareChannels())
+	n.s.agree(response.GetFeatures())
 	var theirs table
 	if err := theirs.take(response.GetProtos()); err != nil {
 		return err
@@ -301,10 +301,10 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 	}
 	n.muxer = muxers[i]
 	s.instance.Store(request.GetInstance())
-	s.useSpareChannels(request.GetSpareChannels())
+	s.agree(request.GetFeatures())
 	return &pb.ConnectionResponse{
 		Status: pb.ConnectionResponse_OK.Enum(), Muxer: s.table.name(n.muxer),
-		Protos: s.responseTable(request), Instance: &s.env.Instance, SpareChannels: optional(request.GetSpareChannels() && s.env.SpareChannels() > 0),
+		Protos: s.responseTable(request), Instance: &s.env.Instance, Features: optional(s.features),
 	}
 }
 

@@ -161,7 +161,7 @@ func (s *Session) adopt(f *session.First) error {
 	}
 	s.senders[f.Key], f.Sender = c, senderHandle{c}
 	if c.led = !f.IsRequest; f.IsRequest {
-		s.countCall(nil, 1)
+		c.countCall(nil, 1)
 		pending := c.newCall(nil)
 		f.Await = func(ctx context.Context) ([]byte, error) { return c.awaitReply(ctx, pending) }
 	}

@@ -26,13 +26,6 @@ func (s *Session) initPlaces() {
 	s.requests.Resize(s.env.RequestPlaces())
 }
 
-// useSpareChannels follows the peer's word on whether it accepts them.
-func (s *Session) useSpareChannels(accepted bool) {
-	if spare := s.env.SpareChannels(); accepted {
-		s.opened.Resize(s.env.Channels+spare, spare)
-	}
-}
-
 func (o *requestOwner) Patience(q *session.Quota) time.Duration {
 	return o.env.HandlerPatience(q, o.calling)
 }

@@ -39,10 +39,14 @@ func (in *inbox) sendRefusal(number uint64, why string) {
 
 // Deadlock implements budget.Screen.
 func (in *inbox) Deadlock(head []byte) string {
-	if len(head) == 0 || head[0] != request || in.quota == nil || in.quota.Held() == 0 || !in.quota.Stuck() {
-		return ""
+	switch q := in.quota; {
+	case len(head) == 0 || head[0] != request || q == nil:
+	case q.Held() > 0 && q.Stuck():
+		return q.Deadlock()
+	case q.Held() == 0 && q.BlocksPeer() && in.s.callingBack > 0:
+		return "the handlers that have the memory seem to wait for this request"
 	}
-	return in.quota.Deadlock()
+	return ""
 }
 
 // Refuse implements budget.Screen.

@@ -2,6 +2,7 @@ package native
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -23,6 +24,10 @@ type sender struct {
 	bundle   []byte // the last record, while more may be added to it
 	inBurst  bool   // a one-way message has been sent since the last pull
 	lastUse  uint64
+
+	nested    int // requests that handlers of the peer's requests are making
+	replies   uint64
+	reminding bool
 
 	mayMiss    queue.Ring[sentCall] // the unsettled requests, where those can expire or be dropped
 	cancels    []uint64             // the numbers of requests whose cancellations are yet to be sent
@@ -120,30 +125,20 @@ func (h senderHandle) Request(ctx context.Context, data []byte, lifetime time.Du
 	c := h.c
 	from := servedOf(ctx)
 	c.s.conn.Lock()
-	c.s.countCall(from, 1)
+	c.countCall(from, 1)
 	err := c.admit(ctx)
 	if err == nil {
 		err = c.push(request, c.nextCall, data, lifetime)
 		c.offerRoom()
 	}
 	if err != nil {
-		c.s.countCall(from, -1)
+		c.countCall(from, -1)
 		c.s.conn.Unlock()
 		return nil, err
 	}
 	pending := c.newCall(from)
 	c.s.conn.Unlock()
 	return c.awaitReply(ctx, pending)
-}
-
-// countCall counts a request of ours, made by from's handler unless that is nil. These
-// counts are the evidence of a deadlock.
-func (s *Session) countCall(from *served, n int) {
-	s.calling += n
-	s.env.Calls.Add(int64(n))
-	if from != nil && from.in.s == s {
-		from.in.quota.CallingBack += n
-	}
 }
 
 // newCall registers the request that was sent last.
@@ -183,7 +178,7 @@ func (c *sender) awaitReply(ctx context.Context, pending *call) ([]byte, error) 
 
 func (c *sender) complete(pending *call, reply []byte, err error) {
 	c.calls.remove(pending.number)
-	c.s.countCall(pending.from, -1)
+	c.countCall(pending.from, -1)
 	pending.reply, pending.err, pending.from = reply, err, nil
 	pending.done <- struct{}{}
 	if c.calls.count == 0 {
@@ -222,6 +217,7 @@ func (c *sender) failCall(token uint64) bool {
 }
 
 func (c *sender) Up(m *message.Message) error {
+	c.replies++
 	kind, number, data, err := c.readRecord(m.Data())
 	switch pending := c.calls.get(number); {
 	case err != nil:
@@ -282,7 +278,9 @@ func (c *sender) reset(r *pb.Reset) {
 	}
 	cause := c.refusal(r)
 	// What reached the peer's node was acknowledged there, and then refused.
-	if c.err == nil && r.GetReason() != pb.Reset_ABORTED && (c.vouched > 0 || c.led) {
+	// That may be after we have closed the channel.
+	refused := c.err == nil || errors.Is(c.err, route.ErrClosed) && r.GetReason() != pb.Reset_DONE
+	if refused && r.GetReason() != pb.Reset_ABORTED && (c.vouched > 0 || c.led) {
 		c.report(cause)
 	}
 	c.end(cause)

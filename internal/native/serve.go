@@ -39,11 +39,8 @@ type served struct {
 // request is not to run.
 func (in *inbox) admit(number uint64, data []byte, block *queue.Block) *served {
 	s := in.s
-	large := len(*block) > budget.Small // and so holds nothing else
-	if in.quota == nil {
-		in.quota = s.requests.Join(in.protocol)
-	}
-	if err := in.awaitPlace(number, large); err != nil {
+	in.joinQuota()
+	if err := in.awaitPlace(number, len(*block)); err != nil {
 		in.turnAway(number, err)
 		return nil
 	}
@@ -56,7 +53,7 @@ func (in *inbox) admit(number uint64, data []byte, block *queue.Block) *served {
 	r := &served{in: in, number: number, handler: h, size: len(data)}
 	r.ctx.served = r
 	switch {
-	case large:
+	case len(*block) > budget.Small: // it holds nothing else, and is not worth copying
 		r.pooled, r.size, *block = *block, len(*block), nil
 		in.hop.Hold(-r.size)
 	case len(data) > smallRequest:
@@ -94,9 +91,11 @@ func (in *inbox) wanted(number uint64) error {
 // awaitPlace takes a place for a request. While memory is short, a protocol starts one
 // only when it has none running. A large one that fits its window has come out of turn, and
 // to start it would make room in the window for the next.
-func (in *inbox) awaitPlace(number uint64, large bool) error {
+func (in *inbox) awaitPlace(number uint64, blockSize int) error {
 	s, q := in.s, in.quota
-	short := func() bool { return !in.hop.Fits(0) || large && in.intake.Overdrawn() }
+	short := func() bool { // of memory, apart from what waits here
+		return !in.hop.Fits(in.handled-in.counted) || blockSize > budget.Small && in.intake.Overdrawn(blockSize)
+	}
 	if err := in.wanted(number); err != nil || !short() && q.TryTake() {
 		return err
 	}

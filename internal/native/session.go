@@ -36,6 +36,7 @@ type Session struct {
 	identity session.Identity
 	instance atomic.Uint64 // the peer's
 	serial   uint64
+	features uint32 // that both ends have
 	// superseded is set once the session is retiring or has ended, for others to read.
 	superseded atomic.Bool
 	ctx        context.Context
@@ -56,13 +57,14 @@ type Session struct {
 	told       told
 	lacking    []string // layers that the peer does not have
 
-	calls      sync.Pool           // of *call
-	calling    int                 // requests of ours
-	cancelling queue.Ring[*sender] // that have cancellations to send
-	working    int                 // goroutines in, or about to be in, a handler
-	requests   session.Places
-	lastBusy   end // is likely to be so still
-	changed    wait.Cond
+	calls       sync.Pool           // of *call
+	calling     int                 // requests of ours
+	callingBack int                 // of those, the ones that its own requests' handlers make
+	cancelling  queue.Ring[*sender] // that have cancellations to send
+	working     int                 // goroutines in, or about to be in, a handler
+	requests    session.Places
+	lastBusy    end // is likely to be so still
+	changed     wait.Cond
 	// Of the messages taken into inboxes, those that have had their turn.
 	taken     uint64
 	started   atomic.Uint64

@@ -112,6 +112,7 @@ type Control struct {
 	//	*Control_Cancel
 	//	*Control_GoAway
 	//	*Control_Table
+	//	*Control_Blocked
 	Kind          isControl_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -190,6 +191,15 @@ func (x *Control) GetTable() *ProtocolTable {
 	return nil
 }
 
+func (x *Control) GetBlocked() *Blocked {
+	if x != nil {
+		if x, ok := x.Kind.(*Control_Blocked); ok {
+			return x.Blocked
+		}
+	}
+	return nil
+}
+
 type isControl_Kind interface {
 	isControl_Kind()
 }
@@ -210,6 +220,10 @@ type Control_Table struct {
 	Table *ProtocolTable `protobuf:"bytes,4,opt,name=table,oneof"`
 }
 
+type Control_Blocked struct {
+	Blocked *Blocked `protobuf:"bytes,5,opt,name=blocked,oneof"`
+}
+
 func (*Control_ResetChannel) isControl_Kind() {}
 
 func (*Control_Cancel) isControl_Kind() {}
@@ -217,6 +231,8 @@ func (*Control_Cancel) isControl_Kind() {}
 func (*Control_GoAway) isControl_Kind() {}
 
 func (*Control_Table) isControl_Kind() {}
+
+func (*Control_Blocked) isControl_Kind() {}
 
 // Ends a channel, or refuses one.
 type Reset struct {
@@ -332,6 +348,51 @@ func (x *Cancel) GetRequest() uint64 {
 	return 0
 }
 
+// Handlers of the receiver's requests wait for requests on this channel, and no reply has come of late.
+type Blocked struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Channel       *uint64                `protobuf:"varint,1,opt,name=channel" json:"channel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Blocked) Reset() {
+	*x = Blocked{}
+	mi := &file_control_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Blocked) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Blocked) ProtoMessage() {}
+
+func (x *Blocked) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Blocked.ProtoReflect.Descriptor instead.
+func (*Blocked) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Blocked) GetChannel() uint64 {
+	if x != nil && x.Channel != nil {
+		return *x.Channel
+	}
+	return 0
+}
+
 // The sender will start nothing more on this connection, and asks the same.
 type GoAway struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -343,7 +404,7 @@ type GoAway struct {
 
 func (x *GoAway) Reset() {
 	*x = GoAway{}
-	mi := &file_control_proto_msgTypes[3]
+	mi := &file_control_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -355,7 +416,7 @@ func (x *GoAway) String() string {
 func (*GoAway) ProtoMessage() {}
 
 func (x *GoAway) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[3]
+	mi := &file_control_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -368,7 +429,7 @@ func (x *GoAway) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GoAway.ProtoReflect.Descriptor instead.
 func (*GoAway) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{3}
+	return file_control_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GoAway) GetDone() bool {
@@ -392,7 +453,7 @@ type PathControl struct {
 
 func (x *PathControl) Reset() {
 	*x = PathControl{}
-	mi := &file_control_proto_msgTypes[4]
+	mi := &file_control_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -404,7 +465,7 @@ func (x *PathControl) String() string {
 func (*PathControl) ProtoMessage() {}
 
 func (x *PathControl) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[4]
+	mi := &file_control_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -417,7 +478,7 @@ func (x *PathControl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PathControl.ProtoReflect.Descriptor instead.
 func (*PathControl) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{4}
+	return file_control_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PathControl) GetKind() isPathControl_Kind {
@@ -470,7 +531,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_control_proto_msgTypes[5]
+	mi := &file_control_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +543,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[5]
+	mi := &file_control_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +556,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{5}
+	return file_control_proto_rawDescGZIP(), []int{6}
 }
 
 type TransportControl struct {
@@ -519,7 +580,7 @@ type TransportControl struct {
 
 func (x *TransportControl) Reset() {
 	*x = TransportControl{}
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -531,7 +592,7 @@ func (x *TransportControl) String() string {
 func (*TransportControl) ProtoMessage() {}
 
 func (x *TransportControl) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -544,7 +605,7 @@ func (x *TransportControl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransportControl.ProtoReflect.Descriptor instead.
 func (*TransportControl) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{6}
+	return file_control_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TransportControl) GetConnectionEstablished() bool {
@@ -600,12 +661,13 @@ var File_control_proto protoreflect.FileDescriptor
 
 const file_control_proto_rawDesc = "" +
 	"\n" +
-	"\rcontrol.proto\x12\amissive\x1a\x11multiselect.proto\"\xcf\x01\n" +
+	"\rcontrol.proto\x12\amissive\x1a\x11multiselect.proto\"\xfd\x01\n" +
 	"\aControl\x125\n" +
 	"\rreset_channel\x18\x01 \x01(\v2\x0e.missive.ResetH\x00R\fresetChannel\x12)\n" +
 	"\x06cancel\x18\x02 \x01(\v2\x0f.missive.CancelH\x00R\x06cancel\x12*\n" +
 	"\ago_away\x18\x03 \x01(\v2\x0f.missive.GoAwayH\x00R\x06goAway\x12.\n" +
-	"\x05table\x18\x04 \x01(\v2\x16.missive.ProtocolTableH\x00R\x05tableB\x06\n" +
+	"\x05table\x18\x04 \x01(\v2\x16.missive.ProtocolTableH\x00R\x05table\x12,\n" +
+	"\ablocked\x18\x05 \x01(\v2\x10.missive.BlockedH\x00R\ablockedB\x06\n" +
 	"\x04kind\"\xf4\x01\n" +
 	"\x05Reset\x12\x18\n" +
 	"\achannel\x18\x01 \x01(\x04R\achannel\x12-\n" +
@@ -626,7 +688,9 @@ const file_control_proto_rawDesc = "" +
 	"\x04DONE\x10\t\"<\n" +
 	"\x06Cancel\x12\x18\n" +
 	"\achannel\x18\x01 \x01(\x04R\achannel\x12\x18\n" +
-	"\arequest\x18\x02 \x01(\x04R\arequest\"\x1c\n" +
+	"\arequest\x18\x02 \x01(\x04R\arequest\"#\n" +
+	"\aBlocked\x12\x18\n" +
+	"\achannel\x18\x01 \x01(\x04R\achannel\"\x1c\n" +
 	"\x06GoAway\x12\x12\n" +
 	"\x04done\x18\x01 \x01(\bR\x04done\"x\n" +
 	"\vPathControl\x122\n" +
@@ -657,30 +721,32 @@ func file_control_proto_rawDescGZIP() []byte {
 }
 
 var file_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_control_proto_goTypes = []any{
 	(Reset_Reason)(0),        // 0: missive.Reset.Reason
 	(*Control)(nil),          // 1: missive.Control
 	(*Reset)(nil),            // 2: missive.Reset
 	(*Cancel)(nil),           // 3: missive.Cancel
-	(*GoAway)(nil),           // 4: missive.GoAway
-	(*PathControl)(nil),      // 5: missive.PathControl
-	(*Heartbeat)(nil),        // 6: missive.Heartbeat
-	(*TransportControl)(nil), // 7: missive.TransportControl
-	(*ProtocolTable)(nil),    // 8: missive.ProtocolTable
+	(*Blocked)(nil),          // 4: missive.Blocked
+	(*GoAway)(nil),           // 5: missive.GoAway
+	(*PathControl)(nil),      // 6: missive.PathControl
+	(*Heartbeat)(nil),        // 7: missive.Heartbeat
+	(*TransportControl)(nil), // 8: missive.TransportControl
+	(*ProtocolTable)(nil),    // 9: missive.ProtocolTable
 }
 var file_control_proto_depIdxs = []int32{
 	2, // 0: missive.Control.reset_channel:type_name -> missive.Reset
 	3, // 1: missive.Control.cancel:type_name -> missive.Cancel
-	4, // 2: missive.Control.go_away:type_name -> missive.GoAway
-	8, // 3: missive.Control.table:type_name -> missive.ProtocolTable
-	0, // 4: missive.Reset.reason:type_name -> missive.Reset.Reason
-	6, // 5: missive.PathControl.heartbeat:type_name -> missive.Heartbeat
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	5, // 2: missive.Control.go_away:type_name -> missive.GoAway
+	9, // 3: missive.Control.table:type_name -> missive.ProtocolTable
+	4, // 4: missive.Control.blocked:type_name -> missive.Blocked
+	0, // 5: missive.Reset.reason:type_name -> missive.Reset.Reason
+	7, // 6: missive.PathControl.heartbeat:type_name -> missive.Heartbeat
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_control_proto_init() }
@@ -694,8 +760,9 @@ func file_control_proto_init() {
 		(*Control_Cancel)(nil),
 		(*Control_GoAway)(nil),
 		(*Control_Table)(nil),
+		(*Control_Blocked)(nil),
 	}
-	file_control_proto_msgTypes[4].OneofWrappers = []any{
+	file_control_proto_msgTypes[5].OneofWrappers = []any{
 		(*PathControl_Heartbeat)(nil),
 		(*PathControl_TransportControl)(nil),
 	}
@@ -705,7 +772,7 @@ func file_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_control_proto_rawDesc), len(file_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

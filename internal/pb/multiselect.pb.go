@@ -219,8 +219,8 @@ type ConnectionRequest struct {
 	SupportedMuxers []*ProtocolId          `protobuf:"bytes,3,rep,name=supported_muxers,json=supportedMuxers" json:"supported_muxers,omitempty"`
 	StreamRequests  []*StreamHeader        `protobuf:"bytes,4,rep,name=stream_requests,json=streamRequests" json:"stream_requests,omitempty"`
 	SupportedProtos *ProtocolTable         `protobuf:"bytes,5,opt,name=supported_protos,json=supportedProtos" json:"supported_protos,omitempty"`
-	// The sender accepts a few channels beyond its limit, for when one protocol has them all.
-	SpareChannels *bool `protobuf:"varint,15,opt,name=spare_channels,json=spareChannels" json:"spare_channels,omitempty"`
+	// A bit for each addition to the first release that the initiator has.
+	Features *uint32 `protobuf:"varint,15,opt,name=features" json:"features,omitempty"`
 	// Random for each run of a node: it tells a restart from a second connection.
 	Instance *uint64 `protobuf:"fixed64,16,opt,name=instance" json:"instance,omitempty"`
 	// Where the initiator can be dialled, as binary multiaddrs.
@@ -294,11 +294,11 @@ func (x *ConnectionRequest) GetSupportedProtos() *ProtocolTable {
 	return nil
 }
 
-func (x *ConnectionRequest) GetSpareChannels() bool {
-	if x != nil && x.SpareChannels != nil {
-		return *x.SpareChannels
+func (x *ConnectionRequest) GetFeatures() uint32 {
+	if x != nil && x.Features != nil {
+		return *x.Features
 	}
-	return false
+	return 0
 }
 
 func (x *ConnectionRequest) GetInstance() uint64 {
@@ -317,13 +317,14 @@ func (x *ConnectionRequest) GetListenAddrs() [][]byte {
 
 // What the responder says first.
 type ConnectionResponse struct {
-	state         protoimpl.MessageState     `protogen:"open.v1"`
-	Muxer         *ProtocolId                `protobuf:"bytes,1,opt,name=muxer" json:"muxer,omitempty"`
-	Protos        *ProtocolTable             `protobuf:"bytes,2,opt,name=protos" json:"protos,omitempty"`
-	Status        *ConnectionResponse_Status `protobuf:"varint,3,req,name=status,enum=missive.ConnectionResponse_Status" json:"status,omitempty"`
-	ErrorMsg      *string                    `protobuf:"bytes,4,opt,name=error_msg,json=errorMsg" json:"error_msg,omitempty"`
-	SpareChannels *bool                      `protobuf:"varint,15,opt,name=spare_channels,json=spareChannels" json:"spare_channels,omitempty"`
-	Instance      *uint64                    `protobuf:"fixed64,16,opt,name=instance" json:"instance,omitempty"`
+	state    protoimpl.MessageState     `protogen:"open.v1"`
+	Muxer    *ProtocolId                `protobuf:"bytes,1,opt,name=muxer" json:"muxer,omitempty"`
+	Protos   *ProtocolTable             `protobuf:"bytes,2,opt,name=protos" json:"protos,omitempty"`
+	Status   *ConnectionResponse_Status `protobuf:"varint,3,req,name=status,enum=missive.ConnectionResponse_Status" json:"status,omitempty"`
+	ErrorMsg *string                    `protobuf:"bytes,4,opt,name=error_msg,json=errorMsg" json:"error_msg,omitempty"`
+	// Of the request's, those that the responder has too.
+	Features      *uint32 `protobuf:"varint,15,opt,name=features" json:"features,omitempty"`
+	Instance      *uint64 `protobuf:"fixed64,16,opt,name=instance" json:"instance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -386,11 +387,11 @@ func (x *ConnectionResponse) GetErrorMsg() string {
 	return ""
 }
 
-func (x *ConnectionResponse) GetSpareChannels() bool {
-	if x != nil && x.SpareChannels != nil {
-		return *x.SpareChannels
+func (x *ConnectionResponse) GetFeatures() uint32 {
+	if x != nil && x.Features != nil {
+		return *x.Features
 	}
-	return false
+	return 0
 }
 
 func (x *ConnectionResponse) GetInstance() uint64 {
@@ -666,22 +667,22 @@ var File_multiselect_proto protoreflect.FileDescriptor
 
 const file_multiselect_proto_rawDesc = "" +
 	"\n" +
-	"\x11multiselect.proto\x12\amissive\"\x95\x03\n" +
+	"\x11multiselect.proto\x12\amissive\"\x8a\x03\n" +
 	"\x11ConnectionRequest\x12!\n" +
 	"\fis_initiator\x18\x01 \x02(\bR\visInitiator\x124\n" +
 	"\tconn_type\x18\x02 \x02(\x0e2\x17.missive.ConnectionTypeR\bconnType\x12>\n" +
 	"\x10supported_muxers\x18\x03 \x03(\v2\x13.missive.ProtocolIdR\x0fsupportedMuxers\x12>\n" +
 	"\x0fstream_requests\x18\x04 \x03(\v2\x15.missive.StreamHeaderR\x0estreamRequests\x12A\n" +
-	"\x10supported_protos\x18\x05 \x01(\v2\x16.missive.ProtocolTableR\x0fsupportedProtos\x12%\n" +
-	"\x0espare_channels\x18\x0f \x01(\bR\rspareChannels\x12\x1a\n" +
+	"\x10supported_protos\x18\x05 \x01(\v2\x16.missive.ProtocolTableR\x0fsupportedProtos\x12\x1a\n" +
+	"\bfeatures\x18\x0f \x01(\rR\bfeatures\x12\x1a\n" +
 	"\binstance\x18\x10 \x01(\x06R\binstance\x12!\n" +
-	"\flisten_addrs\x18\x11 \x03(\fR\vlistenAddrs\"\x8c\x03\n" +
+	"\flisten_addrs\x18\x11 \x03(\fR\vlistenAddrs\"\x81\x03\n" +
 	"\x12ConnectionResponse\x12)\n" +
 	"\x05muxer\x18\x01 \x01(\v2\x13.missive.ProtocolIdR\x05muxer\x12.\n" +
 	"\x06protos\x18\x02 \x01(\v2\x16.missive.ProtocolTableR\x06protos\x12:\n" +
 	"\x06status\x18\x03 \x02(\x0e2\".missive.ConnectionResponse.StatusR\x06status\x12\x1b\n" +
-	"\terror_msg\x18\x04 \x01(\tR\berrorMsg\x12%\n" +
-	"\x0espare_channels\x18\x0f \x01(\bR\rspareChannels\x12\x1a\n" +
+	"\terror_msg\x18\x04 \x01(\tR\berrorMsg\x12\x1a\n" +
+	"\bfeatures\x18\x0f \x01(\rR\bfeatures\x12\x1a\n" +
 	"\binstance\x18\x10 \x01(\x06R\binstance\"\x7f\n" +
 	"\x06Status\x12\x06\n" +
 	"\x02OK\x10\x01\x12\x0f\n" +

@@ -74,6 +74,8 @@ func (p *Places) Wake() {
 type Quota struct {
 	// CallingBack counts the requests that holders are making of the same peer.
 	CallingBack int
+	// BlocksPeerUntil is how long the peer's word holds that its handlers wait for the protocol.
+	BlocksPeerUntil time.Time
 
 	places   *Places
 	protocol string
@@ -160,7 +162,7 @@ func (q *Quota) Take(ctx context.Context, giveUp func() error) error {
 	return nil
 }
 
-// AwaitFree waits until the protocol may have freed a place. It fails as Take does.
+// AwaitFree waits until the protocol frees a place, or a while. It fails as Take does.
 func (q *Quota) AwaitFree(ctx context.Context, giveUp func() error) error {
 	return q.sleep(ctx, &q.freed, giveUp)
 }
@@ -190,6 +192,7 @@ func (q *Quota) look() {
 	}
 	q.watch.Reset(watchEvery)
 	q.places.owner.MakeRoom()
+	q.freed.Broadcast() // others may have freed what those wait for
 	if q.Stuck() {
 		q.Wake()
 	}
@@ -212,6 +215,9 @@ func (q *Quota) Stuck() bool {
 	return patience > 0 && time.Since(q.still) >= patience
 }
 
+// BlocksPeer reports whether the peer's handlers wait for the protocol's requests.
+func (q *Quota) BlocksPeer() bool { return time.Now().Before(q.BlocksPeerUntil) }
+
 // Deadlock explains why a stuck protocol is refused.
 func (q *Quota) Deadlock() string {
 	return fmt.Sprintf("%s has %d %s, which seem to wait for this one", q.protocol, q.Held(), q.places.what)
@@ -220,8 +226,8 @@ func (q *Quota) Deadlock() string {
 // How long a protocol's places may stand still, by how strong the evidence of a deadlock is.
 const (
 	sureDeadlock     = time.Second
-	likelyDeadlock   = 5 * time.Second
-	possibleDeadlock = 30 * time.Second
+	likelyDeadlock   = 8 * time.Second
+	PossibleDeadlock = 2 * time.Minute
 	// manyHolders are too many for as many requests back to the peer to be chance.
 	manyHolders = 64
 )
@@ -230,12 +236,12 @@ const (
 // is making of their peer.
 func (e *Env) HandlerPatience(q *Quota, calls int) time.Duration {
 	switch held := max(q.Held(), 1); {
-	case q.CallingBack >= held:
+	case q.CallingBack >= held && q.BlocksPeer():
 		return sureDeadlock
 	case calls >= held && held >= manyHolders: // without their handlers' contexts
 		return likelyDeadlock
 	case int(e.Calls.Load()) >= held: // by way of other peers
-		return possibleDeadlock
+		return PossibleDeadlock
 	}
 	return 0
 }

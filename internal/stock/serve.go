@@ -185,7 +185,7 @@ func (in *inbox) deliver(ctx context.Context, size int) error {
 		return s.refuse(drop.BufferLimit)
 	}
 	if size > smallFrame {
-		if err := in.large.Await(ctx, size); err != nil {
+		if err := in.awaitMemory(ctx, size); err != nil {
 			return err
 		}
 		defer in.large.Add(-size)

@@ -43,6 +43,7 @@ type Session struct {
 	steps    []route.Step
 	context  message.Context // of streams
 	account  *budget.Account
+	waiting  waitingRoom
 
 	handlers       context.Context
 	cancelHandlers context.CancelFunc

@@ -83,7 +83,7 @@ func (s *Session) open(pipe net.Conn, agreed string) (err error) {
 				return err
 			}
 		}
-		limits := streams.Limits{Streams: s.Env.Channels + spareStreams, Account: s.account, Timeout: s.PeerTimeout}
+		limits := streams.Limits{Streams: s.Env.Channels + spareStreams, Account: s.account, Shed: s.waiting.shed, Timeout: s.PeerTimeout}
 		if s.muxer, err = limits.Yamux(pipe, s.pulse, s.identity.Outbound); err != nil {
 			return err
 		}

@@ -25,12 +25,13 @@ const (
 const maxGrowth = 64 << 20
 
 // ErrOverrun ends a connection that holds more than one window's worth and adds to it,
-// when its account is over a limit.
+// when the node is over its limit.
 var ErrOverrun = fmt.Errorf("%w of memory", route.ErrLimit)
 
 // A memory is what one connection buffers.
 type memory struct {
 	account *budget.Account
+	shed    func() bool
 	over    bool // only the connection's reader uses it
 
 	mu     sync.Mutex
@@ -39,12 +40,12 @@ type memory struct {
 	grown  int
 }
 
-func (m *memory) init(account *budget.Account) {
+func (m *memory) init(account *budget.Account, shed func() bool) {
 	if account == nil {
 		account = new(budget.Account)
 		account.Open(budget.NewNode(math.MaxInt, math.MaxInt, 1))
 	}
-	m.account, m.unread = account, map[uint32]int64{}
+	m.account, m.shed, m.unread = account, shed, map[uint32]int64{}
 }
 
 func (m *memory) open(stream uint32) {
@@ -69,7 +70,9 @@ func (m *memory) arrived(stream, length uint32) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.add(stream, min(int64(length), largestWindow)) // any more ends the connection
-	m.over = m.over || m.total > firstWindow && m.account.Pressure() > budget.Within
+	if m.total > firstWindow && m.account.NodeIsOver() && (m.shed == nil || !m.shed()) {
+		m.over = true
+	}
 }
 
 // check says whether what has arrived was too much.

@@ -60,7 +60,7 @@ type Conn interface {
 
 // A Metered is a transport's own muxer that can count what waits to be read.
 type Metered interface {
-	// Meter has memory pay for that. Once that is over a limit, a stream that is behind and
+	// Meter has memory pay for that. Once the node is over its limit, a stream that is behind and
 	// adds more is refused, and refused is called.
 	Meter(memory *budget.Account, refused func())
 }

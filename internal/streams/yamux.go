@@ -27,6 +27,9 @@ type Limits struct {
 	// Account pays for what waits to be read, and for the windows' growth. It may be nil if
 	// every stream is read without pause.
 	Account *budget.Account
+	// Shed, if set, is asked to free memory before the connection is closed for lack of it,
+	// and reports whether it will. It must not block.
+	Shed func() bool
 	// Timeout is how long the peer may be silent, despite pings.
 	Timeout time.Duration
 }
@@ -41,7 +44,7 @@ func (l Limits) Yamux(conn net.Conn, p *pulse.Pulse, initiator bool) (Conn, erro
 	config.EnableKeepAlive, config.ConnectionWriteTimeout = false, never
 	m := &yamuxConn{tap: tap{Conn: conn, pulse: p, streams: map[uint32]*yamuxStream{}}}
 	m.tap.pings = pings{next: stretch{began: time.Now()}, stride: minStride}
-	m.tap.memory.init(l.Account)
+	m.tap.memory.init(l.Account, l.Shed)
 	start := yamux.Server
 	if initiator {
 		start = yamux.Client

@@ -36,7 +36,7 @@ func (l *ledger) arrived(f *qlog.StreamFrame) {
 	}
 	a.received = max(a.received, f.Offset+f.Length)
 	l.count(&a.unread)
-	if a.counted > keepingUp && l.memory.Pressure() > budget.Within {
+	if a.counted > keepingUp && l.memory.NodeIsOver() {
 		go a.refuse() // this is the connection's own goroutine
 		go l.refused()
 		l.forget(&a.unread)

@@ -34,6 +34,9 @@ const (
 	nearby = time.Millisecond
 	// askEvery is how often a blocked sender asks, where a grant can be lost.
 	askEvery = 100 * time.Millisecond
+	// A grant this old is good only for an initial window, for the receiver will soon stop
+	// keeping memory for it.
+	staleGrant = budget.MinLease / 2
 )
 
 // Layer is the layer.
@@ -62,6 +65,7 @@ type stage struct {
 	sent, allowed uint32
 	waiting       bool // for a grant
 	askDue        bool
+	grantedAt     time.Time
 
 	seen, granted uint32
 	window        int
@@ -126,7 +130,8 @@ func (s *stage) Up(m *message.Message) error {
 		s.seen, s.asked = later(s.seen, total), true
 		s.hop.Wake()
 	case grant:
-		if s.allowed = later(s.allowed, total); s.waiting {
+		s.allowed, s.grantedAt = later(s.allowed, total), s.hop.Now()
+		if s.waiting {
 			s.waiting = false
 			s.hop.Wake()
 		}
@@ -144,11 +149,14 @@ func (s *stage) grantDue() bool {
 	return int(s.reach()-s.granted) >= s.window/4
 }
 
-// reach returns the total that the window allows now. A grant is never taken back.
+// reach returns the total that the window allows now. A live grant is never taken back.
 func (s *stage) reach() uint32 { return later(s.granted, s.seen+uint32(s.window-s.hop.Backlog())) }
 
 // resize doubles the window if that would help, and halves it until the memory can be spared.
 func (s *stage) resize(mayGrow bool) {
+	if s.growth.Lapsed(s.hop.Now()) && int32(s.granted-s.seen) > initialWindow {
+		s.granted = s.seen + initialWindow
+	}
 	if mayGrow && s.shouldGrow() {
 		s.window *= 2
 	}
@@ -162,6 +170,9 @@ func (s *stage) Pull() {
 		s.resize(due)
 		s.granted, s.asked = s.reach(), false
 		s.tell(grant, s.granted)
+	}
+	if int32(s.allowed-s.sent) > initialWindow && s.hop.Now().Sub(s.grantedAt) > staleGrant {
+		s.allowed, s.askDue = s.sent+initialWindow, true
 	}
 	if s.askDue {
 		s.askDue = false

@@ -6,6 +6,7 @@
 package multigram
 
 import (
+	"errors"
 	"fmt"
 
 	"google.golang.org/protobuf/proto"
@@ -42,6 +43,9 @@ type stage struct {
 	channels map[mux.ID]*channel
 	last     *channel // that a frame arrived on
 	used     mux.Used
+	// overLimit is the channels that were closed for a limit. Their packets are not
+	// acknowledged, or their sender could take them for delivered before it hears of that.
+	overLimit mux.Used
 	scheduler
 }
 
@@ -79,6 +83,9 @@ func (s *stage) Up(m *message.Message) error {
 		s.last = s.channels[id]
 	}
 	c := s.last
+	if s.withholds(id, c) {
+		return route.ErrBusy
+	}
 	if c == nil || c.Chain().Err() != nil {
 		s.hop.Drop(drop.ClosedChannel)
 		return nil
@@ -91,7 +98,19 @@ func (s *stage) Up(m *message.Message) error {
 		s.hop.Fail(err) // even ErrBusy: a layer below may have counted the message as received
 		return err
 	}
+	if s.withholds(id, c) {
+		return route.ErrBusy
+	}
 	return nil
+}
+
+// withholds reports whether a frame for id, whose channel c may be nil, is to go unacknowledged.
+func (s *stage) withholds(id mux.ID, c *channel) bool {
+	if c == nil {
+		return s.overLimit.Has(id)
+	}
+	cause := c.Chain().Err()
+	return cause != nil && s.lossy && errors.Is(cause, route.ErrLimit)
 }
 
 func (s *stage) takeHeader(id mux.ID, data []byte) error {

@@ -20,6 +20,8 @@ const (
 	// An admitted message gives way to others unless minProgress bytes come in maxStall.
 	minProgress = 16 << 10
 	maxStall    = 20 * time.Second
+	// holdsUp is a backlog that may be what stops the sender.
+	holdsUp = 32 << 10
 )
 
 // A pace is what has come of the admitted messages, since it was last found to be enough.
@@ -106,22 +108,23 @@ func (s *stage) keepWatch() {
 // and do not come.
 func (s *stage) watch() {
 	s.watchAt = time.Time{}
-	admitted := false
+	admitted := 0 // the size of one
 	for _, p := range s.partials {
 		if p.claim != nil {
 			s.breakDeadlock(p)
 			s.keepWatch()
 		}
-		admitted = admitted || len(p.data) > budget.Small
+		if len(p.data) > budget.Small {
+			admitted = p.size
+		}
 	}
 	s.pace.took += watchEvery
-	// With a backlog, it is we who hold the sender up.
-	if !admitted || s.pace.bytes >= minProgress || s.hop.Backlog() > 0 {
+	if admitted == 0 || s.pace.bytes >= minProgress || s.hop.Backlog() >= holdsUp {
 		s.pace = pace{}
 	}
-	if s.pace.took >= maxStall && s.intake.Contended() {
+	if s.pace.took >= maxStall && s.intake.Contended(admitted) {
 		s.refuse(nil, fmt.Sprintf("a large message stalled for %v while others waited", maxStall))
-	} else if admitted {
+	} else if admitted > 0 {
 		s.keepWatch()
 	}
 }

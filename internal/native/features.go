@@ -1,0 +1,20 @@
+package native
+
+// Features are what the first release lacks. The request offers them, and the response
+// lists those that both ends have.
+const (
+	// The sender accepts a few channels beyond its limit, for when one protocol has them all.
+	featureSpareChannels uint32 = 1 << iota
+	// It understands the control message Blocked.
+	featureBlocked
+
+	allFeatures = featureSpareChannels | featureBlocked
+)
+
+// agree takes the features that the peer has named.
+func (s *Session) agree(theirs uint32) {
+	s.features = theirs & allFeatures
+	if spare := s.env.SpareChannels(); s.features&featureSpareChannels != 0 {
+		s.opened.Resize(s.env.Channels+spare, spare)
+	}
+}
