@@ -115,11 +115,16 @@ type Limits struct {
 	// without. Eight times as many may wait for a place.
 	Handshakes, HandshakesPerSource int
 	// Channels bounds the channels and streams that each end opens on a connection: 1,024.
+	// More wait, and idle ones make room. A sixty-fourth more, up to 16, is kept for other
+	// protocols when one has them all.
 	Channels int
-	// Requests bounds the request handlers running for one connection: 1,024. More wait.
+	// Requests bounds the request handlers running for one connection: 1,024. More wait,
+	// and get [ErrLimit] if the handlers seem to wait for them. One protocol must leave a tenth
+	// of the places, up to 16, to the others; a limit under 10 has one extra for them.
 	Requests int
 	// PeerBuffer and NodeBuffer bound the bytes buffered in each direction, for one
-	// connection and for all: 128 MiB and 1 GiB.
+	// connection and for all: 128 MiB and 1 GiB. Senders wait for room, and a message that
+	// is larger than either is refused with [ErrLimit].
 	PeerBuffer, NodeBuffer int
 
 	// HandshakeTimeout bounds an attempt to connect: 10 s.
@@ -128,7 +133,8 @@ type Limits struct {
 	PeerTimeout time.Duration
 	// IdleTimeout is how long a dialled connection stays open unused, at the least: 2 min.
 	IdleTimeout time.Duration
-	// CloseTimeout bounds [Node.Close] and [Node.Disconnect]: 5 s.
+	// CloseTimeout bounds [Node.Close] and [Node.Disconnect]: 5 s. Close may take up to 1.25 s
+	// more to release a socket that does not take its last words.
 	CloseTimeout time.Duration
 }
 

@@ -19,7 +19,8 @@ var (
 	ErrWrongPeer = route.ErrWrongPeer
 	// ErrNoAddress means that the peer is not connected, and no address of it is known.
 	ErrNoAddress = peers.ErrNoAddress
-	// ErrLimit means that one of the [Limits] was reached, here or at the peer.
+	// ErrLimit means that one of the [Limits] was reached, here or at the peer. A
+	// [RemoteError] matches it too, if the handler passed on the refusal of a call of its own.
 	ErrLimit = route.ErrLimit
 
 	// ErrUnsupported means that the peer has no handler for the protocol.

@@ -114,7 +114,8 @@ func (n *Node) Connect(ctx context.Context, to Addr) error {
 func (a Addr) target() peers.Target { return peers.Target{ID: a.id, Addrs: a.addrs} }
 
 // Send sends a one-way message. It dials if needed, copies data, and waits while the
-// queue is full. Nil means queued: [Node.Flush] says whether it arrived.
+// queue is full. Nil means queued: [Node.Flush] says whether it arrived. An error means
+// that nothing was sent, unless the message is [ReplaySafe].
 //
 // Messages to one peer, on one protocol and with the same options, are handled one
 // at a time and, unless [Unordered], in order. If earlier ones were refused or are
@@ -131,6 +132,9 @@ func (n *Node) Send(ctx context.Context, to Addr, protocol string, data []byte, 
 // Request sends a message and returns the reply, or the handler's error as a
 // [*RemoteError]. Requests run concurrently, and each starts after earlier Sends
 // with its protocol and options. If ctx ends, so does the handler's.
+//
+// From inside a handler, pass on the handler's ctx. Two nodes whose handlers wait for
+// each other at [Limits.Requests] then find that out sooner, and refuse with [ErrLimit].
 //
 // An [Unreliable] request or its reply may be lost, so give ctx a deadline.
 func (n *Node) Request(ctx context.Context, to Addr, protocol string, data []byte, options ...Option) ([]byte, error) {

@@ -57,7 +57,8 @@ func (n *Node) OpenStream(ctx context.Context, to Addr, protocol string, options
 
 // OpenStreams opens a stream for each offer. If it has to dial, the first 16 offers
 // and their payloads leave with the handshake. A wrong first guess among an offer's
-// alternatives costs no round trip.
+// alternatives costs no round trip. After an error every stream is reset, but the peer
+// may have seen a payload.
 func (n *Node) OpenStreams(ctx context.Context, to Addr, offers []Offer, options ...Option) ([]*Stream, error) {
 	terms := settle("", options).key.Terms
 	if !terms.Require.Has(session.Default) || terms.Expiring {

@@ -95,16 +95,17 @@ func (h *Hop) MTU() int {
 		h.measure()
 	}
 	if h.reach.fixed != 0 {
-		return h.reach.fixed - h.reach.overhead
+		return h.reach.fixed - int(h.reach.overhead)
 	}
-	return h.conn.ctx.MTU() - h.reach.overhead
+	return h.conn.ctx.MTU() - int(h.reach.overhead)
 }
 
 // A reach is what lies between a hop and whatever limits its messages' size: a layer
 // with a fixed MTU, or else the connection.
 type reach struct {
-	shape           uint32 // of the connection, when this was measured
-	overhead, fixed int
+	shape    uint32 // of the connection, when this was measured
+	overhead int32
+	fixed    int
 }
 
 func (h *Hop) measure() {
@@ -113,7 +114,7 @@ func (h *Hop) measure() {
 		if h.reach.fixed = below.spec.MTU; h.reach.fixed != 0 {
 			return
 		}
-		h.reach.overhead += below.overhead
+		h.reach.overhead += int32(below.overhead)
 	}
 }
 

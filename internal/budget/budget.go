@@ -34,15 +34,23 @@ type ledger struct {
 	used  atomic.Int64
 	large atomic.Int64 // of the limit, what large messages hold or have been promised
 
-	// The node's lock guards these.
-	turns  [lines]fair.Semaphore
-	growth leases
+	*sharing // under the node's lock; nil until it is needed, which for most connections is never
 }
 
-func (l *ledger) init(limit int) {
-	l.limit = limit
+// sharing is who has the ledger's memory, and who waits for it.
+type sharing struct {
+	turns  [lines]fair.Semaphore
+	growth leases
+	shares [lines]fair.Share // a connection's, of the node's turns
+}
+
+func (l *ledger) share() {
+	if l.sharing != nil {
+		return
+	}
+	l.sharing = new(sharing)
 	for line, sixteenths := range portions {
-		l.turns[line].Resize(limit/16*sixteenths, limit/32*sixteenths)
+		l.turns[line].Resize(l.limit/16*sixteenths, l.limit/32*sixteenths)
 	}
 }
 
@@ -94,24 +102,20 @@ type Node struct {
 // NewNode returns a budget of limit bytes for so many connections, each within peerLimit.
 func NewNode(limit, peerLimit, conns int) *Node {
 	n := &Node{peerLimit: peerLimit, fairShare: min(limit/conns, peerLimit)}
-	n.init(limit)
+	n.limit = limit
+	n.share()
 	return n
 }
-
-// Used returns how many bytes are held, to within a few KiB for each connection.
-func (n *Node) Used() int { return int(n.used.Load()) }
 
 // An Account is one connection's part of the budget.
 type Account struct {
 	node *Node
 	ledger
-	shares [lines]fair.Share // of the node's turns
 }
 
 // Open makes a zero account part of n.
 func (a *Account) Open(n *Node) {
-	a.node = n
-	a.init(n.peerLimit)
+	a.node, a.limit = n, n.peerLimit
 }
 
 // Add counts n received bytes, or releases them if n is negative.

@@ -54,6 +54,7 @@ func (h *Holder) turns(size int) (atPeer, atNode turn) {
 		class = 1
 	}
 	a, line := h.Account, 2*int(h.Kind)+class
+	a.share()
 	return turn{&a.turns[line], &h.shares[class]}, turn{&a.node.turns[line], &a.shares[line]}
 }
 

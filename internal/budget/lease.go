@@ -69,6 +69,7 @@ func (a *Account) Renew(lease *Lease, bytes int, now time.Time) bool {
 
 // advance keeps the connection in the node's period, which never goes back.
 func (a *Account) advance(now time.Time) {
+	a.share()
 	a.node.growth.advance(periodOf(now))
 	a.growth.advance(a.node.growth.period)
 }

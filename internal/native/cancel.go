@@ -39,14 +39,14 @@ func (c *sender) queueCancels() {
 		return
 	}
 	c.cancelling = true
-	c.s.cancelling.Push(c)
+	c.s.cancelling = append(c.s.cancelling, c)
 	c.s.sendCancels()
 }
 
 // sendCancels sends what it may, and goes on when that has been acknowledged.
 func (s *Session) sendCancels() {
-	for s.cancelling.Len() > 0 {
-		c := *s.cancelling.At(0)
+	for len(s.cancelling) > 0 {
+		c := s.cancelling[0]
 		for len(c.cancels) > 0 && c.err == nil {
 			if !s.controlHasRoom() {
 				return
@@ -55,9 +55,10 @@ func (s *Session) sendCancels() {
 			c.cancels = c.cancels[1:]
 		}
 		c.cancels, c.cancelling = nil, false
-		s.cancelling.Drop()
+		s.cancelling = s.cancelling[1:]
 		c.offerRoom()
 	}
+	s.cancelling = nil
 }
 
 // spent is the numbers of the requests that have started or been cancelled. Every number

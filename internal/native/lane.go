@@ -47,6 +47,7 @@ func (s *Session) challenge(in *inbox) {
 func (in *inbox) join() {
 	in.joined = true
 	in.answer()
+	in.answer = nil // it holds the header
 	if in.kind == pb.StreamHeader_MESSAGES {
 		in.before = in.s.env.Lanes.Join(in.lane, in)
 		// One that is open on this connection has options that only look like ours.

@@ -16,7 +16,6 @@ import (
 	"github.com/missive/missive/internal/mux"
 	"github.com/missive/missive/internal/pb"
 	"github.com/missive/missive/internal/prop"
-	"github.com/missive/missive/internal/queue"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wait"
 	"github.com/missive/missive/message"
@@ -36,7 +35,6 @@ type Session struct {
 	identity session.Identity
 	instance atomic.Uint64 // the peer's
 	serial   uint64
-	features uint32 // that both ends have
 	// superseded is set once the session is retiring or has ended, for others to read.
 	superseded atomic.Bool
 	ctx        context.Context
@@ -57,11 +55,11 @@ type Session struct {
 	told       told
 	lacking    []string // layers that the peer does not have
 
-	calls       sync.Pool           // of *call
-	calling     int                 // requests of ours
-	callingBack int                 // of those, the ones that its own requests' handlers make
-	cancelling  queue.Ring[*sender] // that have cancellations to send
-	working     int                 // goroutines in, or about to be in, a handler
+	calls       sync.Pool // of *call
+	calling     int       // requests of ours
+	callingBack int       // of those, the ones that its own requests' handlers make
+	cancelling  []*sender // that have cancellations to send
+	working     int       // goroutines in, or about to be in, a handler
 	requests    session.Places
 	lastBusy    end // is likely to be so still
 	changed     wait.Cond
@@ -70,8 +68,9 @@ type Session struct {
 	started   atomic.Uint64
 	cancelled atomic.Bool // no more handlers are to start
 
-	confirmed, announced bool // the peer is proven; the host knows of us
-	active               bool // since the last tick
+	features             uint32 // that both ends have
+	confirmed, announced bool   // the peer is proven; the host knows of us
+	active               bool   // since the last tick
 	retiring, closing    bool
 	saidDone, heardDone  bool
 	err                  error

@@ -30,11 +30,13 @@ type PlaceOwner interface {
 
 // Places are shared among protocols. The session's lock guards them.
 type Places struct {
-	what   string
-	lock   sync.Locker
-	owner  PlaceOwner
-	turns  fair.Semaphore
-	quotas map[string]*Quota
+	what  string
+	lock  sync.Locker
+	owner PlaceOwner
+	turns fair.Semaphore
+	// Most connections have one protocol, and so need no map.
+	first  *Quota
+	others map[string]*Quota
 }
 
 // Init readies zero places, which errors call what.
@@ -65,7 +67,10 @@ func (p *Places) Starved() bool { return p.turns.Starved() }
 
 // Wake has all who wait ask again whether to give up.
 func (p *Places) Wake() {
-	for _, q := range p.quotas {
+	if p.first != nil {
+		p.first.Wake()
+	}
+	for _, q := range p.others {
 		q.Wake()
 	}
 }
@@ -90,15 +95,27 @@ type Quota struct {
 
 // Join returns a protocol's quota, which lasts until Leave and while it holds places.
 func (p *Places) Join(protocol string) *Quota {
-	q := p.quotas[protocol]
+	q := p.first
+	if q == nil || q.protocol != protocol {
+		q = p.others[protocol]
+	}
 	if q == nil {
-		if p.quotas == nil {
-			p.quotas = map[string]*Quota{}
-		}
-		q = &Quota{places: p, protocol: protocol}
-		p.quotas[protocol] = q
+		q = p.add(protocol)
 	}
 	q.users++
+	return q
+}
+
+func (p *Places) add(protocol string) *Quota {
+	q := &Quota{places: p, protocol: protocol}
+	switch {
+	case p.first == nil:
+		p.first = q
+	case p.others == nil:
+		p.others = map[string]*Quota{protocol: q}
+	default:
+		p.others[protocol] = q
+	}
 	return q
 }
 
@@ -109,8 +126,12 @@ func (q *Quota) Leave() {
 }
 
 func (q *Quota) prune() {
-	if q.users == 0 && q.Held() == 0 {
-		delete(q.places.quotas, q.protocol)
+	switch p := q.places; {
+	case q.users > 0 || q.Held() > 0:
+	case p.first == q:
+		p.first = nil
+	default:
+		delete(p.others, q.protocol)
 	}
 }
 

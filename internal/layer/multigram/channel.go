@@ -148,9 +148,8 @@ func (c *channel) wake() {
 
 func (c *channel) Close(error) {
 	c.closed = true
-	if s := c.mux; s.withholds(c.id, c) && s.overLimit.Add(c.id) != nil {
-		s.overLimit = mux.Used{}  // the peer has long heard of the others
-		_ = s.overLimit.Add(c.id) // there is room
+	if s := c.mux; s.withholds(c.id, c) {
+		s.withhold(c.id)
 	}
 	delete(c.mux.channels, c.id)
 	if c.mux.last == c {

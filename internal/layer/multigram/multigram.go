@@ -45,7 +45,7 @@ type stage struct {
 	used     mux.Used
 	// overLimit is the channels that were closed for a limit. Their packets are not
 	// acknowledged, or their sender could take them for delivered before it hears of that.
-	overLimit mux.Used
+	overLimit *mux.Used
 	scheduler
 }
 
@@ -104,10 +104,18 @@ func (s *stage) Up(m *message.Message) error {
 	return nil
 }
 
+// withhold starts afresh if the record is full, for the peer has long heard of the others.
+func (s *stage) withhold(id mux.ID) {
+	if s.overLimit == nil || s.overLimit.Add(id) != nil {
+		s.overLimit = new(mux.Used)
+		_ = s.overLimit.Add(id) // there is room
+	}
+}
+
 // withholds reports whether a frame for id, whose channel c may be nil, is to go unacknowledged.
 func (s *stage) withholds(id mux.ID, c *channel) bool {
 	if c == nil {
-		return s.overLimit.Has(id)
+		return s.overLimit != nil && s.overLimit.Has(id)
 	}
 	cause := c.Chain().Err()
 	return cause != nil && s.lossy && errors.Is(cause, route.ErrLimit)
