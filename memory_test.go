@@ -203,24 +203,29 @@ func TestWindowsThatGrewLongAgoFitToo(t *testing.T) {
 	}, func(_, bob *missive.Config) { bob.Limits.NodeBuffer = 4 << 20 })
 }
 
-func TestAWindowIsBackARoundTripAfterAPause(t *testing.T) {
-	onBoth(t, func(p *pair) {
+// Idle peers hold all the growth that is promised for good, and would hold the rest too.
+func TestIdleWindowsKeepNoBusyOneSmall(t *testing.T) {
+	simulate(t, "tcp", clean, func(p *pair) {
 		p.bob.Handle(proto, after(0))
-		burst := func() time.Duration {
+		data := make([]byte, 400<<10)
+		burst := func(n *missive.Node) time.Duration {
 			start := time.Now()
-			p.send(make([]byte, 400<<10))
-			p.flush()
+			must(p, errors.Join(n.Send(p.ctx, p.to, proto, data), n.Flush(p.ctx)))
 			return time.Since(start)
 		}
-		for range 20 {
-			burst()
+		for i := range 12 {
+			n := newNode(p, missive.Config{Network: p.net.Host(), Limits: missive.Limits{IdleTimeout: time.Hour}})
+			for range 4 {
+				burst(n)
+			}
+			warm := burst(n)
+			time.Sleep(21 * time.Second)
+			if afterPause := burst(n); warm > 2*rtt || afterPause > warm+rtt*3/2 {
+				p.Errorf("peer %d took %v, and %v after a pause", i, warm, afterPause)
+			}
+			time.Sleep(21 * time.Second)
 		}
-		warm := burst()
-		time.Sleep(time.Minute)
-		if took := burst(); took > warm+rtt*3/2 {
-			p.Errorf("%v after a pause, and %v before", took, warm)
-		}
-	})
+	}, func(_, bob *missive.Config) { bob.Limits.NodeBuffer = 16 << 20 })
 }
 
 func TestWhatALimitDiscardsIsNotAcknowledged(t *testing.T) {

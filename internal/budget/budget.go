@@ -109,6 +109,10 @@ func NewNode(limit, peerLimit, conns int) *Node {
 
 // An Account is one connection's part of the budget.
 type Account struct {
+	// MayLapse says that the peer gives up a grant which it is told will lapse. The
+	// connection's lock guards it.
+	MayLapse bool
+
 	node *Node
 	ledger
 }

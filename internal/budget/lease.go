@@ -1,8 +1,9 @@
 package budget
 
-// A window is a promise of memory that is mostly not called in. It counts while it is
-// in use, and lapses a period or two later, so idle channels keep no busy one small. By
-// then its sender has given it up.
+// A window is a promise of memory that is mostly not called in. Half of the growth that
+// windows may have is promised for good. The rest counts only while it is in use, and lapses
+// a period or two later, so idle channels keep no busy one small. Its sender is told so, and
+// has given it up by then.
 
 import "time"
 
@@ -20,10 +21,14 @@ type leases struct {
 type Lease struct {
 	period int64
 	bytes  int
+	// Lasting is set if the lease never lapses.
+	Lasting bool
 }
 
 // Lapsed reports whether the lease no longer counts.
-func (l Lease) Lapsed(now time.Time) bool { return l.bytes > 0 && periodOf(now) > l.period+1 }
+func (l Lease) Lapsed(now time.Time) bool {
+	return l.bytes > 0 && !l.Lasting && periodOf(now) > l.period+1
+}
 
 func periodOf(t time.Time) int64 { return t.UnixNano() / int64(MinLease) }
 
@@ -36,11 +41,21 @@ func (l *leases) advance(to int64) {
 	}
 }
 
+func (l *leases) begin(lease Lease) {
+	if lease.Lasting {
+		l.fixed += lease.bytes
+	} else {
+		l.recent += lease.bytes
+	}
+}
+
 func (l *leases) end(lease Lease) {
-	switch lease.period {
-	case l.period:
+	switch {
+	case lease.Lasting:
+		l.fixed -= lease.bytes
+	case lease.period == l.period:
 		l.recent -= lease.bytes
-	case l.period - 1:
+	case lease.period == l.period-1:
 		l.former -= lease.bytes
 	}
 }
@@ -48,6 +63,8 @@ func (l *leases) end(lease Lease) {
 func (l *ledger) mayGrow(n int) bool {
 	return l.growth.recent+l.growth.former+l.growth.fixed+n <= l.limit/4
 }
+
+func (l *ledger) mayLast(n int) bool { return l.growth.fixed+n <= l.limit/8 }
 
 // Renew makes a lease one for so many bytes, or if they cannot be spared for none. It must
 // leave as many again, so large windows give way to small ones.
@@ -62,8 +79,9 @@ func (a *Account) Renew(lease *Lease, bytes int, now time.Time) bool {
 		return false
 	}
 	lease.bytes = bytes
-	a.growth.recent += bytes
-	a.node.growth.recent += bytes
+	lease.Lasting = !a.MayLapse || a.mayLast(bytes) && a.node.mayLast(bytes)
+	a.growth.begin(*lease)
+	a.node.growth.begin(*lease)
 	return true
 }
 

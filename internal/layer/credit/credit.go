@@ -22,6 +22,7 @@ const (
 	data    = iota // the total sent, with this message; then the message
 	grant          // the total that may be sent
 	blocked        // the total sent; asks for a grant
+	lapsing        // a grant that is good only for a while
 )
 
 const (
@@ -34,8 +35,8 @@ const (
 	nearby = time.Millisecond
 	// askEvery is how often a blocked sender asks, where a grant can be lost.
 	askEvery = 100 * time.Millisecond
-	// A grant this old is good only for an initial window, for the receiver will soon stop
-	// keeping memory for it.
+	// A lapsing grant this old is good only for an initial window, for the receiver will soon
+	// stop keeping memory for it.
 	staleGrant = budget.MinLease / 2
 )
 
@@ -65,7 +66,7 @@ type stage struct {
 	sent, allowed uint32
 	waiting       bool // for a grant
 	askDue        bool
-	grantedAt     time.Time
+	grantedAt     time.Time // zero unless the grant lapses
 
 	seen, granted uint32
 	window        int
@@ -129,8 +130,11 @@ func (s *stage) Up(m *message.Message) error {
 	case blocked:
 		s.seen, s.asked = later(s.seen, total), true
 		s.hop.Wake()
-	case grant:
-		s.allowed, s.grantedAt = later(s.allowed, total), s.hop.Now()
+	case grant, lapsing:
+		s.allowed, s.grantedAt = later(s.allowed, total), time.Time{}
+		if header[0] == lapsing {
+			s.grantedAt = s.hop.Now()
+		}
 		if s.waiting {
 			s.waiting = false
 			s.hop.Wake()
@@ -152,6 +156,13 @@ func (s *stage) grantDue() bool {
 // reach returns the total that the window allows now. A live grant is never taken back.
 func (s *stage) reach() uint32 { return later(s.granted, s.seen+uint32(s.window-s.hop.Backlog())) }
 
+func (s *stage) grantKind() byte {
+	if s.account.MayLapse && !s.growth.Lasting && int32(s.granted-s.seen) > initialWindow {
+		return lapsing
+	}
+	return grant
+}
+
 // resize doubles the window if that would help, and halves it until the memory can be spared.
 func (s *stage) resize(mayGrow bool) {
 	if s.growth.Lapsed(s.hop.Now()) && int32(s.granted-s.seen) > initialWindow {
@@ -169,9 +180,9 @@ func (s *stage) Pull() {
 	if due := s.grantDue(); due || s.asked {
 		s.resize(due)
 		s.granted, s.asked = s.reach(), false
-		s.tell(grant, s.granted)
+		s.tell(s.grantKind(), s.granted)
 	}
-	if int32(s.allowed-s.sent) > initialWindow && s.hop.Now().Sub(s.grantedAt) > staleGrant {
+	if !s.grantedAt.IsZero() && int32(s.allowed-s.sent) > initialWindow && s.hop.Now().Sub(s.grantedAt) > staleGrant {
 		s.allowed, s.askDue = s.sent+initialWindow, true
 	}
 	if s.askDue {
