@@ -32,7 +32,9 @@ func TestKernelSharing(t *testing.T) {
 	}
 	s := suite{spare: spareRuns}
 	for _, c := range []setting{
-		{"20kB", 20_000, 0, []check{besideCUBIC, besideBBR, sevenFlows}},
+		{"20kB", 20_000, 0, []check{besideCUBIC, besideBBR}},
+		// A setting's rows run at once. Beside the others, this one's loss varies by over a point.
+		{"20kB-crowd", 20_000, 0, []check{sevenFlows}},
 		{"100kB", 100_000, 0, []check{besideCUBIC, besideBBR, sevenFlows}},
 		{"lossy", 100_000, 2, []check{aloneWithLoss, besideCUBICWithLoss, besideBBR}},
 	} {
