@@ -245,3 +245,31 @@ func TestAChannelOverThePeersLimitIsRefusedAndCounted(t *testing.T) {
 		}
 	}, func(_, bob *missive.Config) { bob.Limits.Channels = 1 })
 }
+
+func TestNestedStreamsAreRefusedAndNotLeftWaiting(t *testing.T) {
+	onBoth(t, func(p *pair) {
+		open := func(ctx context.Context, from *missive.Node, to missive.Addr, depth byte) error {
+			streams, err := from.OpenStreams(ctx, to, []missive.Offer{{Protocol: proto, Payload: []byte{depth}}})
+			if err != nil {
+				return err
+			}
+			defer streams[0].Close()
+			_, err = io.Copy(io.Discard, streams[0])
+			return err
+		}
+		for _, node := range []*missive.Node{p.alice, p.bob} {
+			node.HandleStream(proto, func(ctx context.Context, s *missive.Stream) error {
+				var depth [1]byte
+				if _, err := s.Read(depth[:]); err != nil || depth[0] == 2 {
+					return err
+				}
+				return open(ctx, node, missive.AddrOf(s.Peer()), depth[0]+1)
+			})
+		}
+		start := time.Now()
+		together(8, func(int) { _ = open(p.ctx, p.alice, p.to, 0) })
+		if took := time.Since(start); took > 10*time.Second {
+			p.Errorf("it took %v", took)
+		}
+	}, func(alice, bob *missive.Config) { alice.Limits.Channels, bob.Limits.Channels = 8, 8 })
+}

@@ -33,7 +33,7 @@ func (o *requestOwner) Patience(q *session.Quota) time.Duration {
 func (*requestOwner) MakeRoom() {}
 
 func (o *channelOwner) Patience(q *session.Quota) time.Duration {
-	return session.ChannelPatience(q, o.accepted)
+	return o.env.ChannelPatience(q, o.accepted)
 }
 
 // MakeRoom closes the idle channels that were used longest ago. It takes several, for the

@@ -91,6 +91,7 @@ type Quota struct {
 	freed   wait.Cond
 	watch   *time.Timer
 	still   time.Time // since when no place was taken or freed; zero until somebody asks
+	asked   time.Time
 }
 
 // Join returns a protocol's quota, which lasts until Leave and while it holds places.
@@ -229,11 +230,13 @@ func (q *Quota) Wake() {
 
 // Stuck reports whether the holders seem to wait for those who wait for them.
 func (q *Quota) Stuck() bool {
-	if q.still.IsZero() {
-		q.still = time.Now()
+	now := time.Now()
+	if q.still.IsZero() || now.Sub(q.asked) > 4*watchEvery { // only time spent waiting counts
+		q.still = now
 	}
+	q.asked = now
 	patience := q.places.owner.Patience(q)
-	return patience > 0 && time.Since(q.still) >= patience
+	return patience > 0 && now.Sub(q.still) >= patience
 }
 
 // BlocksPeer reports whether the peer's handlers wait for the protocol's requests.
@@ -269,8 +272,8 @@ func (e *Env) HandlerPatience(q *Quota, calls int) time.Duration {
 
 // ChannelPatience is PlaceOwner.Patience for the channels that we open, given how many the
 // peer has opened.
-func ChannelPatience(q *Quota, theirs int) time.Duration {
-	if q.Held() > 0 && theirs >= q.Held() {
+func (e *Env) ChannelPatience(q *Quota, theirs int) time.Duration {
+	if q.Held() > 0 && theirs >= max(q.Held(), e.Channels/2) {
 		return likelyDeadlock
 	}
 	return 0

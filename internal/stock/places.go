@@ -34,7 +34,7 @@ func (o *handlerOwner) Patience(q *session.Quota) time.Duration {
 func (*handlerOwner) MakeRoom() {}
 
 func (o *streamOwner) Patience(q *session.Quota) time.Duration {
-	return session.ChannelPatience(q, o.accepted)
+	return o.Env.ChannelPatience(q, o.accepted)
 }
 
 // MakeRoom ends idle senders, whose streams hold places.
