@@ -14,6 +14,7 @@ import (
 
 	"github.com/missive/missive/internal/identify"
 	"github.com/missive/missive/internal/inside"
+	"github.com/missive/missive/internal/keys"
 	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/relay"
 	"github.com/missive/missive/internal/session"
@@ -49,9 +50,12 @@ func New(config Config) (*Node, error) {
 		return nil, fmt.Errorf("unknown kind of table: %d", config.Table)
 	}
 	if config.Key == nil {
-		if config.Key, _, err = crypto.GenerateEd25519Key(nil); err != nil {
-			return nil, err
-		}
+		config.Key, _, err = crypto.GenerateEd25519Key(nil)
+	} else {
+		err = keys.Check(config.Key)
+	}
+	if err != nil {
+		return nil, err
 	}
 	n := &Node{key: config.Key, env: session.Env{
 		Handlers: &session.Handlers{Disclosure: session.Disclosure(config.Table)},

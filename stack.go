@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/missive/missive/congestion"
-	"github.com/missive/missive/internal/keys"
 	"github.com/missive/missive/internal/layer/credit"
 	"github.com/missive/missive/internal/layer/frame"
 	"github.com/missive/missive/internal/layer/multigram"
@@ -35,9 +34,6 @@ import (
 
 // newRouter assembles the built-in transports and layers, and the user's.
 func newRouter(config *Config, relays route.Transport) (*route.Router, error) {
-	if err := keys.Check(config.Key); err != nil {
-		return nil, err
-	}
 	identity, err := noise.NewIdentity(config.Key, len(config.Muxers) == 0 || config.Muxers[0] == Multigram)
 	if err != nil {
 		return nil, err

@@ -26,9 +26,9 @@ type inbox struct {
 	lane  session.Lane
 	// before is the lane's previous inbox, until that has drained.
 	before session.Inbox
-	// answer accepts the channel. That vouches for its first message, so it waits for join.
+	// answer accepts the channel. That vouches for its first message, so it waits for join,
+	// and is nil from then on.
 	answer func()
-	joined bool
 
 	records                    queue.Records
 	received, counted, handled int              // bytes
@@ -127,7 +127,7 @@ func (in *inbox) take(record []byte, messages uint64) {
 	if in.count(); in.dispatching {
 		return
 	}
-	if h := in.handler(); in.joined || in.terms.ReplaySafe && h != nil && h.ReplaySafe && in.s.env.Lanes.Latest(in.lane) == nil {
+	if h := in.handler(); in.answer == nil || in.terms.ReplaySafe && h != nil && h.ReplaySafe && in.s.env.Lanes.Latest(in.lane) == nil {
 		in.dispatch()
 	}
 }

@@ -45,9 +45,8 @@ func (s *Session) challenge(in *inbox) {
 
 // join accepts the channel, and takes the inbox's place in its lane.
 func (in *inbox) join() {
-	in.joined = true
 	in.answer()
-	in.answer = nil // it holds the header
+	in.answer = nil
 	if in.kind == pb.StreamHeader_MESSAGES {
 		in.before = in.s.env.Lanes.Join(in.lane, in)
 		// One that is open on this connection has options that only look like ours.

@@ -3,9 +3,7 @@ package native
 // Places for the channels that we open, and for the peer's requests.
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/missive/missive/internal/pb"
@@ -36,11 +34,10 @@ func (o *channelOwner) Patience(q *session.Quota) time.Duration {
 	return o.env.ChannelPatience(q, o.accepted)
 }
 
-// MakeRoom closes the idle channels that were used longest ago. It takes several, for the
-// peer keeps a channel's place until it has handled what came on it.
+// MakeRoom closes the idle channels that were used longest ago.
 func (o *channelOwner) MakeRoom() {
 	s := (*Session)(o)
-	if !s.wantsRoom() || time.Since(s.madeRoom) < makeRoomEvery && len(s.evicted) > 0 {
+	if !s.wantsRoom() || time.Since(s.madeRoom) < session.MakeRoomEvery && len(s.evicted) > 0 {
 		return
 	}
 	s.madeRoom = time.Now()
@@ -50,14 +47,10 @@ func (o *channelOwner) MakeRoom() {
 			idle = append(idle, c)
 		}
 	}
-	slices.SortFunc(idle, func(a, b *sender) int { return cmp.Compare(a.lastUse, b.lastUse) })
-	for _, c := range idle[:min(len(idle), 1+s.env.Channels/16)] {
+	for _, c := range session.ToEvict(s.env, idle, func(c *sender) uint64 { return c.lastUse }) {
 		c.evict()
 	}
 }
-
-// makeRoomEvery is how long channels that are closing get to free their places.
-const makeRoomEvery = 250 * time.Millisecond
 
 // wantsRoom reports whether idle channels should close. Those that fit in the spare places
 // do not, for a protocol that has all the others.
@@ -77,17 +70,7 @@ func (c *sender) evict() { c.quit(pb.Reset_DONE, "", route.ErrClosed) }
 func (s *Session) takePlace(ctx context.Context, protocol string, giveUp func() error) (*session.Quota, error) {
 	q := s.opened.Join(protocol)
 	defer q.Leave()
-	if err := giveUp(); err != nil {
-		return nil, err
-	}
-	if err := q.Take(ctx, giveUp); err != nil {
-		return nil, err
-	}
-	if err := giveUp(); err != nil {
-		q.Free()
-		return nil, err
-	}
-	return q, nil
+	return q, q.Take(ctx, giveUp)
 }
 
 // gone says so if the session takes no new work.

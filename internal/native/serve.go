@@ -105,14 +105,7 @@ func (in *inbox) awaitPlace(number uint64, blockSize int) error {
 			return err
 		}
 	}
-	if err := q.Take(s.ctx, giveUp); err != nil {
-		return err
-	}
-	err := giveUp()
-	if err != nil {
-		q.Free()
-	}
-	return err
+	return q.Take(s.ctx, giveUp)
 }
 
 // turnAway counts a request that will not run, and tells its caller if there is one.

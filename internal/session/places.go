@@ -160,11 +160,23 @@ func (q *Quota) Free() {
 }
 
 // Take waits for a place, with the lock let go. It fails with giveUp's error, which it asks
-// for whenever it is woken, or with route.ErrLimit if the protocol is stuck or ctx ends.
+// for first, last and whenever it is woken, or with route.ErrLimit if the protocol is stuck or
+// ctx ends.
 func (q *Quota) Take(ctx context.Context, giveUp func() error) error {
-	if q.TryTake() {
-		return nil
+	if err := giveUp(); err != nil || q.TryTake() {
+		return err
 	}
+	if err := q.awaitTurn(ctx, giveUp); err != nil {
+		return err
+	}
+	err := giveUp()
+	if err != nil {
+		q.Free()
+	}
+	return err
+}
+
+func (q *Quota) awaitTurn(ctx context.Context, giveUp func() error) error {
 	var granted wait.Cond
 	claim := fair.Claim{Units: 1, Granted: granted.Signal}
 	q.places.turns.Queue(&q.share, &claim)

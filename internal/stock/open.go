@@ -38,10 +38,6 @@ func (s *Session) openStream(ctx context.Context, offer session.Offer, role role
 	if err := place.Take(ctx, s.gone); err != nil {
 		return nil, err
 	}
-	if err := s.gone(); err != nil {
-		place.Free()
-		return nil, err
-	}
 	st := &stream{s: s, place: place, role: role, holding: len(offer.Alternatives) > 0}
 	st.name(offer.Protocol)
 	first := opening(offer.Protocol)

@@ -3,10 +3,8 @@ package stock
 // Places for streams, senders and running handlers.
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/missive/missive/internal/budget"
@@ -39,14 +37,11 @@ func (o *streamOwner) Patience(q *session.Quota) time.Duration {
 
 // MakeRoom ends idle senders, whose streams hold places.
 func (o *streamOwner) MakeRoom() {
-	if s := (*Session)(o); s.opened.Starved() && time.Since(s.madeRoom) >= makeRoomEvery {
+	if s := (*Session)(o); s.opened.Starved() && time.Since(s.madeRoom) >= session.MakeRoomEvery {
 		s.madeRoom = time.Now()
 		s.evict(func(c *sender) bool { return c.usable })
 	}
 }
-
-// makeRoomEvery is how long streams that are closing get to free their places.
-const makeRoomEvery = 250 * time.Millisecond
 
 // evict ends some of the idle senders that would do, those used longest ago.
 func (s *Session) evict(wouldDo func(*sender) bool) {
@@ -56,8 +51,7 @@ func (s *Session) evict(wouldDo func(*sender) bool) {
 			idle = append(idle, c)
 		}
 	}
-	slices.SortFunc(idle, func(a, b *sender) int { return cmp.Compare(a.lastUse, b.lastUse) })
-	for _, c := range idle[:min(len(idle), 1+s.Env.Channels/16)] {
+	for _, c := range session.ToEvict(s.Env, idle, func(c *sender) uint64 { return c.lastUse }) {
 		c.finish()
 		if c.stream != nil {
 			c.stream.close()

@@ -84,7 +84,7 @@ const (
 	codeStreamRate        = 0x1003
 
 	CodeGated     = 0x1007
-	codeConnLimit = 0x1001
+	CodeConnLimit = 0x1001
 	codeConnRate  = 0x1002
 )
 
@@ -113,7 +113,7 @@ func PeerClosed(code uint64) error {
 		return route.ErrPeerClosed
 	case CodeGated:
 		return fmt.Errorf("%w: %w", route.ErrPeerClosed, session.ErrNotAdmitted)
-	case codeConnLimit, codeConnRate:
+	case CodeConnLimit, codeConnRate:
 		return fmt.Errorf("%w: it is %w", route.ErrPeerClosed, route.ErrLimit)
 	}
 	return fmt.Errorf("%w, with code %#x", route.ErrPeerClosed, code)

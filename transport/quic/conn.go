@@ -13,6 +13,7 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"github.com/missive/missive/internal/certificate"
+	"github.com/missive/missive/internal/overload"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/pulse"
 	"github.com/missive/missive/internal/session"
@@ -88,7 +89,7 @@ func cause(err error) error {
 	case isClosed || errors.Is(err, quic.ErrTransportClosed):
 		return route.ErrClosed
 	case isBroken && broken.Remote && broken.ErrorCode == quic.ConnectionRefused:
-		return errRefused
+		return overload.ErrFull
 	case isBroken && broken.Remote:
 		return fmt.Errorf("%w: %s", route.ErrPeerClosed, session.Printable(broken.Error()))
 	case restarted:

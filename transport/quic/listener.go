@@ -2,23 +2,17 @@ package quic
 
 import (
 	"context"
-	"fmt"
 	"sync"
 
 	ma "github.com/multiformats/go-multiaddr"
 	"github.com/quic-go/quic-go"
 
+	"github.com/missive/missive/internal/streams"
 	"github.com/missive/missive/route"
 )
 
-// errRefused stands for CONNECTION_REFUSED, which is how a listener says that it has no room.
-var errRefused = fmt.Errorf("%w: it is %w of connections", route.ErrPeerClosed, route.ErrLimit)
-
-// codeConnLimit is libp2p's code for saying so after the handshake.
-const codeConnLimit = 0x1001
-
 // CloseFull closes a connection that the router has no room for.
-func (c *conn) CloseFull() error { return c.quic.CloseWithError(codeConnLimit, "") }
+func (c *conn) CloseFull() error { return c.quic.CloseWithError(streams.CodeConnLimit, "") }
 
 // A listener admits the handshakes at one socket, and hands on their connections.
 type listener struct {

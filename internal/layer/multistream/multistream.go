@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/missive/missive/internal/overload"
 	"github.com/missive/missive/internal/prefix"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/message"
@@ -24,8 +25,6 @@ const (
 
 // ErrRefused means that the listener does not speak the proposed security protocol.
 var ErrRefused = errors.New("the peer refused the security protocol")
-
-var errFull = fmt.Errorf("%w: it is %w of connections", route.ErrPeerClosed, route.ErrLimit)
 
 // full is all that a listener says if it has no room for the connection: the header, and a line
 // that lacks its last byte. So a dialer that does not know it sees only a closed connection.
@@ -82,7 +81,7 @@ func (s *stage) Down(m *message.Message) error { return s.hop.Down(m) }
 func (s *stage) Up(m *message.Message) error {
 	data := m.Data()
 	if s.untilFull != "" && s.completesFull(data) {
-		return errFull
+		return overload.ErrFull
 	}
 	for !s.agreed {
 		line, ok, err := s.lines.Next(&data)

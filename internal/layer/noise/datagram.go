@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/overload"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -29,11 +30,9 @@ const (
 // ErrReset means that the peer answered with proof that it has lost the connection.
 var ErrReset = fmt.Errorf("%w: it has restarted, or forgotten the connection", route.ErrPeerClosed)
 
-var errPeerLimit = fmt.Errorf("%w: it was %w there", route.ErrPeerClosed, route.ErrLimit)
-
 func resetCause(reason []byte) error {
 	if len(reason) > 0 && reason[0] == overLimit {
-		return errPeerLimit
+		return overload.ErrClosed
 	}
 	return ErrReset
 }

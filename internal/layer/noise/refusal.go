@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/missive/missive/internal/drop"
-	"github.com/missive/missive/route"
+	"github.com/missive/missive/internal/overload"
 )
 
 // refusalFixed is a refusal's type, id and reason.
@@ -24,8 +24,6 @@ const (
 // maxVersions is how many of a listener's versions an error names.
 const maxVersions = 16
 
-var errFull = fmt.Errorf("%w: it is %w of connections", route.ErrPeerClosed, route.ErrLimit)
-
 // refuse returns the refusal of a hello, which in every version has its id in the same place.
 func refuse(hello []byte, reason ...byte) []byte {
 	return slices.Concat([]byte{refusal}, hello[2:helloCookie], reason)
@@ -37,7 +35,7 @@ func (d *datagram) takeRefusal(data []byte) error {
 	}
 	switch reason, rest := data[refusalFixed-1], data[refusalFixed:]; {
 	case reason == listenerFull:
-		return errFull
+		return overload.ErrFull
 	// A list with our own version answers a hello that was damaged on the way (RFC 9000, 6.2).
 	case reason == otherVersion && len(rest) > 0 && !slices.Contains(rest, version):
 		return fmt.Errorf("no version in common: we speak version %d of the datagram protocol, and the peer %d", version, rest[:min(len(rest), maxVersions)])

@@ -19,6 +19,7 @@ import (
 
 	"github.com/missive/missive/congestion"
 	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/overload"
 	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/internal/ranges"
 	"github.com/missive/missive/internal/wait"
@@ -376,11 +377,9 @@ func (s *stage) Close(cause error) {
 // overLimit, as a goodbye's first byte, says that the connection passed a limit of the sender's.
 const overLimit = 1
 
-var errPeerLimit = fmt.Errorf("%w: it was %w there", route.ErrPeerClosed, route.ErrLimit)
-
 func goodbyeCause(body []byte) error {
 	if len(body) > 0 && body[0] == overLimit {
-		return errPeerLimit
+		return overload.ErrClosed
 	}
 	return route.ErrPeerClosed
 }
