@@ -205,7 +205,7 @@ var errChanged = errors.New("somebody else has opened the channel")
 // It would then handle the next one's messages beside that one's, and not after them.
 func (s *Session) awaitsEviction(key session.Key) bool {
 	old := s.evicted[key]
-	return old != nil && s.control.settled < old.resetMark
+	return old != nil && s.control.err == nil && s.control.settled < old.resetMark
 }
 
 // Private implements session.Session.
