@@ -25,7 +25,8 @@ type Addr struct {
 func AddrOf(id peer.ID, at ...ma.Multiaddr) Addr {
 	a := Addr{id: id}
 	for _, addr := range at {
-		if addr, _ = peer.SplitAddr(addr); len(addr) > 0 && !slices.ContainsFunc(a.addrs, addr.Equal) {
+		addr, _ = peer.SplitAddr(addr)
+		if len(addr) > 0 && !slices.ContainsFunc(a.addrs, addr.Equal) {
 			a.addrs = append(a.addrs, addr)
 		}
 	}
@@ -115,7 +116,8 @@ func (a Addr) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
 
 // UnmarshalText implements encoding.TextUnmarshaler. Empty text is the zero Addr.
 func (a *Addr) UnmarshalText(text []byte) (err error) {
-	if *a = (Addr{}); len(text) > 0 {
+	*a = Addr{}
+	if len(text) > 0 {
 		*a, err = ParseAddr(string(text))
 	}
 	return err

@@ -34,7 +34,8 @@ func TestOneWayMessagesAllocateNothing(t *testing.T) {
 			for i := range counts {
 				counts[i] = testing.AllocsPerRun(400, burst)
 			}
-			if slices.Sort(counts[:]); counts[len(counts)/2] != 0 {
+			slices.Sort(counts[:])
+			if counts[len(counts)/2] != 0 {
 				t.Errorf("%s, %d bytes: %v allocations for 200 messages", transport, size, counts)
 			}
 		}

@@ -90,7 +90,8 @@ func TestWireBundles(t *testing.T) {
 		s.record(firstLasting, "\x05\x02hi\x00\x01!")
 		s.record(firstLasting, "\x01\x00last")
 		s.wantRecord(firstLasting, "\x02\x00")
-		if must(p, p.bob.Close()); !slices.Equal(got, []string{"hi", "", "!", "last"}) {
+		must(p, p.bob.Close())
+		if !slices.Equal(got, []string{"hi", "", "!", "last"}) {
 			p.Errorf("got %q", got)
 		}
 	})

@@ -173,7 +173,8 @@ func BenchmarkTenfold(b *testing.B) {
 			return func() {
 				together(n, func(int) {
 					s, err := r.alice.OpenStreams(r.Context(), r.to, []missive.Offer{{Protocol: proto, Payload: []byte{1}}})
-					if r.check(err); err == nil {
+					r.check(err)
+					if err == nil {
 						_, err = io.Copy(io.Discard, s[0])
 						r.check(err)
 						r.check(s[0].Close())

@@ -65,7 +65,8 @@ func TestACrowdFromOneAddressOnASlowPath(t *testing.T) {
 			simulate(t, transport, missivetest.Link{Delay: 600 * time.Millisecond}, func(p *pair) {
 				p.useTransport(transport)
 				failures, took := p.crowd(400, missive.Config{Network: p.aliceHost})
-				if p.Logf("took %v", took); len(failures) > 0 {
+				p.Logf("took %v", took)
+				if len(failures) > 0 {
 					p.Errorf("failures: %v; drops: %v", failures, p.bob.Stats().Drops)
 				}
 			})
@@ -98,7 +99,8 @@ func TestACrowdOnRealSockets(t *testing.T) {
 			p := newPair(t, transport, nil)
 			p.useTransport(transport)
 			failures, took := p.crowd(n, missive.Config{})
-			if t.Logf("took %v; drops: %v", took, p.bob.Stats().Drops); len(failures) > 0 {
+			t.Logf("took %v; drops: %v", took, p.bob.Stats().Drops)
+			if len(failures) > 0 {
 				t.Errorf("failures: %v", failures)
 			}
 		})

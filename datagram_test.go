@@ -78,7 +78,8 @@ func TestGapsInMessagesCountAsBuffered(t *testing.T) {
 			}
 			time.Sleep(rtt)
 		}
-		if scatter(0); !r.connected() {
+		scatter(0)
+		if !r.connected() {
 			p.Fatal("closed within the limit")
 		}
 		for number := range uint64(4) {

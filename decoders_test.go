@@ -50,7 +50,8 @@ func FuzzConnectionOpening(f *testing.F) {
 			conn.Write(data)
 			conn.SetDeadline(time.Now().Add(time.Minute))
 			start := time.Now()
-			if io.Copy(io.Discard, conn); time.Since(start) > 11*time.Second {
+			io.Copy(io.Discard, conn)
+			if time.Since(start) > 11*time.Second {
 				p.Error("the connection was kept")
 			}
 		})

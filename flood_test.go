@@ -58,7 +58,8 @@ func TestFloodOnRealSockets(t *testing.T) {
 		}
 		n, err := f.Write(packet)
 		must(t, err)
-		if f.sent += n; i%burst == 0 {
+		f.sent += n
+		if i%burst == 0 {
 			time.Sleep(500 * time.Microsecond)
 		}
 		if i%(packets/5) == packets/5-1 {

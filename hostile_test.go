@@ -241,7 +241,8 @@ func TestFailedHandshakesCountAsLoad(t *testing.T) {
 			p.net.Inject(netip.AddrPortFrom(forged, uint16(1+i)), p.bobSocket(), packet)
 			time.Sleep(50 * time.Microsecond)
 		}
-		if p.ask(); p.bob.Stats().Drops["unproven_address"] < 900 {
+		p.ask()
+		if p.bob.Stats().Drops["unproven_address"] < 900 {
 			p.Errorf("cookies were not asked for: %v", p.bob.Stats().Drops)
 		}
 	})
@@ -281,7 +282,8 @@ func TestLongAddressesAreNotRemembered(t *testing.T) {
 		must(p, caller.Close())
 		time.Sleep(time.Second)
 		err := p.bob.Connect(p.ctx, missive.AddrOf(caller.ID()))
-		if wantText(p, err, "/1111"); strings.Contains(err.Error(), "/2222") {
+		wantText(p, err, "/1111")
+		if strings.Contains(err.Error(), "/2222") {
 			p.Error("the long address was dialled")
 		}
 	})

@@ -81,7 +81,8 @@ func (n *Node) keepIdentified(s session.Session, opened bool) {
 	_, isStock := s.(*stock.Session)
 	switch w := n.watcher.Load(); {
 	case !opened:
-		if n.identify.Forget(s); w != nil {
+		n.identify.Forget(s)
+		if w != nil {
 			w.Closed(s)
 		}
 	case w != nil:

@@ -128,7 +128,8 @@ func TestOneWayOffers(t *testing.T) {
 			})
 			must(p, err)
 			err = p.alice.Flush(p.ctx)
-			if wantIs(p, err, missive.ErrUnsupported); strings.Contains(err.Error(), proto) || string(<-got) != "news" {
+			wantIs(p, err, missive.ErrUnsupported)
+			if strings.Contains(err.Error(), proto) || string(<-got) != "news" {
 				p.Errorf("got %v", err)
 			}
 		}
@@ -149,7 +150,8 @@ func TestSingleStream(t *testing.T) {
 		}
 		data := numbered(0, 1<<20)
 		go func() { _, _ = s.Write(data); _ = s.CloseWrite() }()
-		if got, err = io.ReadAll(s); err != nil || !bytes.Equal(got, data) {
+		got, err = io.ReadAll(s)
+		if err != nil || !bytes.Equal(got, data) {
 			p.Fatalf("%d bytes, %v", len(got), err)
 		}
 		must(p, s.Close())

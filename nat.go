@@ -65,8 +65,11 @@ func (n *Node) ConnectDirect(ctx context.Context, to Addr) error {
 	var err error
 	if n.nat.holes != nil {
 		err = n.nat.holes.Connect(ctx, to.target())
-	} else if err = n.Connect(ctx, to); err == nil && n.peers.Direct(to.id) == nil {
-		err = errors.New("this node does not punch holes")
+	} else {
+		err = n.Connect(ctx, to)
+		if err == nil && n.peers.Direct(to.id) == nil {
+			err = errors.New("this node does not punch holes")
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("no direct connection to %s: %w", to.id, err)
@@ -103,7 +106,8 @@ func (t *traversal) follow(s session.Session, cause error) {
 }
 
 func (t *traversal) wait() {
-	if t.relays.Wait(); t.holes != nil {
+	t.relays.Wait()
+	if t.holes != nil {
 		t.holes.Wait()
 	}
 }

@@ -109,7 +109,8 @@ func TestSingleStreamNegotiation(t *testing.T) {
 			go func() { accept().conn.Write(said) }()
 			start := time.Now()
 			_, err := read(p, to)
-			if wantIs(p, err, missive.ErrTimeout); time.Since(start) > 10*time.Second+2*rtt {
+			wantIs(p, err, missive.ErrTimeout)
+			if time.Since(start) > 10*time.Second+2*rtt {
 				p.Errorf("it took %v", time.Since(start))
 			}
 		})

@@ -43,7 +43,8 @@ func Listen(addrs ...string) (*Node, error) { return New(Config{Listen: addrs}) 
 // New returns a running node, which must be closed.
 func New(config Config) (*Node, error) {
 	var err error
-	if config.Limits, err = config.Limits.withDefaults(); err != nil {
+	config.Limits, err = config.Limits.withDefaults()
+	if err != nil {
 		return nil, err
 	}
 	if config.Table < IncompleteTable || config.Table > PrivateTable {
@@ -63,14 +64,17 @@ func New(config Config) (*Node, error) {
 		Instance: rand.Uint64() | 1,
 		Channels: config.Limits.Channels, Requests: config.Limits.Requests, IdleTimeout: config.Limits.IdleTimeout,
 	}}
-	if n.id, err = peer.IDFromPrivateKey(config.Key); err != nil {
+	n.id, err = peer.IDFromPrivateKey(config.Key)
+	if err != nil {
 		return nil, fmt.Errorf("key: %w", err)
 	}
-	if n.env.Muxers, err = config.muxers(); err != nil {
+	n.env.Muxers, err = config.muxers()
+	if err != nil {
 		return nil, err
 	}
 	n.nat.relays = relay.NewClient()
-	if n.env.Router, err = newRouter(&config, n.nat.relays); err != nil {
+	n.env.Router, err = newRouter(&config, n.nat.relays)
+	if err != nil {
 		return nil, err
 	}
 	n.env.Self = n.id

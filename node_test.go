@@ -134,10 +134,12 @@ func TestFailingHandlers(t *testing.T) {
 		}
 		must(p, p.alice.Send(p.ctx, p.to, "/panic", nil))
 		_, err = p.alice.Request(p.ctx, p.to, "/panic", nil)
-		if wantIs(p, err, missive.ErrPanicked); strings.Contains(err.Error(), "secret") {
+		wantIs(p, err, missive.ErrPanicked)
+		if strings.Contains(err.Error(), "secret") {
 			p.Errorf("the panic's text left the node: %v", err)
 		}
-		if p.ask(); p.bob.Stats().Drops["handler_failed"] != 3 {
+		p.ask()
+		if p.bob.Stats().Drops["handler_failed"] != 3 {
 			p.Errorf("drops: %v", p.bob.Stats().Drops)
 		}
 	})
@@ -179,7 +181,8 @@ func TestCancellingReachesTheHandler(t *testing.T) {
 			cancel()
 			wantIs(p, err, context.DeadlineExceeded)
 			start := time.Now()
-			if <-ended; time.Since(start) > rtt {
+			<-ended
+			if time.Since(start) > rtt {
 				p.Errorf("took %v", time.Since(start))
 			}
 		}
@@ -225,7 +228,8 @@ func TestRequestsInFlightAreLimited(t *testing.T) {
 		for range 30 {
 			all.Go(func() { p.ask() })
 		}
-		if all.Wait(); most.Load() != 8 {
+		all.Wait()
+		if most.Load() != 8 {
 			p.Errorf("%d ran at once", most.Load())
 		}
 	}, func(_, bob *missive.Config) { bob.Limits.Requests = 8 })

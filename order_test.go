@@ -84,7 +84,8 @@ func TestConcurrentSendersWhileBothDial(t *testing.T) {
 							err = from.Send(p.ctx, over("udp", to.Addr()), proto, numbered(2*n+sender, 0), missive.ReplaySafe)
 							time.Sleep(rtt / 4)
 						}
-						if err = errors.Join(err, from.Flush(p.ctx)); err != nil {
+						err = errors.Join(err, from.Flush(p.ctx))
+						if err != nil {
 							p.Errorf("round %d: %v", round, err)
 						}
 					})
@@ -109,7 +110,8 @@ func TestFlushDoesNotVouchForAnUnconfirmedHandshake(t *testing.T) {
 		p.net.SetFilter(func(packet missivetest.Packet) bool { return packet.Data[0] == 2 || packet.To != p.bobSocket() }) // only the hello
 		p.send(numbered(0, 0), missive.ReplaySafe)
 		err := p.alice.Flush(p.ctx)
-		if time.Sleep(time.Minute); err == nil && len(s.numbers()) == 0 {
+		time.Sleep(time.Minute)
+		if err == nil && len(s.numbers()) == 0 {
 			p.Error("lost in silence")
 		}
 	})

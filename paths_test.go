@@ -59,7 +59,8 @@ func TestGoodput(t *testing.T) {
 			simulate(t, "udp", link, func(p *pair) {
 				share, stats := p.transfer(300), p.conn()
 				loss := float64(stats.Lost) / float64(stats.Sent)
-				if p.Logf("%.2f of the link, %.3f lost", share, loss); share < c.least || loss > c.maxLoss || stats.MTU != 1452 {
+				p.Logf("%.2f of the link, %.3f lost", share, loss)
+				if share < c.least || loss > c.maxLoss || stats.MTU != 1452 {
 					p.Errorf("%+v", stats)
 				}
 			})
@@ -134,7 +135,8 @@ func TestMTU(t *testing.T) {
 			time.AfterFunc(4*time.Second, func() {
 				p.net.Heal(p.aliceHost, p.bobHost)
 				for range 100 {
-					if time.Sleep(20 * time.Millisecond); p.conn().MTU != 1452 {
+					time.Sleep(20 * time.Millisecond)
+					if p.conn().MTU != 1452 {
 						p.Error("the MTU was lowered")
 						return
 					}
@@ -203,7 +205,8 @@ func TestRestart(t *testing.T) {
 					s, start := collect(p, reborn, proto), time.Now()
 					for len(s.numbers()) == 0 {
 						err := errors.Join(survivor.Send(p.ctx, to, proto, numbered(0, 0)), survivor.Flush(p.ctx))
-						if synctest.Wait(); (err == nil) != (len(s.numbers()) == 1) {
+						synctest.Wait()
+						if (err == nil) != (len(s.numbers()) == 1) {
 							p.Fatalf("%d arrived, and the sender was told: %v", len(s.numbers()), err)
 						}
 					}
@@ -260,7 +263,8 @@ func TestKeysChangeOverTime(t *testing.T) {
 			p.send(numbered(n, 2000))
 			time.Sleep(time.Second)
 		}
-		if s.wantAll(700); epoch.Load() != 5 {
+		s.wantAll(700)
+		if epoch.Load() != 5 {
 			p.Errorf("the key changed %d times in 700 s", epoch.Load())
 		}
 	})
@@ -289,7 +293,8 @@ func TestLifetime(t *testing.T) {
 			}
 			p.send(numbered(1, size), missive.Lifetime(time.Minute))
 			p.flush()
-			if s.wantAll(2); p.alice.Stats().Drops["expired"] != 1 {
+			s.wantAll(2)
+			if p.alice.Stats().Drops["expired"] != 1 {
 				p.Errorf("drops: %v", p.alice.Stats().Drops)
 			}
 			p.net.Partition(p.aliceHost, p.bobHost)
@@ -319,7 +324,8 @@ func TestPriorities(t *testing.T) {
 		for range 50 {
 			delays = append(delays, p.ask(missive.Urgent))
 		}
-		if slices.Sort(delays); delays[48] > rtt*5/2 {
+		slices.Sort(delays)
+		if delays[48] > rtt*5/2 {
 			p.Errorf("urgent requests took %v", delays)
 		}
 		urgent := flood("/urgent", missive.Urgent)
@@ -342,7 +348,8 @@ func TestRedundancyHidesALoss(t *testing.T) {
 			start := time.Now()
 			p.send(numbered(1, 500), options...)
 			time.Sleep(time.Second)
-			if s.wantAll(2); s.times[1].Sub(start) > rtt/2+2*time.Millisecond {
+			s.wantAll(2)
+			if s.times[1].Sub(start) > rtt/2+2*time.Millisecond {
 				p.Errorf("it took %v", s.times[1].Sub(start))
 			}
 		})

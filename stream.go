@@ -77,11 +77,13 @@ func (n *Node) OpenStreams(ctx context.Context, to Addr, offers []Offer, options
 		for _, f := range firsts[len(streams):] {
 			stream := f.Stream
 			if stream == nil {
-				if stream, err = s.OpenStream(ctx, f.Offer, terms); err != nil {
+				stream, err = s.OpenStream(ctx, f.Offer, terms)
+				if err != nil {
 					return err
 				}
 			}
-			if streams = append(streams, &Stream{stream}); f.Offer.OneWay {
+			streams = append(streams, &Stream{stream})
+			if f.Offer.OneWay {
 				if err := stream.Close(); err != nil {
 					return err
 				}

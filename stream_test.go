@@ -94,7 +94,8 @@ var streamScenarios = map[string]func(*pair){
 			_, err = s.Write([]byte{1})
 			time.Sleep(time.Millisecond)
 		}
-		if wantIs(p, err, missive.ErrReset); time.Since(start) > 5*rtt {
+		wantIs(p, err, missive.ErrReset)
+		if time.Since(start) > 5*rtt {
 			p.Errorf("the writer learned after %v", time.Since(start))
 		}
 	},
@@ -135,7 +136,8 @@ var streamScenarios = map[string]func(*pair){
 		s := p.open()
 		_, err = s.Accepted(p.ctx)
 		must(p, errors.Join(err, p.bob.Disconnect(p.alice.ID())))
-		if _, err = io.ReadAll(s); err == nil {
+		_, err = io.ReadAll(s)
+		if err == nil {
 			p.Error("a stream that was cut short ended as if it were whole")
 		}
 	},

@@ -237,7 +237,8 @@ func (s *script) await(match func(heard) bool) heard {
 		tag := frame.number()
 		h := heard{id: tag >> 1}
 		if tag&1 == 1 {
-			if h.header = readMessage(frame, new(pb.StreamHeader)); h.header.GetKind() == pb.StreamHeader_CONTROL {
+			h.header = readMessage(frame, new(pb.StreamHeader))
+			if h.header.GetKind() == pb.StreamHeader_CONTROL {
 				s.control = h.id
 			}
 		}

@@ -86,7 +86,8 @@ func TestWireOptimisticStreams(t *testing.T) {
 				continue
 			}
 			bobs.wantProto(header, &pb.StreamHeader{Protocol: want[header.GetChannel()], IsResponse: new(true), Channel: header.Channel})
-			if delete(want, header.GetChannel()); strings.Contains(data, "closer peers") != (header.GetChannel() == 14) {
+			delete(want, header.GetChannel())
+			if strings.Contains(data, "closer peers") != (header.GetChannel() == 14) {
 				p.Errorf("channel %d carried %q", header.GetChannel(), data)
 			}
 		}
@@ -294,7 +295,8 @@ func TestWirePathControl(t *testing.T) {
 			p.Errorf("%+v", stats)
 		}
 		s.packet(pathFrame(goodbye))
-		if time.Sleep(rtt); len(p.bob.Stats().Conns) != 0 {
+		time.Sleep(rtt)
+		if len(p.bob.Stats().Conns) != 0 {
 			p.Error("the connection outlived a goodbye")
 		}
 	})
@@ -457,7 +459,8 @@ func TestWireStalledPeers(t *testing.T) {
 		simulate(t, "udp", clean, func(p *pair) {
 			s, start := p.scriptDials(), time.Now()
 			s.packet(pathFrame(1, []byte{0, 0, 2, 8}))
-			if s.awaitFrame(4, ""); time.Since(start) > 10*time.Second+rtt {
+			s.awaitFrame(4, "")
+			if time.Since(start) > 10*time.Second+rtt {
 				p.Errorf("goodbye came after %v", time.Since(start))
 			}
 		})
@@ -495,7 +498,8 @@ func TestWireGibibyteLengths(t *testing.T) {
 			}
 			before := allocated()
 			s.write(c.claim(s))
-			if s.wantEnd(time.Second + 2*rtt); allocated()-before > 2<<20 {
+			s.wantEnd(time.Second + 2*rtt)
+			if allocated()-before > 2<<20 {
 				s.Errorf("%d bytes were allocated", allocated()-before)
 			}
 		}, muxers(nil, []missive.Muxer{missive.Multigram, missive.Mplex}))
@@ -524,7 +528,8 @@ func TestWireRecordsForOtherChannels(t *testing.T) {
 	}
 	unnoticed(t, "never opened", func(s *script) {
 		flood(s, 1, nil)
-		if s.wantEcho(firstLasting); s.bob.Stats().Drops["closed_channel"] != count {
+		s.wantEcho(firstLasting)
+		if s.bob.Stats().Drops["closed_channel"] != count {
 			s.Errorf("drops: %v", s.bob.Stats().Drops)
 		}
 	})

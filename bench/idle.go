@@ -62,10 +62,12 @@ func startHub(ctx context.Context, peer string) (*hub, error) {
 	}
 	h := &hub{peer: peer, process: exec.CommandContext(ctx, self)}
 	h.process.Env, h.process.Stderr = append(os.Environ(), hubVariable+"="+peer), os.Stderr
-	if h.in, err = h.process.StdinPipe(); err != nil {
+	h.in, err = h.process.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
-	if h.out, err = h.process.StdoutPipe(); err != nil {
+	h.out, err = h.process.StdoutPipe()
+	if err != nil {
 		return nil, err
 	}
 	if err := h.process.Start(); err != nil {
@@ -95,7 +97,8 @@ func (h *hub) weighConnections(ctx context.Context, n int, settle time.Duration)
 		}
 		connected += len(batch)
 		time.Sleep(settle)
-		if weights[i], err = h.weigh(connected); err != nil {
+		weights[i], err = h.weigh(connected)
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -43,7 +43,8 @@ func onRig(measure func(*rig) ([]float64, error)) func(context.Context, trial.Ru
 		defer r.fail(nil)
 
 		var err error
-		if r.server, err = stacks[r.Peer].Listen(r.sink); err != nil {
+		r.server, err = stacks[r.Peer].Listen(r.sink)
+		if err != nil {
 			return nil, fmt.Errorf("listening: %w", err)
 		}
 		figures, err := measure(r)

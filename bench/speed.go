@@ -58,7 +58,8 @@ func flood[C any](r *rig, clients, size int, method func(C, context.Context) (st
 	sends := make([]stack.Send, clients)
 	for i := range sends {
 		var err error
-		if sends[i], err = open(r, method); err != nil {
+		sends[i], err = open(r, method)
+		if err != nil {
 			return window{}, err
 		}
 	}

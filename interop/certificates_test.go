@@ -87,7 +87,8 @@ func (d *dated) listen(w *world) ma.Multiaddr {
 	go func() {
 		for c, err := l.Accept(); err == nil; c, err = l.Accept() {
 			proposal := make([]byte, len(tlsProposal))
-			if io.ReadFull(c, proposal); slices.Equal(proposal, tlsProposal) {
+			io.ReadFull(c, proposal)
+			if slices.Equal(proposal, tlsProposal) {
 				c.Write(tlsProposal)
 				tls.Server(c, d.config).Handshake()
 			} else {

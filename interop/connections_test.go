@@ -121,10 +121,12 @@ func TestIdleConnectionCloses(t *testing.T) {
 		new(log).serve(w.stock)
 		w.send("/log", "once")
 		connected := func() bool { return w.stock.Network().Connectedness(w.node.ID()) == network.Connected }
-		if time.Sleep(2 * time.Minute); !connected() {
+		time.Sleep(2 * time.Minute)
+		if !connected() {
 			w.Fatal("closed too soon")
 		}
-		if time.Sleep(3 * time.Minute); connected() {
+		time.Sleep(3 * time.Minute)
+		if connected() {
 			w.Fatal("still open")
 		}
 		check(w, w.node.Flush(w.ctx))

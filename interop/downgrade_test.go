@@ -43,7 +43,8 @@ func (m meddler) relay(dialer net.Conn, connect func() net.Conn) {
 			if m.edit != nil {
 				m.edit(buf[:n], fromDialer, at)
 			}
-			if to.Write(buf[:n]); err != nil {
+			to.Write(buf[:n])
+			if err != nil {
 				return
 			}
 			at += n

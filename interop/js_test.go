@@ -33,7 +33,8 @@ func startJS(t *testing.T, args ...string) *json.Decoder {
 func TestJSListens(t *testing.T) {
 	js := startJS(t, "listen")
 	var addrs []missive.Addr
-	if check(t, js.Decode(&addrs)); len(addrs) != 2 {
+	check(t, js.Decode(&addrs))
+	if len(addrs) != 2 {
 		t.Fatalf("addresses: %v", addrs)
 	}
 	for _, to := range addrs {
@@ -67,7 +68,8 @@ func TestJSListens(t *testing.T) {
 				}
 				check(t, n.Flush(ctx))
 				check(t, n.Close())
-				if check(t, js.Decode(&got)); !bytes.Equal(got, want) {
+				check(t, js.Decode(&got))
+				if !bytes.Equal(got, want) {
 					t.Errorf("%d bytes of %d arrived", len(got), len(want))
 				}
 			})

@@ -55,7 +55,8 @@ func (w *world) grownWindow(h host.Host, accepted <-chan *missive.Stream) (most 
 	go func() {
 		for piece := make([]byte, 16<<10); ; {
 			n, err := out.Write(piece)
-			if written.Add(int64(n)); err != nil {
+			written.Add(int64(n))
+			if err != nil {
 				return
 			}
 		}

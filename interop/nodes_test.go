@@ -55,7 +55,8 @@ func TestBuiltinsBetweenNodes(t *testing.T) {
 		_, err := alice.Ping(ctx, bob.Addr())
 		wantError(t, err, missive.ErrUnsupported)
 
-		if time.Sleep(5 * time.Minute); len(alice.Stats().Conns) > 0 {
+		time.Sleep(5 * time.Minute)
+		if len(alice.Stats().Conns) > 0 {
 			t.Error("built-in handlers kept an idle connection open")
 		}
 	})
@@ -143,7 +144,8 @@ func TestStalledAndGarbledOpeningsEndAlone(t *testing.T) {
 				go c.Write([]byte(opening))
 				wantEcho(t, newNode(t, missive.Config{Network: network.Host()}), bob.Addr())
 				c.SetReadDeadline(start.Add(time.Minute))
-				if io.Copy(io.Discard, c); time.Since(start) > 11*time.Second {
+				io.Copy(io.Discard, c)
+				if time.Since(start) > 11*time.Second {
 					t.Errorf("%.40q was kept for %v", opening, time.Since(start))
 				}
 				c.Close()

@@ -10,7 +10,8 @@ import (
 
 func wantRoundTrips(t testing.TB, what string, got, want float64) {
 	t.Helper()
-	if t.Logf("%s: %.2f round trips", what, got); got < want || got > want+0.25 {
+	t.Logf("%s: %.2f round trips", what, got)
+	if got < want || got > want+0.25 {
 		t.Errorf("%s: want %v", what, want)
 	}
 }

@@ -49,7 +49,8 @@ func TestPingsStayWithinAHostsLimit(t *testing.T) {
 			for i := range 50 {
 				all.Go(func() { time.Sleep(time.Duration(i) * time.Millisecond); w.wantPing() })
 			}
-			if all.Wait(); time.Since(start) > 3*rtt {
+			all.Wait()
+			if time.Since(start) > 3*rtt {
 				w.Errorf("they took %v", time.Since(start))
 			}
 		},
@@ -68,7 +69,8 @@ func TestPingsStayWithinAHostsLimit(t *testing.T) {
 				held := w.servePingStrictly()
 				w.roundTrips()
 				pings(w)
-				if time.Sleep(5 * time.Second); held.Load() != 0 {
+				time.Sleep(5 * time.Second)
+				if held.Load() != 0 {
 					w.Errorf("%d streams are still open", held.Load())
 				}
 			})

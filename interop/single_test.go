@@ -65,7 +65,8 @@ func TestASingleStreamOneWay(t *testing.T) {
 		open(missive.Offer{Payload: []byte("news"), OneWay: true}, func(s *missive.Stream) {
 			s.SetDeadline(time.Now().Add(time.Second))
 			got, err := io.ReadAll(s)
-			if heard <- err; string(got) != "news" {
+			heard <- err
+			if string(got) != "news" {
 				t.Errorf("heard %q", got)
 			}
 		})
@@ -93,7 +94,8 @@ func TestASingleStreamEndsCallsAsOthersDo(t *testing.T) {
 		for _, after := range []time.Duration{rtt / 10, time.Second} {
 			s, start := open(missive.Offer{}, echo), time.Now()
 			time.AfterFunc(after, func() { s.Close() })
-			if wantError(t, read(s), net.ErrClosed); time.Since(start) != after {
+			wantError(t, read(s), net.ErrClosed)
+			if time.Since(start) != after {
 				t.Errorf("a Read outlived Close by %v", time.Since(start)-after)
 			}
 			wantError(t, write(s, 1), net.ErrClosed)

@@ -106,10 +106,12 @@ func (b *budget) settle(targets []target, answered netip.Addr, failed bool) {
 func (b *budget) release(t target) {
 	subnet, key := t.keys()
 	on := b.attempts[subnet]
-	if on[key].holds--; on[key].holds > 0 {
+	on[key].holds--
+	if on[key].holds > 0 {
 		return
 	}
-	if delete(on, key); len(on) == 0 {
+	delete(on, key)
+	if len(on) == 0 {
 		delete(b.attempts, subnet)
 	}
 	b.freed.Broadcast()

@@ -53,7 +53,8 @@ func eventually(t testing.TB, what string, holds func() bool) {
 // onMissive starts a host, by default on loopback.
 func onMissive(t *testing.T, node missive.Config, config libp2phost.Config) (*libp2phost.Host, *missive.Node) {
 	t.Helper()
-	if node.Logger = slog.New(slog.DiscardHandler); node.Listen == nil {
+	node.Logger = slog.New(slog.DiscardHandler)
+	if node.Listen == nil {
 		node.Listen = []string{"127.0.0.1:0"}
 	}
 	n, err := missive.New(node)
@@ -127,7 +128,8 @@ func watch[E any](t *testing.T, h host.Host) func(wanted func(E) bool) E {
 		for limit := time.After(hung); ; {
 			select {
 			case next := <-sub.Out():
-				if e = next.(E); wanted == nil || wanted(e) {
+				e = next.(E)
+				if wanted == nil || wanted(e) {
 					return e
 				}
 			case <-limit:

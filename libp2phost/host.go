@@ -84,13 +84,16 @@ func New(node *missive.Node, config Config) (*Host, error) {
 	h := &Host{node: node, parts: inside.Of(node), config: config}
 	h.net, h.mux = newLinks(h), newMux(h)
 	var err error
-	if h.news, err = newNews(h, eventbus.NewBus()); err != nil {
+	h.news, err = newNews(h, eventbus.NewBus())
+	if err != nil {
 		return nil, err
 	}
-	if h.store, err = newStore(node); err != nil {
+	h.store, err = newStore(node)
+	if err != nil {
 		return nil, err
 	}
-	if h.sweeper, err = pstoremanager.NewPeerstoreManager(h.store, h.news.bus, h.net); err != nil {
+	h.sweeper, err = pstoremanager.NewPeerstoreManager(h.store, h.news.bus, h.net)
+	if err != nil {
 		return nil, errors.Join(err, h.store.Close())
 	}
 	h.ctx, h.cancel = context.WithCancel(context.Background())

@@ -44,7 +44,8 @@ func newLinks(h *Host) *links { return &links{h: h, byPeer: map[peer.ID][]*conn{
 // adopt takes on the sessions that are older than the host.
 func (l *links) adopt() {
 	for _, s := range l.h.parts.Peers.Sessions(false) {
-		if l.opened(s); !l.usable(s) {
+		l.opened(s)
+		if !l.usable(s) {
 			l.closed(s)
 		}
 	}
@@ -78,7 +79,8 @@ func (l *links) closed(s session.Session) {
 	if c == nil {
 		return
 	}
-	if l.byPeer[id] = slices.DeleteFunc(l.byPeer[id], func(other *conn) bool { return other == c }); len(l.byPeer[id]) == 0 {
+	l.byPeer[id] = slices.DeleteFunc(l.byPeer[id], func(other *conn) bool { return other == c })
+	if len(l.byPeer[id]) == 0 {
 		delete(l.byPeer, id)
 	}
 	l.untold++

@@ -120,7 +120,8 @@ func (n *news) tellConnectedness(id peer.ID, arriving bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	was, is := n.state[id], n.h.net.Connectedness(id)
-	if n.state[id] = is; is == network.NotConnected {
+	n.state[id] = is
+	if is == network.NotConnected {
 		delete(n.state, id)
 		n.h.store.UpdateAddrs(id, peerstore.ConnectedAddrTTL, peerstore.RecentlyConnectedAddrTTL)
 	}

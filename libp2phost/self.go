@@ -78,7 +78,8 @@ func (n *news) tellAddrs(old, addrs []ma.Multiaddr) {
 	}
 	h.store.SetAddrs(h.ID(), addrs, peerstore.PermanentAddrTTL)
 	signed, err := record.Seal(peer.PeerRecordFromAddrInfo(peer.AddrInfo{ID: h.ID(), Addrs: addrs}), h.node.Key())
-	if e.SignedPeerRecord = signed; err == nil {
+	e.SignedPeerRecord = signed
+	if err == nil {
 		_, err = h.store.ConsumePeerRecord(signed, peerstore.PermanentAddrTTL)
 	}
 	if err != nil {

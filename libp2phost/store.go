@@ -40,7 +40,8 @@ func (s *store) AddAddr(id peer.ID, addr ma.Multiaddr, ttl time.Duration) {
 }
 
 func (s *store) AddAddrs(id peer.ID, addrs []ma.Multiaddr, ttl time.Duration) {
-	if s.Peerstore.AddAddrs(id, addrs, ttl); ttl == peerstore.PermanentAddrTTL {
+	s.Peerstore.AddAddrs(id, addrs, ttl)
+	if ttl == peerstore.PermanentAddrTTL {
 		s.vouched.AddAddrs(id, addrs, ttl)
 	}
 }
@@ -50,7 +51,8 @@ func (s *store) SetAddr(id peer.ID, addr ma.Multiaddr, ttl time.Duration) {
 }
 
 func (s *store) SetAddrs(id peer.ID, addrs []ma.Multiaddr, ttl time.Duration) {
-	if s.Peerstore.SetAddrs(id, addrs, ttl); ttl == peerstore.PermanentAddrTTL || ttl <= 0 {
+	s.Peerstore.SetAddrs(id, addrs, ttl)
+	if ttl == peerstore.PermanentAddrTTL || ttl <= 0 {
 		s.vouched.SetAddrs(id, addrs, ttl)
 	}
 }

@@ -70,8 +70,10 @@ func (c *conn) open(ctx context.Context, protocols []protocol.ID) (raw session.S
 		for _, p := range some[1:] {
 			offer.Alternatives = append(offer.Alternatives, session.Offer{Protocol: string(p)})
 		}
-		if raw, err = c.session.OpenStream(ctx, offer, terms); err == nil {
-			if _, err = raw.Accepted(ctx); err == nil {
+		raw, err = c.session.OpenStream(ctx, offer, terms)
+		if err == nil {
+			_, err = raw.Accepted(ctx)
+			if err == nil {
 				return raw, nil
 			}
 			err = errors.Join(err, raw.Reset())
@@ -131,7 +133,8 @@ func (s *stream) Read(b []byte) (n int, err error) {
 	}
 	s.reading.Lock()
 	defer s.reading.Unlock()
-	if n, err = s.Stream.Read(b); err != nil && s.readClosed.Load() {
+	n, err = s.Stream.Read(b)
+	if err != nil && s.readClosed.Load() {
 		return n, errReadClosed
 	}
 	return n, s.translate(err)
@@ -143,7 +146,8 @@ func (s *stream) Write(b []byte) (int, error) {
 }
 
 func (s *stream) CloseWrite() error {
-	if s.writeClosed.Store(true); s.readClosed.Load() {
+	s.writeClosed.Store(true)
+	if s.readClosed.Load() {
 		return s.Close()
 	}
 	return s.translate(s.Stream.CloseWrite())

@@ -48,7 +48,8 @@ func TestRepairFindsWhatWasNeverGossiped(t *testing.T) {
 		c.converged(31*time.Second, peers...)
 		time.Sleep(time.Second)
 		before := peers[1].state.merges.Load()
-		if time.Sleep(2 * time.Minute); peers[1].state.merges.Load() != before {
+		time.Sleep(2 * time.Minute)
+		if peers[1].state.merges.Load() != before {
 			c.Fatal("equal states were sent")
 		}
 	})
@@ -214,7 +215,8 @@ func TestHandlersMayCallTheMesh(t *testing.T) {
 		start := time.Now()
 		c.must(calls.Broadcast(c.Context(), nil))
 		c.must(<-done)
-		if c.wantError(<-done, context.DeadlineExceeded, "still running"); time.Since(start) > 3*time.Second {
+		c.wantError(<-done, context.DeadlineExceeded, "still running")
+		if time.Since(start) > 3*time.Second {
 			c.Fatalf("closing took %v", time.Since(start))
 		}
 		if !near.state.has("g") || len(near.letters()) != 2 || near.Stats().Members != 1 {

@@ -38,7 +38,8 @@ func (m *Mesh) dial(to missive.Addr, needed bool) error {
 		m.mu.Lock()
 		onlyWay := !m.isMember(to.ID())
 		m.mu.Unlock()
-		if refusal = m.install(l, onlyWay); refusal == wire.Hello_NONE {
+		refusal = m.install(l, onlyWay)
+		if refusal == wire.Hello_NONE {
 			go l.run()
 			return nil
 		}
@@ -87,7 +88,8 @@ func (m *Mesh) accept(_ context.Context, stream *missive.Stream) error {
 		return err
 	}
 	hello, proven, err := l.hearHello()
-	if err = cmp.Or(err, stream.SetReadDeadline(time.Time{})); err != nil {
+	err = cmp.Or(err, stream.SetReadDeadline(time.Time{}))
+	if err != nil {
 		return err
 	}
 	if !proven || l.peer == m.node.ID() || m.config.Admit(l.peer) != nil {
@@ -108,7 +110,8 @@ func (m *Mesh) accept(_ context.Context, stream *missive.Stream) error {
 
 func (l *link) sayHello(hello *wire.Hello) (err error) {
 	m := l.mesh
-	if hello.Proof, err = m.config.Secret.prove(m.protocol, m.node.ID(), l.stream.Binding()); err != nil {
+	hello.Proof, err = m.config.Secret.prove(m.protocol, m.node.ID(), l.stream.Binding())
+	if err != nil {
 		return err
 	}
 	m.mu.Lock()
@@ -121,7 +124,8 @@ func (l *link) sayHello(hello *wire.Hello) (err error) {
 // hearHello counts a proof as wrong if only one end has a secret.
 func (l *link) hearHello() (hello *wire.Hello, proven bool, err error) {
 	f, err := wire.Read(l.in, wire.MaxHeader)
-	if hello = f.GetHello(); err == nil && hello == nil {
+	hello = f.GetHello()
+	if err == nil && hello == nil {
 		err = wire.ErrMalformed
 	}
 	if skipped(err) {
@@ -147,7 +151,8 @@ func (m *Mesh) install(l *link, needed bool) wire.Hello_Refusal {
 		old.outbound == (m.node.ID() < l.peer):
 		return wire.Hello_DUPLICATE
 	case old == nil && len(m.links) >= m.config.MaxNeighbours:
-		if old = m.spareLink(); old == nil || !needed {
+		old = m.spareLink()
+		if old == nil || !needed {
 			return wire.Hello_FULL
 		}
 	}

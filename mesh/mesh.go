@@ -101,7 +101,8 @@ func New(node *missive.Node, config Config) (*Mesh, error) {
 	m.purposes.record = wire.NewPurpose("record", config.Name)
 	m.purposes.unicast = wire.NewPurpose("unicast", config.Name)
 	m.purposes.broadcast = wire.NewPurpose("broadcast", config.Name)
-	if m.publicKey, err = crypto.MarshalPublicKey(node.Key().GetPublic()); err != nil {
+	m.publicKey, err = crypto.MarshalPublicKey(node.Key().GetPublic())
+	if err != nil {
 		return nil, err
 	}
 	m.table = graph.New(m.tag)

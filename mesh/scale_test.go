@@ -31,7 +31,8 @@ func TestScale(t *testing.T) {
 		rememberSignatures(t)
 	}
 	small, large := idleBytes(t, *scale/10), idleBytes(t, *scale)
-	if t.Logf("idle traffic for each peer grew %.2f times", large/small); large > 3*small {
+	t.Logf("idle traffic for each peer grew %.2f times", large/small)
+	if large > 3*small {
 		t.Fail()
 	}
 }

@@ -96,7 +96,8 @@ func (m *Mesh) republish(now time.Time) time.Time {
 	if due := s.publishedAt.Add(s.gap); now.Before(due) {
 		return due
 	}
-	if s.gap = min(2*s.gap, maxPublishGap); now.Sub(s.publishedAt) > 2*maxPublishGap {
+	s.gap = min(2*s.gap, maxPublishGap)
+	if now.Sub(s.publishedAt) > 2*maxPublishGap {
 		s.gap = minPublishGap
 	}
 	s.publishedAt = now
@@ -164,7 +165,8 @@ func (m *Mesh) takeTopology(l *link, said *wire.Topology) {
 	for _, signed := range said.GetRecords() {
 		record, claim, err := graph.Parse(signed)
 		if err == nil && m.isNews(l, record) {
-			if err = m.check(claim, m.purposes.record); err == nil {
+			err = m.check(claim, m.purposes.record)
+			if err == nil {
 				news = append(news, record)
 			}
 		}

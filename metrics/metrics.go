@@ -134,7 +134,8 @@ func (s scrape) route(name string, conns []missive.ConnStats) {
 				values = append(values, value)
 			}
 		}
-		if slices.Sort(values); len(values) > 0 {
+		slices.Sort(values)
+		if len(values) > 0 {
 			s.gauge(g.byRoute, values[0], name, "min")
 			s.gauge(g.byRoute, values[len(values)/2], name, "median")
 			s.gauge(g.byRoute, values[len(values)-1], name, "max")

@@ -150,7 +150,8 @@ func (h *Host) parse(address string) (netip.AddrPort, error) {
 	}
 	ip := h.ip
 	if name != "" && name != "localhost" {
-		if ip, err = netip.ParseAddr(name); err != nil {
+		ip, err = netip.ParseAddr(name)
+		if err != nil {
 			return netip.AddrPort{}, &net.DNSError{Err: "no such host", Name: name, IsNotFound: true}
 		}
 	}

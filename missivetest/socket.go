@@ -89,7 +89,8 @@ func shift[T any](queue *[]T) T {
 	var none T
 	first := (*queue)[0]
 	(*queue)[0] = none
-	if *queue = (*queue)[1:]; len(*queue) == 0 {
+	*queue = (*queue)[1:]
+	if len(*queue) == 0 {
 		*queue = nil
 	}
 	return first

@@ -82,7 +82,8 @@ func (c *conn) Read(b []byte) (int, error) {
 		return 0, c.fail("read", syscall.ECONNRESET)
 	}
 	n := copy(b, c.unread.Next(len(b)))
-	if c.freed += n; c.freed >= receiveWindow/16 && c.alive() {
+	c.freed += n
+	if c.freed >= receiveWindow/16 && c.alive() {
 		c.send(segment{kind: window, count: c.freed})
 		c.freed = 0
 	}

@@ -211,7 +211,8 @@ func TestFaults(t *testing.T) {
 	for name, set := range map[string]func(n *Network, a, b *Host, on bool){
 		"blocked UDP": func(_ *Network, a, _ *Host, on bool) { a.BlockUDP(on) },
 		"partition": func(n *Network, a, b *Host, on bool) {
-			if n.Heal(a, b); on {
+			n.Heal(a, b)
+			if on {
 				n.Partition(a, b)
 			}
 		},

@@ -101,7 +101,8 @@ func (c *Chain) advance() error {
 // push adds a hop, whose stage is set once it has opened.
 func (c *Chain) push(spec *Spec) *Hop {
 	h := &Hop{chain: c, conn: c.conn, spec: spec, below: c.top, down: c.top.stage, overhead: spec.Overhead}
-	if h.gate, _ = c.top.up.(Gate); h.gate == nil {
+	h.gate, _ = c.top.up.(Gate)
+	if h.gate == nil {
 		h.gate = c.top.gate
 	}
 	h.ctx.Inherit(&c.top.ctx)

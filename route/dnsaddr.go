@@ -45,7 +45,8 @@ func resolveList(ctx context.Context, list ma.Multiaddr, id peer.ID) ([]ma.Multi
 		failure = cmp.Or(failure, err)
 		for _, entry := range entries {
 			into := &found
-			if entry, _ = peer.SplitAddr(entry); isList(entry) {
+			entry, _ = peer.SplitAddr(entry)
+			if isList(entry) {
 				into = &lists
 			}
 			if len(entry) > 0 && !slices.ContainsFunc(*into, entry.Equal) {

@@ -56,7 +56,8 @@ func TestDNSAddr(t *testing.T) {
 		z.list("boot.test", "/dnsaddr/carol.test"+carols+",nonsense,/dnsaddr/bob.test"+bobs)
 		z.list("bob.test", "/unix/unused"+bobs+","+bob.Addr().Multiaddrs()[1].String()+bobs+","+bob.Addr().String())
 		way, err := dial("/dnsaddr/boot.test" + bobs)
-		if must(t, err); way.Steps[0].Name != "udp" || z.lookUps.Load() != 2 {
+		must(t, err)
+		if way.Steps[0].Name != "udp" || z.lookUps.Load() != 2 {
 			t.Errorf("%v, after %d look-ups", way, z.lookUps.Load())
 		}
 

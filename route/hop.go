@@ -111,7 +111,8 @@ type reach struct {
 func (h *Hop) measure() {
 	h.reach = reach{shape: h.conn.shape}
 	for below := cmp.Or(h.below, h.chain.trunk); below != h.conn.root.bottom; below = cmp.Or(below.below, below.chain.trunk) {
-		if h.reach.fixed = below.spec.MTU; h.reach.fixed != 0 {
+		h.reach.fixed = below.spec.MTU
+		if h.reach.fixed != 0 {
 			return
 		}
 		h.reach.overhead += int32(below.overhead)

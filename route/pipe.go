@@ -108,7 +108,8 @@ func (p pipe) Read(b []byte) (int, error) {
 		e.conn.pause(e.unread >= pipeBuffer)
 	}
 	n := copy(b, e.rest)
-	if e.rest = e.rest[n:]; len(e.rest) == 0 {
+	e.rest = e.rest[n:]
+	if len(e.rest) == 0 {
 		e.inbox.Trim()
 	}
 	return n, nil

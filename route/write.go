@@ -159,7 +159,8 @@ func (c *Conn) send(b *batch) {
 		m.Reset(nil)
 	}
 	clear(b.finishers)
-	if b.data, b.ends, b.finishers = b.data[:0], b.ends[:0], b.finishers[:0]; cap(b.data) <= 4*streamBatch {
+	b.data, b.ends, b.finishers = b.data[:0], b.ends[:0], b.finishers[:0]
+	if cap(b.data) <= 4*streamBatch {
 		batches.Put(b)
 	}
 	if err == nil {

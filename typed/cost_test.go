@@ -84,7 +84,8 @@ func TestGobTakesAThirdOfTheBytes(t *testing.T) {
 		return each
 	}
 	ours, theirs := onWire(typedGob), onWire(freshGob)
-	if t.Logf("bytes on the wire for each message: %.1f typed, %.1f with a new encoder", ours, theirs); ours > theirs/3 {
+	t.Logf("bytes on the wire for each message: %.1f typed, %.1f with a new encoder", ours, theirs)
+	if ours > theirs/3 {
 		t.Fail()
 	}
 }

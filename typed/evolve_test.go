@@ -146,7 +146,8 @@ func typesEvolve[T any](t *testing.T, config typed.Config, value *T) {
 		for range 2 {
 			must(p, errors.Join(fresh.Send(p.Context(), p.to, value), shared.Send(p.Context(), p.to, value)))
 			_, err := ask.Request(p.Context(), p.to, value)
-			if wantText(p, err, `"new request"`); !errors.Is(err, typed.ErrUnknownType) {
+			wantText(p, err, `"new request"`)
+			if !errors.Is(err, typed.ErrUnknownType) {
 				p.Fatal(err)
 			}
 		}

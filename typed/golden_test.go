@@ -46,7 +46,8 @@ func (p *pair) callerSays(script []exchange) (check func()) {
 	})
 	return func() {
 		p.Helper()
-		if settle(); !slices.EqualFunc(heard.all(), script, func(got []byte, want exchange) bool { return bytes.Equal(got, unhex(want.frame)) }) {
+		settle()
+		if !slices.EqualFunc(heard.all(), script, func(got []byte, want exchange) bool { return bytes.Equal(got, unhex(want.frame)) }) {
 			p.Errorf("the caller said %x, want %v", heard.all(), script)
 		}
 	}

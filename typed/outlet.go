@@ -49,7 +49,8 @@ func (p *Protocol) use(ctx context.Context, to missive.Addr, report bool) (*outl
 		}
 		var ended error
 		if o != nil && !doubted {
-			if ended = o.channel.Err(); ended == nil {
+			ended = o.channel.Err()
+			if ended == nil {
 				return o, nil
 			}
 			p.discard(o)

@@ -39,7 +39,8 @@ func (p *Protocol) receive(ctx context.Context, m *missive.Message) error {
 	switch {
 	case err != nil:
 	case kind == frame.Define:
-		if err = p.define(m, number, data); err == nil {
+		err = p.define(m, number, data)
+		if err == nil {
 			return nil
 		}
 	case kind == frame.Value || kind == frame.Asking:
@@ -134,7 +135,8 @@ func (e *entry) sendReply(m *missive.Message, reply any, describe bool) (err err
 	if describe {
 		header = frame.Append(header[:0], frame.Described, 0, e.reply.description)
 	}
-	if *buffer, err = e.reply.encode(header, reply); err != nil {
+	*buffer, err = e.reply.encode(header, reply)
+	if err != nil {
 		return e.explain(err)
 	}
 	return answer(m, *buffer)

@@ -73,7 +73,8 @@ func (e *entry) prepare(ctx context.Context, o *outlet, buffer *[]byte, value an
 	default:
 		header = frame.Append(header, frame.Value, t.number)
 	}
-	if *buffer, err = e.value.encode(header, value); err != nil {
+	*buffer, err = e.value.encode(header, value)
+	if err != nil {
 		return nil, e.explain(err)
 	}
 	return t, nil
@@ -87,7 +88,8 @@ func (e *entry) send(ctx context.Context, to missive.Addr, value any) error {
 	defer o.ended.Add(1)
 	buffer := buffers.Get().(*[]byte)
 	defer recycle(buffer)
-	if _, err = e.prepare(ctx, o, buffer, value); err == nil {
+	_, err = e.prepare(ctx, o, buffer, value)
+	if err == nil {
 		err = o.channel.Send(ctx, *buffer)
 	}
 	if err != nil && o.channel.Err() != nil {

@@ -45,7 +45,8 @@ func timeQuery(peer string) (time.Duration, error) {
 			return 0, err
 		}
 		defer h.Close()
-		if dhts[i], err = dht.New(h, dht.Mode(dht.ModeServer), dht.BootstrapPeers(), dht.DisableAutoRefresh()); err != nil {
+		dhts[i], err = dht.New(h, dht.Mode(dht.ModeServer), dht.BootstrapPeers(), dht.DisableAutoRefresh())
+		if err != nil {
 			return 0, err
 		}
 		defer dhts[i].Close()

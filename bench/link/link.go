@@ -102,7 +102,8 @@ func (virtual Clock) scene(link missivetest.Link, play func(*scene) ([]float64, 
 			s := &scene{Run: run, network: network, from: network.Host(), to: network.Host()}
 			s.ctx, s.fail = context.WithCancelCause(ctx)
 
-			if figures, err = play(s); s.ctx.Err() != nil {
+			figures, err = play(s)
+			if s.ctx.Err() != nil {
 				err = context.Cause(s.ctx)
 			}
 			s.fail(nil)

@@ -36,10 +36,12 @@ func openQUIC(ctx context.Context, from, to *missivetest.Host, r receiver) (flow
 	config := &quic.Config{MaxIncomingStreams: 1000}
 
 	f := new(quicFlow)
-	if f.client, err = quicTransport(ctx, from); err != nil {
+	f.client, err = quicTransport(ctx, from)
+	if err != nil {
 		return nil, err
 	}
-	if f.server, err = quicTransport(ctx, to); err != nil {
+	f.server, err = quicTransport(ctx, to)
+	if err != nil {
 		return nil, err
 	}
 	listener, err := f.server.Listen(security, config)
@@ -72,7 +74,8 @@ func serveQUIC(ctx context.Context, listener *quic.Listener, r receiver) {
 	conn, err := listener.Accept(ctx)
 	for err == nil {
 		var s *quic.Stream
-		if s, err = conn.AcceptStream(ctx); err == nil {
+		s, err = conn.AcceptStream(ctx)
+		if err == nil {
 			go func() { _ = serveQUICStream(s, r) }() // the client sees the same error
 		}
 	}

@@ -129,7 +129,8 @@ func openLibp2pStream(s *scene, arrive func([]byte)) (io.Writer, error) {
 	far.SetStreamHandler(messageProtocol, func(stream network.Stream) {
 		_, err := stream.Write([]byte{0}) // connected
 		for buf := make([]byte, tunnelPacket); err == nil; {
-			if _, err = io.ReadFull(stream, buf); err == nil {
+			_, err = io.ReadFull(stream, buf)
+			if err == nil {
 				arrive(buf)
 			}
 		}

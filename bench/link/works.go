@@ -137,7 +137,8 @@ func urgent(s *scene) ([]float64, error) {
 	}
 	var idle time.Duration
 	for range 3 { // the first also connects
-		if idle, err = s.timeRequest(f); err != nil {
+		idle, err = s.timeRequest(f)
+		if err != nil {
 			return nil, err
 		}
 	}

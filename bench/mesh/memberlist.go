@@ -27,7 +27,8 @@ func (b broadcast) Message() []byte                     { return b }
 func (broadcast) Finished()                             {}
 
 func (g *gossiper) spread(update []byte) (isNews bool) {
-	if isNews = g.add(update); isNews {
+	isNews = g.add(update)
+	if isNews {
 		g.queue.QueueBroadcast(broadcast(bytes.Clone(update)))
 	}
 	return isNews

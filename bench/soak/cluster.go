@@ -120,7 +120,8 @@ func (c *cluster) torment(d time.Duration) map[string]int {
 	pick, counts := rand.New(rand.NewPCG(c.seed, 0)), map[string]int{}
 	upTo := func(d time.Duration) time.Duration { return time.Duration(pick.Int64N(int64(d))) }
 	for end := time.Now().Add(d); ; {
-		if time.Sleep(min(upTo(2*c.calm), time.Until(end))); time.Until(end) <= 0 {
+		time.Sleep(min(upTo(2*c.calm), time.Until(end)))
+		if time.Until(end) <= 0 {
 			c.chores.Wait()
 			return counts
 		}

@@ -39,7 +39,8 @@ func (l *ledger) next() int {
 func (l *ledger) accept(n int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.fates[n] |= accepted; l.reported {
+	l.fates[n] |= accepted
+	if l.reported {
 		l.fates[n] |= afterReport
 	}
 	l.reported = false
@@ -92,16 +93,19 @@ func (l *ledger) judge(t *tally) {
 		}
 		switch {
 		case f&accepted == 0:
-			if t.refused++; came && f&unsent != 0 {
+			t.refused++
+			if came && f&unsent != 0 {
 				l.verdict.fail("%s: message %d arrived, though Send sent nothing", l.name, n)
 			}
 			continue
 		case f&vouched != 0:
-			if t.vouched++; !came {
+			t.vouched++
+			if !came {
 				l.verdict.fail("%s: message %d was vouched for, and never arrived", l.name, n)
 			}
 		default:
-			if t.doubted++; came {
+			t.doubted++
+			if came {
 				t.doubtedArrived++
 			}
 		}
@@ -124,7 +128,8 @@ type verdict struct {
 func (v *verdict) fail(format string, args ...any) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.count++; v.count <= 20 {
+	v.count++
+	if v.count <= 20 {
 		v.first = append(v.first, fmt.Errorf(format, args...))
 	}
 }

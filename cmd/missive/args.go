@@ -24,7 +24,8 @@ func splitList(values ...string) []string {
 	var items []string
 	for _, value := range values {
 		for item := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
-			if item = unwrap(item); item != "" {
+			item = unwrap(item)
+			if item != "" {
 				items = append(items, item)
 			}
 		}
@@ -66,7 +67,8 @@ func parsePeers(flag string, values []string) ([]peer.ID, error) {
 
 // parseHostPort reads host:port. A port alone is on loopback.
 func parseHostPort(what, text string, lowest uint64) (string, error) {
-	if text = unwrap(text); !strings.Contains(strings.TrimPrefix(text, ":"), ":") {
+	text = unwrap(text)
+	if !strings.Contains(strings.TrimPrefix(text, ":"), ":") {
 		text = "127.0.0.1:" + strings.TrimPrefix(text, ":")
 	}
 	host, port, err := net.SplitHostPort(text)

@@ -59,10 +59,12 @@ func (f *connectorFlags) run(cmd *cobra.Command) (err error) {
 	if f.Spread == "" {
 		return usagef("--spread is empty: it needs a fraction such as 0.002, or 0")
 	}
-	if f.Rates, err = parsePairs[string]("rate", "EUR/USD=1.10", f.rates); err != nil {
+	f.Rates, err = parsePairs[string]("rate", "EUR/USD=1.10", f.rates)
+	if err != nil {
 		return err
 	}
-	if f.Routes, err = parsePairs[ilp.Address]("route", "example.yen.=example.usd.mark", f.routes); err != nil {
+	f.Routes, err = parsePairs[ilp.Address]("route", "example.yen.=example.usd.mark", f.routes)
+	if err != nil {
 		return err
 	}
 	f.Logger = serviceLog(cmd, slog.LevelDebug)
@@ -115,7 +117,8 @@ func parsePairs[Value ~string](flag, example string, pairs []string) (map[string
 	parsed := map[string]Value{}
 	for _, pair := range pairs {
 		key, value, ok := strings.Cut(pair, "=")
-		if key = unwrap(key); !ok {
+		key = unwrap(key)
+		if !ok {
 			return nil, usagef("--%s %q must look like %s", flag, pair, example)
 		}
 		if _, repeated := parsed[key]; repeated {

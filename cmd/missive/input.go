@@ -21,7 +21,8 @@ func openInput(cmd *cobra.Command, args []string) (in io.ReadCloser, size int64,
 	if info.IsDir() {
 		return nil, 0, fmt.Errorf("%s is a directory, not a file", args[0])
 	}
-	if size = info.Size(); size == 0 {
+	size = info.Size()
+	if size == 0 {
 		size = -1 // as pipes and devices say
 	}
 	in, err = os.Open(args[0])
@@ -41,7 +42,8 @@ func readInput(cmd *cobra.Command, args []string, limit int64, what string) ([]b
 	}
 	var data []byte
 	err = interruptibly(cmd.Context(), func() (err error) {
-		if data, err = io.ReadAll(io.LimitReader(in, limit+1)); int64(len(data)) > limit {
+		data, err = io.ReadAll(io.LimitReader(in, limit+1))
+		if int64(len(data)) > limit {
 			return tooLarge
 		}
 		return err

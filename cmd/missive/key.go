@@ -24,7 +24,8 @@ const maxKeyFile = 64 << 10
 // loadKey reads a libp2p private key, first creating the file if there is none.
 // It never overwrites one.
 func loadKey(path string) (key crypto.PrivKey, created bool, err error) {
-	if key, err = readKey(path); errors.Is(err, fs.ErrNotExist) {
+	key, err = readKey(path)
+	if errors.Is(err, fs.ErrNotExist) {
 		key, err = createKey(path)
 		created = true
 	}
@@ -59,7 +60,8 @@ func createPrivateFile(path string, data []byte) error {
 		return err
 	}
 	_, err = f.Write(data)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+	err = errors.Join(err, f.Sync(), f.Close())
+	if err != nil {
 		return errors.Join(err, os.Remove(path))
 	}
 	return nil

@@ -55,7 +55,8 @@ the Five Bells HTTP API. The account admin gets the password in ` + adminPasswor
 }
 
 func (f *ledgerFlags) run(cmd *cobra.Command) (err error) {
-	if f.AdminPassword, err = passwordIn(adminPasswordVar); err != nil {
+	f.AdminPassword, err = passwordIn(adminPasswordVar)
+	if err != nil {
 		return err
 	}
 	if f.AdminPassword == "" {

@@ -83,7 +83,8 @@ func readPassword(cmd *cobra.Command, variable, whose string) (string, error) {
 	if in, ok := cmd.InOrStdin().(*os.File); password == "" && ok && term.IsTerminal(int(in.Fd())) {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Password for %s: ", whose)
 		typed, err := term.ReadPassword(int(in.Fd()))
-		if fmt.Fprintln(cmd.ErrOrStderr()); err != nil {
+		fmt.Fprintln(cmd.ErrOrStderr())
+		if err != nil {
 			return "", err
 		}
 		password = string(typed)

@@ -107,7 +107,8 @@ func (f *meshFlags) meshConfig(cmd *cobra.Command) (config mesh.Config, err erro
 	if _, err := mesh.ParseSecret(f.secretFile); err == nil {
 		return config, usagef("--secret takes the name of a file, so that the secret stays off the command line")
 	}
-	if config.Secret, err = readSecret(f.secretFile); errors.Is(err, fs.ErrNotExist) && len(f.join) == 0 {
+	config.Secret, err = readSecret(f.secretFile)
+	if errors.Is(err, fs.ErrNotExist) && len(f.join) == 0 {
 		config.Secret, err = createSecret(f.secretFile)
 	}
 	if inner, ok := errors.AsType[*fs.PathError](err); ok {

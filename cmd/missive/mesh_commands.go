@@ -162,13 +162,15 @@ func (r *replica) runInput(ctx context.Context, in io.Reader, stderr io.Writer) 
 
 // splitMeshCommand returns no words for an empty line or a comment.
 func splitMeshCommand(line string) (words []string, err error) {
-	if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+	line = strings.TrimSpace(line)
+	if line == "" || line[0] == '#' {
 		return nil, nil
 	}
 	for ; line != ""; line = strings.TrimSpace(line) {
 		word, end := line, len(line)
 		if line[0] == '"' {
-			if word, err = strconv.QuotedPrefix(line); err != nil {
+			word, err = strconv.QuotedPrefix(line)
+			if err != nil {
 				return nil, fmt.Errorf("%.64s is not quoted as in Go", line)
 			}
 			end = len(word)

@@ -46,13 +46,15 @@ func (f *payFlags) pay(cmd *cobra.Command, c *client.Client) (err error) {
 		if err != nil {
 			return err
 		}
-		if payment.ID = earlier.ID; earlier.State == ilp.Executed {
+		payment.ID = earlier.ID
+		if earlier.State == ilp.Executed {
 			return say(cmd, "Already paid %s %s, at %s", earlier.Amount, c.Info().Currency, earlier.SettledAt.Format(time.RFC3339))
 		}
 	} else if _, local := c.Info().Account(payment.To); !local {
 		return usagef(`a payment beyond %s needs the --condition that the payee's "missive receive" prints`, c.Info().Prefix)
 	}
-	if payment.Quote, err = c.Quote(cmd.Context(), f.question); err != nil {
+	payment.Quote, err = c.Quote(cmd.Context(), f.question)
+	if err != nil {
 		return err
 	}
 	if cmd.Flags().Changed("max") {

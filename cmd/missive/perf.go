@@ -103,7 +103,8 @@ func exchangeZeros(ctx context.Context, node *missive.Node, to missive.Addr, up,
 	defer s.Close()
 	defer context.AfterFunc(ctx, func() { _ = s.Reset() })() // the transfer reports it
 	var got int64
-	if err = binary.Write(s, binary.BigEndian, down); err == nil {
+	err = binary.Write(s, binary.BigEndian, down)
+	if err == nil {
 		err = diagnose.Fill(s, up)
 	}
 	if err == nil {

@@ -55,7 +55,8 @@ func receivePayment(cmd *cobra.Command, c *client.Client, amount ilp.Amount) err
 			continue
 		}
 		if t.State == ilp.Prepared {
-			if t, err = acceptPayment(cmd, c, t, amount, secret); err != nil {
+			t, err = acceptPayment(cmd, c, t, amount, secret)
+			if err != nil {
 				fmt.Fprintln(cmd.ErrOrStderr(), printable(fmt.Sprintf("Still waiting: the transfer %s: %v", event.Transfer.ID, err)))
 			}
 		}

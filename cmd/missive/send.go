@@ -38,7 +38,8 @@ anything else.`,
 			if !lines && (s.unreliable || s.unordered) {
 				return usagef("--unreliable and --unordered need --lines: a file would arrive garbled")
 			}
-			if s.to, err = parseAddr(args[0]); err != nil {
+			s.to, err = parseAddr(args[0])
+			if err != nil {
 				return err
 			}
 			in, size, err := openInput(cmd, args[1:])
@@ -80,7 +81,8 @@ type sender struct {
 }
 
 func (s *sender) open(ctx context.Context, node *missive.Node) (err error) {
-	if s.channel, err = node.OpenChannel(ctx, s.to, s.protocol, s.options()...); err != nil {
+	s.channel, err = node.OpenChannel(ctx, s.to, s.protocol, s.options()...)
+	if err != nil {
 		return err
 	}
 	// Unreliable messages bring no answer, so a refusal would go unseen.
@@ -101,7 +103,8 @@ func (s *sender) send(ctx context.Context, data []byte) error {
 	if err := s.channel.Send(ctx, data); err != nil || !s.unreliable {
 		return err
 	}
-	if s.unflushed += len(data) + messageCost; s.unflushed < flushEvery {
+	s.unflushed += len(data) + messageCost
+	if s.unflushed < flushEvery {
 		return nil
 	}
 	s.unflushed = 0
@@ -153,7 +156,8 @@ func scanAvailable(data []byte, _ bool) (advance int, token []byte, err error) {
 
 // scanWholeLines is [bufio.ScanLines], keeping each line's end.
 func scanWholeLines(data []byte, atEOF bool) (advance int, token []byte, err error) {
-	if advance, token, err = bufio.ScanLines(data, atEOF); advance > 0 {
+	advance, token, err = bufio.ScanLines(data, atEOF)
+	if advance > 0 {
 		token = data[:advance]
 	}
 	return advance, token, err

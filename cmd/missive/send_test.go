@@ -170,7 +170,8 @@ func TestListenBindsLoopbackUnlessTold(t *testing.T) {
 	} {
 		addr := execute(t, "", append([]string{"listen"}, flags...)...).address()
 		got := regexp.MustCompile(`/p2p/\w+`).ReplaceAllString(addr, "")
-		if got = regexp.MustCompile(`(udp|tcp)/\d+`).ReplaceAllString(got, "$1/PORT"); got != want {
+		got = regexp.MustCompile(`(udp|tcp)/\d+`).ReplaceAllString(got, "$1/PORT")
+		if got != want {
 			t.Errorf("with %q it listens on %s", flags, addr)
 		}
 	}

@@ -31,7 +31,8 @@ func pipe(t *testing.T) (r, w *os.File) {
 
 func wantExit(t *testing.T, cmd *exec.Cmd, stderr *output, status int) {
 	t.Helper()
-	if cmd.Wait(); cmd.ProcessState.ExitCode() != status {
+	cmd.Wait()
+	if cmd.ProcessState.ExitCode() != status {
 		t.Errorf("%s: %v, want %d: %s", cmd.Args[1], cmd.ProcessState, status, stderr)
 	}
 }

@@ -30,7 +30,8 @@ func openTerminal(t *testing.T) (*os.File, *output) {
 func TestSendShowsProgressOnlyOnATerminal(t *testing.T) {
 	args := []string{"send", execute(t, "", "listen").address(), tempFile(t, strings.Repeat("x", 1<<20))}
 	piped := execute(t, "", args...)
-	if piped.exits(0); piped.stderr.String() != "" {
+	piped.exits(0)
+	if piped.stderr.String() != "" {
 		t.Errorf("with no terminal it wrote %q", &piped.stderr)
 	}
 

@@ -94,7 +94,8 @@ address can use the tunnel.`,
 			if err != nil {
 				return err
 			}
-			if local, err = parseHostPort("--local", local, 0); err != nil {
+			local, err = parseHostPort("--local", local, 0)
+			if err != nil {
 				return err
 			}
 			if !cmd.Flags().Changed("key") {

@@ -26,7 +26,8 @@ type localPort struct {
 // for UDP, and then it asks for another.
 func bindLocal(ctx context.Context, network route.Network, kinds kindFlags, addr string) (port localPort, err error) {
 	for range 10 {
-		if port, err = bindOnce(ctx, network, kinds, addr); err == nil || !strings.HasSuffix(addr, ":0") {
+		port, err = bindOnce(ctx, network, kinds, addr)
+		if err == nil || !strings.HasSuffix(addr, ":0") {
 			break
 		}
 	}
@@ -35,13 +36,15 @@ func bindLocal(ctx context.Context, network route.Network, kinds kindFlags, addr
 
 func bindOnce(ctx context.Context, network route.Network, kinds kindFlags, addr string) (port localPort, err error) {
 	if kinds.tcp() {
-		if port.listener, err = network.Listen(ctx, "tcp", addr); err != nil {
+		port.listener, err = network.Listen(ctx, "tcp", addr)
+		if err != nil {
 			return localPort{}, err
 		}
 		addr = port.listener.Addr().String()
 	}
 	if kinds.udp() {
-		if port.socket, err = network.ListenPacket(ctx, "udp", addr); err != nil {
+		port.socket, err = network.ListenPacket(ctx, "udp", addr)
+		if err != nil {
 			if port.listener != nil {
 				err = errors.Join(err, port.listener.Close())
 			}

@@ -111,7 +111,8 @@ type crowdedNetwork struct {
 }
 
 func (n *crowdedNetwork) ListenPacket(ctx context.Context, network, address string) (net.PacketConn, error) {
-	if n.taken--; n.taken >= 0 {
+	n.taken--
+	if n.taken >= 0 {
 		return nil, syscall.EADDRINUSE
 	}
 	return n.Network.ListenPacket(ctx, network, address)

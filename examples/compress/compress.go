@@ -58,12 +58,14 @@ func (s *stage) Down(m *message.Message) error {
 func (s *stage) deflate(data []byte) (_ []byte, err error) {
 	var packed bytes.Buffer
 	if s.writer == nil {
-		if s.writer, err = flate.NewWriter(nil, flate.BestSpeed); err != nil {
+		s.writer, err = flate.NewWriter(nil, flate.BestSpeed)
+		if err != nil {
 			return nil, err
 		}
 	}
 	s.writer.Reset(&packed)
-	if _, err = s.writer.Write(data); err == nil {
+	_, err = s.writer.Write(data)
+	if err == nil {
 		err = s.writer.Close()
 	}
 	return packed.Bytes(), err

@@ -23,7 +23,8 @@ func read(t *testing.T, path string) string {
 
 func lines(text string) (all []string) {
 	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); line != "" {
+		line = strings.TrimSpace(line)
+		if line != "" {
 			all = append(all, line)
 		}
 	}

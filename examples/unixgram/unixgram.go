@@ -43,7 +43,8 @@ func (t *Transport) Listen(addr ma.Multiaddr, r route.Receiver) (_ ma.Multiaddr,
 	if t.conn != nil {
 		return nil, errors.New("unixgram: already listening")
 	}
-	if t.conn, err = net.ListenUnixgram("unixgram", socketOf(addr)); err != nil {
+	t.conn, err = net.ListenUnixgram("unixgram", socketOf(addr))
+	if err != nil {
 		return nil, err
 	}
 	t.local = addr

@@ -128,7 +128,8 @@ func carrierSuite(t *testing.T, fromAlice, atBob client.Carrier) {
 				ilp.ErrTooLarge:    {To: bob, Type: "echo_request", Data: []byte(`"` + strings.Repeat("x", envelope.MaxSize) + `"`)},
 			} {
 				_, err := fromAlice.Request(ctx, request)
-				if ilptest.Refused(t, err, want); strings.Contains(err.Error(), "private") {
+				ilptest.Refused(t, err, want)
+				if strings.Contains(err.Error(), "private") {
 					t.Error(err)
 				}
 			}

@@ -61,7 +61,8 @@ func (d *direct) carry(ctx context.Context, e envelope.Envelope, wantReply bool)
 		if err != nil {
 			return reply, err
 		}
-		switch data, err = d.node.Request(ctx, addr, directProtocol(e.To, encoding), data); {
+		data, err = d.node.Request(ctx, addr, directProtocol(e.To, encoding), data)
+		switch {
 		case errors.Is(err, missive.ErrUnsupported):
 			continue
 		case err != nil:
@@ -69,7 +70,8 @@ func (d *direct) carry(ctx context.Context, e envelope.Envelope, wantReply bool)
 		case len(data) == 0 && !wantReply:
 			return reply, nil
 		}
-		if reply, err = encoding.Reply(e, data); err != nil {
+		reply, err = encoding.Reply(e, data)
+		if err != nil {
 			return envelope.Envelope{}, err
 		}
 		return reply, reply.Err()
@@ -101,7 +103,8 @@ func (d *direct) Listen(ctx context.Context, delivery Delivery, handler Handler)
 			return err
 		}
 		var reply *envelope.Envelope
-		if err = checkSender(e.From, d.peers[e.From].ID(), m.Peer()); err == nil && e.IsRequest() {
+		err = checkSender(e.From, d.peers[e.From].ID(), m.Peer())
+		if err == nil && e.IsRequest() {
 			reply, err = x.Ask(ctx, exchange.Letter{Envelope: e})
 		} else if err == nil {
 			err = x.Post(ctx, exchange.Letter{Envelope: e})

@@ -67,7 +67,8 @@ func (c *Client) Resume(ctx context.Context, cursor int64) iter.Seq[Event] {
 					return
 				}
 				for _, event := range page.Events {
-					if cursor = event.Cursor; !yield(Event{Kind: Changed, Transfer: event.Transfer, Cursor: cursor}) {
+					cursor = event.Cursor
+					if !yield(Event{Kind: Changed, Transfer: event.Transfer, Cursor: cursor}) {
 						return
 					}
 				}

@@ -51,7 +51,8 @@ func (c *Client) Pay(ctx context.Context, payment Payment) (ilp.Transfer, error)
 	}
 	if t.State == ilp.Prepared {
 		for event := range events {
-			if err = event.Err; event.Transfer.ID == t.ID && event.Transfer.State != ilp.Prepared {
+			err = event.Err
+			if event.Transfer.ID == t.ID && event.Transfer.State != ilp.Prepared {
 				t = event.Transfer
 				break
 			}

@@ -66,7 +66,8 @@ func (c *Client) Quote(ctx context.Context, question ilp.QuoteRequest) (ilp.Quot
 			}
 		})
 	}
-	if asking.Wait(); len(quotes) == 0 {
+	asking.Wait()
+	if len(quotes) == 0 {
 		return ilp.Quote{}, errors.Join(refusals...)
 	}
 	return slices.MinFunc(quotes, func(a, b ilp.Quote) int {

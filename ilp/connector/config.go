@@ -58,7 +58,8 @@ func configure(config Config) (c *Connector, err error) {
 		l.connected.Store(true)
 		c.ledgers = append(c.ledgers, l)
 	}
-	if c.prices, err = readPrices(config, c.ledgers); err != nil {
+	c.prices, err = readPrices(config, c.ledgers)
+	if err != nil {
 		return nil, err
 	}
 	return c, c.readRoutes(config.Routes)

@@ -344,7 +344,8 @@ func TestOthersWrongPasswordsCostNoPayment(t *testing.T) {
 	_, err := w.eur.Admin.PutAccount(t.Context(), ilp.AccountChange{Name: "connie", Password: ilptest.Password})
 	ilptest.Check(t, err)
 	for !errors.Is(err, ilp.ErrTooManyRequests) {
-		if _, err = client.Dial(t.Context(), stranger, w.eur.Addr, "connie", "guess"); !errors.Is(err, ilp.ErrTooManyRequests) {
+		_, err = client.Dial(t.Context(), stranger, w.eur.Addr, "connie", "guess")
+		if !errors.Is(err, ilp.ErrTooManyRequests) {
 			ilptest.Refused(t, err, ilp.ErrUnauthorized)
 		}
 	}

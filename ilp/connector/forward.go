@@ -190,7 +190,8 @@ func (p *payment) send(to *ledger, out ilp.Transfer) (ilp.Transfer, error) {
 		sent, err := to.Prepare(ctx, out)
 		p.doubt = p.doubt || errors.Is(err, ilp.ErrUnavailable) || errors.Is(err, ilp.ErrConflict)
 		if errors.Is(err, ilp.ErrConflict) { // an earlier run's attempt, with its own deadline
-			if sent, err = to.Transfer(ctx, out.ID); err == nil && sent.From != to.Address() {
+			sent, err = to.Transfer(ctx, out.ID)
+			if err == nil && sent.From != to.Address() {
 				return sent, ilp.ErrConflict.Errorf("the outgoing id is taken")
 			}
 		}
@@ -210,7 +211,8 @@ func (p *payment) conclude(to *ledger, out ilp.Transfer) (err error) {
 		case <-p.life.Done():
 			return nil
 		}
-		if out, err = p.look(to, out.ID); err != nil {
+		out, err = p.look(to, out.ID)
+		if err != nil {
 			return err
 		}
 	}

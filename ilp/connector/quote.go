@@ -81,10 +81,12 @@ func (c *Connector) quote(ctx context.Context, from *ledger, question ilp.QuoteR
 	if err != nil {
 		return quote, err
 	}
-	if quote, err = h.rest(ctx, onward, hops); err != nil {
+	quote, err = h.rest(ctx, onward, hops)
+	if err != nil {
 		return quote, err
 	}
-	if sourceHold, err = c.checkHolds(sourceHold, quote); err != nil {
+	sourceHold, err = c.checkHolds(sourceHold, quote)
+	if err != nil {
 		return quote, err
 	}
 
@@ -103,7 +105,8 @@ func (c *Connector) quote(ctx context.Context, from *ledger, question ilp.QuoteR
 // the source's if the request gave it.
 func (c *Connector) planHolds(question ilp.QuoteRequest, onward *ilp.QuoteRequest) (source time.Duration, err error) {
 	if question.SourceExpiryDuration != "" {
-		if source, err = ilqp.Duration(question.SourceExpiryDuration); err != nil {
+		source, err = ilqp.Duration(question.SourceExpiryDuration)
+		if err != nil {
 			return 0, err
 		}
 		if source <= c.window {

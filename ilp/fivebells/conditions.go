@@ -29,7 +29,8 @@ func (s spelling) fulfillment(f ilp.Fulfillment) string {
 
 func readCondition(text string) (c ilp.Condition, old bool, err error) {
 	s := spelling2017
-	if old = strings.HasPrefix(text, spelling2016.before); old {
+	old = strings.HasPrefix(text, spelling2016.before)
+	if old {
 		s = spelling2016
 	}
 	hash, begins := strings.CutPrefix(text, s.before)
@@ -43,7 +44,8 @@ func readCondition(text string) (c ilp.Condition, old bool, err error) {
 
 func readFulfillment(text string) (f ilp.Fulfillment, err error) {
 	s := spelling2017
-	if text = strings.TrimSpace(text); strings.HasPrefix(text, spelling2016.tag) {
+	text = strings.TrimSpace(text)
+	if strings.HasPrefix(text, spelling2016.tag) {
 		s = spelling2016
 	}
 	raw, err := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(text, s.tag))

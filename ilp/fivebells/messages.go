@@ -85,16 +85,19 @@ func (c *call) readMessage(in object) (letter exchange.Letter, err error) {
 	if err := c.checkLedger(in.text("ledger")); err != nil {
 		return letter, err
 	}
-	if e.From, err = c.address(cmp.Or(in.text("from"), string(c.books.Address(c.caller.Name)))); err != nil {
+	e.From, err = c.address(cmp.Or(in.text("from"), string(c.books.Address(c.caller.Name))))
+	if err != nil {
 		return letter, err
 	}
-	if e.To, err = c.address(cmp.Or(in.text("to"), in.text("account"))); err != nil {
+	e.To, err = c.address(cmp.Or(in.text("to"), in.text("account")))
+	if err != nil {
 		return letter, err
 	}
 	for _, name := range []string{"ledger", "from", "to", "account"} {
 		delete(in, name)
 	}
-	if e.Type = in.text("type"); e.Type == "" {
+	e.Type = in.text("type")
+	if e.Type == "" {
 		letter.Original = in.raw()
 		return letter, readOldMessage(in, e)
 	}
@@ -125,7 +128,8 @@ func readOldMessage(in object, e *envelope.Envelope) error {
 	}
 	content := objectOf(in["data"])
 	if content == nil {
-		if content = in; in["id"] == nil {
+		content = in
+		if in["id"] == nil {
 			return ilp.ErrInvalidBody.Errorf("a message needs data")
 		}
 	}

@@ -79,24 +79,29 @@ func (c *call) readTransfer(id string, in transfer) (t books.Transfer, err error
 	}
 	debit, credit := in.Debits[0], in.Credits[0]
 	t.Transfer = ilp.Transfer{ID: id, Amount: debit.Amount, Memo: credit.Memo, Note: debit.Memo}
-	if t.From, err = c.address(debit.Account); err != nil {
+	t.From, err = c.address(debit.Account)
+	if err != nil {
 		return t, err
 	}
-	if t.To, err = c.address(credit.Account); err != nil {
+	t.To, err = c.address(credit.Account)
+	if err != nil {
 		return t, err
 	}
 	if in.ExpiresAt != nil {
-		if t.ExpiresAt, err = readTime("expires_at", *in.ExpiresAt); err != nil {
+		t.ExpiresAt, err = readTime("expires_at", *in.ExpiresAt)
+		if err != nil {
 			return t, err
 		}
 	}
 	extra := annex{AdditionalInfo: in.AdditionalInfo, DebitInvoice: debit.Invoice, CreditInvoice: credit.Invoice}
 	if in.Condition != nil {
-		if t.Condition, extra.Spelling2016, err = readCondition(*in.Condition); err != nil {
+		t.Condition, extra.Spelling2016, err = readCondition(*in.Condition)
+		if err != nil {
 			return t, err
 		}
 	}
-	if t.Annex, err = jsonx.Marshal(extra); string(t.Annex) == "{}" {
+	t.Annex, err = jsonx.Marshal(extra)
+	if string(t.Annex) == "{}" {
 		t.Annex = nil
 	}
 	return t, err

@@ -64,7 +64,8 @@ func (s *socket) subscribe(params json.RawMessage, everybody bool) (int, *rpcFau
 		return 0, fault(rpcInternal, jsonx.Refusal(err).Message)
 	}
 	old := s.subscription
-	if old.end(); old != nil && old.wantsTransfers() {
+	old.end()
+	if old != nil && old.wantsTransfers() {
 		sub.cursor = old.cursor // nothing falls between the two
 	}
 	s.subscription = sub

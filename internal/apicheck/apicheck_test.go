@@ -92,7 +92,8 @@ func recordOf(t *testing.T, source string) *apidiff.Module {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if module, err = parseRecord(text, nil); err != nil {
+	module, err = parseRecord(text, nil)
+	if err != nil {
 		t.Fatalf("%v in:\n%s", err, text)
 	}
 	return module

@@ -100,7 +100,8 @@ func (p *Pinger) take(ctx context.Context, s session.Session) (*line, time.Durat
 	l.timer = time.AfterFunc(streamLife, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if l.over = true; !l.busy {
+		l.over = true
+		if !l.busy {
 			p.end(l)
 		}
 	})
@@ -115,7 +116,8 @@ func (p *Pinger) take(ctx context.Context, s session.Session) (*line, time.Durat
 func (p *Pinger) give(l *line, got sample, broken bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if l.busy, l.answered = false, got; broken || l.over {
+	l.busy, l.answered = false, got
+	if broken || l.over {
 		p.end(l)
 	}
 	p.freed.Broadcast()

@@ -119,7 +119,8 @@ func (v *Service) Changed() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for s, p := range v.askers {
-		if p.due = true; !p.running {
+		p.due = true
+		if !p.running {
 			p.running = true
 			go v.keepPushing(s, p)
 		}
@@ -147,7 +148,8 @@ func (v *Service) push(s session.Session) error {
 	if err != nil {
 		return err
 	}
-	if err = v.say(stream); err == nil {
+	err = v.say(stream)
+	if err == nil {
 		_, err = io.Copy(io.Discard, stream) // the peer closes once it has read
 	}
 	if err != nil {
@@ -171,7 +173,8 @@ func (v *Service) say(stream session.Stream) error {
 	for _, addr := range addrs {
 		m.ListenAddrs = append(m.ListenAddrs, addr.Bytes())
 	}
-	if m.SignedPeerRecord, err = v.signed(addrs); err != nil {
+	m.SignedPeerRecord, err = v.signed(addrs)
+	if err != nil {
 		return err
 	}
 	data, omitted := encode(m)

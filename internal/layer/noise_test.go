@@ -130,7 +130,8 @@ func TestDatagramNoiseIsAsDocumented(t *testing.T) {
 				pattern        flynn.HandshakePattern
 				hello, welcome byte
 			}{{flynn.HandshakeXX, 1, 4}, {flynn.HandshakeIK, 2, 5}, {flynn.HandshakeIK, 2, 6}} {
-				if d.id++; c.welcome == 6 {
+				d.id++
+				if c.welcome == 6 {
 					d.static[0]++
 				}
 				d.handshake(c.pattern, c.hello, c.welcome)

@@ -178,7 +178,8 @@ func program(frames ...string) (input []byte) {
 func play(input []byte, feed func([]byte), send func()) {
 	for steps := 0; len(input) > 0 && steps < 200; steps++ {
 		n := int(input[0])
-		switch input = input[1:]; n {
+		input = input[1:]
+		switch n {
 		case actSend:
 			send()
 		case actWait:

@@ -209,7 +209,8 @@ func (s *stream) abort(cause error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.streams[s.key] == s {
-		if delete(m.streams, s.key); !s.key.ours {
+		delete(m.streams, s.key)
+		if !s.key.ours {
 			m.theirs--
 		}
 	}

@@ -29,7 +29,8 @@ func converse(t *testing.T, input []byte) (output []byte) {
 		})
 		synctest.Wait()
 		m.Close()
-		if all.Wait(); delivered.Load() > int64(len(input)) {
+		all.Wait()
+		if delivered.Load() > int64(len(input)) {
 			t.Errorf("delivered %d bytes of %d", delivered.Load(), len(input))
 		}
 	})

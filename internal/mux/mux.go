@@ -61,7 +61,8 @@ type Used [1 << flagBits]ranges.Set
 // Add records id.
 func (u *Used) Add(id ID) error {
 	set := &u[id&(ByResponder|Transient)]
-	if set.Add(id.Number(), id.Number()+1); len(*set) > maxGaps {
+	set.Add(id.Number(), id.Number()+1)
+	if len(*set) > maxGaps {
 		return fmt.Errorf("%w: channel ids are scattered", route.ErrLimit)
 	}
 	return nil

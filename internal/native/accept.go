@@ -47,7 +47,8 @@ func (s *Session) offers(header *pb.StreamHeader) ([]option, error) {
 		if err != nil {
 			return nil, err
 		}
-		if size += len(h.GetInitialPayload()); size > MaxOffer {
+		size += len(h.GetInitialPayload())
+		if size > MaxOffer {
 			return nil, fmt.Errorf("initial payloads of more than %d bytes", MaxOffer)
 		}
 		options = append(options, option{h, protocol})

@@ -98,7 +98,8 @@ func (c *cursor) oneWay() (data []byte, ok bool) {
 		if record[0] == request {
 			return nil, false
 		}
-		if c.block = rest; record[0] == oneWay {
+		c.block = rest
+		if record[0] == oneWay {
 			return record[1:], true
 		}
 		c.bundle = record[1:]

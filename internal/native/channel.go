@@ -76,7 +76,8 @@ func (c *channel) push(kind byte, number uint64, data []byte, lifetime time.Dura
 		prefix.PushUvarint(m, number)
 	}
 	m.Push(1)[0] = kind
-	if m.Expires = (time.Time{}); lifetime > 0 {
+	m.Expires = time.Time{}
+	if lifetime > 0 {
 		m.Expires = c.hop.Now().Add(lifetime)
 	}
 	if c.provisional {
@@ -293,7 +294,8 @@ func (c *channel) quit(reason pb.Reset_Reason, detail string, cause error) {
 		c.saidReset = true
 		c.s.sendReset(c.id, reason, detail)
 	}
-	if c.end(cause); !c.ours {
+	c.end(cause)
+	if !c.ours {
 		c.release()
 	}
 }
@@ -323,7 +325,8 @@ func (c *channel) readRecord(record []byte) (kind byte, number uint64, data []by
 	kind, data = record[0], record[1:]
 	if kind >= request && kind <= failure {
 		var ok bool
-		if number, ok = prefix.Uvarint(&data); !ok {
+		number, ok = prefix.Uvarint(&data)
+		if !ok {
 			return 0, 0, nil, fmt.Errorf("%w: a record with no number", route.ErrMalformed)
 		}
 	}

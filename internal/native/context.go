@@ -21,7 +21,8 @@ func (c *lazyContext) real() context.Context {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.inner == nil {
-		if c.inner, c.stop = context.WithCancel(context.Background()); c.cancelled {
+		c.inner, c.stop = context.WithCancel(context.Background())
+		if c.cancelled {
 			c.stop()
 		}
 	}

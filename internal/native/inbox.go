@@ -124,7 +124,8 @@ func (in *inbox) count() {
 
 func (in *inbox) take(record []byte, messages uint64) {
 	in.store(record, messages)
-	if in.count(); in.dispatching {
+	in.count()
+	if in.dispatching {
 		return
 	}
 	if h := in.handler(); in.answer == nil || in.terms.ReplaySafe && h != nil && h.ReplaySafe && in.s.env.Lanes.Latest(in.lane) == nil {
@@ -201,7 +202,8 @@ func (in *inbox) handleOneWay(next cursor) cursor {
 	var h *session.Handler
 	for data, ok := next.oneWay(); ok; data, ok = next.oneWay() {
 		m.SetData(data)
-		if started++; next.done() { // a Close from inside the last handler must find none left
+		started++
+		if next.done() { // a Close from inside the last handler must find none left
 			s.started.Add(started)
 			started = 0
 		}

@@ -196,7 +196,8 @@ func (n *negotiation) start(chain *route.Chain) error {
 			return err
 		}
 	}
-	if n.failed = nil; s.side != mux.ByResponder {
+	n.failed = nil
+	if s.side != mux.ByResponder {
 		return nil
 	}
 	for _, header := range request.GetStreamRequests() {
@@ -289,7 +290,8 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 	if err := s.conn.Reserve(); err != nil {
 		return refuse(pb.ConnectionResponse_ERR_LIMIT, err)
 	}
-	if n.request = request; n.single() {
+	n.request = request
+	if n.single() {
 		return &pb.ConnectionResponse{Status: pb.ConnectionResponse_OK.Enum()}
 	}
 	muxers := s.muxers()

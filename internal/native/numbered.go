@@ -33,7 +33,8 @@ func (t *numbered[T]) get(number uint64) *T {
 
 // add takes a number that is not in the table.
 func (t *numbered[T]) add(number uint64, value *T) {
-	if t.count++; 2*t.count > len(t.recent) && len(t.recent) < recentSlots {
+	t.count++
+	if 2*t.count > len(t.recent) && len(t.recent) < recentSlots {
 		old := t.recent
 		t.recent = make([]slot[T], max(2, 2*len(old)))
 		for _, s := range old {

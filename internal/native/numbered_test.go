@@ -32,7 +32,8 @@ func TestNumberedAgreesWithAMap(t *testing.T) {
 		removed = append(removed, *value)
 		table.remove(*value)
 	}
-	if slices.Sort(removed); len(removed) == 0 || !slices.Equal(removed, slices.Sorted(maps.Keys(model))) || table.count != 0 {
+	slices.Sort(removed)
+	if len(removed) == 0 || !slices.Equal(removed, slices.Sorted(maps.Keys(model))) || table.count != 0 {
 		t.Errorf("all gave %d of %d", len(removed), len(model))
 	}
 }

@@ -160,7 +160,8 @@ func (s *Session) adopt(f *session.First) error {
 		return err
 	}
 	s.senders[f.Key], f.Sender = c, senderHandle{c}
-	if c.led = !f.IsRequest; f.IsRequest {
+	c.led = !f.IsRequest
+	if f.IsRequest {
 		c.countCall(nil, 1)
 		pending := c.newCall(nil)
 		f.Await = func(ctx context.Context) ([]byte, error) { return c.awaitReply(ctx, pending) }

@@ -155,7 +155,8 @@ func (s *Session) stir() {
 	s.changed.Broadcast()
 	switch {
 	case s.err != nil && s.working == 0:
-		if s.cancel(); s.announced {
+		s.cancel()
+		if s.announced {
 			s.announced = false
 			s.env.Host.Finished(s)
 		}

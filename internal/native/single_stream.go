@@ -63,7 +63,8 @@ func (st *single) serve(options []option) {
 		h = env.Handlers.Named(o.protocol).Handler()
 		return h != nil && h.Stream != nil && st.session.chain.Context().Provided().Has(h.Demand)
 	})
-	if st.accepted = true; i >= 0 {
+	st.accepted = true
+	if i >= 0 {
 		st.protocol = options[i].protocol
 		st.payload.Reset(options[i].GetInitialPayload())
 		answer, err := proto.Marshal(options[i].answer(options))
@@ -96,7 +97,8 @@ func (st *single) readAnswer(offer session.Offer) {
 	default:
 		st.mu.Lock()
 		defer st.mu.Unlock()
-		if st.protocol, st.accepted = chosenOf(offer, header.GetProtocol()), true; !st.closed {
+		st.protocol, st.accepted = chosenOf(offer, header.GetProtocol()), true
+		if !st.closed {
 			_ = st.Conn.SetReadDeadline(st.readAt) // a pipe's deadlines never fail
 		}
 		st.changed.Broadcast()
@@ -173,7 +175,8 @@ func (st *single) Read(b []byte) (int, error) {
 	if err != nil {
 		return n, st.explain(err)
 	}
-	if st.heardFin = n == 0; st.heardFin {
+	st.heardFin = n == 0
+	if st.heardFin {
 		return 0, io.EOF
 	}
 	return n, nil
@@ -223,7 +226,8 @@ func (st *single) Close() error {
 	st.readBy.Stop()
 	st.changed.Broadcast()
 	// This ends the calls under way. A pipe's deadlines never fail.
-	if _ = st.Conn.SetWriteDeadline(time.Now()); st.accepted {
+	_ = st.Conn.SetWriteDeadline(time.Now())
+	if st.accepted {
 		_ = st.Conn.SetReadDeadline(time.Now())
 	}
 	go st.linger()
@@ -240,7 +244,8 @@ func (st *single) linger() {
 	saying.Go(func() {
 		st.writing.Lock()
 		defer st.writing.Unlock()
-		if _ = st.Conn.SetWriteDeadline(time.Time{}); st.sayFin() == nil {
+		_ = st.Conn.SetWriteDeadline(time.Time{})
+		if st.sayFin() == nil {
 			_, _ = st.Conn.Write(nil) // a failure ends the reading too
 		}
 	})

@@ -48,7 +48,8 @@ type stream struct {
 type streamConn struct{ st *stream }
 
 func (st *stream) begin(header *pb.StreamHeader, payload []byte) {
-	if st.take(payload); header.GetOneWay() { // there is nothing more to hear or to say
+	st.take(payload)
+	if header.GetOneWay() { // there is nothing more to hear or to say
 		st.notice, st.heardFin, st.saidFin = true, true, true
 	}
 	if st.s.confirmed || st.terms.ReplaySafe && st.handler.ReplaySafe {

@@ -148,9 +148,11 @@ func (t *Table) run(ctx context.Context, p *record, d *dial, to Target, need rou
 	var errs []error
 	for i, source := range sources {
 		addrs, err := source()
-		if addrs = without(addrs, tried); len(addrs) > 0 {
+		addrs = without(addrs, tried)
+		if len(addrs) > 0 {
 			tried = append(tried, addrs...)
-			if err = t.race(ctx, addrs, need, func(chain *route.Chain) error { return t.secured(p, d, chain) }); err == nil {
+			err = t.race(ctx, addrs, need, func(chain *route.Chain) error { return t.secured(p, d, chain) })
+			if err == nil {
 				t.remember(p.id, addrs)
 				if i == 0 {
 					t.rememberGiven(p.id, addrs)
@@ -164,7 +166,8 @@ func (t *Table) run(ctx context.Context, p *record, d *dial, to Target, need rou
 		if over {
 			return err
 		}
-		if errs = append(errs, err); ctx.Err() != nil {
+		errs = append(errs, err)
+		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 	}
@@ -178,7 +181,8 @@ func (t *Table) run(ctx context.Context, p *record, d *dial, to Target, need rou
 // The proposal leaves with the handshake, so a refusal takes another connection.
 func (t *Table) race(ctx context.Context, addrs []ma.Multiaddr, need route.Need, ready route.Ready) error {
 	dial := func(tls bool) error {
-		if need.Avoid = nil; tls {
+		need.Avoid = nil
+		if tls {
 			need.Avoid = []string{"noise"}
 		}
 		_, err := t.env.Router.Dial(ctx, addrs, need, ready)

@@ -74,7 +74,8 @@ func (d *doubts) add(e *session.DeliveryError) {
 		d.count++
 	}
 	expired := errors.Is(e, session.ErrExpired)
-	if entry.told = false; !expired {
+	entry.told = false
+	if !expired {
 		entry.send = e
 	}
 	if !expired || entry.flush == nil {
@@ -108,7 +109,8 @@ func (d *doubts) makeRoom() {
 func (d *doubts) prune(id peer.ID, protocol string, entry *doubt) {
 	if entry.flush == nil && entry.send == nil {
 		d.count--
-		if delete(d.byPeer[id], protocol); len(d.byPeer[id]) == 0 {
+		delete(d.byPeer[id], protocol)
+		if len(d.byPeer[id]) == 0 {
 			delete(d.byPeer, id)
 		}
 	}

@@ -70,10 +70,12 @@ func (h *host) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, error)
 	}
 	g := &guest{Receiver: r, udp: h.Transport}
 	var err error
-	if g.addr, err = h.Transport.Listen(addr, g); err != nil {
+	g.addr, err = h.Transport.Listen(addr, g)
+	if err != nil {
 		return nil, err
 	}
-	if g.local, err = manet.ToNetAddr(g.addr); err != nil {
+	g.local, err = manet.ToNetAddr(g.addr)
+	if err != nil {
 		return nil, err
 	}
 	h.spare.Store(g.local.String(), g)

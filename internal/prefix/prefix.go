@@ -63,7 +63,8 @@ func (r *Reader) readSize(data *[]byte) (ok bool, err error) {
 		default:
 			continue
 		}
-		if r.got = 0; size > uint64(r.Max) {
+		r.got = 0
+		if size > uint64(r.Max) {
 			return false, fmt.Errorf("%w: %w", route.ErrMalformed, &message.TooLargeError{Size: int(min(size, message.Unlimited)), Limit: r.Max})
 		}
 		r.size = int(size)

@@ -84,7 +84,8 @@ func candidates(observed ma.Multiaddr, listening []ma.Multiaddr) []ma.Multiaddr 
 		return listening
 	}
 	var addrs []ma.Multiaddr
-	if observed = netaddr.Spell(observed); kindOf(observed) != "tcp" { // that was a passing port
+	observed = netaddr.Spell(observed)
+	if kindOf(observed) != "tcp" { // that was a passing port
 		addrs = append(addrs, observed)
 	}
 	for _, addr := range listening {

@@ -43,7 +43,8 @@ func (v *Service) propose(caller context.Context, open opener) (p plan, err erro
 	if err := delimited.Write(stream, ours); err != nil {
 		return p, err
 	}
-	if p.theirs, err = hear(stream, Message_CONNECT); err != nil {
+	p.theirs, err = hear(stream, Message_CONNECT)
+	if err != nil {
 		return p, err
 	}
 	p.rtt, p.role = time.Since(sent), link.Active
@@ -100,7 +101,8 @@ func (v *Service) offer(ctx context.Context, stream session.Stream) *Message {
 // which port a NAT has given the socket. With nil, the listeners' addresses may do.
 func (v *Service) observe(ctx context.Context, id peer.ID) ma.Multiaddr {
 	ask := func() (info identify.Info, s session.Session) {
-		if s = v.Peers.Direct(id); s != nil {
+		s = v.Peers.Direct(id)
+		if s != nil {
 			info, _ = v.Identify(ctx, s) // it is empty after a failure
 		}
 		return info, s

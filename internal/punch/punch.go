@@ -177,7 +177,8 @@ func (v *Service) initiate(ctx context.Context, to peers.Target, open opener) (e
 			return nil
 		}
 		var p plan
-		if p, err = v.propose(ctx, open); err != nil {
+		p, err = v.propose(ctx, open)
+		if err != nil {
 			break
 		}
 		if i == attempts-1 { // as go-libp2p does, in case the peer's listener took the connection
@@ -187,7 +188,8 @@ func (v *Service) initiate(ctx context.Context, to peers.Target, open opener) (e
 		case <-time.After(p.rtt / 2): // when the peer hears that it may begin
 		case <-ctx.Done():
 		}
-		if err = v.attempt(ctx, to, p); !errors.Is(err, errNoHole) {
+		err = v.attempt(ctx, to, p)
+		if !errors.Is(err, errNoHole) {
 			break
 		}
 	}

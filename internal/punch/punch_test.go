@@ -143,7 +143,10 @@ func TestEveryPairOfNATs(t *testing.T) {
 					if possible {
 						must(w, err)
 						w.wantOn("udp")
-					} else if w.wantOn("relay"); err == nil || !strings.Contains(err.Error(), "symmetric") {
+						return
+					}
+					w.wantOn("relay")
+					if err == nil || !strings.Contains(err.Error(), "symmetric") {
 						w.Fatalf("the reason is %v", err)
 					}
 				})

@@ -105,7 +105,8 @@ func TestRelayedBothWays(t *testing.T) {
 		w.must(w.echo(alice, w.circuits(bob), bytes.Repeat([]byte("abc"), 1<<20)))
 		w.must(w.echo(bob, missive.AddrOf(alice.ID()), []byte("back")))
 		route, err := alice.Route(w.ctx, bob.Addr())
-		if w.must(err); !strings.HasPrefix(route.String(), "relay > multistream > noise > ") {
+		w.must(err)
+		if !strings.HasPrefix(route.String(), "relay > multistream > noise > ") {
 			w.Errorf("the route is %v", route)
 		}
 		w.want(alice.ConnectDirect(w.ctx, bob.Addr()), nil, "does not punch")
@@ -151,7 +152,8 @@ func TestReservingAgainAsksAgain(t *testing.T) {
 		w.want(bob.Reserve(w.ctx, missive.AddrOf(r.ID())), missive.ErrNoAddress)
 		time.Sleep(10 * time.Minute)
 		start := time.Now()
-		if w.must(bob.Reserve(w.ctx, r.Addr())); time.Since(start) > time.Second {
+		w.must(bob.Reserve(w.ctx, r.Addr()))
+		if time.Since(start) > time.Second {
 			w.Errorf("it took %v", time.Since(start))
 		}
 		w.must(w.echo(w.node(missive.Config{}), w.circuits(bob), nil))
@@ -306,7 +308,8 @@ func TestBadRelaysAreNamed(t *testing.T) {
 				alice, bob := w.node(missive.Config{}), w.behind(w.relay(missive.RelayLimits{}))
 				w.want(bob.Reserve(w.ctx, bad.Addr()), nil, bad.ID().String(), c.text)
 				err := w.echo(alice, through(bad, bob.ID()), nil)
-				if w.want(err, nil, bad.ID().String()); !c.noDials {
+				w.want(err, nil, bad.ID().String())
+				if !c.noDials {
 					w.want(err, nil, c.text)
 				}
 				both := slices.Concat(through(bad, bob.ID()).Multiaddrs(), w.circuits(bob).Multiaddrs())

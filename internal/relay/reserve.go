@@ -102,7 +102,8 @@ func (c *Client) keep(k *keeper) {
 	for pause := firstPause; ; pause = min(2*pause, maxPause) {
 		s, renewal, err := c.reserve(ctx, k)
 		for err == nil {
-			if err = c.hold(ctx, k, s, renewal); err == nil {
+			err = c.hold(ctx, k, s, renewal)
+			if err == nil {
 				s, renewal, err = c.reserve(ctx, k)
 			}
 			pause = firstPause

@@ -207,7 +207,8 @@ func (v *Service) release(ends ...peer.ID) {
 	defer v.mu.Unlock()
 	v.circuits--
 	for _, id := range ends {
-		if v.circuitsOf[id]--; v.circuitsOf[id] == 0 {
+		v.circuitsOf[id]--
+		if v.circuitsOf[id] == 0 {
 			delete(v.circuitsOf, id)
 		}
 	}

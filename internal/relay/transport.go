@@ -96,7 +96,8 @@ func (c *Client) hop(ctx context.Context, to peers.Target, request *Hop) (stream
 		return err
 	})
 	if err == nil {
-		if err = answer.GetStatus().err(); err == nil {
+		err = answer.GetStatus().err()
+		if err == nil {
 			return stream, answer, nil
 		}
 		_ = stream.Close() // the relay has finished with it

@@ -65,7 +65,8 @@ func ask(ctx context.Context, s session.Session, protocol string, request, answe
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { _ = stream.Reset() }) // the read reports it
-	if err = delimited.Write(stream, request); err == nil {
+	err = delimited.Write(stream, request)
+	if err == nil {
 		err = delimited.Read(stream, answer)
 	}
 	if !stop() {

@@ -28,7 +28,8 @@ func readSize(r io.ByteReader, limit int) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		if size |= uint64(b&0x7f) << (7 * i); b >= 0x80 {
+		size |= uint64(b&0x7f) << (7 * i)
+		if b >= 0x80 {
 			continue
 		}
 		if size > uint64(limit) {
@@ -61,7 +62,8 @@ func readReply(r io.Reader, limit int) ([]byte, error) {
 		if _, err := io.ReadFull(r, reply[got:]); err != nil {
 			return nil, cutShort(err)
 		}
-		if got = len(reply); got == size {
+		got = len(reply)
+		if got == size {
 			return reply, nil
 		}
 		more := min(size-got, 3*got)

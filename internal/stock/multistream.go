@@ -125,7 +125,8 @@ type guard struct {
 func (g *guard) safe(next []byte) int {
 	head := g.headWith(next)
 	size, width := binary.Uvarint(head)
-	switch size = uint64(uint32(size)); { // some readers wrap around
+	size = uint64(uint32(size))
+	switch { // some readers wrap around
 	case width == 0 && len(head) == binary.MaxVarintLen32: // there is no telling what they make of it
 		return 0
 	case width == 0 || size == 0 || size > longestLine:

@@ -48,7 +48,8 @@ func (s *Session) openStream(ctx context.Context, offer session.Offer, role role
 		st.holding = len(st.held) > 0
 	}
 	var err error
-	if s.unlocked(func() { st.raw, err = s.propose(ctx, first) }); err != nil {
+	s.unlocked(func() { st.raw, err = s.propose(ctx, first) })
+	if err != nil {
 		place.Free()
 		if st.raw == nil && ctx.Err() == nil {
 			s.close(err)
@@ -77,7 +78,8 @@ func (s *Session) propose(ctx context.Context, first []byte) (streams.Watched, e
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { _ = raw.Reset() }) // never fails
-	if _, _ = raw.Write(first); !stop() {
+	_, _ = raw.Write(first)
+	if !stop() {
 		return nil, context.Cause(ctx)
 	}
 	return raw.(streams.Watched), nil
@@ -113,7 +115,8 @@ func (st *stream) negotiate(offers []session.Offer) {
 	st.applyDeadlines()
 	st.changed.Broadcast()
 	if st.holding {
-		if s.unlocked(func() { _, err = st.raw.Write(st.held) }); err != nil {
+		s.unlocked(func() { _, err = st.raw.Write(st.held) })
+		if err != nil {
 			st.lose(st.explain(err)) // the peer may have answered all the same
 		}
 		st.held, st.holding = nil, false

@@ -79,7 +79,8 @@ func (s *Session) newSender(ctx context.Context, key session.Key, private bool) 
 	}
 	c := &sender{s: s, key: key, private: private}
 	c.use()
-	if s.senders[c] = struct{}{}; !private {
+	s.senders[c] = struct{}{}
+	if !private {
 		s.shared[key] = c
 	}
 	return c, nil
@@ -142,7 +143,8 @@ func (c *sender) Send(ctx context.Context, data []byte, lifetime time.Duration) 
 	c.queue = append(c.queue, queued{len(c.frames) - before, expires})
 	c.accepted++
 	c.use()
-	if s.active = true; !c.pumping {
+	s.active = true
+	if !c.pumping {
 		c.pumping = true
 		s.start(&s.sending, c.pump)
 	}
@@ -156,7 +158,8 @@ func (c *sender) take(n int) []byte {
 		size += q.size
 	}
 	taken := c.frames[:size]
-	if c.frames, c.queue = c.frames[size:], c.queue[n:]; len(c.queue) == 0 {
+	c.frames, c.queue = c.frames[size:], c.queue[n:]
+	if len(c.queue) == 0 {
 		c.frames, c.queue = nil, nil
 	}
 	c.changed.Broadcast()
@@ -261,7 +264,8 @@ func (c *sender) lose(cause error) {
 
 // finish refuses more messages, and ends the stream after those in the queue.
 func (c *sender) finish() {
-	if c.finishing = true; c.s.shared[c.key] == c {
+	c.finishing = true
+	if c.s.shared[c.key] == c {
 		delete(c.s.shared, c.key)
 	}
 	c.tidy()
@@ -317,7 +321,8 @@ func (c *sender) Close() {
 
 func (c *sender) Request(ctx context.Context, data []byte, lifetime time.Duration) ([]byte, error) {
 	offer, rest := session.Offer{Protocol: c.key.Protocol}, data
-	if offer.Payload = appendSize(nil, len(data)); len(data) <= maxInline {
+	offer.Payload = appendSize(nil, len(data))
+	if len(data) <= maxInline {
 		offer.Payload, rest = append(offer.Payload, data...), nil
 	}
 	c.s.countCall(1)

@@ -260,7 +260,8 @@ func (s *Session) Flush(ctx context.Context) error {
 		messages[c] = c.accepted
 	}
 	for st := range s.streams {
-		if st.hurry(); st.role == forUser && st.owes(st.vouched) {
+		st.hurry()
+		if st.role == forUser && st.owes(st.vouched) {
 			bytes[st] = st.vouched
 		}
 	}
@@ -285,7 +286,8 @@ func (s *Session) flushReplies(ctx context.Context) (err error) {
 		return nil
 	}
 	s.replied = false
-	if s.unlocked(func() { err = s.muxer.Flush(ctx) }); err == nil || ctx.Err() == nil {
+	s.unlocked(func() { err = s.muxer.Flush(ctx) })
+	if err == nil || ctx.Err() == nil {
 		return nil
 	}
 	s.replied = true

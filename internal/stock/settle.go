@@ -95,7 +95,8 @@ func (st *stream) settle() {
 // lose gives up on what has not arrived.
 func (st *stream) lose(cause error) {
 	if st.lost == nil {
-		if st.lost = cause; st.arrived < st.vouched {
+		st.lost = cause
+		if st.arrived < st.vouched {
 			st.report()
 		}
 	}

@@ -53,7 +53,8 @@ func (sh *Shared) Start(chain *route.Chain, failed func(error)) {
 	if metered, ok := muxer.(streams.Metered); ok {
 		metered.Meter(s.account, func() { sh.Env.Router.Drop(drop.BufferLimit) })
 	}
-	if s.muxer, _ = muxer.(streams.Conn); s.muxer != nil {
+	s.muxer, _ = muxer.(streams.Conn)
+	if s.muxer != nil {
 		chain.Attach(silent{})
 	} else {
 		pipe = chain.Pipe()
@@ -84,7 +85,8 @@ func (s *Session) open(pipe net.Conn, agreed string) (err error) {
 			}
 		}
 		limits := streams.Limits{Streams: s.Env.Channels + spareStreams, Account: s.account, Shed: s.waiting.shed, Timeout: s.PeerTimeout}
-		if s.muxer, err = limits.Yamux(pipe, s.pulse, s.identity.Outbound); err != nil {
+		s.muxer, err = limits.Yamux(pipe, s.pulse, s.identity.Outbound)
+		if err != nil {
 			return err
 		}
 		s.steps = append(s.steps, route.Step{Name: "yamux", Adds: prop.Multiplexed})
@@ -113,8 +115,11 @@ func (s *Session) agreeOnYamux(pipe net.Conn) (err error) {
 	defer pipe.SetDeadline(time.Time{})
 	if !s.identity.Outbound {
 		_, err = choose(pipe, func(name string) bool { return name == prop.Yamux })
-	} else if _, err = pipe.Write(opening(prop.Yamux)); err == nil {
-		_, err = hearChoice(pipe, []string{prop.Yamux})
+	} else {
+		_, err = pipe.Write(opening(prop.Yamux))
+		if err == nil {
+			_, err = hearChoice(pipe, []string{prop.Yamux})
+		}
 	}
 	if errors.Is(err, session.ErrUnsupported) {
 		return fmt.Errorf("%w: the peer lacks %s", session.ErrNoMuxer, prop.Yamux)

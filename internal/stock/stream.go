@@ -95,7 +95,8 @@ func (st *stream) lastCalled() bool {
 func (st *stream) applyDeadlines() {
 	var read, write time.Time
 	if st.accepted {
-		if read = st.readBy.at; st.lastCalled() {
+		read = st.readBy.at
+		if st.lastCalled() {
 			read = wait.Earliest(read, time.Now().Add(lastCall))
 		}
 	}
@@ -118,7 +119,8 @@ func (st *stream) Read(b []byte) (n int, err error) {
 	if st.lastCalled() {
 		st.applyDeadlines()
 	}
-	switch s.unlocked(func() { n, err = st.raw.Read(b) }); {
+	s.unlocked(func() { n, err = st.raw.Read(b) })
+	switch {
 	case err == nil || errors.Is(err, io.EOF):
 		return n, err
 	case errors.Is(err, os.ErrDeadlineExceeded) && !st.readBy.Passed():
@@ -151,7 +153,8 @@ func (st *stream) write(b []byte) (n int, err error) {
 			st.wait()
 		default:
 			k, err := st.put(b[n:])
-			if n += k; err != nil || n == len(b) {
+			n += k
+			if err != nil || n == len(b) {
 				return n, err
 			}
 		}
@@ -172,7 +175,8 @@ func (st *stream) put(b []byte) (n int, err error) {
 		n = min(len(b), maxHeld-len(st.held))
 		st.held = append(st.held, b[:n]...)
 	} else {
-		if st.s.unlocked(func() { n, err = st.raw.Write(b) }); err != nil {
+		st.s.unlocked(func() { n, err = st.raw.Write(b) })
+		if err != nil {
 			err = st.explain(err)
 		}
 		st.guard.wrote(b[:n])
@@ -197,7 +201,8 @@ func (st *stream) CloseWrite() (err error) {
 	if st.holding {
 		return nil
 	}
-	if st.s.unlocked(func() { err = st.raw.CloseWrite() }); err != nil {
+	st.s.unlocked(func() { err = st.raw.CloseWrite() })
+	if err != nil {
 		return st.explain(err)
 	}
 	return nil
@@ -261,7 +266,8 @@ func (st *stream) tidy() {
 	if _, known := s.streams[st]; !known || st.settling || st.err == nil && (!st.closed || !st.accepted || st.holding) {
 		return
 	}
-	if delete(s.streams, st); st.role == forHandler {
+	delete(s.streams, st)
+	if st.role == forHandler {
 		s.accepted--
 	} else {
 		st.place.Free()

@@ -78,7 +78,8 @@ func FuzzGuard(f *testing.F) {
 		var g guard
 		for piece := range slices.Chunk(payload, int(size)+1) {
 			safe := g.safe(piece)
-			if g.wrote(piece[:safe]); safe < len(piece) {
+			g.wrote(piece[:safe])
+			if safe < len(piece) {
 				break
 			}
 		}

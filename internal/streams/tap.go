@@ -49,7 +49,8 @@ func (s *scanner) scan(data []byte, found func(*header)) {
 		n := copy(s.header[s.got:], data[skipped:])
 		s.body, s.got, data = s.body-skipped, s.got+n, data[int(skipped)+n:]
 		if s.got == len(s.header) {
-			if s.got = 0; s.header.kind() == typeData {
+			s.got = 0
+			if s.header.kind() == typeData {
 				s.body = int64(s.header.length())
 			}
 			found(&s.header)

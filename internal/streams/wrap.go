@@ -138,7 +138,8 @@ func (w *wrapped) Close() error {
 			if writing {
 				_ = w.finish() // Flush reports it
 			}
-			if <-w.said; reading {
+			<-w.said
+			if reading {
 				w.in.then(w.raw.Discard)
 			}
 		}()

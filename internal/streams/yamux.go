@@ -50,7 +50,8 @@ func (l Limits) Yamux(conn net.Conn, p *pulse.Pulse, initiator bool) (Conn, erro
 		start = yamux.Client
 	}
 	var err error
-	if m.session, err = start(&m.tap, config, m.tap.memory.newWindow); err != nil {
+	m.session, err = start(&m.tap, config, m.tap.memory.newWindow)
+	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	go func() {

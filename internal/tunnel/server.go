@@ -139,7 +139,8 @@ func (s *Server) flow(id flowID) (net.Conn, error) {
 		return nil, missive.ErrClosed
 	}
 	wasFull := s.full
-	if s.full = len(s.flows) >= maxFlows; s.full {
+	s.full = len(s.flows) >= maxFlows
+	if s.full {
 		if !wasFull {
 			s.Logger.Warn("dropping the datagrams of new UDP flows", "limit", maxFlows)
 		}

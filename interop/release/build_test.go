@@ -32,7 +32,8 @@ func TestMain(m *testing.M) {
 	}
 	dir, err := os.MkdirTemp("", "missive-release-")
 	if err == nil {
-		if err = buildAll(dir); err == nil {
+		err = buildAll(dir)
+		if err == nil {
 			m.Run()
 		}
 		os.RemoveAll(dir)

@@ -146,7 +146,8 @@ func (c *conn) Ping(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	defer s.Close()
-	if err = s.CloseWrite(); err == nil {
+	err = s.CloseWrite()
+	if err == nil {
 		err = s.(streams.Watched).Flush(ctx)
 	}
 	if errors.Is(err, session.ErrReset) { // an answer too

@@ -28,7 +28,8 @@ func (c *conn) negotiate(ctx context.Context, outbound bool, r route.Receiver) {
 }
 
 func (c *conn) send(data []byte) error {
-	if <-c.known; c.first == nil {
+	<-c.known
+	if c.first == nil {
 		return errors.New("quic: a message must go on a stream")
 	}
 	_, err := c.first.Write(data)

@@ -188,7 +188,8 @@ func FuzzChannels(f *testing.F) {
 				s.Errorf("another peer got %q: %v", reply, err)
 			}
 			s.conn.CloseWithError(0, "")
-			if time.Sleep(time.Second); len(s.node.Stats().Conns) != 1 {
+			time.Sleep(time.Second)
+			if len(s.node.Stats().Conns) != 1 {
 				s.Errorf("the node has %+v", s.node.Stats().Conns)
 			}
 		})

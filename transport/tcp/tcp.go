@@ -75,7 +75,8 @@ func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receive
 	dial, role := t.network.DialContext, link.RoleOf(ctx)
 	var from *listener
 	if role != 0 {
-		if from = t.listenerFor(address); from != nil {
+		from = t.listenerFor(address)
+		if from != nil {
 			dial = from.dial
 		}
 	}
@@ -102,7 +103,8 @@ func (t *transport) args(addr ma.Multiaddr) (network, address string, err error)
 }
 
 func addrs(conn net.Conn) (local, remote ma.Multiaddr, err error) {
-	if local, err = manet.FromNetAddr(conn.LocalAddr()); err != nil {
+	local, err = manet.FromNetAddr(conn.LocalAddr())
+	if err != nil {
 		return nil, nil, err
 	}
 	remote, err = manet.FromNetAddr(conn.RemoteAddr())

@@ -33,7 +33,8 @@ func (w *watched) ListenPacket(ctx context.Context, network, address string) (ne
 
 func (w *watched) WriteMsgUDPAddrPort(b, oob []byte, addr netip.AddrPort) (int, int, error) {
 	if len(oob) > 0 {
-		if w.offloaded++; w.broken {
+		w.offloaded++
+		if w.broken {
 			return 0, 0, syscall.EIO
 		}
 	}

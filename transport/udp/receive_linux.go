@@ -77,7 +77,8 @@ func (k *kernel) drain(fd uintptr) bool {
 		n, _, errno := unix.RawSyscall6(unix.SYS_RECVMMSG, fd, uintptr(unsafe.Pointer(&in.headers)), slots, unix.MSG_DONTWAIT, 0, 0)
 		switch errno {
 		case 0:
-			if k.deliver(in, int(n)); n < slots {
+			k.deliver(in, int(n))
+			if n < slots {
 				return false
 			}
 		case unix.EAGAIN:
@@ -102,7 +103,8 @@ func (k *kernel) deliver(in *intake, received int) {
 			end := min(size, len(data))
 			s.fill(in.batch[n], data[:end:end], from)
 			data = data[end:]
-			if n++; n == maxBatch {
+			n++
+			if n == maxBatch {
 				s.receiver.Receive(in.batch...)
 				n = 0
 			}

@@ -107,7 +107,8 @@ func (a address) at(place net.Addr) (ma.Multiaddr, error) {
 
 // http1 returns a copy of config that asks for the only version of HTTP that upgrades.
 func http1(config *tls.Config) *tls.Config {
-	if config = config.Clone(); config == nil {
+	config = config.Clone()
+	if config == nil {
 		config = new(tls.Config)
 	}
 	config.NextProtos = []string{"http/1.1"}

@@ -104,7 +104,8 @@ func (c packedClient) Stream(context.Context) (Send, error) {
 	return func(data []byte) error {
 		for len(data) > 0 {
 			n := copy(payload[filled:], data)
-			if data, filled = data[n:], filled+n; filled == packedPayload {
+			data, filled = data[n:], filled+n
+			if filled == packedPayload {
 				batch, filled = sealer.appendSealed(batch, payload), 0
 			}
 			if len(batch) == cap(batch) {

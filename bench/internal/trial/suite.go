@@ -72,7 +72,8 @@ func (s Suite) Run(ctx context.Context, o *Options, out, progress io.Writer) err
 	var kept report.Results
 	if o.Keep != "" {
 		var err error
-		if kept, err = report.Load(o.Keep); err != nil {
+		kept, err = report.Load(o.Keep)
+		if err != nil {
 			return err
 		}
 	}

@@ -52,7 +52,8 @@ func TestToken(t *testing.T) {
 		if token.Valid(secret, []byte("new")) || token.Valid([]byte("other"), hash) || ("admin"+token[5:]).Valid(secret, hash) || Token("").Valid(secret, hash) {
 			t.Error("a token works for another password, ledger or account")
 		}
-		if time.Sleep(TokenLifetime); token.Valid(secret, hash) {
+		time.Sleep(TokenLifetime)
+		if token.Valid(secret, hash) {
 			t.Error("a token outlives its week")
 		}
 	})

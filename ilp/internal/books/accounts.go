@@ -104,13 +104,15 @@ func (b *Books) PutAccount(ctx context.Context, caller Caller, change ilp.Accoun
 	defer b.credentials.forget()
 	err = b.store.Update(ctx, func(tx *store.Tx) error {
 		account, existing := store.Account{Name: name}, tx.Account(name)
-		if created = existing == nil; !created {
+		created = existing == nil
+		if !created {
 			if change.MustBeNew {
 				return ilp.ErrConflict.Errorf("the account %s already exists", name)
 			}
 			account = *existing
 		}
-		if edit(&account); account.Balance+account.Held > money.MaxUnits {
+		edit(&account)
+		if account.Balance+account.Held > money.MaxUnits {
 			return errTooRich(name)
 		}
 		tx.PutAccount(account, caller.Name)
@@ -131,7 +133,8 @@ func (b *Books) readChange(ctx context.Context, change ilp.AccountChange) (edit 
 	}
 	minimum := new(int64(noMinimum))
 	if change.Minimum != ilp.Unlimited {
-		if minimum, err = b.optionalUnits(change.Minimum); err != nil {
+		minimum, err = b.optionalUnits(change.Minimum)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -74,7 +74,8 @@ func Open(ctx context.Context, config Config) (*Books, error) {
 	}
 	identity := store.Identity{Prefix: b.info.Prefix, Currency: b.info.Currency, Scale: b.info.Scale}
 	var err error
-	if b.store, err = store.Open(ctx, config.Database, identity, b.feed.publish); err != nil {
+	b.store, err = store.Open(ctx, config.Database, identity, b.feed.publish)
+	if err != nil {
 		return nil, fmt.Errorf("open the ledger's database: %w", err)
 	}
 	b.life, b.stop = context.WithCancel(context.WithoutCancel(ctx))
@@ -111,7 +112,8 @@ func (b *Books) describe(config Config) error {
 }
 
 func (b *Books) start(ctx context.Context, adminPassword string) (err error) {
-	if b.feed.head, err = b.store.LastEvent(ctx); err != nil {
+	b.feed.head, err = b.store.LastEvent(ctx)
+	if err != nil {
 		return err
 	}
 	if err := b.appointAdmin(ctx, adminPassword); err != nil {

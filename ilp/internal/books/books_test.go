@@ -102,7 +102,8 @@ func (b testBooks) history(caller Caller, after int64, n int) (all []Event) {
 	b.t.Helper()
 	for start := time.Now(); len(all) < n; {
 		events, next, err := b.Events(b.t.Context(), caller, caller.Name, after, time.Second)
-		if check(b.t, err); time.Since(start) > 30*time.Second {
+		check(b.t, err)
+		if time.Since(start) > 30*time.Second {
 			b.t.Fatalf("only %d of %d events came", len(all), n)
 		}
 		all, after = append(all, events...), next
@@ -348,7 +349,8 @@ func TestManyFundedTransfersAllSucceed(t *testing.T) {
 		open := map[string]bool{}
 		for after := ""; ; {
 			page, err := processes[0].Pending(t.Context(), bob, after)
-			if check(t, err); len(page) == 0 {
+			check(t, err)
+			if len(page) == 0 {
 				break
 			}
 			for _, transfer := range page {

@@ -24,16 +24,20 @@ func ParseID(id string) (uuid.UUID, error) {
 // readTransfer checks all that can be checked without the database.
 func (b *Books) readTransfer(request Transfer) (t *store.Transfer, err error) {
 	t = &store.Transfer{Memo: request.Memo, Note: request.Note, Annex: request.Annex}
-	if t.ID, err = ParseID(request.ID); err != nil {
+	t.ID, err = ParseID(request.ID)
+	if err != nil {
 		return nil, err
 	}
-	if t.Payer, err = b.Name(request.From); err != nil {
+	t.Payer, err = b.Name(request.From)
+	if err != nil {
 		return nil, err
 	}
-	if t.Payee, err = b.Name(request.To); err != nil {
+	t.Payee, err = b.Name(request.To)
+	if err != nil {
 		return nil, err
 	}
-	if t.Amount, err = b.scale.Units(request.Amount); err != nil {
+	t.Amount, err = b.scale.Units(request.Amount)
+	if err != nil {
 		return nil, err
 	}
 	if t.Amount <= 0 {

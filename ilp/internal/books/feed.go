@@ -56,7 +56,8 @@ func (b *Books) Events(ctx context.Context, caller Caller, name string, after in
 	if !inMemory {
 		var err error
 		next = min(next, after+scanLimit)
-		if rows, err = b.store.Events(ctx, name, after, next, pageSize); err != nil {
+		rows, err = b.store.Events(ctx, name, after, next, pageSize)
+		if err != nil {
 			return nil, after, b.outward(err)
 		}
 	}
@@ -75,7 +76,8 @@ func (b *Books) follow(ctx context.Context) error {
 	last, err := b.store.LastEvent(ctx)
 	for err == nil && b.feed.newest() < last {
 		var events []store.Event
-		if events, err = b.store.Events(ctx, "", b.feed.newest(), last, pageSize); len(events) == 0 {
+		events, err = b.store.Events(ctx, "", b.feed.newest(), last, pageSize)
+		if len(events) == 0 {
 			break
 		}
 		b.feed.publish(events)
@@ -139,7 +141,8 @@ func weight(t *store.Transfer) int {
 func (f *feed) await(ctx context.Context, name string, after int64) (page []store.Event, head int64, inMemory bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if page, inMemory = f.page(name, after); len(page) > 0 || !inMemory {
+	page, inMemory = f.page(name, after)
+	if len(page) > 0 || !inMemory {
 		return page, f.head, inMemory
 	}
 	b := f.waiting[name]
@@ -157,7 +160,8 @@ func (f *feed) await(ctx context.Context, name string, after int64) (page []stor
 	case <-ctx.Done():
 	}
 	f.mu.Lock()
-	if b.waiters--; f.waiting[name] == b { // not rung: nothing up to head is for name
+	b.waiters--
+	if f.waiting[name] == b { // not rung: nothing up to head is for name
 		if b.waiters == 0 {
 			delete(f.waiting, name)
 		}

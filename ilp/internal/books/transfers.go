@@ -40,7 +40,8 @@ func (b *Books) Prepare(ctx context.Context, caller Caller, request Transfer) (s
 	}
 	err = b.store.Update(ctx, func(tx *store.Tx) error {
 		stored := tx.Transfer(t.ID)
-		if fresh = stored == nil; fresh {
+		fresh = stored == nil
+		if fresh {
 			return prepare(tx, t)
 		}
 		if !sameTerms(stored, t) {
@@ -241,7 +242,8 @@ func (b *Books) find(ctx context.Context, caller Caller, id string) (*store.Tran
 func (b *Books) Pending(ctx context.Context, caller Caller, after string) (page []ilp.Transfer, err error) {
 	start := new(store.Transfer)
 	if after != "" {
-		if start, err = b.find(ctx, caller, after); err != nil {
+		start, err = b.find(ctx, caller, after)
+		if err != nil {
 			return nil, err
 		}
 	}

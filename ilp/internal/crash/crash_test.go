@@ -185,7 +185,10 @@ func TestAFullDisk(t *testing.T) {
 		if transfer, err := alice.Prepare(t.Context(), ilp.Transfer{To: bob.Address(), Amount: "1"}); err != nil {
 			ilptest.Refused(t, err, ilp.ErrUnavailable)
 			refused = append(refused, transfer)
-		} else if paid++; paid > 1000 {
+		} else {
+			paid++
+		}
+		if paid > 1000 {
 			t.Fatal("the disk never filled")
 		}
 		ilptest.Funds(t, bob, amount(paid), "0")

@@ -179,7 +179,8 @@ func (x *Exchange) deliver(letter Letter) (got receipt, consumed bool) {
 	defer x.mu.Unlock()
 	for _, w := range x.waiting[e.To] {
 		if e.Answers(w.request) && offer(w.reply, e) {
-			if got = queued; !w.shared {
+			got = queued
+			if !w.shared {
 				return got, true
 			}
 		}
@@ -223,7 +224,8 @@ func remove[T any](x *Exchange, table *map[ilp.Address][]*T, key ilp.Address, it
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	rest := slices.DeleteFunc((*table)[key], func(other *T) bool { return other == item })
-	if (*table)[key] = rest; len(rest) == 0 {
+	(*table)[key] = rest
+	if len(rest) == 0 {
 		delete(*table, key)
 	}
 	return len(rest) > 0

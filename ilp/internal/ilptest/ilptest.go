@@ -133,7 +133,8 @@ func Refused(t testing.TB, err error, want ilp.Code) {
 func Funds(t testing.TB, c *client.Client, balance, held ilp.Amount) {
 	t.Helper()
 	account, err := c.Account(t.Context(), "")
-	if Check(t, err); account.Balance != balance || account.Held != held {
+	Check(t, err)
+	if account.Balance != balance || account.Held != held {
 		t.Fatalf("%s has %s and %s on hold, want %s and %s", c.Address(), account.Balance, account.Held, balance, held)
 	}
 }

@@ -42,7 +42,8 @@ func Ask(ctx context.Context, request Requester, connector ilp.Address, question
 	if hops > 0 {
 		e.Extra = map[string]json.RawMessage{HopsField: json.RawMessage(strconv.Itoa(hops))}
 	}
-	if e, err = request(ctx, e); err != nil {
+	e, err = request(ctx, e)
+	if err != nil {
 		return quote, err
 	}
 	if err := jsonx.Unmarshal(e.Data, &quote); err != nil {

@@ -82,7 +82,8 @@ func (b *Bus) Listen(ctx context.Context, ready func(), receive func(notice []by
 		if len(parts) != 3 || parts[0] == b.self {
 			continue
 		}
-		if notice, err = base64.StdEncoding.AppendDecode(notice, []byte(parts[2])); err != nil {
+		notice, err = base64.StdEncoding.AppendDecode(notice, []byte(parts[2]))
+		if err != nil {
 			return fmt.Errorf("foreign notification on %s: %w", b.channel, err)
 		}
 		if parts[1] == "0" {

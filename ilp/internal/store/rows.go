@@ -100,7 +100,8 @@ type preparer interface {
 
 func (d dialect) prepare(ctx context.Context, on preparer) (prepared statements, err error) {
 	for i, query := range queries {
-		if prepared[i], err = on.PrepareContext(ctx, d.rewrite(query)); err != nil {
+		prepared[i], err = on.PrepareContext(ctx, d.rewrite(query))
+		if err != nil {
 			break
 		}
 	}

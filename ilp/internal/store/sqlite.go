@@ -37,7 +37,8 @@ func (s *Store) openSQLite(ctx context.Context, path string) error {
 		"fullfsync(ON)",     // and make macOS mean it
 		"cache_size(-65536)",
 	}}
-	if s.db, err = sql.Open("sqlite", source+"&"+options.Encode()); err != nil {
+	s.db, err = sql.Open("sqlite", source+"&"+options.Encode())
+	if err != nil {
 		return err
 	}
 	s.db.SetMaxOpenConns(sqliteConnections)

@@ -69,7 +69,8 @@ func Open(ctx context.Context, source string, identity Identity, committed func(
 		return nil, err
 	}
 	scripts, _ := fs.Sub(migrations, "migrations") // the name is valid
-	if err = s.migrate(ctx, scripts, identity); err == nil {
+	err = s.migrate(ctx, scripts, identity)
+	if err == nil {
 		s.reads, err = s.prepare(ctx, s.db)
 	}
 	if err != nil {

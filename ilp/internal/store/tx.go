@@ -89,7 +89,8 @@ func (tx *Tx) Transfer(id uuid.UUID) *Transfer {
 		return &held
 	}
 	var t *Transfer
-	if t, tx.err = one[Transfer](tx.ctx, tx.statements[getTransfer], id[:]); tx.err != nil {
+	t, tx.err = one[Transfer](tx.ctx, tx.statements[getTransfer], id[:])
+	if tx.err != nil {
 		return nil
 	}
 	return t

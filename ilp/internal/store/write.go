@@ -97,7 +97,8 @@ func (s *Store) commit(group []*change) ([]*change, error) {
 	if err != nil {
 		return group, err
 	}
-	if tx.saveFunds(); tx.err != nil {
+	tx.saveFunds()
+	if tx.err != nil {
 		return group, tx.err
 	}
 	finish := "COMMIT"
@@ -129,7 +130,8 @@ func (s *Store) start(ctx context.Context) (*Tx, error) {
 		return nil, err
 	}
 	s.writer = &writer{conn: conn}
-	if s.writer.statements, err = s.prepare(ctx, conn); err != nil {
+	s.writer.statements, err = s.prepare(ctx, conn)
+	if err != nil {
 		return nil, err
 	}
 	return s.beginOnWriter(ctx)

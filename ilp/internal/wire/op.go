@@ -53,7 +53,8 @@ func (op Op[In, Out]) Call(ctx context.Context, node *missive.Node, to missive.A
 	}
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
-	if data, err = node.Request(ctx, to, string(op), data); err != nil {
+	data, err = node.Request(ctx, to, string(op), data)
+	if err != nil {
 		return out, Unanswered(err)
 	}
 	var answer reply[Out]

@@ -72,7 +72,8 @@ func (c *channel) setOverhead() {
 }
 
 func (c *channel) hearHeader(accepted bool) {
-	if c.heard = true; accepted {
+	c.heard = true
+	if accepted {
 		c.Settle(0, true)
 		c.held = false
 		c.wake()

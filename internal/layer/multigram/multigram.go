@@ -75,7 +75,8 @@ func (s *stage) Up(m *message.Message) error {
 		if err := s.takeHeader(id, data[:size]); err != nil {
 			return err
 		}
-		if data = data[size:]; len(data) == 0 {
+		data = data[size:]
+		if len(data) == 0 {
 			return nil
 		}
 	}
@@ -133,7 +134,8 @@ func (s *stage) takeHeader(id mux.ID, data []byte) error {
 	if err := s.owner.Header(id, header); err != nil {
 		return err
 	}
-	if c = s.channels[id]; c != nil {
+	c = s.channels[id]
+	if c != nil {
 		c.hearHeader(header.GetIsResponse())
 	}
 	return nil

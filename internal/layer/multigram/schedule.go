@@ -91,7 +91,8 @@ func (s *stage) serve(class int) (sent bool) {
 		} else if c.refused || c.woken {
 			idle++
 		}
-		if c.queued = false; !c.closed && (c.refused || c.woken) {
+		c.queued = false
+		if !c.closed && (c.refused || c.woken) {
 			s.enqueue(c)
 		}
 	}

@@ -51,7 +51,8 @@ func (Layer) Open(h *route.Hop) (route.Stage, error) {
 	}
 	s := &stage{hop: h, party: party, stream: h.Context().Provided().Has(message.MergeSplit), reader: prefix.Reader{Max: MaxSize}}
 	request, eager := party.Request()
-	if s.initiator = request != nil; !s.initiator {
+	s.initiator = request != nil
+	if !s.initiator {
 		if early, ok := prop.Early.Get(h.Context()); ok {
 			return s, s.hear(early, nil)
 		}
@@ -95,7 +96,8 @@ func (s *stage) Up(m *message.Message) error {
 			return nil
 		}
 		err = s.hear(whole, err)
-		if s.reader.Free(); err != nil || len(data) == 0 {
+		s.reader.Free()
+		if err != nil || len(data) == 0 {
 			return err
 		}
 		m.SetData(data)
@@ -170,7 +172,8 @@ func (s *stage) takeRequest(data []byte, malformed error) error {
 		request = nil
 	}
 	response := s.party.Respond(request, malformed)
-	if s.refused = response.GetStatus() != pb.ConnectionResponse_OK; s.refused {
+	s.refused = response.GetStatus() != pb.ConnectionResponse_OK
+	if s.refused {
 		s.hop.SetDeadline(s.hop.Now().Add(farewell))
 	}
 	return s.say(response)

@@ -56,7 +56,8 @@ func (Layer) Open(h *route.Hop) (route.Stage, error) {
 	if !h.Conn().Outbound() {
 		return s, nil
 	}
-	if s.proposal = protocols[h.Next()]; s.proposal == "" {
+	s.proposal = protocols[h.Next()]
+	if s.proposal == "" {
 		return nil, fmt.Errorf("multistream has no protocol for layer %q", h.Next())
 	}
 	s.untilFull = full

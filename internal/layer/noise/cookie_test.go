@@ -68,7 +68,8 @@ func TestWireCookieFromABusyListener(t *testing.T) {
 		want(hello("dialer 1", none), "\x04dialer 1\x00\x01") // which makes it busy
 
 		reply := hello("dialer 2", none)
-		if want(reply, "\x03dialer 2"); len(reply) != 25 {
+		want(reply, "\x03dialer 2")
+		if len(reply) != 25 {
 			t.Fatalf("a cookie packet of %d bytes", len(reply))
 		}
 		want(hello("dialer 2", []byte("not the cookie!!")), "\x03dialer 2")

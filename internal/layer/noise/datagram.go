@@ -118,7 +118,8 @@ func (d *datagram) takeSealed(m *message.Message) error {
 		return d.in.checkIntegrity()
 	}
 	if d.opening != nil {
-		if d.confirm(); !d.dialing() { // IK
+		d.confirm()
+		if !d.dialing() { // IK
 			if err := d.hop.Ready(); err != nil {
 				return err
 			}
@@ -133,7 +134,8 @@ func (d *datagram) Down(m *message.Message) error {
 	packet := append(d.hop.Buffer(sealedFixed+m.Len()+tagSize), sealed)
 	packet = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(packet, d.remoteID), counter)
 	packet = m.AppendTo(packet)
-	if m.SetData(packet[:len(packet)+tagSize]); !d.allows(m) {
+	m.SetData(packet[:len(packet)+tagSize])
+	if !d.allows(m) {
 		return nil
 	}
 	return d.hop.DownUnfinished(m, key)

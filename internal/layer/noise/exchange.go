@@ -32,7 +32,8 @@ type exchange struct {
 func newKey25519() (*ecdh.PrivateKey, error) { return ecdh.X25519().GenerateKey(rand.Reader) }
 
 func newKeyPairs(id *Identity) (k *keyPairs, err error) {
-	if k = (&keyPairs{id: id, ephemeral: id.spare.Swap(nil)}); k.ephemeral == nil {
+	k = (&keyPairs{id: id, ephemeral: id.spare.Swap(nil)})
+	if k.ephemeral == nil {
 		k.ephemeral, err = newKey25519()
 	}
 	return k, err

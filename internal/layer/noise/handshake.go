@@ -40,7 +40,8 @@ func (h *handshake) read(message []byte) ([]byte, error) {
 func (h *handshake) take(next step) (out []byte, err error) {
 	todo := []step{next}
 	if h.state == nil { // the library cannot undo a failure, so go through the good steps again
-		if h.state, err = noise.NewHandshakeState(h.config); err != nil {
+		h.state, err = noise.NewHandshakeState(h.config)
+		if err != nil {
 			return nil, err
 		}
 		todo = slices.Concat(h.steps, todo)

@@ -46,10 +46,12 @@ func NewIdentity(key crypto.PrivKey, multigram bool) (*Identity, error) {
 	}
 	id := &Identity{static: static, multigram: multigram}
 	id.makeSpare()
-	if id.publicKey, err = crypto.MarshalPublicKey(key.GetPublic()); err != nil {
+	id.publicKey, err = crypto.MarshalPublicKey(key.GetPublic())
+	if err != nil {
 		return nil, err
 	}
-	if id.signature, err = key.Sign(signed(static.PublicKey().Bytes())); err != nil {
+	id.signature, err = key.Sign(signed(static.PublicKey().Bytes()))
+	if err != nil {
 		return nil, err
 	}
 	secret, err := key.Raw()

@@ -54,7 +54,8 @@ func connect(t *testing.T) (dialer, listener *end) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if dialer, listener = <-ends, <-ends; listener.stage.dialing() {
+	dialer, listener = <-ends, <-ends
+	if listener.stage.dialing() {
 		dialer, listener = listener, dialer
 	}
 	return dialer, listener

@@ -96,7 +96,8 @@ func (d *datagram) takeCookie(data []byte) error {
 		return d.discard(drop.Malformed)
 	}
 	copy(o.flight[0][helloCookie:], data[1+idSize:])
-	if o.cookies++; o.cookies > 2 { // leave it to the timer, so that cookies cannot drive us
+	o.cookies++
+	if o.cookies > 2 { // leave it to the timer, so that cookies cannot drive us
 		return nil
 	}
 	return d.fly(o.flight...)
@@ -206,7 +207,8 @@ func (d *datagram) takeFinish(data []byte) error {
 // ready opens the layers above, and hands them the packets that came early.
 func (d *datagram) ready() error {
 	ahead := d.opening.ahead
-	if d.opening.ahead = nil; !d.dialing() {
+	d.opening.ahead = nil
+	if !d.dialing() {
 		d.confirm()
 	}
 	err := d.hop.Ready()

@@ -80,7 +80,8 @@ type direction struct {
 }
 
 func (d *direction) advance() {
-	if d.counter++; d.key.aes && d.counter%recordsPerKey == 0 {
+	d.counter++
+	if d.key.aes && d.counter%recordsPerKey == 0 {
 		d.key = d.key.next()
 	}
 }
@@ -94,7 +95,8 @@ func (s *stream) Up(m *message.Message) error {
 		case s.handshake != nil:
 			err = s.hear(record)
 		default:
-			if record, err = s.in.key.open(s.in.counter, record, nil); err != nil {
+			record, err = s.in.key.open(s.in.counter, record, nil)
+			if err != nil {
 				return fmt.Errorf("%w: a record failed authentication", route.ErrMalformed)
 			}
 			s.in.advance()

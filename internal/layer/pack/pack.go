@@ -153,7 +153,8 @@ func (c *chunk) add(m *message.Message) {
 }
 
 func (c *chunk) end(m *message.Message) {
-	if c.count++; c.count == 1 {
+	c.count++
+	if c.count == 1 {
 		c.receipt = m.Receipt
 	}
 }
@@ -202,11 +203,13 @@ func (s *stage) split(m *message.Message, c *chunk, size int, straddle bool) {
 		data = append(data, body[:n-fromHead]...)
 		c.data = data
 		head, body, offset = head[fromHead:], body[n-fromHead:], offset+n
-		if c.unfinished = offset < total; !c.unfinished {
+		c.unfinished = offset < total
+		if !c.unfinished {
 			c.end(m)
 		}
 	}
-	if s.number++; !straddle {
+	s.number++
+	if !straddle {
 		s.open = nil
 	}
 }
@@ -251,7 +254,8 @@ func (s *stage) releaseBuffers() {
 // pop removes the first chunk.
 func (s *stage) pop() {
 	s.queued -= s.chunks.At(0).size
-	if s.chunks.Drop(); s.chunks.Len() == 0 {
+	s.chunks.Drop()
+	if s.chunks.Len() == 0 {
 		s.open = nil
 	}
 }
@@ -299,7 +303,8 @@ func (s *stage) send(expired bool) {
 		m.Receipt = message.Receipt{To: s, Token: token}
 	}
 	err := s.hop.Down(m)
-	if m.SetData(nil); !s.lends || expired {
+	m.SetData(nil)
+	if !s.lends || expired {
 		s.recycle(data, size)
 	}
 	if err != nil {

@@ -80,7 +80,8 @@ func (s *stage) takeFragment(m *message.Message, chunk *[]byte) error {
 	var header [4]uint64
 	for i := range header {
 		var ok bool
-		if header[i], ok = prefix.Uvarint(chunk); !ok {
+		header[i], ok = prefix.Uvarint(chunk)
+		if !ok {
 			return errRecord
 		}
 	}
@@ -104,7 +105,8 @@ func (s *stage) takeFragment(m *message.Message, chunk *[]byte) error {
 		s.hop.Drop(drop.BufferLimit)
 		return fmt.Errorf("%w: the gaps in a channel's messages fill the buffer", route.ErrLimit)
 	}
-	if p.expired = p.expired || expired; !expired {
+	p.expired = p.expired || expired
+	if !expired {
 		s.store(p, fragment{int(offset), (*chunk)[:length]})
 		*chunk = (*chunk)[length:]
 	}
@@ -154,7 +156,8 @@ func (s *stage) find(number uint64, size int) (int, error) {
 		return 0, fmt.Errorf("%w: too many incomplete messages", route.ErrLimit)
 	}
 	p := s.spare
-	if s.spare = nil; p == nil {
+	s.spare = nil
+	if p == nil {
 		p = new(partial)
 	}
 	p.number, p.size = number, size

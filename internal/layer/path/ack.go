@@ -39,13 +39,15 @@ func (a *acks) add(number uint64, eliciting bool, now time.Time) bool {
 	if number >= a.end {
 		a.end, a.endAt = number+1, now
 	}
-	if a.set.Add(number, number+1); len(a.set) > 4*maxRanges {
+	a.set.Add(number, number+1)
+	if len(a.set) > 4*maxRanges {
 		a.set = slices.Delete(a.set, 0, 1)
 	}
 	if !eliciting {
 		return false
 	}
-	switch a.unacked++; {
+	a.unacked++
+	switch {
 	case a.unacked >= ackEvery || !inOrder:
 		a.due = true
 	case a.unacked == 1:
@@ -69,7 +71,8 @@ func (a *acks) report(body []byte, now time.Time) []byte {
 		body = binary.AppendUvarint(binary.AppendUvarint(body, gap), r.Hi-r.Lo)
 	}
 	a.unacked, a.due, a.dueAt = 0, false, time.Time{}
-	if a.reported++; a.reported%reports == 0 {
+	a.reported++
+	if a.reported%reports == 0 {
 		a.set = slices.DeleteFunc(a.set, func(r ranges.Range) bool { return r.Hi < a.aged })
 		a.aged = a.end
 	}

@@ -74,14 +74,17 @@ func (p *mtuSearch) next(now, heard time.Time, timeout time.Duration) int {
 	p.lazy = false
 	silent := p.probing != 0 && !heard.After(p.probedAt)
 	if p.probing != 0 && !silent {
-		if p.failures++; p.failures == maxProbes {
-			if p.bad, p.probing = p.probing, 0; p.bad == p.good {
+		p.failures++
+		if p.failures == maxProbes {
+			p.bad, p.probing = p.probing, 0
+			if p.bad == p.good {
 				p.use(baseMTU)
 			}
 		}
 	}
 	if p.probing == 0 {
-		switch p.failures = 0; {
+		p.failures = 0
+		switch {
 		case p.bad > p.ceiling && p.good < p.ceiling:
 			p.probing = p.ceiling
 		case p.bad-p.good > precision:

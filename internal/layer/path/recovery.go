@@ -225,7 +225,8 @@ func (r *recovery) detectLoss(f *congestion.Feedback, o *outcome) {
 			f.LossBursts++
 		}
 		r.lostEnd = r.first + 1
-		if o.largestLost = max(o.largestLost, int(p.size)); int(p.size) > o.largestLost-padWithin {
+		o.largestLost = max(o.largestLost, int(p.size))
+		if int(p.size) > o.largestLost-padWithin {
 			o.lost++
 		}
 		r.lost++

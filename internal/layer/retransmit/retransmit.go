@@ -101,7 +101,8 @@ func (s *stage) Down(m *message.Message) error {
 		k.expires = time.Time{} // what must be resent can no longer be told from the rest
 	}
 	k.body, k.pushed = m.Body(), uint8(copy(k.headers[:], m.Headers()))
-	if k.copied = !m.Stable(); k.copied {
+	k.copied = !m.Stable()
+	if k.copied {
 		k.body = append(pool.Get(len(k.body))[:0], k.body...)
 		s.hop.Queue(len(k.body))
 	}
@@ -154,7 +155,8 @@ func (s *stage) Settle(number uint64, arrived bool) {
 		s.hop.Wake()
 		return
 	case t.part() >= 0:
-		if k.parts--; k.parts > 0 {
+		k.parts--
+		if k.parts > 0 {
 			return
 		}
 	}

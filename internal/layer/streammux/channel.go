@@ -158,7 +158,8 @@ func (c *channel) write() {
 		conn.Unlock()
 		stream, err := s.muxer.OpenStream(s.ctx)
 		conn.Lock()
-		if c.stream = stream; err != nil {
+		c.stream = stream
+		if err != nil {
 			c.hop.Fail(err)
 			c.stream, c.opening = nil, false
 		} else {
@@ -181,7 +182,8 @@ func (c *channel) write() {
 		_ = c.stream.CloseWrite() // fails only if the stream has ended anyway
 		conn.Lock()
 	}
-	if c.writing = c.closed; c.closed && c.stream != nil {
+	c.writing = c.closed
+	if c.closed && c.stream != nil {
 		conn.Unlock()
 		_ = c.stream.Close() // the channel has ended
 		conn.Lock()

@@ -66,7 +66,8 @@ func (l layer) Open(h *route.Hop) (route.Stage, error) {
 	s.pulse, _ = pulse.Key.Get(h.Context())
 	if l.start == nil {
 		var ok bool
-		if s.muxer, ok = streams.Key.Get(h.Context()); !ok {
+		s.muxer, ok = streams.Key.Get(h.Context())
+		if !ok {
 			return nil, errors.New("the transport has no streams")
 		}
 		s.datagrams, _ = s.muxer.(streams.Datagrams)
@@ -74,7 +75,8 @@ func (l layer) Open(h *route.Hop) (route.Stage, error) {
 		responder, _ := mux.Responder.Get(h.Need().Options)
 		conn, end := h.Pipe()
 		var err error
-		if s.muxer, err = l.start(conn, s.pulse, !responder); err != nil {
+		s.muxer, err = l.start(conn, s.pulse, !responder)
+		if err != nil {
 			return nil, err
 		}
 		s.pipe = end
@@ -146,7 +148,8 @@ func (s *stage) read(stream streams.Stream, c *channel) {
 			return
 		}
 		_ = stream.SetReadDeadline(time.Time{})
-		if c = s.takeHeader(stream, header, c); c == nil {
+		c = s.takeHeader(stream, header, c)
+		if c == nil {
 			_ = stream.Close()
 			return
 		}
@@ -174,7 +177,8 @@ func (s *stage) takeHeader(stream streams.Stream, header *pb.StreamHeader, c *ch
 	case c != nil:
 		id = c.id
 	case header.GetIsResponse(): // to one of our stream requests
-		if c = s.channels[id]; c == nil || c.stream != nil || c.opening {
+		c = s.channels[id]
+		if c == nil || c.stream != nil || c.opening {
 			return nil
 		}
 		c.bind(stream)
@@ -184,10 +188,12 @@ func (s *stage) takeHeader(stream streams.Stream, header *pb.StreamHeader, c *ch
 		s.offered = map[mux.ID]streams.Stream{id: stream}
 	}
 	err := s.owner.Header(id, header)
-	if s.offered = nil; err != nil {
+	s.offered = nil
+	if err != nil {
 		s.hop.Fail(err)
 	}
-	if c = s.channels[id]; c == nil || c.stream != stream {
+	c = s.channels[id]
+	if c == nil || c.stream != stream {
 		return nil
 	}
 	c.unanswered = !c.accepted && !header.GetIsResponse() && !header.GetOneWay()
@@ -219,7 +225,8 @@ func (s *stage) Pull() {
 	for len(s.woken) > 0 {
 		c := s.woken[0]
 		s.woken = s.woken[1:]
-		if c.woken = false; !c.closed {
+		c.woken = false
+		if !c.closed {
 			c.hop.Pull()
 		}
 	}

@@ -91,7 +91,8 @@ func (w *wire) Read(b []byte) (int, error) {
 		}
 	}
 	n := copy(b, w.input)
-	if w.input = w.input[n:]; w.yield != nil {
+	w.input = w.input[n:]
+	if w.yield != nil {
 		w.shaken += n
 	}
 	return n, nil
@@ -156,7 +157,8 @@ func explain(err error) error {
 
 func (s *stage) secured() error {
 	h := s.wire.hop
-	if s.resume = nil; s.err != nil {
+	s.resume = nil
+	if s.err != nil {
 		return fmt.Errorf("tls handshake: %w", s.err)
 	}
 	id, security, err := s.check.Peer(s.conn.ConnectionState())

@@ -75,7 +75,8 @@ func (t *Table) Hear(now time.Time, x *Exchange, said *wire.Topology) {
 			continue
 		}
 		if asked := t.asked[tag]; asked.version < version || now.Sub(asked.at) >= askAgain {
-			if x.want.add(tag); len(t.asked) < MaxRecords {
+			x.want.add(tag)
+			if len(t.asked) < MaxRecords {
 				t.asked[tag] = request{version, now}
 			}
 		}

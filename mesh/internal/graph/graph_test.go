@@ -81,7 +81,8 @@ func TestLostMemberReturnsOnlyWhenVouchedFor(t *testing.T) {
 func TestTableIsBoundedAndKeepsItsMembers(t *testing.T) {
 	table, neighbour := New(1), &Exchange{Tag: 2}
 	for tag := Tag(1); tag < MaxRecords+100; tag++ {
-		if table.Put(&Record{Tag: tag, Version: 1}, nil); tag == 2 {
+		table.Put(&Record{Tag: tag, Version: 1}, nil)
+		if tag == 2 {
 			table.Survey(time.Now(), []*Exchange{neighbour})
 		}
 	}
@@ -89,7 +90,8 @@ func TestTableIsBoundedAndKeepsItsMembers(t *testing.T) {
 		t.Fatal(len(table.entries))
 	}
 	table.Survey(time.Now(), []*Exchange{neighbour})
-	if table.Survey(time.Now().Add(2*forgetAfter), []*Exchange{neighbour}); len(table.entries) != 2 {
+	table.Survey(time.Now().Add(2*forgetAfter), []*Exchange{neighbour})
+	if len(table.entries) != 2 {
 		t.Fatal(len(table.entries))
 	}
 }
@@ -111,7 +113,8 @@ func FuzzTopology(f *testing.F) {
 			table.Hear(time.Now(), x, frame.GetTopology())
 		}
 		table.Survey(time.Now(), []*Exchange{x})
-		if table.Tell(x); len(slices.Collect(table.Members())) > len(table.entries) {
+		table.Tell(x)
+		if len(slices.Collect(table.Members())) > len(table.entries) {
 			t.Fatal("a member is counted twice")
 		}
 	})

@@ -236,7 +236,8 @@ func (t *Table) search(now time.Time, links []*Exchange) (doubts bool) {
 		for _, tag := range from.Links {
 			if e := t.entries[tag]; open(e) && slices.Contains(e.Links, from.Tag) {
 				e.doubted = e.doubted || !e.trusted.IsZero() && now.Sub(e.trusted) > trustFor
-				if doubts = doubts || e.doubted; !e.doubted {
+				doubts = doubts || e.doubted
+				if !e.doubted {
 					reach(e, from.via)
 				}
 			}

@@ -46,10 +46,12 @@ func Open(s *Signed, body Body) (c Claim, err error) {
 	if proto.Unmarshal(s.GetBody(), body) != nil {
 		return c, ErrMalformed
 	}
-	if c.key, err = crypto.UnmarshalPublicKey(body.GetKey()); err != nil {
+	c.key, err = crypto.UnmarshalPublicKey(body.GetKey())
+	if err != nil {
 		return c, ErrMalformed
 	}
-	if c.Author, err = peer.IDFromPublicKey(c.key); err != nil {
+	c.Author, err = peer.IDFromPublicKey(c.key)
+	if err != nil {
 		return c, ErrMalformed
 	}
 	c.signed = s

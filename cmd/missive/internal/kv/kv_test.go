@@ -76,7 +76,8 @@ func TestLargeMapComesInParts(t *testing.T) {
 		m.Merge(update)
 	}
 	for _, part := range m.Snapshot() {
-		if other.Merge(part); len(part) > mesh.MaxMessageSize {
+		other.Merge(part)
+		if len(part) > mesh.MaxMessageSize {
 			t.Fatalf("a part of %d bytes", len(part))
 		}
 	}
