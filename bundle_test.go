@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/missivetest"
 )
 

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire"
 )
 
 // A Channel sends on one protocol to one peer, with everything settled once. It has
@@ -18,10 +19,10 @@ type Channel struct {
 // OpenChannel opens a channel, dialling if needed. Like Send, it does not wait for
 // the peer to accept the protocol.
 func (n *Node) OpenChannel(ctx context.Context, to Addr, protocol string, options ...Option) (*Channel, error) {
-	if err := session.CheckProtocol(protocol); err != nil {
+	if err := wire.CheckProtocol(protocol); err != nil {
 		return nil, err
 	}
-	c := &Channel{settings: settle(protocol, options)}
+	c := &Channel{settings: newSettings(protocol, options)}
 	err := n.peers.Use(ctx, to.target(), nil, func(s session.Session) (err error) {
 		c.sender, err = s.Private(ctx, c.settings.key)
 		return err
@@ -39,7 +40,7 @@ func (c *Channel) Send(ctx context.Context, data []byte) error {
 			return err
 		}
 	}
-	return c.sender.Send(ctx, data, c.settings.lifetime)
+	return c.sender.Send(ctx, data, c.settings.perMessage)
 }
 
 // Request is [Node.Request] on the channel.
@@ -47,7 +48,7 @@ func (c *Channel) Request(ctx context.Context, data []byte) ([]byte, error) {
 	if err := c.settings.check(ctx, data); err != nil {
 		return nil, err
 	}
-	return c.sender.Request(ctx, data, c.settings.lifetime)
+	return c.sender.Request(ctx, data, c.settings.perMessage)
 }
 
 // Flush is [Node.Flush] for the channel alone.

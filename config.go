@@ -12,8 +12,8 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/congestion"
-	"github.com/missive/missive/internal/prop"
-	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/handler"
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/route"
 )
 
@@ -68,12 +68,12 @@ type Table int
 
 const (
 	// IncompleteTable lists the protocols served, and says that there may be more.
-	IncompleteTable = Table(session.Incomplete)
+	IncompleteTable = Table(handler.Incomplete)
 	// CompleteTable says that there are no more, so that a peer's call for another
 	// fails at once, with no round trip.
-	CompleteTable = Table(session.Complete)
+	CompleteTable = Table(handler.Complete)
 	// PrivateTable lists none.
-	PrivateTable = Table(session.Private)
+	PrivateTable = Table(handler.Private)
 )
 
 // A Muxer lets channels share a byte stream. Over UDP it is always Multigram, and
@@ -83,17 +83,17 @@ type Muxer string
 // The muxers.
 const (
 	// Multigram is Missive's own, the fastest, and the only one that knows priorities.
-	Multigram Muxer = prop.Multigram
-	Yamux     Muxer = prop.Yamux
+	Multigram Muxer = wire.Multigram
+	Yamux     Muxer = wire.Yamux
 	// Mplex has no flow control of its own, and libp2p has deprecated it. Each channel
 	// on it still has Missive's.
-	Mplex Muxer = prop.Mplex
+	Mplex Muxer = wire.Mplex
 )
 
 // muxers returns the names of the configured muxers.
 func (c *Config) muxers() ([]string, error) {
 	if len(c.Muxers) == 0 {
-		return []string{prop.Multigram, prop.Yamux}, nil
+		return []string{wire.Multigram, wire.Yamux}, nil
 	}
 	var names []string
 	for _, m := range c.Muxers {

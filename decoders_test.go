@@ -12,8 +12,8 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/pb"
-	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/internal/wire/pb"
 )
 
 // failing is a log's writer. A node logs the panics that it recovers from as errors.
@@ -79,7 +79,7 @@ func FuzzSingleStreamAnswer(f *testing.F) {
 }
 
 func FuzzBuiltInProtocols(f *testing.F) {
-	protocols := []string{prop.RelayHop, prop.RelayStop, prop.Punch, prop.IdentifyPush, prop.Ping, prop.Perf}
+	protocols := []string{wire.RelayHop, wire.RelayStop, wire.Punch, wire.IdentifyPush, wire.Ping, wire.Perf}
 	const peer = "\x12\x05\x0a\x03\x00\x01x"
 	for i, seed := range []string{
 		"\x09\x08\x01" + peer, "\x09\x08\x00" + peer, "\x0c\x08\x64\x12\x08\x04\x7f\x00\x00\x01\x06\x00\x01\x03\x08\xac\x02",

@@ -2,7 +2,7 @@ package missive
 
 import (
 	"github.com/missive/missive/internal/peers"
-	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -24,39 +24,39 @@ var (
 	ErrLimit = route.ErrLimit
 
 	// ErrUnsupported means that the peer has no handler for the protocol.
-	ErrUnsupported = session.ErrUnsupported
+	ErrUnsupported = fault.ErrUnsupported
 	// ErrGuarantees means that the peer's handler demands more than the options give,
 	// or that the peer lacks a layer which they require.
-	ErrGuarantees = session.ErrGuarantees
+	ErrGuarantees = fault.ErrGuarantees
 	// ErrPanicked means that the peer's handler panicked.
-	ErrPanicked = session.ErrPanicked
+	ErrPanicked = fault.ErrPanicked
 	// ErrExpired means that a message outlived its [Lifetime], or that an unreliable
 	// request was dropped from a full queue.
-	ErrExpired = session.ErrExpired
+	ErrExpired = fault.ErrExpired
 	// ErrReset means that a stream was abandoned, or closed by the peer.
-	ErrReset = session.ErrReset
+	ErrReset = fault.ErrReset
 	// ErrNoReply is from [Message.Reply], when nobody waits for one.
-	ErrNoReply = session.ErrNoReply
+	ErrNoReply = fault.ErrNoReply
 
 	// ErrNotAdmitted is the [StatusError] of a peer whose [Config.Admit] said no.
-	ErrNotAdmitted = session.ErrNotAdmitted
+	ErrNotAdmitted = fault.ErrNotAdmitted
 	// ErrNoMuxer is the [StatusError] of a peer that has none of our muxers.
-	ErrNoMuxer = session.ErrNoMuxer
+	ErrNoMuxer = fault.ErrNoMuxer
 	// ErrInvalidRequest means that the peer could not make sense of what we asked.
-	ErrInvalidRequest = session.ErrInvalidRequest
+	ErrInvalidRequest = fault.ErrInvalidRequest
 )
 
 // Errors with data, for errors.As.
 type (
 	// A RemoteError is the error that the peer's handler returned. Its field Message
 	// holds the text.
-	RemoteError = session.RemoteError
+	RemoteError = fault.RemoteError
 	// A DeliveryError names messages that may not have arrived, in its fields Peer and
 	// Protocol, and wraps the cause, Err.
-	DeliveryError = session.DeliveryError
+	DeliveryError = fault.DeliveryError
 	// A StatusError is a peer's refusal of a connection. Its field Status is multiselect
 	// 2's name for that, such as ERR_I_DONT_LIKE_YOU, and Message is the peer's reason.
-	StatusError = session.StatusError
+	StatusError = fault.StatusError
 	// A TooLargeError gives a message's size and the limit.
 	TooLargeError = message.TooLargeError
 	// A DialError gives each address that was tried, and why it failed.

@@ -8,7 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/session"
 )
 

@@ -5,7 +5,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/missive/missive/internal/handler"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/message"
 )
 
@@ -15,7 +17,7 @@ import (
 type Handler func(ctx context.Context, m *Message) error
 
 // A Message is a one-way message or a request, as its handler sees it.
-type Message session.Message
+type Message handler.Message
 
 // Data returns the bytes. Copy them to keep them.
 func (m *Message) Data() []byte { return m.inner().Data() }
@@ -36,15 +38,15 @@ func (m *Message) Context() *message.Context { return m.inner().Context() }
 // message it returns [ErrNoReply].
 func (m *Message) Reply(data []byte) error { return m.inner().Reply(data) }
 
-func (m *Message) inner() *session.Message { return (*session.Message)(m) }
+func (m *Message) inner() *handler.Message { return (*handler.Message)(m) }
 
 // Handle serves a protocol's messages and requests, in place of any earlier handler.
 // Nil removes it. A name is 1 to 255 bytes of text; Handle panics on any other.
-func (n *Node) Handle(protocol string, handler Handler, options ...HandleOption) {
+func (n *Node) Handle(protocol string, serve Handler, options ...HandleOption) {
 	var h *session.Handler
-	if handler != nil {
-		h = &session.Handler{Message: func(ctx context.Context, m *session.Message) error {
-			return handler(ctx, (*Message)(m))
+	if serve != nil {
+		h = &session.Handler{Message: func(ctx context.Context, m *handler.Message) error {
+			return serve(ctx, (*Message)(m))
 		}}
 	}
 	n.register(protocol, h, options)
@@ -52,18 +54,18 @@ func (n *Node) Handle(protocol string, handler Handler, options ...HandleOption)
 
 // HandleStream is Handle for streams. Each runs on its own goroutine. When the
 // handler returns the stream is closed, or reset with its error.
-func (n *Node) HandleStream(protocol string, handler func(ctx context.Context, s *Stream) error, options ...HandleOption) {
+func (n *Node) HandleStream(protocol string, serve func(ctx context.Context, s *Stream) error, options ...HandleOption) {
 	var h *session.Handler
-	if handler != nil {
+	if serve != nil {
 		h = &session.Handler{Stream: func(ctx context.Context, s session.Stream) error {
-			return handler(ctx, &Stream{s})
+			return serve(ctx, &Stream{s})
 		}}
 	}
 	n.register(protocol, h, options)
 }
 
 func (n *Node) register(protocol string, h *session.Handler, options []HandleOption) {
-	if err := session.CheckProtocol(protocol); err != nil {
+	if err := wire.CheckProtocol(protocol); err != nil {
 		panic("missive: " + err.Error())
 	}
 	if h != nil {

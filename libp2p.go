@@ -9,11 +9,10 @@ import (
 	"github.com/libp2p/go-libp2p/core/record"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/diagnose"
-	"github.com/missive/missive/internal/identify"
-	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/service/diagnose"
+	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/stock"
+	"github.com/missive/missive/internal/wire"
 )
 
 // PeerInfo is what a peer says of itself through libp2p's identify. Only the key and
@@ -35,7 +34,7 @@ type PeerInfo struct {
 // does not count that. Calls made together may share one ping.
 func (n *Node) Ping(ctx context.Context, to Addr) (rtt time.Duration, err error) {
 	err = n.peers.Use(ctx, to.target(), nil, func(s session.Session) (err error) {
-		rtt, err = n.peers.Pinger.Ping(ctx, s)
+		rtt, err = n.pinger.Ping(ctx, s)
 		return err
 	})
 	return rtt, err
@@ -67,18 +66,17 @@ func (n *Node) serveBuiltins(config *Config) {
 		}
 	}
 	handlers := n.env.Handlers
-	handlers.Builtin(prop.Identify, n.identify.Serve)
-	handlers.Builtin(prop.IdentifyPush, n.identify.ServePush)
-	handlers.Builtin(prop.Ping, diagnose.NewPingServer(n.env.Router).Serve)
+	handlers.Builtin(wire.Identify, n.identify.Serve)
+	handlers.Builtin(wire.IdentifyPush, n.identify.ServePush)
+	handlers.Builtin(wire.Ping, diagnose.NewPingServer(n.env.Router).Serve)
 	if config.ServePerf {
-		handlers.Builtin(prop.Perf, diagnose.ServePerf)
+		handlers.Builtin(wire.Perf, diagnose.ServePerf)
 	}
 }
 
 // keepIdentified follows a session's opening or closing. A stock peer has no other way
 // to tell us its addresses.
 func (n *Node) keepIdentified(s session.Session, opened bool) {
-	_, isStock := s.(*stock.Session)
 	switch w := n.watcher.Load(); {
 	case !opened:
 		n.identify.Forget(s)
@@ -87,7 +85,7 @@ func (n *Node) keepIdentified(s session.Session, opened bool) {
 		}
 	case w != nil:
 		w.Opened(s)
-	case isStock:
+	case s.Identity().Libp2p:
 		go func() {
 			if _, err := n.identify.Ask(context.Background(), s); err != nil { // it ends with the session
 				n.env.Logger.Debug("identify failed", "peer", s.Identity().Peer, "error", err)

@@ -13,7 +13,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
-	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/peers"
 )
 

@@ -12,10 +12,10 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
-	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/peers"
-	"github.com/missive/missive/internal/punch"
-	"github.com/missive/missive/internal/relay"
+	"github.com/missive/missive/internal/service/punch"
+	"github.com/missive/missive/internal/service/relay"
 	"github.com/missive/missive/internal/session"
 )
 
@@ -80,6 +80,7 @@ func (n *Node) ConnectDirect(ctx context.Context, to Addr) error {
 func (n *Node) startTraversal(config *Config) error {
 	relays := n.nat.relays
 	relays.Env, relays.Peers, relays.Changed = &n.env, n.peers, n.reservationChanged
+	relays.Ping = n.pinger.Ping
 	if !config.NoHolePunching {
 		n.nat.holes = punch.New(punch.Config{Env: &n.env, Peers: n.peers, Identify: n.identify.Ask, Listening: n.listening})
 	}

@@ -12,13 +12,15 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/missive/missive/internal/identify"
+	"github.com/missive/missive/internal/base/keys"
+	"github.com/missive/missive/internal/handler"
 	"github.com/missive/missive/internal/inside"
-	"github.com/missive/missive/internal/keys"
 	"github.com/missive/missive/internal/peers"
-	"github.com/missive/missive/internal/relay"
+	"github.com/missive/missive/internal/service/diagnose"
+	"github.com/missive/missive/internal/service/identify"
+	"github.com/missive/missive/internal/service/relay"
 	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/stock"
+	"github.com/missive/missive/internal/session/libp2p"
 	"github.com/missive/missive/route"
 )
 
@@ -30,6 +32,7 @@ type Node struct {
 	peers    *peers.Table
 	events   events
 	identify identify.Service
+	pinger   diagnose.Pinger
 	nat      traversal
 	cancel   context.CancelFunc
 	closed   atomic.Bool
@@ -59,7 +62,7 @@ func New(config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{key: config.Key, env: session.Env{
-		Handlers: &session.Handlers{Disclosure: session.Disclosure(config.Table)},
+		Handlers: &session.Handlers{Disclosure: handler.Disclosure(config.Table)},
 		Logger:   cmp.Or(config.Logger, slog.Default()),
 		Instance: rand.Uint64() | 1,
 		Channels: config.Limits.Channels, Requests: config.Limits.Requests, IdleTimeout: config.Limits.IdleTimeout,
@@ -81,8 +84,8 @@ func New(config Config) (*Node, error) {
 	n.env.Context, n.cancel = context.WithCancel(context.Background())
 	n.peers = peers.New(&n.env, peers.Config{
 		Self: n.id, Admit: config.Admit, FindPeer: config.FindPeer, CloseTimeout: config.Limits.CloseTimeout, Notify: n.notify,
-		DrainCircuits: n.nat.relays.Drain,
-		Stock:         stock.New(&n.env, config.Limits.PeerTimeout, config.Limits.CloseTimeout),
+		DrainCircuits: n.nat.relays.Drain, Ping: n.pinger.Ping,
+		Stock: libp2p.New(&n.env, config.Limits.PeerTimeout, config.Limits.CloseTimeout),
 	})
 	n.serveBuiltins(&config)
 	if err := n.startTraversal(&config); err != nil {
@@ -134,7 +137,7 @@ func (n *Node) Send(ctx context.Context, to Addr, protocol string, data []byte, 
 	if err := s.check(ctx, data); err != nil {
 		return err
 	}
-	return n.peers.Send(ctx, to.target(), &s.key, data, s.lifetime)
+	return n.peers.Send(ctx, to.target(), &s.key, data, s.perMessage)
 }
 
 // Request sends a message and returns the reply, or the handler's error as a
@@ -151,7 +154,7 @@ func (n *Node) Request(ctx context.Context, to Addr, protocol string, data []byt
 	if err := s.check(ctx, data); err != nil {
 		return nil, err
 	}
-	return n.peers.Request(ctx, to.target(), &s.key, data, s.lifetime)
+	return n.peers.Request(ctx, to.target(), &s.key, data, s.perMessage)
 }
 
 // Flush waits for what has been sent to the given peers, or to all if none is given.

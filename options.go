@@ -5,15 +5,16 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/layer/channel/repeat"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/message"
 )
 
 // Sizes of the largest message.
 const (
-	MaxMessageSize    = prop.MaxMessage    // 16 MiB
-	MaxUnreliableSize = prop.MaxUnreliable // 64 KiB
+	MaxMessageSize    = wire.MaxMessage    // 16 MiB
+	MaxUnreliableSize = wire.MaxUnreliable // 64 KiB
 )
 
 // An Option says what a message needs, or can do without. What it gives up is a
@@ -73,7 +74,7 @@ func Without(p message.Props) Term { return without(p) }
 // Guarantees returns what messages sent with options get on every route. Those with
 // a [Lifetime] may be given up, so they do not count as reliable.
 func Guarantees(options ...Option) message.Props {
-	s := settle("", options)
+	s := newSettings("", options)
 	if s.key.Expiring {
 		return s.key.Require &^ message.Reliable
 	}
@@ -92,16 +93,16 @@ type (
 )
 
 type settings struct {
-	key      session.Key
-	lifetime time.Duration
+	key        session.Key
+	perMessage session.PerMessage
 }
 
-func settle(protocol string, options []Option) (s settings) {
+func newSettings(protocol string, options []Option) (s settings) {
 	s.set(protocol, options)
 	return s
 }
 
-// set is settle in place, for the hot path.
+// set is newSettings in place, for the hot path.
 func (s *settings) set(protocol string, options []Option) {
 	s.key.Protocol, s.key.Require = protocol, session.Default
 	for _, option := range options {
@@ -117,8 +118,8 @@ func (s *settings) check(ctx context.Context, data []byte) error {
 	switch limit := s.key.MaxSize(); {
 	case len(data) > limit:
 		return &TooLargeError{Size: len(data), Limit: limit}
-	case s.key.Expiring && s.lifetime <= 0:
-		return fmt.Errorf("a lifetime of %v: %w", s.lifetime, ErrExpired)
+	case s.key.Expiring && s.perMessage.Lifetime <= 0:
+		return fmt.Errorf("a lifetime of %v: %w", s.perMessage.Lifetime, ErrExpired)
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	}
@@ -152,11 +153,11 @@ func (p priority) forMessage(s settings) settings {
 }
 
 func (l lifetime) forMessage(s settings) settings {
-	s.key.Expiring, s.lifetime = true, time.Duration(l)
+	s.key.Expiring, s.perMessage.Lifetime = true, time.Duration(l)
 	return s
 }
 
-func (redundant) forMessage(s settings) settings { return prefer(prop.Redundant).forMessage(s) }
+func (redundant) forMessage(s settings) settings { return prefer(repeat.Redundant).forMessage(s) }
 
 func (replaySafe) forMessage(s settings) settings {
 	s.key.ReplaySafe = true

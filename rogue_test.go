@@ -15,8 +15,8 @@ import (
 	protobuf "google.golang.org/protobuf/proto"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/layer/noise"
-	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/layer/conn/noise"
+	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/missivetest"
 	"github.com/missive/missive/route"

@@ -8,23 +8,23 @@ import (
 	"slices"
 
 	"github.com/missive/missive/congestion"
-	"github.com/missive/missive/internal/layer/credit"
-	"github.com/missive/missive/internal/layer/frame"
-	"github.com/missive/missive/internal/layer/multigram"
-	"github.com/missive/missive/internal/layer/multiselect"
-	"github.com/missive/missive/internal/layer/multistream"
-	"github.com/missive/missive/internal/layer/noise"
-	"github.com/missive/missive/internal/layer/order"
-	"github.com/missive/missive/internal/layer/pack"
-	"github.com/missive/missive/internal/layer/path"
-	"github.com/missive/missive/internal/layer/receipt"
-	"github.com/missive/missive/internal/layer/repeat"
-	"github.com/missive/missive/internal/layer/retransmit"
-	"github.com/missive/missive/internal/layer/streammux"
-	"github.com/missive/missive/internal/layer/tls"
-	"github.com/missive/missive/internal/portshare"
-	"github.com/missive/missive/internal/prop"
-	"github.com/missive/missive/internal/streams"
+	"github.com/missive/missive/internal/layer/channel/credit"
+	"github.com/missive/missive/internal/layer/channel/order"
+	"github.com/missive/missive/internal/layer/channel/pack"
+	"github.com/missive/missive/internal/layer/channel/repeat"
+	"github.com/missive/missive/internal/layer/channel/retransmit"
+	"github.com/missive/missive/internal/layer/conn/frame"
+	"github.com/missive/missive/internal/layer/conn/multigram"
+	"github.com/missive/missive/internal/layer/conn/multiselect"
+	"github.com/missive/missive/internal/layer/conn/multistream"
+	"github.com/missive/missive/internal/layer/conn/noise"
+	"github.com/missive/missive/internal/layer/conn/path"
+	"github.com/missive/missive/internal/layer/conn/perstream"
+	"github.com/missive/missive/internal/layer/conn/receipt"
+	"github.com/missive/missive/internal/layer/conn/tls"
+	"github.com/missive/missive/internal/muxer"
+	"github.com/missive/missive/internal/socket/portshare"
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/route"
 	"github.com/missive/missive/transport/quic"
 	"github.com/missive/missive/transport/tcp"
@@ -57,17 +57,17 @@ func newRouter(config *Config, relays route.Transport) (*route.Router, error) {
 	layers := []route.Layer{
 		// For a connection, from the wire up.
 		multistream.Layer{},
-		noise.Stream(identity, prop.Multiselect, prop.Yamux),
-		tls.New(config.Key, prop.Multiselect, prop.Yamux),
+		noise.Stream(identity, wire.Multiselect, wire.Yamux),
+		tls.New(config.Key, wire.Multiselect, wire.Yamux),
 		noise.Datagram(identity),
 		paths,
 		multiselect.Layer{},
 		frame.Layer{},
 		receipt.Layer{Timeout: config.Limits.PeerTimeout},
 		multigram.Layer{},
-		streammux.Yamux(streams.Limits{Streams: maxStreams, Timeout: config.Limits.PeerTimeout}),
-		streammux.Mplex(maxStreams),
-		streammux.BuiltIn(),
+		perstream.Yamux(muxer.Limits{Streams: maxStreams, Timeout: config.Limits.PeerTimeout}),
+		perstream.Mplex(maxStreams),
+		perstream.BuiltIn(),
 		// For each protocol.
 		repeat.Layer{},
 		retransmit.Layer{},

@@ -40,7 +40,7 @@ func (n *Node) Route(ctx context.Context, to Addr, options ...Option) (Route, er
 	var r Route
 	err := n.peers.Use(ctx, to.target(), nil, func(s session.Session) (err error) {
 		r.Remote = spell(s.Stats().Remote)
-		r.Steps, r.Provides, err = s.Route(settle("", options).key.Terms)
+		r.Steps, r.Provides, err = s.Route(newSettings("", options).key.Terms)
 		return err
 	})
 	return r, err
@@ -86,7 +86,7 @@ func (n *Node) Stats() Stats {
 		stats.Conns = append(stats.Conns, ConnStats{
 			Peer: id.Peer, Outbound: id.Outbound, Route: Route{spell(of.Remote), of.Steps, of.Provided},
 			RTT: of.RTT, Sent: of.Sent, Lost: of.Lost, MTU: of.MTU, Window: of.Window,
-			Established: of.Established, Fragments: of.Fragmentation, Drops: of.Drops,
+			Established: of.Established, Fragments: of.Fragments, Drops: of.Drops,
 		})
 	}
 	slices.SortStableFunc(stats.Conns, func(a, b ConnStats) int { return cmp.Compare(a.Peer, b.Peer) })

@@ -10,8 +10,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/missive/missive/internal/native"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/session/native"
 )
 
 // MaxOfferSize is the most that an [Offer]'s payloads and protocol names, its
@@ -60,18 +60,18 @@ func (n *Node) OpenStream(ctx context.Context, to Addr, protocol string, options
 // alternatives costs no round trip. After an error every stream is reset, but the peer
 // may have seen a payload.
 func (n *Node) OpenStreams(ctx context.Context, to Addr, offers []Offer, options ...Option) ([]*Stream, error) {
-	terms := settle("", options).key.Terms
+	terms := newSettings("", options).key.Terms
 	if !terms.Require.Has(session.Default) || terms.Expiring {
 		return nil, errors.New("a stream cannot give up a guarantee, or have a lifetime")
 	}
-	firsts := make([]*session.First, len(offers))
+	firsts := make([]*session.EarlyData, len(offers))
 	for i, offer := range offers {
-		firsts[i] = &session.First{Key: session.Key{Protocol: offer.Protocol, Terms: terms}, Offer: offer.internal(), IsStream: true}
+		firsts[i] = &session.EarlyData{Key: session.Key{Protocol: offer.Protocol, Terms: terms}, Offer: offer.internal(), IsStream: true}
 		if err := native.CheckOffer(firsts[i].Offer); err != nil {
 			return nil, err
 		}
 	}
-	leaders := slices.DeleteFunc(slices.Clone(firsts), func(f *session.First) bool { return !native.CanLead(f) })
+	leaders := slices.DeleteFunc(slices.Clone(firsts), func(f *session.EarlyData) bool { return !native.FitsHandshake(f) })
 	streams := make([]*Stream, 0, len(offers))
 	err := n.peers.Use(ctx, to.target(), leaders, func(s session.Session) (err error) {
 		for _, f := range firsts[len(streams):] {

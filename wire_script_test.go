@@ -19,7 +19,7 @@ import (
 	protobuf "google.golang.org/protobuf/proto"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )

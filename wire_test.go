@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/route"
 )
 

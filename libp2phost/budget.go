@@ -11,7 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/internal/base/wait"
 )
 
 const (

@@ -13,10 +13,10 @@ import (
 	"github.com/libp2p/go-libp2p/core/protocol"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/identify"
-	"github.com/missive/missive/internal/netaddr"
-	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire"
 )
 
 // lingering is how long a closing connection waits for what was written to arrive, and
@@ -128,9 +128,9 @@ func (c *conn) ConnState() network.ConnectionState {
 	for _, step := range steps {
 		switch step.Name {
 		case "noise":
-			state.Security = prop.Noise
+			state.Security = wire.Noise
 		case "tls":
-			state.Security = prop.TLS
+			state.Security = wire.TLS
 		}
 	}
 	return state

@@ -14,7 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/session"
 )

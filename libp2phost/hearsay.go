@@ -18,8 +18,8 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/drop"
-	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/base/netaddr"
 )
 
 const (

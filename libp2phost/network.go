@@ -14,9 +14,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peerstore"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/drop"
-	"github.com/missive/missive/internal/identify"
+	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/peers"
+	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/session"
 )
 

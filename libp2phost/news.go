@@ -16,7 +16,7 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/host/eventbus"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/identify"
+	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/session"
 )
 

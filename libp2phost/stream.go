@@ -16,12 +16,14 @@ import (
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/multiformats/go-multistream"
 
-	"github.com/missive/missive/internal/native"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/session/native"
+	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/internal/wire/fault"
 )
 
 // perOffer is how many protocols, of the longest names, one offer holds.
-const perOffer = min(1+native.MaxAlternatives, native.MaxOffer/session.MaxProtocol)
+const perOffer = min(1+native.MaxAlternatives, native.MaxOffer/wire.MaxProtocol)
 
 var errReadClosed = errors.New("the stream is closed for reading")
 
@@ -33,7 +35,7 @@ func (h *Host) NewStream(ctx context.Context, id peer.ID, protocols ...protocol.
 		return nil, errNoProtocol
 	}
 	for _, p := range protocols {
-		if err := session.CheckProtocol(string(p)); err != nil {
+		if err := wire.CheckProtocol(string(p)); err != nil {
 			return nil, err
 		}
 	}
@@ -46,7 +48,7 @@ func (h *Host) NewStream(ctx context.Context, id peer.ID, protocols ...protocol.
 		switch {
 		case err == nil:
 			return newStream(c, raw, true), nil
-		case errors.Is(err, session.ErrUnsupported):
+		case errors.Is(err, fault.ErrUnsupported):
 			return nil, notSupported(err, protocols...)
 		case !errors.Is(err, session.ErrGone):
 			return nil, err
@@ -78,7 +80,7 @@ func (c *conn) open(ctx context.Context, protocols []protocol.ID) (raw session.S
 			}
 			err = errors.Join(err, raw.Reset())
 		}
-		if !errors.Is(err, session.ErrUnsupported) {
+		if !errors.Is(err, fault.ErrUnsupported) {
 			break
 		}
 	}
@@ -119,9 +121,9 @@ func (s *stream) translate(err error) error {
 	switch {
 	case err == nil || errors.Is(err, os.ErrDeadlineExceeded) || err == io.EOF: //nolint:errorlint // a wrapped EOF is a broken connection
 		return err
-	case errors.Is(err, session.ErrUnsupported):
+	case errors.Is(err, fault.ErrUnsupported):
 		return notSupported(err, s.Protocol())
-	case errors.Is(err, session.ErrReset):
+	case errors.Is(err, fault.ErrReset):
 		return network.ErrReset
 	}
 	return fmt.Errorf("%w: %w", network.ErrReset, err)

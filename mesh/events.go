@@ -8,7 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/mesh/internal/backlog"
 	"github.com/missive/missive/mesh/internal/graph"
 )

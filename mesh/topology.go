@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/mesh/internal/graph"
 	"github.com/missive/missive/mesh/internal/wire"
 )

@@ -49,3 +49,19 @@ func (v *value) without(id *string) *value {
 	}
 	return &value{v.id, v.data, v.next.without(id)}
 }
+
+// Values are the typed keys that one context holds itself, apart from those it inherits. They
+// never change, so keeping them costs a pointer. The zero value is none, and two are equal
+// only if one was copied from the other.
+type Values struct{ first *value }
+
+// Values returns the keys that c holds itself. A layer that queues a message, or makes new
+// ones from it, passes them on with [Context.SetValues].
+func (c *Context) Values() Values { return Values{c.values.Load()} }
+
+// SetValues replaces the keys that c holds itself.
+func (c *Context) SetValues(v Values) {
+	if c.values.Load() != v.first { // an atomic store is dear, and these seldom differ
+		c.values.Store(v.first)
+	}
+}

@@ -9,8 +9,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/missive/missive/internal/drop"
-	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/base/netaddr"
 )
 
 var (

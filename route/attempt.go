@@ -6,7 +6,6 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/prop"
 	"github.com/missive/missive/message"
 )
 
@@ -24,7 +23,7 @@ type attempt struct {
 func (a *attempt) connect(ctx context.Context) error {
 	t := a.transport
 	if !t.spec.Datagram {
-		_, err := t.Dial(prop.Dialling(ctx, a.need.Peer), a.addr, a)
+		_, err := t.Dial(context.WithValue(ctx, dialedPeerKey{}, a.need.Peer), a.addr, a)
 		return err
 	}
 	link, err := t.Dial(ctx, a.addr, t.dialer)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/message"
 )
 

@@ -9,10 +9,10 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/budget"
-	"github.com/missive/missive/internal/drop"
-	"github.com/missive/missive/internal/pulse"
-	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/internal/base/budget"
+	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/base/pulse"
+	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/message"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/base/netaddr"
 )
 
 // headStart is how long an attempt runs before the next begins, unless it fails sooner.

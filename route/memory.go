@@ -10,8 +10,8 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/missive/missive/internal/budget"
-	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/base/budget"
+	"github.com/missive/missive/internal/base/drop"
 )
 
 const (

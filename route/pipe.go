@@ -8,9 +8,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/missive/missive/internal/netaddr"
-	"github.com/missive/missive/internal/queue"
-	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/base/queue"
+	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/message"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/drop"
-	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/message"
 )
 

@@ -14,7 +14,7 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/transporttest"
+	"github.com/missive/missive/internal/test/transporttest"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )

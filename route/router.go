@@ -14,8 +14,8 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/budget"
-	"github.com/missive/missive/internal/work"
+	"github.com/missive/missive/internal/base/budget"
+	"github.com/missive/missive/internal/base/work"
 )
 
 // Config is what a router is made from.

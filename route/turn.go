@@ -14,7 +14,7 @@ import (
 	"container/list"
 	"time"
 
-	"github.com/missive/missive/internal/drop"
+	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/message"
 )
 

@@ -10,8 +10,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/missive/missive/internal/drop"
-	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/message"
 )
 
@@ -85,8 +84,8 @@ func (q *outQueue) Down(m *message.Message) error {
 	ctx.Inherit(c.link)
 	if own := m.Context(); own.Parent() == nil { // a probe may go elsewhere, or be oversize
 		ctx.SetDestination(own.Destination())
-		if oversize, _ := prop.Oversize.Get(own); oversize {
-			prop.Oversize.Set(ctx, true)
+		if oversize, _ := OversizeKey.Get(own); oversize {
+			OversizeKey.Set(ctx, true)
 		}
 	}
 	return nil

@@ -16,7 +16,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/message"
 )
 
@@ -79,7 +79,7 @@ type Stats struct {
 // New returns the protocol with that name on node. The node serves it, as by
 // [missive.Node.Handle], once one of its types has a handler.
 func New(node *missive.Node, name string, config Config) (*Protocol, error) {
-	if err := session.CheckProtocol(name); err != nil {
+	if err := wire.CheckProtocol(name); err != nil {
 		return nil, err
 	}
 	if config.Codec == nil {

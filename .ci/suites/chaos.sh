@@ -6,4 +6,4 @@
 set -euo pipefail
 
 MISSIVE_TEST_CHAOS=${MISSIVE_TEST_CHAOS:-60s} .ci/must-run TestRealSockets/seed= \
-	go test -race -count 1 -v -timeout 10m -run '^TestRealSockets$' "$@" ./internal/chaos
+	go test -race -count 1 -v -timeout 10m -run '^TestRealSockets$' "$@" ./internal/test/chaos

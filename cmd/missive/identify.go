@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/fault"
 )
 
 // An identifyReport is what "identify --json" prints.
@@ -48,7 +48,7 @@ on, and the address that it sees us at.`,
 				}
 				row := func(label string, values ...string) {
 					for _, value := range values {
-						probe.printf(cmd, "%-12s%s\n", label, session.Printable(value))
+						probe.printf(cmd, "%-12s%s\n", label, fault.Printable(value))
 						label = ""
 					}
 				}

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/missive/missive/internal/keys"
+	"github.com/missive/missive/internal/base/keys"
 )
 
 // maxKeyFile is well above the largest RSA key, even as hex in UTF-16.

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/missive/missive/internal/netns"
+	"github.com/missive/missive/internal/test/netns"
 )
 
 // A lab is five network namespaces, joined to nothing else:

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/diagnose"
-	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/service/diagnose"
+	"github.com/missive/missive/internal/wire"
 )
 
 // A perfReport is what "perf --json" prints.
@@ -96,7 +96,7 @@ address on standard error, and serves until Ctrl-C.`,
 
 // exchangeZeros runs the perf protocol once.
 func exchangeZeros(ctx context.Context, node *missive.Node, to missive.Addr, up, down int64) error {
-	s, err := node.OpenStream(ctx, to, prop.Perf)
+	s, err := node.OpenStream(ctx, to, wire.Perf)
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire"
 )
 
 // pipeProtocol is the default. Its payloads are pieces of a byte stream, and the
@@ -27,7 +27,7 @@ func (p *protocolValue) Type() string   { return "protocol" }
 
 func (p *protocolValue) Set(text string) error {
 	*p = protocolValue(unwrap(text))
-	return session.CheckProtocol(p.String())
+	return wire.CheckProtocol(p.String())
 }
 
 // awaitAnswer returns once the peer has answered all that was asked of it so far.

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/missive/missive/internal/osnet"
+	"github.com/missive/missive/internal/socket/osnet"
 	"github.com/missive/missive/internal/tunnel"
 	"github.com/missive/missive/route"
 )

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/missive/missive/internal/osnet"
+	"github.com/missive/missive/internal/socket/osnet"
 	"github.com/missive/missive/route"
 )
 

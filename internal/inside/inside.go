@@ -6,8 +6,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/identify"
 	"github.com/missive/missive/internal/peers"
+	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/session"
 )
 

@@ -10,15 +10,15 @@ import (
 	"time"
 
 	"github.com/missive/missive/congestion"
-	"github.com/missive/missive/internal/layer/credit"
-	"github.com/missive/missive/internal/layer/frame"
-	"github.com/missive/missive/internal/layer/order"
-	"github.com/missive/missive/internal/layer/pack"
-	"github.com/missive/missive/internal/layer/path"
-	"github.com/missive/missive/internal/layer/receipt"
-	"github.com/missive/missive/internal/layer/repeat"
-	"github.com/missive/missive/internal/layer/retransmit"
-	"github.com/missive/missive/internal/link"
+	"github.com/missive/missive/internal/layer/channel/credit"
+	"github.com/missive/missive/internal/layer/channel/order"
+	"github.com/missive/missive/internal/layer/channel/pack"
+	"github.com/missive/missive/internal/layer/channel/repeat"
+	"github.com/missive/missive/internal/layer/channel/retransmit"
+	"github.com/missive/missive/internal/layer/conn/frame"
+	"github.com/missive/missive/internal/layer/conn/path"
+	"github.com/missive/missive/internal/layer/conn/receipt"
+	"github.com/missive/missive/internal/socket/netconn"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -38,7 +38,7 @@ var golden = map[string]struct {
 	stack
 	transcript string
 }{
-	"frame": {on(link.Props, 0, 0, frame.Layer{}), `
+	"frame": {on(netconn.Props, 0, 0, frame.Layer{}), `
 		send hi           => out 02 6869
 		in 02 68
 		in 69 00 8100 21  => got hi, got , got !

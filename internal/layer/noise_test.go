@@ -21,10 +21,10 @@ import (
 	"golang.org/x/crypto/chacha20poly1305"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/missive/missive/internal/layer/multistream"
-	"github.com/missive/missive/internal/layer/noise"
-	"github.com/missive/missive/internal/link"
-	"github.com/missive/missive/internal/pb"
+	"github.com/missive/missive/internal/layer/conn/multistream"
+	"github.com/missive/missive/internal/layer/conn/noise"
+	"github.com/missive/missive/internal/socket/netconn"
+	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -194,5 +194,5 @@ func FuzzDatagramNoise(f *testing.F) {
 func FuzzStreamNoise(f *testing.F) {
 	const lines = "\x13/multistream/1.0.0\n\x05/new\n\x07/noise\n"
 	first := "\x00\x20" + strings.Repeat("\x09", 32)
-	on(link.Props, 0, message.MergeSplit, multistream.Layer{}, noise.Stream(identity(f))).fuzz(f, program(lines, first, "\x00\x02hi"), program(lines+"\xff\xff"))
+	on(netconn.Props, 0, message.MergeSplit, multistream.Layer{}, noise.Stream(identity(f))).fuzz(f, program(lines, first, "\x00\x02hi"), program(lines+"\xff\xff"))
 }

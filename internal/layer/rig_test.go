@@ -12,7 +12,7 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/transporttest"
+	"github.com/missive/missive/internal/test/transporttest"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )

@@ -18,15 +18,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/link"
-	"github.com/missive/missive/internal/pb"
-	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/socket/netconn"
+	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
 
 var (
-	byteStream = route.Spec{Provides: link.Props | message.Encrypted}
+	byteStream = route.Spec{Provides: netconn.Props | message.Encrypted}
 	packets    = route.Spec{Provides: message.Encrypted, MTU: 1200}
 	stranger   = missive.AddrOf("stranger")
 )
@@ -51,7 +50,6 @@ func withNode(t *testing.T, spec route.Spec, run func(host)) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCarrier(spec)
 		c.ctx.SetPeer(stranger.ID())
-		prop.Secured.Set(&c.ctx, prop.Security{Muxer: prop.Multiselect})
 		node, err := missive.New(missive.Config{
 			Key: identityKey, Listen: []string{here.String()}, Transports: []route.Transport{c},
 			Muxers: []missive.Muxer{missive.Multigram, missive.Yamux, missive.Mplex}, Logger: slog.New(failOnError{t}),

@@ -9,11 +9,10 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/layer/multistream"
-	"github.com/missive/missive/internal/native"
-	"github.com/missive/missive/internal/netaddr"
-	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/layer/conn/multistream"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/session/native"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -35,11 +34,11 @@ type dial struct {
 	// wouldDo says which sessions make the dial redundant.
 	wouldDo func(session.Session) bool
 	// firsts is the work that will leave with the handshake. Once sealed, it has left, or may have.
-	firsts    []*session.First
+	firsts    []*session.EarlyData
 	sealed    bool
-	abandoned []*session.First // after that, by their callers
-	won       bool             // its connection is negotiating
-	slow      bool             // and that takes a round trip, because the peer chooses the muxer
+	abandoned []*session.EarlyData // after that, by their callers
+	won       bool                 // its connection is negotiating
+	slow      bool                 // and that takes a round trip, because the peer chooses the muxer
 	outcome   chan error
 	session   session.Session
 	done      bool
@@ -64,7 +63,7 @@ func (t *Table) refusal(p *record) error {
 // connect returns a session to p, which it dials if need be. It is called with the
 // lock, and lets go of it to wait. Those of firsts that have left are marked so. For a
 // one-way message that is success, even if there is no session.
-func (t *Table) connect(ctx context.Context, p *record, to Target, firsts []*session.First) (session.Session, error) {
+func (t *Table) connect(ctx context.Context, p *record, to Target, firsts []*session.EarlyData) (session.Session, error) {
 	for {
 		if err := t.refusal(p); err != nil {
 			return nil, err
@@ -76,7 +75,7 @@ func (t *Table) connect(ctx context.Context, p *record, to Target, firsts []*ses
 			return nil, context.Cause(ctx)
 		}
 		s, err := t.await(ctx, p, t.join(p, to, firsts), firsts)
-		if s != nil || err != nil || len(firsts) > 0 && firsts[0].Left {
+		if s != nil || err != nil || len(firsts) > 0 && firsts[0].Sent {
 			return s, err
 		}
 		for p.current() == nil && p.negotiating() { // another dial would only be redundant again
@@ -97,7 +96,7 @@ func (p *record) negotiating() bool {
 	return false
 }
 
-func (t *Table) join(p *record, to Target, firsts []*session.First) *dial {
+func (t *Table) join(p *record, to Target, firsts []*session.EarlyData) *dial {
 	name := fmt.Sprint(to.Addrs, to.Only)
 	d := p.dials[name]
 	fresh := d == nil || d.waiters == 0 && !d.won // that one is being cancelled
@@ -106,8 +105,8 @@ func (t *Table) join(p *record, to Target, firsts []*session.First) *dial {
 	}
 	d.waiters++
 	for _, f := range firsts {
-		sameChannel := func(other *session.First) bool { return !f.IsStream && !other.IsStream && other.Key == f.Key }
-		if !d.sealed && len(d.firsts) < min(native.MaxFirsts, t.env.Channels) && !slices.ContainsFunc(d.firsts, sameChannel) {
+		sameChannel := func(other *session.EarlyData) bool { return !f.IsStream && !other.IsStream && other.Key == f.Key }
+		if !d.sealed && len(d.firsts) < min(native.MaxEarlyData, t.env.Channels) && !slices.ContainsFunc(d.firsts, sameChannel) {
 			d.firsts = append(d.firsts, f)
 		}
 	}
@@ -117,9 +116,9 @@ func (t *Table) join(p *record, to Target, firsts []*session.First) *dial {
 	need := Secured
 	need.Peer = p.id
 	if len(firsts) > 0 && firsts[0].Key.ReplaySafe {
-		if early, err := native.Early(t.env, d.firsts); err == nil { // otherwise Dial will say why
+		if early, err := native.EarlyRequest(t.env, d.firsts); err == nil { // otherwise Dial will say why
 			need.Options, d.sealed = new(message.Context), true
-			prop.Early.Set(need.Options, early)
+			route.EarlyDataKey.Set(need.Options, early)
 		}
 	}
 	if p.dials == nil {
@@ -233,7 +232,7 @@ func (t *Table) secured(p *record, d *dial, chain *route.Chain) error {
 		t.config.Stock.Start(chain, d.conclude)
 		return nil
 	}
-	if security, _ := prop.Secured.Get(chain.Context()); security.Simultaneous {
+	if security, _ := route.SecurityKey.Get(chain.Context()); security.Simultaneous {
 		d.firsts = nil // the peer's request may be the one that counts
 	}
 	firsts := d.firsts
@@ -257,8 +256,8 @@ func (t *Table) Accept(chain *route.Chain) error {
 
 // isStock reports whether the handshake found a peer that speaks only today's libp2p.
 func isStock(chain *route.Chain) bool {
-	security, _ := prop.Secured.Get(chain.Context())
-	return security.Muxer != prop.Multiselect && chain.Context().Provided().Has(message.MergeSplit)
+	security, _ := route.SecurityKey.Get(chain.Context())
+	return security.Libp2p
 }
 
 func (d *dial) conclude(err error) {

@@ -11,8 +11,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/route"
 )
 
@@ -86,7 +87,7 @@ func (t *Table) DialAnother(ctx context.Context, to Target, wouldDo func(session
 // handOver retires a relayed session once the peer is known to have the direct one.
 // Any sooner, and it could be left for a moment with neither.
 func (t *Table) handOver(relayed, direct session.Session) {
-	if _, err := t.Pinger.Ping(t.ctx, direct); err == nil || errors.Is(err, session.ErrUnsupported) || t.Direct(direct.Identity().Peer) != nil {
+	if _, err := t.config.Ping(t.ctx, direct); err == nil || errors.Is(err, fault.ErrUnsupported) || t.Direct(direct.Identity().Peer) != nil {
 		relayed.Retire()
 	}
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/missive/missive/internal/native"
-	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/session/native"
+	"github.com/missive/missive/internal/wire/fault"
 )
 
 // maxDoubts bounds the reports kept for a program that never asks for them.
@@ -30,17 +30,17 @@ type doubts struct {
 // A flush is a call of Flush that is waiting. It keeps the doubts that others collect
 // meanwhile, for it may have waited for those very messages.
 type flush struct {
-	ids    []peer.ID                            // none means all
-	missed map[[2]string]*session.DeliveryError // by peer and protocol
+	ids    []peer.ID                          // none means all
+	missed map[[2]string]*fault.DeliveryError // by peer and protocol
 }
 
 type doubt struct {
-	flush, send *session.DeliveryError // nil once told
-	told        bool                   // by either
+	flush, send *fault.DeliveryError // nil once told
+	told        bool                 // by either
 }
 
 // Doubt implements session.Host.
-func (t *Table) Doubt(e *session.DeliveryError) {
+func (t *Table) Doubt(e *fault.DeliveryError) {
 	if native.Housekeeping(e.Protocol) { // not the user's, whose own messages answer for themselves
 		t.env.Logger.Debug("a stream of the node's own was cut short", "peer", e.Peer, "protocol", e.Protocol, "cause", e.Err)
 		return
@@ -50,9 +50,9 @@ func (t *Table) Doubt(e *session.DeliveryError) {
 	t.doubt(e)
 }
 
-func (t *Table) doubt(e *session.DeliveryError) {
+func (t *Table) doubt(e *fault.DeliveryError) {
 	t.doubts.add(e)
-	if !errors.Is(e, session.ErrExpired) {
+	if !errors.Is(e, fault.ErrExpired) {
 		if p := t.peers[e.Peer]; p != nil {
 			for _, o := range p.outboxes[e.Protocol] {
 				o.doubted.Store(true)
@@ -62,7 +62,7 @@ func (t *Table) doubt(e *session.DeliveryError) {
 	}
 }
 
-func (d *doubts) add(e *session.DeliveryError) {
+func (d *doubts) add(e *fault.DeliveryError) {
 	entry := d.byPeer[e.Peer][e.Protocol]
 	if entry == nil {
 		d.makeRoom()
@@ -73,7 +73,7 @@ func (d *doubts) add(e *session.DeliveryError) {
 		d.byPeer[e.Peer][e.Protocol] = entry
 		d.count++
 	}
-	expired := errors.Is(e, session.ErrExpired)
+	expired := errors.Is(e, fault.ErrExpired)
 	entry.told = false
 	if !expired {
 		entry.send = e
@@ -131,7 +131,7 @@ func (d *doubts) forSend(id peer.ID, protocol string) error {
 		return err
 	}
 	if forgotten {
-		return &session.DeliveryError{Peer: id, Protocol: protocol, Err: errForgotten}
+		return &fault.DeliveryError{Peer: id, Protocol: protocol, Err: errForgotten}
 	}
 	return nil
 }
@@ -147,7 +147,7 @@ func (d *doubts) beginFlush(ids []peer.ID) *flush {
 
 func (d *doubts) endFlush(f *flush) error {
 	delete(d.flushes, f)
-	err := d.collect(f.ids, func(entry *doubt) *session.DeliveryError {
+	err := d.collect(f.ids, func(entry *doubt) *fault.DeliveryError {
 		err := entry.flush
 		entry.flush = nil
 		return err
@@ -159,13 +159,13 @@ func (d *doubts) endFlush(f *flush) error {
 }
 
 // share gives a doubt that is being collected to the flushes that still wait.
-func (d *doubts) share(e *session.DeliveryError) {
+func (d *doubts) share(e *fault.DeliveryError) {
 	for f := range d.flushes {
 		if len(f.ids) > 0 && !slices.Contains(f.ids, e.Peer) {
 			continue
 		}
 		if f.missed == nil {
-			f.missed = map[[2]string]*session.DeliveryError{}
+			f.missed = map[[2]string]*fault.DeliveryError{}
 		}
 		f.missed[[2]string{string(e.Peer), e.Protocol}] = e
 	}
@@ -174,7 +174,7 @@ func (d *doubts) share(e *session.DeliveryError) {
 // forClose returns what nobody has been told. The protocol's next Send is still owed it, and
 // Flush is still owed what only a Send has told.
 func (d *doubts) forClose(ids []peer.ID) error {
-	return d.collect(ids, func(entry *doubt) *session.DeliveryError {
+	return d.collect(ids, func(entry *doubt) *fault.DeliveryError {
 		if entry.told {
 			return nil
 		}
@@ -184,11 +184,11 @@ func (d *doubts) forClose(ids []peer.ID) error {
 	})
 }
 
-func (d *doubts) collect(ids []peer.ID, take func(*doubt) *session.DeliveryError) error {
+func (d *doubts) collect(ids []peer.ID, take func(*doubt) *fault.DeliveryError) error {
 	var errs []error
 	for _, id := range ids {
 		if d.unflushed.take(subject{peer: id}) {
-			errs = append(errs, &session.DeliveryError{Peer: id, Protocol: "some protocols", Err: errForgotten})
+			errs = append(errs, &fault.DeliveryError{Peer: id, Protocol: "some protocols", Err: errForgotten})
 		}
 	}
 	if len(ids) == 0 {

@@ -13,14 +13,15 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/fault"
 )
 
-func isOneWay(f *session.First) bool { return !f.IsStream && !f.IsRequest }
+func isOneWay(f *session.EarlyData) bool { return !f.IsStream && !f.IsRequest }
 
 // await returns the dial's session if it has taken any of firsts, and otherwise
 // nothing as soon as the peer has a session at all.
-func (t *Table) await(ctx context.Context, p *record, d *dial, firsts []*session.First) (session.Session, error) {
-	mine := func(f *session.First) bool { return slices.Contains(firsts, f) }
+func (t *Table) await(ctx context.Context, p *record, d *dial, firsts []*session.EarlyData) (session.Session, error) {
+	mine := func(f *session.EarlyData) bool { return slices.Contains(firsts, f) }
 	sent := func() bool { return d.won && slices.ContainsFunc(d.firsts, mine) }
 	var err error
 	for err == nil && !d.done && (p.current() == nil || d.sealed && slices.ContainsFunc(d.firsts, mine)) {
@@ -34,7 +35,7 @@ func (t *Table) await(ctx context.Context, p *record, d *dial, firsts []*session
 	case sent() && (d.done && d.err == nil || isOneWay(firsts[0]) && !d.refused()):
 		for _, f := range d.firsts {
 			if mine(f) {
-				f.Left = true
+				f.Sent = true
 			}
 		}
 		return d.session, nil
@@ -43,7 +44,7 @@ func (t *Table) await(ctx context.Context, p *record, d *dial, firsts []*session
 	case d.done:
 		return nil, nil
 	case d.sealed:
-		d.abandoned = append(d.abandoned, slices.DeleteFunc(slices.Clone(d.firsts), func(f *session.First) bool { return !mine(f) })...)
+		d.abandoned = append(d.abandoned, slices.DeleteFunc(slices.Clone(d.firsts), func(f *session.EarlyData) bool { return !mine(f) })...)
 	default:
 		d.firsts = slices.DeleteFunc(d.firsts, mine)
 	}
@@ -60,27 +61,27 @@ func (t *Table) await(ctx context.Context, p *record, d *dial, firsts []*session
 
 // refused reports whether the peer has said that it took nothing from the dial.
 func (d *dial) refused() bool {
-	_, ok := errors.AsType[*session.StatusError](d.err)
+	_, ok := errors.AsType[*fault.StatusError](d.err)
 	return ok
 }
 
 // followUp makes later messages come after f, or reports its loss, once its dial is done.
-func (t *Table) followUp(p *record, d *dial, f *session.First) {
+func (t *Table) followUp(p *record, d *dial, f *session.EarlyData) {
 	switch {
 	case f.IsStream || !d.won:
 	case d.err == nil:
 		o := t.holdOutbox(p, f.Key)
 		o.sender.CompareAndSwap(nil, new(f.Sender))
 		t.releaseOutbox(p, o)
-	case isOneWay(f) && (f.Left || !d.refused()):
-		t.doubt(&session.DeliveryError{Peer: p.id, Protocol: f.Key.Protocol, Err: d.err})
+	case isOneWay(f) && (f.Sent || !d.refused()):
+		t.doubt(&fault.DeliveryError{Peer: p.id, Protocol: f.Key.Protocol, Err: d.err})
 	}
 }
 
 // leader returns the dial with which a message for key's channel has left, or nil.
 func (p *record) leader(key session.Key) *dial {
 	for _, d := range p.dials {
-		if d.sealed && slices.ContainsFunc(d.firsts, func(f *session.First) bool { return !f.IsStream && f.Key == key }) {
+		if d.sealed && slices.ContainsFunc(d.firsts, func(f *session.EarlyData) bool { return !f.IsStream && f.Key == key }) {
 			return d
 		}
 	}
@@ -100,8 +101,8 @@ func (t *Table) awaitDials(ctx context.Context, ids []peer.ID) error {
 			err = p.changed.Wait(ctx, &t.mu)
 		}
 		for _, f := range d.firsts {
-			if !d.done && isOneWay(f) && f.Left {
-				errs = append(errs, &session.DeliveryError{Peer: p.id, Protocol: f.Key.Protocol, Err: err})
+			if !d.done && isOneWay(f) && f.Sent {
+				errs = append(errs, &fault.DeliveryError{Peer: p.id, Protocol: f.Key.Protocol, Err: err})
 			}
 		}
 	}

@@ -7,13 +7,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/native"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/session/native"
+	"github.com/missive/missive/internal/wire"
 )
 
 // A Target is a peer, and the addresses that the caller gave for it.
@@ -25,38 +25,38 @@ type Target struct {
 }
 
 // Send is Node.Send.
-func (t *Table) Send(ctx context.Context, to Target, key *session.Key, data []byte, lifetime time.Duration) error {
+func (t *Table) Send(ctx context.Context, to Target, key *session.Key, data []byte, opts session.PerMessage) error {
 	var gone *session.Sender
 	if o, sender := t.quick(to.ID, key); sender != nil && !o.doubted.Load() {
-		if err := (*sender).Send(ctx, data, lifetime); err != session.ErrGone { //nolint:errorlint // never wrapped, and this is the hot path
+		if err := (*sender).Send(ctx, data, opts); err != session.ErrGone { //nolint:errorlint // never wrapped, and this is the hot path
 			return err
 		}
 		gone = sender
 	}
-	_, err := t.slowly(ctx, to, &session.First{Key: *key}, data, lifetime, gone)
+	_, err := t.slowly(ctx, to, &session.EarlyData{Key: *key}, data, opts, gone)
 	return err
 }
 
 // Request is Node.Request.
-func (t *Table) Request(ctx context.Context, to Target, key *session.Key, data []byte, lifetime time.Duration) ([]byte, error) {
+func (t *Table) Request(ctx context.Context, to Target, key *session.Key, data []byte, opts session.PerMessage) ([]byte, error) {
 	_, sender := t.quick(to.ID, key)
 	if sender != nil {
-		if reply, err := (*sender).Request(ctx, data, lifetime); !errors.Is(err, session.ErrGone) {
+		if reply, err := (*sender).Request(ctx, data, opts); !errors.Is(err, session.ErrGone) {
 			return reply, err
 		}
 	}
-	return t.slowly(ctx, to, &session.First{Key: *key, IsRequest: true}, data, lifetime, sender)
+	return t.slowly(ctx, to, &session.EarlyData{Key: *key, IsRequest: true}, data, opts, sender)
 }
 
 // slowly sends a message or a request when the outbox has no channel, or only gone.
-func (t *Table) slowly(ctx context.Context, to Target, f *session.First, data []byte, lifetime time.Duration, gone *session.Sender) ([]byte, error) {
-	if err := session.CheckProtocol(f.Key.Protocol); err != nil {
+func (t *Table) slowly(ctx context.Context, to Target, f *session.EarlyData, data []byte, opts session.PerMessage, gone *session.Sender) ([]byte, error) {
+	if err := wire.CheckProtocol(f.Key.Protocol); err != nil {
 		return nil, err
 	}
 	f.Offer = session.Offer{Protocol: f.Key.Protocol, Payload: data}
-	var firsts []*session.First
-	if native.CanLead(f) {
-		f.Offer.Payload, firsts = bytes.Clone(data), []*session.First{f}
+	var firsts []*session.EarlyData
+	if native.FitsHandshake(f) {
+		f.Offer.Payload, firsts = bytes.Clone(data), []*session.EarlyData{f}
 	}
 	for {
 		sender, err := t.channel(ctx, to, f, firsts, gone)
@@ -64,14 +64,14 @@ func (t *Table) slowly(ctx context.Context, to Target, f *session.First, data []
 		switch {
 		case err != nil:
 			return nil, err
-		case f.Left && f.IsRequest:
+		case f.Sent && f.IsRequest:
 			return f.Await(ctx)
-		case f.Left:
+		case f.Sent:
 			return nil, nil
 		case f.IsRequest:
-			reply, err = (*sender).Request(ctx, data, lifetime)
+			reply, err = (*sender).Request(ctx, data, opts)
 		default:
-			err = (*sender).Send(ctx, data, lifetime)
+			err = (*sender).Send(ctx, data, opts)
 		}
 		if !errors.Is(err, session.ErrGone) {
 			return reply, err
@@ -81,7 +81,7 @@ func (t *Table) slowly(ctx context.Context, to Target, f *session.First, data []
 }
 
 // channel returns the outbox's channel, unless f leaves with a handshake.
-func (t *Table) channel(ctx context.Context, to Target, f *session.First, firsts []*session.First, gone *session.Sender) (*session.Sender, error) {
+func (t *Table) channel(ctx context.Context, to Target, f *session.EarlyData, firsts []*session.EarlyData, gone *session.Sender) (*session.Sender, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.hold(to.ID)
@@ -120,7 +120,7 @@ func (t *Table) channel(ctx context.Context, to Target, f *session.First, firsts
 		default:
 			_, err = t.connect(ctx, p, to, firsts)
 		}
-		if err != nil || f.Left {
+		if err != nil || f.Sent {
 			return nil, err
 		}
 	}
@@ -170,7 +170,7 @@ func (t *Table) release(p *record) {
 
 // Use calls do with a session to the peer, again if that turns out to be gone.
 // Firsts may leave with the handshake.
-func (t *Table) Use(ctx context.Context, to Target, firsts []*session.First, do func(session.Session) error) error {
+func (t *Table) Use(ctx context.Context, to Target, firsts []*session.EarlyData, do func(session.Session) error) error {
 	for {
 		t.mu.Lock()
 		p := t.hold(to.ID)

@@ -13,10 +13,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/diagnose"
+	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/stock"
-	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/internal/session/libp2p"
 	"github.com/missive/missive/route"
 )
 
@@ -26,7 +25,9 @@ type Config struct {
 	Admit    func(peer.ID) error
 	FindPeer func(context.Context, peer.ID) ([]ma.Multiaddr, error)
 	// Stock makes the sessions with peers that speak only today's libp2p.
-	Stock *stock.Shared
+	Stock *libp2p.Shared
+	// Ping measures a round trip on a session.
+	Ping func(context.Context, session.Session) (time.Duration, error)
 	// DrainCircuits waits for what closed sessions last wrote to pass to their relays.
 	DrainCircuits func(context.Context)
 	// CloseTimeout bounds Close and Disconnect.
@@ -39,8 +40,6 @@ type Config struct {
 // A Table is a session.Host. Its lock is taken after a connection's, so no session
 // is called under it.
 type Table struct {
-	Pinger diagnose.Pinger
-
 	env      *session.Env
 	config   Config
 	ctx      context.Context

@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/missive/missive/internal/fair"
-	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/internal/base/fair"
+	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/route"
 )
 

@@ -4,6 +4,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"sync/atomic"
@@ -13,8 +14,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/prop"
-	"github.com/missive/missive/internal/work"
+	"github.com/missive/missive/internal/base/work"
+	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -25,6 +27,10 @@ const (
 	Waivable = message.Reliable | message.Ordered | message.FlowControl | message.CongestionControl
 	Default  = Waivable | message.Encrypted
 )
+
+// ErrGone means that a channel or session takes no more work. Nothing was sent, and
+// another may do.
+var ErrGone = errors.New("the connection has ended")
 
 // Terms are a message's options. Messages to one peer, with one protocol and the
 // same terms, share a channel.
@@ -43,9 +49,9 @@ type Key struct {
 // MaxSize returns the size of the largest message.
 func (t Terms) MaxSize() int {
 	if t.Require.Has(message.Reliable) {
-		return prop.MaxMessage
+		return wire.MaxMessage
 	}
-	return prop.MaxUnreliable
+	return wire.MaxUnreliable
 }
 
 // A Session is one connection to a peer. It is safe for concurrent use. Whatever
@@ -80,16 +86,18 @@ type Session interface {
 type Identity struct {
 	Peer          peer.ID
 	Key           crypto.PubKey
-	Binding       []byte       // see prop.Security
+	Binding       []byte       // see route.Security
 	Local, Remote ma.Multiaddr // when the connection opened
 	Outbound      bool
+	// Libp2p is set if the peer is not a Missive node, and speaks only libp2p's streams.
+	Libp2p bool
 	// Instance differs between runs of the peer's node. It is 0 if unknown.
 	Instance uint64
 }
 
 // Stats is a snapshot of a session.
 type Stats struct {
-	prop.PathStats
+	route.PathStats
 	Remote   ma.Multiaddr
 	Steps    []route.Step
 	Provided message.Props
@@ -97,11 +105,18 @@ type Stats struct {
 	Drops    map[string]uint64
 }
 
-// A Sender is the sending end of a channel. Sizes have been checked. A lifetime of
-// zero means none.
+// PerMessage is the options that may differ between the messages of one channel.
+type PerMessage struct {
+	// Lifetime is how long the message is worth sending, or zero for ever.
+	Lifetime time.Duration
+	// Values are the sender's typed keys, for its layers and its transport.
+	Values message.Values
+}
+
+// A Sender is the sending end of a channel. Sizes have been checked.
 type Sender interface {
-	Send(ctx context.Context, data []byte, lifetime time.Duration) error
-	Request(ctx context.Context, data []byte, lifetime time.Duration) ([]byte, error)
+	Send(ctx context.Context, data []byte, opts PerMessage) error
+	Request(ctx context.Context, data []byte, opts PerMessage) ([]byte, error)
 	// Flush waits for the fate of what was accepted so far. It returns a
 	// *DeliveryError if some is in doubt or ctx ends.
 	Flush(ctx context.Context) error
@@ -129,16 +144,16 @@ type Stream interface {
 	Session() Session
 }
 
-// A First is work that waits for a dial, and may leave with the handshake. Either
+// EarlyData is work that waits for a dial, and may leave with the handshake. Either
 // Offer.Protocol is Key.Protocol and Offer.Payload a message, or Stream is asked for.
-type First struct {
+type EarlyData struct {
 	Key       Key
 	Offer     Offer
 	IsRequest bool
 	IsStream  bool
 
-	// Left is set for the caller once the dial has sent it, and answers for it from then on.
-	Left bool
+	// Sent is set for the caller once the dial has sent it, and answers for it from then on.
+	Sent bool
 
 	// The session that took it sets these before it calls Host.Opened.
 	Sender Sender
@@ -164,7 +179,7 @@ type Host interface {
 	Finished(Session)
 	// Doubt reports one-way messages that may not have arrived. Unless they only
 	// expired, the protocol's next Send is to fail too.
-	Doubt(*DeliveryError)
+	Doubt(*fault.DeliveryError)
 	// Ended says that a shared channel has ended, and has nothing under way.
 	Ended(id peer.ID, key Key, c Sender)
 }

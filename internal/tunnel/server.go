@@ -14,7 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/osnet"
+	"github.com/missive/missive/internal/socket/osnet"
 	"github.com/missive/missive/route"
 )
 

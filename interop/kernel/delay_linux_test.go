@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/missive/missive/internal/netns"
+	"github.com/missive/missive/internal/test/netns"
 )
 
 // A delayLine carries packets between two TUN devices, and holds each for half the

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/netns"
+	"github.com/missive/missive/internal/test/netns"
 )
 
 // A flow is one connection that sends as fast as it can.

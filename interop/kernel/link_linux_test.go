@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/missive/missive/internal/netns"
+	"github.com/missive/missive/internal/test/netns"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/missive/missive/internal/releases"
+	"github.com/missive/missive/internal/tools/releases"
 )
 
 const root = "../.."

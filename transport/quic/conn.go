@@ -12,12 +12,10 @@ import (
 
 	"github.com/quic-go/quic-go"
 
-	"github.com/missive/missive/internal/certificate"
-	"github.com/missive/missive/internal/overload"
-	"github.com/missive/missive/internal/prop"
-	"github.com/missive/missive/internal/pulse"
-	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/streams"
+	"github.com/missive/missive/internal/base/pulse"
+	"github.com/missive/missive/internal/muxer"
+	"github.com/missive/missive/internal/socket/certificate"
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -42,8 +40,8 @@ type conn struct {
 }
 
 var (
-	_ streams.Conn      = (*conn)(nil)
-	_ streams.Datagrams = (*conn)(nil)
+	_ muxer.Conn      = (*conn)(nil)
+	_ muxer.Datagrams = (*conn)(nil)
 )
 
 func newConn(q *quic.Conn, check *certificate.Check, shared *message.Context) (*conn, error) {
@@ -58,8 +56,8 @@ func newConn(q *quic.Conn, check *certificate.Check, shared *message.Context) (*
 	c.ctx.SetPeer(id)
 	c.ctx.SetSource(format(q.LocalAddr()))
 	c.ctx.SetDestination(format(q.RemoteAddr()))
-	prop.Secured.Set(&c.ctx, security)
-	streams.Key.Set(&c.ctx, c)
+	route.SecurityKey.Set(&c.ctx, security)
+	muxer.Key.Set(&c.ctx, c)
 	pulse.Key.Set(&c.ctx, c.ledger.pulse)
 	return c, nil
 }
@@ -77,21 +75,21 @@ func cause(err error) error {
 	_, slow := errors.AsType[*quic.HandshakeTimeoutError](err)
 	switch {
 	case isReset && reset.Remote:
-		return &streams.ResetError{Code: uint64(reset.ErrorCode)}
+		return &muxer.ResetError{Code: uint64(reset.ErrorCode)}
 	case isReset:
-		return session.ErrReset
+		return fault.ErrReset
 	case isClosed && closed.Remote && closed.ErrorCode == codeViolation && strings.HasPrefix(closed.ErrorMessage, badCertificate):
-		return fmt.Errorf("%w: %w (%s)", route.ErrPeerClosed, certificate.ErrRefused, session.Printable(closed.ErrorMessage))
+		return fmt.Errorf("%w: %w (%s)", route.ErrPeerClosed, certificate.ErrRefused, fault.Printable(closed.ErrorMessage))
 	case isBroken && broken.Remote && slices.Contains(certificateAlerts, broken.ErrorCode):
 		return fmt.Errorf("%w: %w", route.ErrPeerClosed, certificate.ErrRefused)
 	case isClosed && closed.Remote:
-		return streams.PeerClosed(uint64(closed.ErrorCode))
+		return muxer.PeerClosed(uint64(closed.ErrorCode))
 	case isClosed || errors.Is(err, quic.ErrTransportClosed):
 		return route.ErrClosed
 	case isBroken && broken.Remote && broken.ErrorCode == quic.ConnectionRefused:
-		return overload.ErrFull
+		return fault.ErrFull
 	case isBroken && broken.Remote:
-		return fmt.Errorf("%w: %s", route.ErrPeerClosed, session.Printable(broken.Error()))
+		return fmt.Errorf("%w: %s", route.ErrPeerClosed, fault.Printable(broken.Error()))
 	case restarted:
 		return fmt.Errorf("%w: it has restarted", route.ErrPeerClosed)
 	case idle || slow:
@@ -106,11 +104,11 @@ func (c *conn) Context() *message.Context { return &c.ctx }
 
 func (c *conn) Close() error { return c.quic.CloseWithError(0, "") }
 
-func (c *conn) Refuse() error { return c.quic.CloseWithError(streams.CodeGated, "") }
+func (c *conn) Refuse() error { return c.quic.CloseWithError(muxer.CodeGated, "") }
 
 func (c *conn) RTT() time.Duration { return c.quic.ConnectionStats().SmoothedRTT }
 
-func (c *conn) OpenStream(ctx context.Context) (streams.Stream, error) {
+func (c *conn) OpenStream(ctx context.Context) (muxer.Stream, error) {
 	<-c.known // the first stream is taken first
 	s, err := c.quic.OpenStreamSync(ctx)
 	if err != nil && ctx.Err() != nil {
@@ -119,17 +117,17 @@ func (c *conn) OpenStream(ctx context.Context) (streams.Stream, error) {
 	return c.adopt(s, err)
 }
 
-func (c *conn) AcceptStream() (streams.Stream, error) {
+func (c *conn) AcceptStream() (muxer.Stream, error) {
 	<-c.known
 	return c.adopt(c.quic.AcceptStream(context.Background()))
 }
 
-func (c *conn) adopt(s *quic.Stream, err error) (streams.Stream, error) {
+func (c *conn) adopt(s *quic.Stream, err error) (muxer.Stream, error) {
 	if err != nil {
 		return nil, cause(err)
 	}
-	account := c.ledger.open(s.StreamID(), func() { cancelStream(s, streams.CodeStreamLimit) })
-	return streams.Wrap(&stream{Stream: s, conn: c, account: account}), nil
+	account := c.ledger.open(s.StreamID(), func() { cancelStream(s, muxer.CodeStreamLimit) })
+	return muxer.Wrap(&stream{Stream: s, conn: c, account: account}), nil
 }
 
 func cancelStream(s *quic.Stream, code uint32) {
@@ -148,9 +146,9 @@ func (c *conn) Ping(ctx context.Context) (time.Duration, error) {
 	defer s.Close()
 	err = s.CloseWrite()
 	if err == nil {
-		err = s.(streams.Watched).Flush(ctx)
+		err = s.(muxer.Watched).Flush(ctx)
 	}
-	if errors.Is(err, session.ErrReset) { // an answer too
+	if errors.Is(err, fault.ErrReset) { // an answer too
 		err = nil
 	}
 	return time.Since(start), err
@@ -171,7 +169,7 @@ func (c *conn) ReceiveDatagram(ctx context.Context) ([]byte, error) {
 	return data, cause(err)
 }
 
-// A stream is a streams.Raw.
+// A stream is a muxer.Raw.
 type stream struct {
 	*quic.Stream
 	conn    *conn

@@ -4,16 +4,15 @@ import (
 	"context"
 	"errors"
 
-	"github.com/missive/missive/internal/link"
-	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/socket/netconn"
 	"github.com/missive/missive/route"
 )
 
 // negotiate passes the bytes of the connection's first stream to r, until it ends,
 // if the peer speaks multiselect 2.
 func (c *conn) negotiate(ctx context.Context, outbound bool, r route.Receiver) {
-	switch security, _ := prop.Secured.Get(&c.ctx); {
-	case security.Muxer != prop.Multiselect:
+	switch security, _ := route.SecurityKey.Get(&c.ctx); {
+	case security.Libp2p:
 	case outbound: // either fails only with the connection
 		c.first, _ = c.quic.OpenStream()
 	default:
@@ -24,7 +23,7 @@ func (c *conn) negotiate(ctx context.Context, outbound bool, r route.Receiver) {
 		return
 	}
 	defer context.AfterFunc(ctx, func() { c.first.CancelRead(0) })()
-	_ = link.Pump(c.first, &c.ctx, r.Receive) // the connection's end has the cause
+	_ = netconn.Pump(c.first, &c.ctx, r.Receive) // the connection's end has the cause
 }
 
 func (c *conn) send(data []byte) error {

@@ -14,11 +14,11 @@ import (
 	"github.com/quic-go/quic-go/qlog"
 	"github.com/quic-go/quic-go/qlogwriter"
 
-	"github.com/missive/missive/internal/budget"
-	"github.com/missive/missive/internal/pulse"
-	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/streams"
-	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/internal/base/budget"
+	"github.com/missive/missive/internal/base/pulse"
+	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/muxer"
+	"github.com/missive/missive/internal/wire/fault"
 )
 
 // reordering is how many later packets are acknowledged before one is forgotten. By
@@ -114,12 +114,12 @@ func (l *ledger) received(frames []qlog.Frame) {
 			l.arrived(f)
 		case *qlog.StopSendingFrame:
 			if a := l.accounts[f.StreamID]; a != nil && a.stopped == nil {
-				a.stopped = &streams.ResetError{Code: uint64(f.ErrorCode)}
+				a.stopped = &muxer.ResetError{Code: uint64(f.ErrorCode)}
 				l.tidy(a)
 			}
 		case *qlog.ResetStreamFrame:
 			if a := l.accounts[f.StreamID]; a != nil {
-				a.abort(&streams.ResetError{Code: uint64(f.ErrorCode)})
+				a.abort(&muxer.ResetError{Code: uint64(f.ErrorCode)})
 			}
 		}
 	}
@@ -200,7 +200,7 @@ func (l *ledger) release(a *account, reset bool) {
 	l.forget(&a.unread)
 	a.released = true
 	if reset && a.stopped == nil {
-		a.stopped = session.ErrReset
+		a.stopped = fault.ErrReset
 	}
 	l.tidy(a)
 }

@@ -26,18 +26,18 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 	"github.com/quic-go/quic-go"
 
-	"github.com/missive/missive/internal/certificate"
-	"github.com/missive/missive/internal/drop"
-	"github.com/missive/missive/internal/link"
-	"github.com/missive/missive/internal/netaddr"
-	"github.com/missive/missive/internal/osnet"
-	"github.com/missive/missive/internal/portshare"
-	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/socket/certificate"
+	"github.com/missive/missive/internal/socket/netconn"
+	"github.com/missive/missive/internal/socket/osnet"
+	"github.com/missive/missive/internal/socket/portshare"
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
 
-const props = link.Props | message.Encrypted
+const props = netconn.Props | message.Encrypted
 
 // usualPacket is the size that the library begins with. On a shared port it stays there.
 const usualPacket = 1280
@@ -63,7 +63,7 @@ type Config struct {
 func New(config Config) route.Transport {
 	config.Network, config.Handshakes = osnet.Or(config.Network), cmp.Or(config.Handshakes, 1024)
 	silence := cmp.Or(config.PeerTimeout, 20*time.Second)
-	t := &transport{config: config, tls: certificate.Config(config.Key, prop.Multiselect), quic: &quic.Config{
+	t := &transport{config: config, tls: certificate.Config(config.Key, wire.Multiselect), quic: &quic.Config{
 		Versions:                   []quic.Version{quic.Version1},
 		HandshakeIdleTimeout:       cmp.Or(config.HandshakeTimeout, 10*time.Second) / 2, // the whole may take twice that
 		MaxIdleTimeout:             silence,
@@ -114,7 +114,7 @@ func (*transport) Send(batch ...*message.Message) error {
 	for _, m := range batch {
 		c, ok := m.Context().Conn().(*conn)
 		if !ok {
-			return link.ErrNoConn
+			return netconn.ErrNoConn
 		}
 		if err := c.send(m.Data()); err != nil {
 			return err
@@ -228,7 +228,7 @@ func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receive
 	if err != nil {
 		return nil, err
 	}
-	check := &certificate.Check{Want: prop.Dialled(ctx)}
+	check := &certificate.Check{Want: route.DialedPeer(ctx)}
 	config = check.During(config)
 	socket, err := t.socketTo(netaddr.FromIP(remote.IP))
 	if err != nil {
@@ -256,7 +256,7 @@ func (t *transport) adopt(c *quic.Conn, check *certificate.Check, r route.Receiv
 	}
 	conn, err := newConn(c, check, &t.shared)
 	if err != nil {
-		link.Drop(r, drop.Handshake)
+		netconn.Drop(r, drop.Handshake)
 		return nil, errors.Join(err, c.CloseWithError(codeViolation, badCertificate+": "+err.Error()))
 	}
 	t.mu.Lock()

@@ -6,14 +6,14 @@ package quic
 import (
 	"github.com/quic-go/quic-go/qlog"
 
-	"github.com/missive/missive/internal/budget"
-	"github.com/missive/missive/internal/streams"
+	"github.com/missive/missive/internal/base/budget"
+	"github.com/missive/missive/internal/muxer"
 )
 
 // keepingUp is so little unread that the stream is not what fills the buffer.
 const keepingUp = 64 << 10
 
-var _ streams.Metered = (*conn)(nil)
+var _ muxer.Metered = (*conn)(nil)
 
 // unread is the receiving half of a stream's account.
 type unread struct {
@@ -22,7 +22,7 @@ type unread struct {
 	refuse         func() // nil once the stream is read no more
 }
 
-// Meter implements streams.Metered.
+// Meter implements muxer.Metered.
 func (c *conn) Meter(memory *budget.Account, refused func()) {
 	c.ledger.mu.Lock()
 	defer c.ledger.mu.Unlock()

@@ -22,7 +22,7 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/certificate"
+	"github.com/missive/missive/internal/socket/certificate"
 	"github.com/missive/missive/missivetest"
 )
 

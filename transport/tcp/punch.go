@@ -6,7 +6,7 @@ import (
 	"net"
 	"syscall"
 
-	"github.com/missive/missive/internal/netaddr"
+	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/route"
 )
 

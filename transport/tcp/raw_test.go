@@ -9,7 +9,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
-	"github.com/missive/missive/internal/transporttest"
+	"github.com/missive/missive/internal/test/transporttest"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 	"github.com/missive/missive/transport/tcp"

@@ -17,9 +17,9 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
-	"github.com/missive/missive/internal/link"
-	"github.com/missive/missive/internal/netaddr"
-	"github.com/missive/missive/internal/osnet"
+	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/socket/netconn"
+	"github.com/missive/missive/internal/socket/osnet"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -32,18 +32,20 @@ type Config struct {
 
 // New returns a transport for addresses such as /ip4/192.0.2.1/tcp/4001.
 func New(config Config) route.Transport {
-	return &transport{Set: link.NewSet(), network: osnet.Or(config.Network)}
+	return &transport{Set: netconn.NewSet(), network: osnet.Or(config.Network)}
 }
 
 type transport struct {
-	*link.Set
+	*netconn.Set
 	network route.Network
 
 	mu        sync.Mutex
 	listeners []*listener
 }
 
-func (*transport) Spec() route.Spec { return route.Spec{Name: "tcp", Provides: link.Props, Cost: 30} }
+func (*transport) Spec() route.Spec {
+	return route.Spec{Name: "tcp", Provides: netconn.Props, Cost: 30}
+}
 
 func (*transport) Handles(addr ma.Multiaddr) bool { return netaddr.IsHostPort(addr, ma.P_TCP) }
 
@@ -72,7 +74,7 @@ func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receive
 	if err != nil {
 		return nil, err
 	}
-	dial, role := t.network.DialContext, link.RoleOf(ctx)
+	dial, role := t.network.DialContext, netconn.RoleOf(ctx)
 	var from *listener
 	if role != 0 {
 		from = t.listenerFor(address)
@@ -88,7 +90,7 @@ func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receive
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	if from != nil && role == link.Passive {
+	if from != nil && role == netconn.Passive {
 		_, err := t.Adopt(conn, local, remote, from.receiver)
 		return nil, cmp.Or(err, errPassive)
 	}

@@ -10,8 +10,8 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/osnet"
-	"github.com/missive/missive/internal/transporttest"
+	"github.com/missive/missive/internal/socket/osnet"
+	"github.com/missive/missive/internal/test/transporttest"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 	"github.com/missive/missive/transport/udp"

@@ -22,9 +22,8 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
-	"github.com/missive/missive/internal/netaddr"
-	"github.com/missive/missive/internal/osnet"
-	"github.com/missive/missive/internal/prop"
+	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/socket/osnet"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -151,7 +150,7 @@ func (t *transport) Send(batch ...*message.Message) error {
 // way. It returns how many it dealt with.
 func (t *transport) sendRun(batch []*message.Message) (int, error) {
 	ctx := batch[0].Context()
-	oversize, _ := prop.Oversize.Get(ctx)
+	oversize, _ := route.OversizeKey.Get(ctx)
 	if err := t.check(batch[0], oversize); err != nil {
 		return 1, err
 	}

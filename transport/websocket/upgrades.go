@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/missive/missive/internal/drop"
-	"github.com/missive/missive/internal/link"
-	"github.com/missive/missive/internal/wait"
+	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/socket/netconn"
 	"github.com/missive/missive/route"
 )
 
@@ -72,7 +72,7 @@ func (u *upgrades) makeRoom() {
 	}
 	u.remove(oldest.socket)
 	_ = oldest.socket.Close() // it may be closed already
-	link.Drop(u.receiver, drop.HandshakeLimit)
+	netconn.Drop(u.receiver, drop.HandshakeLimit)
 }
 
 // track is the server's ConnState.

@@ -24,10 +24,10 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
-	"github.com/missive/missive/internal/link"
-	"github.com/missive/missive/internal/netaddr"
-	"github.com/missive/missive/internal/osnet"
-	"github.com/missive/missive/internal/pulse"
+	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/base/pulse"
+	"github.com/missive/missive/internal/socket/netconn"
+	"github.com/missive/missive/internal/socket/osnet"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -48,11 +48,11 @@ type Config struct {
 // New returns the transport.
 func New(config Config) route.Transport {
 	config.Network = osnet.Or(config.Network)
-	return &transport{Set: link.NewSet(), config: config}
+	return &transport{Set: netconn.NewSet(), config: config}
 }
 
 type transport struct {
-	*link.Set
+	*netconn.Set
 	config  Config
 	serving sync.WaitGroup
 
@@ -62,7 +62,7 @@ type transport struct {
 }
 
 func (*transport) Spec() route.Spec {
-	return route.Spec{Name: "websocket", Provides: link.Props, Cost: 40, Names: true}
+	return route.Spec{Name: "websocket", Provides: netconn.Props, Cost: 40, Names: true}
 }
 
 // An address is a WebSocket multiaddr, taken apart.
@@ -175,7 +175,7 @@ func (t *transport) Close() error {
 	return errors.Join(append(errs, t.Set.Close())...)
 }
 
-// A socket is a TCP connection that takes its own pulse, as a link.Framed must.
+// A socket is a TCP connection that takes its own pulse, as a netconn.Framed must.
 type socket struct {
 	net.Conn
 	pulse *pulse.Pulse

@@ -1,7 +1,7 @@
 // Package wire is the mesh's frames: their schema, their framing and their signatures.
 package wire
 
-//go:generate go run github.com/missive/missive/internal/protogen mesh.proto
+//go:generate go run github.com/missive/missive/internal/tools/protogen mesh.proto
 
 import (
 	"bufio"

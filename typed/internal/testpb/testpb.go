@@ -1,4 +1,4 @@
 // Package testpb holds versions of one message, for the tests of package typed.
 package testpb
 
-//go:generate go run github.com/missive/missive/internal/protogen test.proto
+//go:generate go run github.com/missive/missive/internal/tools/protogen test.proto

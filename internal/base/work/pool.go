@@ -1,0 +1,78 @@
+// Package work runs tasks on goroutines whose stacks have already grown, so that an
+// idle connection needs no goroutine of its own.
+package work
+
+import (
+	"sync"
+
+	"github.com/missive/missive/internal/base/queue"
+)
+
+const maxIdle = 64
+
+// A Task is something to run. A pointer that implements it costs no allocation.
+type Task interface{ Run() }
+
+// A Pool never lets one task wait for another to finish. While any is queued, one
+// more worker is on its way; so tasks that block each get a goroutine, and a run of
+// quick ones share a few. The zero value is ready.
+type Pool struct {
+	mu       sync.Mutex
+	tasks    queue.Ring[Task]
+	idle     []chan struct{}
+	summoned bool // a worker is on its way
+	closed   bool
+}
+
+// Go runs t.
+func (p *Pool) Go(t Task) {
+	p.mu.Lock()
+	p.tasks.Push(t)
+	p.unlockAndSummon()
+}
+
+func (p *Pool) unlockAndSummon() {
+	if p.summoned || p.tasks.Len() == 0 {
+		p.mu.Unlock()
+		return
+	}
+	p.summoned = true
+	n := len(p.idle)
+	if n == 0 {
+		p.mu.Unlock()
+		go p.work()
+		return
+	}
+	worker := p.idle[n-1] // the one that was busy last
+	p.idle = p.idle[:n-1]
+	p.mu.Unlock()
+	worker <- struct{}{}
+}
+
+func (p *Pool) work() {
+	wake := make(chan struct{}, 1)
+	for summoned := true; summoned; _, summoned = <-wake {
+		p.mu.Lock()
+		for p.summoned = false; p.tasks.Len() > 0; p.mu.Lock() {
+			t := p.tasks.Pop()
+			p.unlockAndSummon()
+			t.Run()
+		}
+		if p.closed || len(p.idle) == maxIdle {
+			p.mu.Unlock()
+			return
+		}
+		p.idle = append(p.idle, wake)
+		p.mu.Unlock()
+	}
+}
+
+// Close ends the idle goroutines. Later tasks still run.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, worker := range p.idle {
+		close(worker)
+	}
+	p.idle, p.closed = nil, true
+}

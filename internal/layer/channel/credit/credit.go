@@ -1,0 +1,225 @@
+// Package credit is flow control for one channel: a sender stays within what its
+// receiver has granted, and the receiver grants as its application takes.
+//
+// A frame is a kind and a 32-bit count of bytes, which wraps. Counts are totals, so
+// a lost frame is made good by any later one.
+package credit
+
+import (
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	"github.com/missive/missive/internal/base/budget"
+	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// Kinds of frame.
+const (
+	data    = iota // the total sent, with this message; then the message
+	grant          // the total that may be sent
+	blocked        // the total sent; asks for a grant
+	lapsing        // a grant that is good only for a while
+)
+
+const (
+	headerSize    = 5
+	initialWindow = 64 << 10
+	easyWindow    = 512 << 10 // reached without measuring
+	maxWindow     = 4 << 20
+	roundTrips    = 8
+	// nearby is a round trip so short that the easy window fills any link we can.
+	nearby = time.Millisecond
+	// askEvery is how often a blocked sender asks, where a grant can be lost.
+	askEvery = 100 * time.Millisecond
+	// A lapsing grant this old is good only for an initial window, for the receiver will soon
+	// stop keeping memory for it.
+	staleGrant = budget.MinLease / 2
+)
+
+// Layer is the layer.
+type Layer struct{}
+
+// Spec implements route.Layer.
+func (Layer) Spec() route.Spec {
+	return route.Spec{Name: "credit", Provides: message.FlowControl, Cost: 2, Depth: route.DepthCredit, Overhead: headerSize}
+}
+
+// Open implements route.Layer.
+func (Layer) Open(h *route.Hop) (route.Stage, error) {
+	account, _ := budget.Key.Get(h.Context())
+	return &stage{
+		hop: h, account: account, lossy: !h.Context().Provided().Has(message.Reliable),
+		allowed: initialWindow, granted: initialWindow, window: initialWindow,
+	}, nil
+}
+
+type stage struct {
+	hop     *route.Hop
+	account *budget.Account
+	growth  budget.Lease // by how much the window exceeds its initial size
+	lossy   bool
+
+	sent, allowed uint32
+	waiting       bool // for a grant
+	askDue        bool
+	grantedAt     time.Time // zero unless the grant lapses
+
+	seen, granted uint32
+	window        int
+	asked         bool
+	lapSeen       uint32 // when the last window's worth was timed
+	lapAt         time.Time
+}
+
+// later returns whichever total is further on.
+func later(a, b uint32) uint32 {
+	if int32(b-a) > 0 {
+		return b
+	}
+	return a
+}
+
+func (s *stage) Down(m *message.Message) error {
+	s.sent += uint32(m.Len())
+	return s.send(m, data, s.sent)
+}
+
+func (s *stage) send(m *message.Message, kind byte, total uint32) error {
+	header := m.Push(headerSize)
+	header[0] = kind
+	binary.BigEndian.PutUint32(header[1:], total)
+	return s.hop.Down(m)
+}
+
+func (s *stage) Room(need message.Props) bool {
+	if int32(s.allowed-s.sent) > 0 {
+		return s.hop.Room(need)
+	}
+	if !s.waiting && s.lossy {
+		s.hop.SetDeadline(s.hop.Now().Add(askEvery))
+	}
+	s.waiting = true
+	return false
+}
+
+func (s *stage) Tick() {
+	if s.waiting {
+		s.waiting, s.askDue = false, true
+		s.hop.Wake()
+	}
+}
+
+func (s *stage) Up(m *message.Message) error {
+	header, ok := m.Pop(headerSize)
+	if !ok {
+		return fmt.Errorf("%w: a short credit frame", route.ErrMalformed)
+	}
+	switch total := binary.BigEndian.Uint32(header[1:]); header[0] {
+	case data:
+		s.seen = later(s.seen, total)
+		if err := s.hop.Up(m); err != nil {
+			return err
+		}
+		if s.grantDue() {
+			s.hop.Wake()
+		}
+	case blocked:
+		s.seen, s.asked = later(s.seen, total), true
+		s.hop.Wake()
+	case grant, lapsing:
+		s.allowed, s.grantedAt = later(s.allowed, total), time.Time{}
+		if header[0] == lapsing {
+			s.grantedAt = s.hop.Now()
+		}
+		if s.waiting {
+			s.waiting = false
+			s.hop.Wake()
+		}
+	default:
+		s.hop.Drop(drop.UnknownFrame)
+	}
+	return nil
+}
+
+// grantDue reports whether what could be granted now is worth a frame.
+func (s *stage) grantDue() bool {
+	if int(int32(s.granted-s.seen)) > s.window*3/4 {
+		return false
+	}
+	return int(s.reach()-s.granted) >= s.window/4
+}
+
+// reach returns the total that the window allows now. A live grant is never taken back.
+func (s *stage) reach() uint32 { return later(s.granted, s.seen+uint32(s.window-s.hop.Backlog())) }
+
+func (s *stage) grantKind() byte {
+	if s.account.MayLapse && !s.growth.Lasting && int32(s.granted-s.seen) > initialWindow {
+		return lapsing
+	}
+	return grant
+}
+
+// resize doubles the window if that would help, and halves it until the memory can be spared.
+func (s *stage) resize(mayGrow bool) {
+	if s.growth.Lapsed(s.hop.Now()) && int32(s.granted-s.seen) > initialWindow {
+		s.granted = s.seen + initialWindow
+	}
+	if mayGrow && s.shouldGrow() {
+		s.window *= 2
+	}
+	for s.window > initialWindow && !s.account.Renew(&s.growth, s.window-initialWindow, s.hop.Now()) {
+		s.window /= 2
+	}
+}
+
+func (s *stage) Pull() {
+	if due := s.grantDue(); due || s.asked {
+		s.resize(due)
+		s.granted, s.asked = s.reach(), false
+		s.tell(s.grantKind(), s.granted)
+	}
+	if !s.grantedAt.IsZero() && int32(s.allowed-s.sent) > initialWindow && s.hop.Now().Sub(s.grantedAt) > staleGrant {
+		s.allowed, s.askDue = s.sent+initialWindow, true
+	}
+	if s.askDue {
+		s.askDue = false
+		s.tell(blocked, s.sent)
+	}
+	s.hop.Pull()
+}
+
+// shouldGrow reports whether the window is what limits the rate: the receiver keeps
+// up, and a window's worth goes by in a few round trips. More than that would only
+// wait in queues, and fall out of the caches.
+func (s *stage) shouldGrow() bool {
+	if s.window >= maxWindow || s.hop.Backlog() >= s.window/2 || !s.hop.Fits(s.window) {
+		return false
+	}
+	path, known := route.PathKey.Get(s.hop.Context())
+	if s.window < easyWindow || !known || path.Stats().MinRTT == 0 {
+		return true
+	}
+	if path.Stats().MinRTT < nearby || int(s.seen-s.lapSeen) < s.window {
+		return false
+	}
+	took := s.hop.Now().Sub(s.lapAt)
+	s.lapSeen, s.lapAt = s.seen, s.hop.Now()
+	return took < roundTrips*path.Stats().MinRTT
+}
+
+func (s *stage) tell(kind byte, total uint32) {
+	m := message.New(nil)
+	defer m.Release()
+	if err := s.send(m, kind, total); err != nil {
+		s.hop.Fail(err)
+	}
+}
+
+func (s *stage) Close(error) {
+	if s.window > initialWindow {
+		s.account.Renew(&s.growth, 0, s.hop.Now())
+	}
+}

@@ -1,0 +1,122 @@
+package path
+
+// Validation of a peer's new address (RFC 9000, 8.2 and 9). Nothing but challenges and
+// responses goes there until a challenge of full size has been answered. If the peer's packet
+// was too small to pay for one, a bare challenge first proves that the peer is there.
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"time"
+
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/message"
+)
+
+// amplification is how many times a packet's size may go to an address that is not proven.
+const amplification = 3
+
+type validation struct {
+	roams     bool         // the peer's address can change
+	source    ma.Multiaddr // as the transport last spelled the peer's address
+	candidate candidate
+
+	// Of the packet that is being read: where it came from, if that is not the peer's
+	// address, and how many bytes may yet be sent in answer.
+	from      ma.Multiaddr
+	allowance int
+}
+
+// A candidate is an address that the peer may have moved to.
+type candidate struct {
+	addr         ma.Multiaddr // nil if there is none
+	proven       bool         // it has answered a bare challenge
+	challenge    uint64
+	padded       bool // that challenge is
+	challengedAt time.Time
+}
+
+// checkSource notes where a packet is from; newest says that none has overtaken it.
+func (s *stage) checkSource(m *message.Message, newest bool) {
+	s.from, s.allowance = nil, baseMTU
+	source := m.Context().Source()
+	if !s.roams || len(source) == 0 || len(s.source) > 0 && &source[0] == &s.source[0] {
+		return
+	}
+	if source.Equal(s.hop.Conn().Remote()) {
+		s.source = source
+		return
+	}
+	s.from, s.allowance = source, amplification*(s.mtu.overhead+numberSize+m.Len())
+	if !newest || s.hop.Now().Sub(s.candidate.challengedAt) < s.sent.rtt.smoothed {
+		return
+	}
+	if !source.Equal(s.candidate.addr) {
+		s.candidate = candidate{addr: source}
+	}
+	s.sendChallenge()
+}
+
+func (s *stage) sendChallenge() {
+	c := &s.candidate
+	if c.proven {
+		s.allowance = max(s.allowance, baseMTU)
+	}
+	// Each size has its own number, so that a response says which arrived.
+	if padded := s.allowance >= baseMTU; c.challengedAt.IsZero() || padded != c.padded {
+		var random [8]byte
+		rand.Read(random[:])
+		c.challenge, c.padded = binary.BigEndian.Uint64(random[:]), padded
+	}
+	c.challengedAt = s.hop.Now()
+	s.sendWithinAllowance(c.addr, &pb.TransportControl{PathChallenge: &c.challenge})
+}
+
+// takeChallenge responds on the path that the challenge came by. If that is lost, the peer
+// challenges again.
+func (s *stage) takeChallenge(number uint64) {
+	s.sendWithinAllowance(s.from, &pb.TransportControl{PathResponse: &number})
+}
+
+func (s *stage) takeResponse(number uint64) {
+	switch c := &s.candidate; {
+	case c.addr == nil || number != c.challenge:
+	case c.padded:
+		s.migrate()
+	default:
+		c.proven = true
+		s.sendChallenge()
+	}
+}
+
+// sendWithinAllowance sends c to an address, or to the peer's if that is nil. It is padded to
+// what every path must carry, if the allowance covers that.
+func (s *stage) sendWithinAllowance(to ma.Multiaddr, c *pb.TransportControl) {
+	body := encode(c)
+	size := s.mtu.overhead + numberSize + frameHeader + len(body)
+	if s.allowance >= baseMTU {
+		size = min(baseMTU, s.mtu.ceiling)
+	}
+	if size > s.allowance {
+		s.hop.Drop(drop.Unproven)
+		return
+	}
+	s.allowance -= size
+	m := message.New(nil)
+	m.Context().SetDestination(to)
+	s.sendAlone(m, body, size-s.mtu.overhead)
+}
+
+func (s *stage) migrate() {
+	conn, addr := s.hop.Conn(), s.candidate.addr
+	if !addr[0].Equal(&conn.Remote()[0]) { // more than a NAT's new port
+		s.sent.reset(s.hop.Now(), s.layer.Congestion(), 0)
+		s.mtu.restart(s.hop.Now())
+	}
+	conn.Redirect(addr)
+	s.source, s.candidate.addr = nil, nil
+	s.Probe(0)
+}

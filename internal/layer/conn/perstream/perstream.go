@@ -1,0 +1,288 @@
+// Package perstream carries channels on the streams of an ordinary muxer: yamux,
+// mplex, or QUIC's own. Each channel has a stream, which begins in each direction
+// with a StreamHeader after its uvarint length. The streams block, so each has a
+// goroutine that reads, and one that writes while there is something to write.
+package perstream
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protodelim"
+
+	"github.com/missive/missive/internal/base/pulse"
+	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/layer/conn/multiplex"
+	"github.com/missive/missive/internal/layer/conn/multiselect"
+	"github.com/missive/missive/internal/muxer"
+	"github.com/missive/missive/internal/muxer/mplex"
+	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+const (
+	maxHeader     = 4 << 10
+	headerTimeout = 10 * time.Second
+	drainTimeout  = time.Second
+)
+
+// Yamux returns the layer for yamux.
+func Yamux(limits muxer.Limits) route.Layer {
+	return layer{"yamux", func(conn net.Conn, p *pulse.Pulse, initiator bool) (muxer.Muxer, error) {
+		return limits.Yamux(conn, p, initiator)
+	}}
+}
+
+// Mplex returns the layer for mplex, on which the peer may have limit streams open.
+func Mplex(limit int) route.Layer {
+	return layer{"mplex", func(conn net.Conn, _ *pulse.Pulse, _ bool) (muxer.Muxer, error) { return mplex.New(conn, limit), nil }}
+}
+
+// BuiltIn returns the layer for a transport that has streams of its own.
+func BuiltIn() route.Layer { return layer{name: "streams"} }
+
+type layer struct {
+	name  string
+	start func(conn net.Conn, p *pulse.Pulse, initiator bool) (muxer.Muxer, error)
+}
+
+func (l layer) Spec() route.Spec {
+	return route.Spec{
+		Name:     l.name,
+		Needs:    multiselect.Negotiated | message.Reliable | message.Ordered | message.MergeSplit,
+		Provides: multiplex.Multiplexed,
+		Cost:     20,
+		Depth:    route.DepthMuxer,
+	}
+}
+
+func (l layer) Open(h *route.Hop) (route.Stage, error) {
+	s := &stage{hop: h, channels: map[multiplex.ID]*channel{}}
+	s.pulse, _ = pulse.Key.Get(h.Context())
+	if l.start == nil {
+		var ok bool
+		s.muxer, ok = muxer.Key.Get(h.Context())
+		if !ok {
+			return nil, errors.New("the transport has no streams")
+		}
+		s.datagrams, _ = s.muxer.(muxer.Datagrams)
+	} else {
+		responder, _ := multiplex.Responder.Get(h.Need().Options)
+		conn, end := h.Pipe()
+		var err error
+		s.muxer, err = l.start(conn, s.pulse, !responder)
+		if err != nil {
+			return nil, err
+		}
+		s.pipe = end
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	route.PathKey.Set(h.Conn().Context(), s)
+	return s, nil
+}
+
+type stage struct {
+	hop       *route.Hop
+	muxer     muxer.Muxer
+	pulse     *pulse.Pulse
+	datagrams muxer.Datagrams // or nil
+	pipe      route.PipeEnd   // nil for the transport's own streams
+	ctx       context.Context
+	cancel    context.CancelFunc
+	owner     multiplex.Owner
+
+	channels map[multiplex.ID]*channel
+	used     multiplex.Used
+	offered  map[multiplex.ID]muxer.Stream // whose header the owner is looking at
+	woken    []*channel
+	idle     wait.Cond
+}
+
+func (s *stage) Serve(owner multiplex.Owner) {
+	s.owner = owner
+	go s.accept()
+	if s.datagrams != nil {
+		go s.receiveDatagrams()
+	}
+}
+
+func (s *stage) accept() {
+	for {
+		stream, err := s.muxer.AcceptStream()
+		if err != nil {
+			s.fail(err)
+			return
+		}
+		go s.read(stream, nil)
+	}
+}
+
+func (s *stage) fail(cause error) {
+	s.hop.Conn().Lock()
+	defer s.hop.Conn().Unlock()
+	s.hop.Fail(cause)
+}
+
+// read passes a stream's bytes up its channel. That is c if we opened the stream,
+// and otherwise the one that its header names.
+func (s *stage) read(stream muxer.Stream, c *channel) {
+	in, header := bufio.NewReaderSize(stream, 16<<10), new(pb.StreamHeader)
+	stop := func() {}
+	if c == nil {
+		stop = s.pulse.AfterFunc(headerTimeout, func() { _ = stream.SetReadDeadline(time.Now()) }) // fails only once reading does
+	}
+	if c == nil || !c.answering {
+		err := protodelim.UnmarshalOptions{MaxSize: maxHeader}.UnmarshalFrom(in, header)
+		stop()
+		if err != nil {
+			if c == nil {
+				_ = stream.Reset()
+			} else { // refused, and the control channel says why
+				c.hearEnd()
+			}
+			return
+		}
+		_ = stream.SetReadDeadline(time.Time{})
+		c = s.takeHeader(stream, header, c)
+		if c == nil {
+			_ = stream.Close()
+			return
+		}
+	}
+	for m := new(message.Message); ; {
+		if _, err := in.Peek(1); err != nil {
+			c.hearEnd() // the control channel says why, or the connection's end does
+			return
+		}
+		data, _ := in.Peek(in.Buffered())
+		m.Reset(data)
+		c.deliver(m)
+		_, _ = in.Discard(len(data))
+	}
+}
+
+// takeHeader returns the channel that the stream is to carry, or nil.
+func (s *stage) takeHeader(stream muxer.Stream, header *pb.StreamHeader, c *channel) *channel {
+	s.hop.Conn().Lock()
+	defer s.hop.Conn().Unlock()
+	id := multiplex.ID(header.GetChannel())
+	switch {
+	case s.ctx.Err() != nil || c != nil && c.closed:
+		return nil
+	case c != nil:
+		id = c.id
+	case header.GetIsResponse(): // to one of our stream requests
+		c = s.channels[id]
+		if c == nil || c.stream != nil || c.opening {
+			return nil
+		}
+		c.bind(stream)
+	case s.used.Has(id):
+		return nil
+	default:
+		s.offered = map[multiplex.ID]muxer.Stream{id: stream}
+	}
+	err := s.owner.Header(id, header)
+	s.offered = nil
+	if err != nil {
+		s.hop.Fail(err)
+	}
+	c = s.channels[id]
+	if c == nil || c.stream != stream {
+		return nil
+	}
+	c.unanswered = !c.accepted && !header.GetIsResponse() && !header.GetOneWay()
+	c.accepted = true
+	c.wake()
+	return c
+}
+
+func (s *stage) Refuse(id multiplex.ID) {
+	if err := s.used.Add(id); err != nil {
+		s.hop.Fail(err)
+	}
+}
+
+// Down is for the layer above, and there is none: channels send for themselves.
+func (*stage) Down(*message.Message) error { return route.ErrClosed }
+
+func (s *stage) Up(m *message.Message) error {
+	if s.pipe == nil {
+		return fmt.Errorf("%w: data after the negotiation, on its stream", route.ErrMalformed)
+	}
+	return s.pipe.Up(m)
+}
+
+func (s *stage) Pull() {
+	if s.pipe != nil {
+		s.pipe.Pull()
+	}
+	for len(s.woken) > 0 {
+		c := s.woken[0]
+		s.woken = s.woken[1:]
+		c.woken = false
+		if !c.closed {
+			c.hop.Pull()
+		}
+	}
+}
+
+// Drain implements multiplex.Drainer. It ends our direction of every stream. The peer ends
+// its own in answer, once it has passed on all that came before.
+func (s *stage) Drain(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, drainTimeout+2*s.Stats().RTT)
+	defer cancel()
+	s.Pull()
+	for _, c := range s.channels {
+		c.finish()
+	}
+	unanswered := func() bool {
+		for _, c := range s.channels {
+			if (c.stream != nil || c.opening) && !c.heardEnd {
+				return true
+			}
+		}
+		return false
+	}
+	for unanswered() && s.idle.Wait(ctx, s.hop.Conn()) == nil {
+	}
+}
+
+func (s *stage) Stats() route.PathStats {
+	stats := route.PathStats{Established: true}
+	if muxer, ok := s.muxer.(muxer.Conn); ok {
+		stats.RTT = muxer.RTT()
+	}
+	return stats
+}
+
+func (s *stage) Probe(patience time.Duration) {
+	if patience == 0 { // receipts are sent at once anyway
+		return
+	}
+	patience = max(patience, 4*s.Stats().RTT)
+	go func() {
+		ctx, cancel := context.WithTimeoutCause(s.ctx, patience, route.ErrTimeout)
+		defer cancel()
+		if _, err := s.muxer.Ping(ctx); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+			s.fail(err)
+		}
+	}()
+}
+
+func (s *stage) Close(cause error) {
+	s.cancel()
+	s.idle.Broadcast()
+	for _, c := range s.channels {
+		c.Chain().Close(cause)
+	}
+	if s.pipe != nil {
+		s.pipe.Close(cause)
+		go s.muxer.Close() // it takes the lock, and its connection has ended
+	}
+}

@@ -1,0 +1,166 @@
+package muxer
+
+// The library's pings overtake its queue, share one another's answers, and give up on
+// an answer that waits behind data. So the tap writes pings of its own between frames.
+// They tell Flush what has arrived, and keep a slow link from looking dead: a peer that
+// only receives says nothing unless it is asked.
+
+import (
+	"context"
+	"encoding/binary"
+	"time"
+
+	"github.com/missive/missive/internal/base/queue"
+)
+
+const (
+	// ownPing is set in the ids of the tap's pings. The library counts its own from 0.
+	ownPing = 1 << 31
+	// maxUnanswered bounds the pings that are remembered. No more are sent meanwhile.
+	maxUnanswered = 1024
+	// A ping follows each stride of data, which is about what the link carries in a second.
+	minStride, maxStride = 8 << 10, 4 << 20
+	// maxHeartbeat is well within the 30 s after which go-libp2p asks if we are there.
+	maxHeartbeat = 10 * time.Second
+)
+
+// pings is guarded by the tap's lock.
+type pings struct {
+	sent, answered uint64 // counted from 1
+	unanswered     queue.Ring[stretch]
+	next           stretch // what the next ping will follow
+	stride         int64
+	asking         bool // a goroutine is about to send one
+}
+
+// A stretch is the data between two pings.
+type stretch struct {
+	began time.Time
+	bytes int64
+}
+
+func (t *tap) stride() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return int(t.pings.stride)
+}
+
+func (t *tap) pingDue() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.pings.next.bytes >= t.pings.stride
+}
+
+// ping writes one. It needs the turn to write.
+func (t *tap) ping() error {
+	t.mu.Lock()
+	p := &t.pings
+	if p.unanswered.Len() == maxUnanswered {
+		t.mu.Unlock()
+		return nil
+	}
+	p.sent++
+	p.unanswered.Push(p.next)
+	p.next, p.asking = stretch{began: time.Now()}, false
+	h := header{1: typePing, 3: flagSYN}
+	binary.BigEndian.PutUint32(h[8:], uint32(p.sent)|ownPing)
+	t.mu.Unlock()
+	_, err := t.Conn.Write(h[:])
+	return err
+}
+
+// askForPing has a ping sent soon. It needs the lock. Callers share pings, for peers
+// answer only so many at once.
+func (t *tap) askForPing() {
+	if t.pings.asking || t.err != nil {
+		return
+	}
+	t.pings.asking = true
+	go func() {
+		t.writing.Lock()
+		defer t.writing.Unlock()
+		_ = t.ping() // the reader reports a failure
+	}()
+}
+
+// pong takes an answer, which vouches for earlier pings too. It needs the lock.
+func (t *tap) pong(id uint32) {
+	p := &t.pings
+	later := int((uint32(p.sent) - id) &^ ownPing)
+	if id&ownPing == 0 || later >= p.unanswered.Len() {
+		return
+	}
+	if p.unanswered.Len() == maxUnanswered {
+		p.asking = false // that one may have been left out
+	}
+	for p.unanswered.Len() > later {
+		crossed := p.unanswered.Pop()
+		p.answered++
+		t.pulse.Delivered(crossed.bytes)
+		if crossed.bytes >= minStride {
+			perSecond := float64(crossed.bytes) / max(time.Since(crossed.began), time.Millisecond).Seconds()
+			p.stride = max(minStride, min(int64(perSecond), 2*p.stride, maxStride))
+		}
+	}
+}
+
+// backlog returns how much has been written and is not known to have arrived.
+func (p *pings) backlog() int64 {
+	bytes := p.next.bytes
+	for i := range p.unanswered.Len() {
+		bytes += p.unanswered.At(i).bytes
+	}
+	return bytes
+}
+
+// roundTrip waits, under the lock, for the answer to a ping that has not yet left, or
+// until moot holds.
+func (t *tap) roundTrip(ctx context.Context, moot func() bool) error {
+	want := t.pings.sent + 1
+	return t.await(ctx, func() bool {
+		done := t.pings.answered >= want || moot()
+		if !done && t.pings.sent < want {
+			t.askForPing()
+		}
+		return done
+	})
+}
+
+// Ping does not blame the peer if ctx ends while the answer may be behind data, in
+// either direction. Whether it is silent is then left to the timeout.
+func (m *yamuxConn) Ping(ctx context.Context) (time.Duration, error) {
+	t, start := &m.tap, time.Now()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	err := t.roundTrip(ctx, func() bool { return false })
+	if t.err == nil && (t.pulse.Last().After(start) || t.pings.backlog() >= minStride) {
+		err = nil
+	}
+	return time.Since(start), err
+}
+
+// keepAlive sends heartbeats until the session ends, and ends it if the peer falls silent.
+func (m *yamuxConn) keepAlive(timeout time.Duration) {
+	t := &m.tap
+	heartbeat, silence := time.NewTicker(min(max(timeout/2, 1), maxHeartbeat)), time.NewTimer(timeout)
+	defer heartbeat.Stop()
+	defer silence.Stop()
+	for {
+		select {
+		case <-m.session.CloseChan():
+			return
+		case <-heartbeat.C:
+			t.mu.Lock()
+			t.askForPing()
+			t.mu.Unlock()
+		case <-silence.C:
+			left := timeout - time.Since(t.pulse.Last())
+			if left <= 0 {
+				t.silent.Store(true)
+				_ = t.SetDeadline(time.Now()) // the library's reader and writer report it
+				return
+			}
+			silence.Reset(left)
+		}
+	}
+}

@@ -1,0 +1,93 @@
+package muxer_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/missive/missive/internal/base/pulse"
+	"github.com/missive/missive/internal/muxer"
+	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/missivetest"
+	"github.com/missive/missive/route"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// onYamux runs test with both ends of a stream, on a slow link.
+func onYamux(t *testing.T, test func(t *testing.T, client, server muxer.Conn, out, in muxer.Watched)) {
+	synctest.Test(t, func(t *testing.T) {
+		network := missivetest.NewNetwork(missivetest.Link{Delay: 20 * time.Millisecond, BitsPerSecond: 8e6})
+		l := must(network.Host().Listen(t.Context(), "tcp", "127.0.0.1:0"))
+		defer l.Close()
+		client := must(muxer.Limits{}.Yamux(must(network.Host().DialContext(t.Context(), "tcp", l.Addr().String())), pulse.New(), true))
+		defer client.Close()
+		server := must(muxer.Limits{}.Yamux(must(l.Accept()), pulse.New(), false))
+		defer server.Close()
+		out := must(client.OpenStream(t.Context()))
+		test(t, client, server, out.(muxer.Watched), must(server.AcceptStream()).(muxer.Watched))
+	})
+}
+
+func TestFlushFollowsTheData(t *testing.T) {
+	onYamux(t, func(t *testing.T, client, _ muxer.Conn, out, in muxer.Watched) {
+		data := bytes.Repeat([]byte("x"), 200<<10)
+		for piece := range slices.Chunk(data, 4<<10) {
+			must(out.Write(piece))
+		}
+		out.Close()
+		if err := out.Flush(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		client.Close()
+		if got := must(io.ReadAll(in)); !bytes.Equal(got, data) {
+			t.Fatalf("%d bytes of %d arrived", len(got), len(data))
+		}
+	})
+}
+
+func TestFlushReportsAReset(t *testing.T) {
+	onYamux(t, func(t *testing.T, _, _ muxer.Conn, out, in muxer.Watched) {
+		in.Reset()
+		must(out.Write([]byte("into the void")))
+		if err := out.Flush(t.Context()); !errors.Is(err, fault.ErrReset) || out.Aborted().Err() == nil {
+			t.Fatal(err)
+		}
+	})
+}
+
+func TestCloseStopsTheWriter(t *testing.T) {
+	onYamux(t, func(t *testing.T, _, _ muxer.Conn, out, in muxer.Watched) {
+		in.Close()
+		if _, err := out.Write(make([]byte, 1<<20)); !errors.Is(err, fault.ErrReset) {
+			t.Fatal(err)
+		}
+		if _, err := in.Read(make([]byte, 1)); !errors.Is(err, net.ErrClosed) {
+			t.Fatal(err)
+		}
+	})
+}
+
+func TestRefuseNamesTheCause(t *testing.T) {
+	onYamux(t, func(t *testing.T, client, server muxer.Conn, out, _ muxer.Watched) {
+		server.Refuse()
+		_, read := out.Read(make([]byte, 1))
+		_, ping := client.Ping(context.Background())
+		for _, err := range []error{read, ping} {
+			if !errors.Is(err, fault.ErrNotAdmitted) || !errors.Is(err, route.ErrPeerClosed) {
+				t.Error(err)
+			}
+		}
+	})
+}

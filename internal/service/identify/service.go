@@ -1,0 +1,209 @@
+package identify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/record"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/route"
+)
+
+const (
+	agent   = "missive"
+	timeout = 30 * time.Second
+)
+
+var terms = session.Terms{Require: session.Default}
+
+// A Service identifies a node to its peers, and them to it.
+type Service struct {
+	Env *session.Env
+	Key crypto.PrivKey
+	// Open reports whether a session still takes work.
+	Open func(session.Session) bool
+	// Heard is called with each answer and each push.
+	Heard func(session.Session, Info)
+	// Changing is called by Changed.
+	Changing func()
+
+	mu     sync.Mutex
+	askers map[session.Session]*pusher // who is told of changes
+	addrs  []ma.Multiaddr
+	record []byte // signs addrs
+}
+
+// A pusher keeps one push under way at a time, so that the last to arrive is the newest.
+type pusher struct{ running, due bool }
+
+// Ask identifies the peer of a session.
+func (v *Service) Ask(ctx context.Context, s session.Session) (Info, error) {
+	stream, err := s.OpenStream(ctx, session.Offer{Protocol: wire.Identify}, terms)
+	if err != nil {
+		return Info{}, err
+	}
+	defer stream.Close()
+	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })() // the read reports it
+	info, err := v.hear(stream)
+	if err != nil && ctx.Err() != nil {
+		return Info{}, context.Cause(ctx)
+	}
+	return info, err
+}
+
+// ServePush handles a push.
+func (v *Service) ServePush(_ context.Context, stream session.Stream) error {
+	_, err := v.hear(stream)
+	return err
+}
+
+func (v *Service) hear(stream session.Stream) (info Info, err error) {
+	s := stream.Session()
+	_ = stream.SetDeadline(time.Now().Add(timeout)) // the read reports a failure
+	m, err := read(stream)
+	if err == nil {
+		info, err = parse(m, s.Identity().Peer, s.Identity().Key)
+	}
+	if errors.Is(err, route.ErrMalformed) {
+		v.Env.Router.Drop(drop.Malformed)
+	}
+	if err != nil {
+		return Info{}, fmt.Errorf("identify %s: %w", s.Identity().Peer, err)
+	}
+	v.Env.Host.Learn(s, info.ListenAddrs)
+	v.Heard(s, info)
+	return info, nil
+}
+
+// Serve answers a peer, which from then on is told of changes.
+func (v *Service) Serve(_ context.Context, stream session.Stream) error {
+	s := stream.Session()
+	v.mu.Lock()
+	if v.askers == nil {
+		v.askers = map[session.Session]*pusher{}
+	}
+	if v.askers[s] == nil {
+		v.askers[s] = new(pusher)
+	}
+	v.mu.Unlock()
+	if !v.Open(s) {
+		v.Forget(s)
+	}
+	if err := v.say(stream); err != nil { // the peer has left, which is no failure of ours
+		return stream.Reset()
+	}
+	return nil
+}
+
+// Forget is told of each session that closes.
+func (v *Service) Forget(s session.Session) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	delete(v.askers, s)
+}
+
+// Changed says that the node's protocols or addresses are different.
+func (v *Service) Changed() {
+	v.Changing()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for s, p := range v.askers {
+		p.due = true
+		if !p.running {
+			p.running = true
+			go v.keepPushing(s, p)
+		}
+	}
+}
+
+func (v *Service) keepPushing(s session.Session, p *pusher) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for p.due {
+		p.due = false
+		v.mu.Unlock()
+		if err := v.push(s); err != nil {
+			v.Env.Logger.Debug("identify push failed", "peer", s.Identity().Peer, "error", err)
+		}
+		v.mu.Lock()
+	}
+	p.running = false
+}
+
+func (v *Service) push(s session.Session) error {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	stream, err := s.OpenStream(ctx, session.Offer{Protocol: wire.IdentifyPush}, terms)
+	if err != nil {
+		return err
+	}
+	err = v.say(stream)
+	if err == nil {
+		_, err = io.Copy(io.Discard, stream) // the peer closes once it has read
+	}
+	if err != nil {
+		return errors.Join(err, stream.Reset())
+	}
+	return stream.Close()
+}
+
+// say writes what the node is now, and ends its direction.
+func (v *Service) say(stream session.Stream) error {
+	addrs := v.Env.Host.Addrs()
+	addrs = addrs[:min(len(addrs), maxAddrsSent)]
+	key, err := crypto.MarshalPublicKey(v.Key.GetPublic())
+	if err != nil {
+		return err
+	}
+	m := &Message{
+		PublicKey: key, AgentVersion: new(agent), ProtocolVersion: new("ipfs/0.1.0"),
+		Protocols: v.Env.Handlers.Disclosed(), ObservedAddr: stream.Session().Identity().Remote.Bytes(),
+	}
+	for _, addr := range addrs {
+		m.ListenAddrs = append(m.ListenAddrs, addr.Bytes())
+	}
+	m.SignedPeerRecord, err = v.signed(addrs)
+	if err != nil {
+		return err
+	}
+	data, omitted := encode(m)
+	if omitted > 0 {
+		v.Env.Logger.Warn("identify has no room for every protocol", "omitted", omitted)
+	}
+	_ = stream.SetDeadline(time.Now().Add(timeout)) // the write reports a failure
+	if _, err := stream.Write(data); err != nil {
+		return err
+	}
+	return stream.CloseWrite()
+}
+
+// signed returns a signed record of addrs.
+func (v *Service) signed(addrs []ma.Multiaddr) ([]byte, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.record != nil && slices.EqualFunc(addrs, v.addrs, ma.Multiaddr.Equal) {
+		return v.record, nil
+	}
+	id, err := peer.IDFromPrivateKey(v.Key)
+	if err != nil {
+		return nil, err
+	}
+	envelope, err := record.Seal(peer.PeerRecordFromAddrInfo(peer.AddrInfo{ID: id, Addrs: addrs}), v.Key)
+	if err != nil {
+		return nil, err
+	}
+	v.addrs = addrs
+	v.record, err = envelope.Marshal()
+	return v.record, err
+}

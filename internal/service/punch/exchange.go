@@ -1,0 +1,145 @@
+package punch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/peers"
+	"github.com/missive/missive/internal/service/identify"
+	"github.com/missive/missive/internal/service/relay"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/session/libp2p"
+	"github.com/missive/missive/internal/socket/netconn"
+	"github.com/missive/missive/internal/wire/delimited"
+	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/route"
+)
+
+// propose is the initiator's side of the exchange.
+func (v *Service) propose(caller context.Context, open opener) (p plan, err error) {
+	ctx, cancel := context.WithTimeoutCause(caller, v.Env.Router.Limits().HandshakeTimeout, route.ErrTimeout)
+	defer cancel()
+	defer func() {
+		if _, dialing := errors.AsType[*route.DialError](err); err != nil && !dialing && ctx.Err() != nil {
+			err = fmt.Errorf("exchanging addresses: %w", context.Cause(ctx))
+		} else if errors.Is(err, fault.ErrUnsupported) {
+			err = errNoPunch
+		}
+	}()
+	stream, err := open(ctx)
+	if err != nil {
+		return p, err
+	}
+	defer stream.Close()
+	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })() // the read reports it
+	ours := v.offer(ctx, stream)
+	sent := time.Now()
+	if err := delimited.Write(stream, ours); err != nil {
+		return p, err
+	}
+	p.theirs, err = hear(stream, Message_CONNECT)
+	if err != nil {
+		return p, err
+	}
+	p.rtt, p.role = time.Since(sent), netconn.Active
+	if _, isStock := stream.Session().(*libp2p.Session); isStock {
+		p.role = netconn.Passive
+	}
+	return p, delimited.Write(stream, &Message{Type: Message_SYNC.Enum()})
+}
+
+// respond is the other side of the exchange.
+func (v *Service) respond(ctx context.Context, stream session.Stream) error {
+	from := stream.Session().Identity()
+	if !netaddr.IsRelayed(from.Remote) {
+		return errors.New("the connection is direct already")
+	}
+	timeout := v.Env.Router.Limits().HandshakeTimeout
+	ctx, cancel := context.WithTimeout(ctx, timeout/2)
+	defer cancel()
+	_ = stream.SetDeadline(time.Now().Add(timeout)) // the read reports a failure
+	ours := v.offer(ctx, stream)
+	theirs, err := hear(stream, Message_CONNECT)
+	if err != nil {
+		return err
+	}
+	sent := time.Now()
+	if err := delimited.Write(stream, ours); err != nil {
+		return err
+	}
+	if _, err := hear(stream, Message_SYNC); err != nil {
+		return err
+	}
+	p := plan{theirs, time.Since(sent), netconn.Active}
+	return v.start(from.Peer, func(ctx context.Context) error {
+		err := v.attempt(ctx, peers.Target{ID: from.Peer}, p)
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		v.failures.Add(from.Peer, err)
+		return err
+	})
+}
+
+// offer returns the message that names our addresses.
+func (v *Service) offer(ctx context.Context, stream session.Stream) *Message {
+	circuit := stream.Session().Identity().Remote
+	id, _ := relay.Of(circuit)
+	m := &Message{Type: Message_CONNECT.Enum()}
+	for _, addr := range choose(candidates(v.observe(ctx, id), v.Listening()), circuit) {
+		m.Addrs = append(m.Addrs, addr.Bytes())
+	}
+	return m
+}
+
+// observe returns where a relay sees us, over native UDP if it can: only that shows
+// which port a NAT has given the socket. With nil, the listeners' addresses may do.
+func (v *Service) observe(ctx context.Context, id peer.ID) ma.Multiaddr {
+	ask := func() (info identify.Info, s session.Session) {
+		s = v.Peers.Direct(id)
+		if s != nil {
+			info, _ = v.Identify(ctx, s) // it is empty after a failure
+		}
+		return info, s
+	}
+	info, s := ask()
+	i := slices.IndexFunc(info.ListenAddrs, func(addr ma.Multiaddr) bool { return kindOf(addr) == "noise" })
+	if i < 0 || isNative(s) {
+		return info.ObservedAddr
+	}
+	dialing, cancel := context.WithTimeout(ctx, attemptTime)
+	defer cancel()
+	at := slices.Concat(s.Identity().Remote[:1], info.ListenAddrs[i][1:]) // no host but the relay's own
+	if v.Peers.DialAnother(dialing, peers.Target{ID: id, Addrs: []ma.Multiaddr{at}}, isNative) == nil {
+		info, _ = ask()
+	}
+	return info.ObservedAddr
+}
+
+func isDirect(s session.Session) bool { return !netaddr.IsRelayed(s.Identity().Remote) }
+
+func isNative(s session.Session) bool { return netaddr.IsNative(s.Identity().Remote) }
+
+// hear reads a message of the given type, and returns those of its addresses that may be dialled.
+func hear(stream session.Stream, want Message_Type) ([]ma.Multiaddr, error) {
+	var m Message
+	if err := delimited.Read(stream, &m); err != nil {
+		return nil, err
+	}
+	if m.Type == nil || m.GetType() != want {
+		return nil, fmt.Errorf("%w: no %v message", route.ErrMalformed, want)
+	}
+	var addrs []ma.Multiaddr
+	for _, b := range m.GetAddrs() {
+		if addr, err := ma.NewMultiaddrBytes(b); err == nil {
+			addrs = append(addrs, addr)
+		}
+	}
+	return choose(addrs, stream.Session().Identity().Remote), nil
+}

@@ -1,0 +1,235 @@
+// Package punch turns a relayed connection into a direct one, by libp2p's DCUtR.
+//
+// Through the relay, the initiator sends its addresses, times the answer, and says
+// when to begin. Then both ends dial each other at once, from the ports that they
+// listen on. Each dial opens its own NAT for the other's, so it does not matter which
+// gets through, nor if one end accepts nothing.
+package punch
+
+//go:generate go run github.com/missive/missive/internal/tools/protogen punch.proto
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/peers"
+	"github.com/missive/missive/internal/service/identify"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/session/libp2p"
+	"github.com/missive/missive/internal/session/native"
+	"github.com/missive/missive/internal/socket/netconn"
+	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/route"
+)
+
+const (
+	attempts = 3
+	// An attempt lasts this long, and four round trips through the relay up to as long again.
+	attemptTime = 2 * time.Second
+	// stockPatience is how long a libp2p peer is given to begin. It may try a plain dial first.
+	stockPatience = 15 * time.Second
+	maxRunning    = 64
+)
+
+var (
+	errNoHole    = errors.New("nothing got through: a NAT is symmetric, a firewall is in the way, or neither end listens")
+	errNoAddress = errors.New("the peer named no address that may be dialled")
+	errNoPunch   = errors.New("the peer does not punch holes")
+	errBusy      = fmt.Errorf("%w: %d holes are being punched", route.ErrLimit, maxRunning)
+	errRationed  = fmt.Errorf("%w: the peer's host was dialled in vain %d times in %v", route.ErrLimit, maxMisses, missWindow)
+)
+
+// Config is what a service needs of its node.
+type Config struct {
+	Env   *session.Env
+	Peers *peers.Table
+	// Identify asks the peer of a session about itself, and where it sees us.
+	Identify func(context.Context, session.Session) (identify.Info, error)
+	// Listening returns the addresses that the node listens on.
+	Listening func() []ma.Multiaddr
+}
+
+// A Service punches holes for a node.
+type Service struct {
+	Config
+	working sync.WaitGroup
+
+	mu       sync.Mutex
+	running  int
+	misses   *simplelru.LRU[netip.Prefix, *misses]
+	failures *simplelru.LRU[peer.ID, error] // of the last attempt that a peer began
+}
+
+// New returns a service, which answers peers from then on.
+func New(config Config) *Service {
+	v := &Service{Config: config}
+	v.misses, _ = simplelru.NewLRU[netip.Prefix, *misses](maxHosts, nil) // fails only for a size below 1
+	v.failures, _ = simplelru.NewLRU[peer.ID, error](maxRunning, nil)
+	v.Env.Handlers.Builtin(wire.Punch, v.respond)
+	return v
+}
+
+// Opened is told of each new session. The end that accepts a relayed one begins.
+func (v *Service) Opened(s session.Session) {
+	if id := s.Identity(); !id.Outbound && netaddr.IsRelayed(id.Remote) {
+		_ = v.start(id.Peer, func(ctx context.Context) error { // start counts a refusal
+			return v.initiate(ctx, peers.Target{ID: id.Peer}, over(s))
+		})
+	}
+}
+
+// start runs work in the background, unless too much is running.
+func (v *Service) start(id peer.ID, work func(context.Context) error) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.Env.Closing.Load() {
+		return route.ErrClosed
+	}
+	if v.running == maxRunning {
+		v.Env.Router.Drop(drop.PunchLimit)
+		return errBusy
+	}
+	v.running++
+	v.working.Go(func() {
+		if err := work(v.Env.Context); err != nil {
+			v.Env.Logger.Debug("hole punching failed", "peer", id, "error", err)
+		}
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		v.running--
+	})
+	return nil
+}
+
+// Wait returns once all has stopped, after Env.Context has ended.
+func (v *Service) Wait() {
+	v.mu.Lock() // after this, start sees that the node is closing
+	running := v.running
+	v.mu.Unlock()
+	if running > 0 {
+		v.working.Wait()
+	}
+}
+
+// An opener opens a stream for the exchange.
+type opener func(context.Context) (session.Stream, error)
+
+func over(s session.Session) opener {
+	return func(ctx context.Context) (session.Stream, error) {
+		return s.OpenStream(ctx, session.Offer{Protocol: wire.Punch}, session.Terms{Require: session.Default})
+	}
+}
+
+// Connect is Node.ConnectDirect.
+func (v *Service) Connect(ctx context.Context, to peers.Target) error {
+	circuits := slices.DeleteFunc(slices.Clone(to.Addrs), func(addr ma.Multiaddr) bool { return !netaddr.IsRelayed(addr) })
+	if len(circuits) > 0 && len(v.Peers.Sessions(false, to.ID)) == 0 {
+		err := v.initiate(ctx, to, func(ctx context.Context) (session.Stream, error) {
+			return native.DialSingle(ctx, v.Env, to.ID, circuits, session.Offer{Protocol: wire.Punch})
+		})
+		// Otherwise it may be a libp2p peer, or have an address that needs no relay.
+		if err == nil || errors.Is(err, errNoHole) || ctx.Err() != nil {
+			return err
+		}
+	}
+	return v.Peers.Use(ctx, to, nil, func(s session.Session) error {
+		if _, isStock := s.(*libp2p.Session); isStock && s.Identity().Outbound {
+			return v.await(ctx, to.ID)
+		}
+		return v.initiate(ctx, to, over(s))
+	})
+}
+
+// await waits for a libp2p peer to punch: it would refuse if the dialer began.
+func (v *Service) await(ctx context.Context, id peer.ID) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, stockPatience, errNoPunch)
+	defer cancel()
+	_, err := v.Peers.AwaitDirect(ctx, id)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if failure, _ := v.failures.Get(id); failure != nil && errors.Is(err, errNoPunch) {
+		return failure
+	}
+	return err
+}
+
+// A plan is what an exchange has settled.
+type plan struct {
+	theirs []ma.Multiaddr
+	rtt    time.Duration
+	role   netconn.Role
+}
+
+func (v *Service) initiate(ctx context.Context, to peers.Target, open opener) (err error) {
+	for i := range attempts {
+		if v.Peers.Direct(to.ID) != nil {
+			return nil
+		}
+		var p plan
+		p, err = v.propose(ctx, open)
+		if err != nil {
+			break
+		}
+		if i == attempts-1 { // as go-libp2p does, in case the peer's listener took the connection
+			p.role = netconn.Active
+		}
+		select {
+		case <-time.After(p.rtt / 2): // when the peer hears that it may begin
+		case <-ctx.Done():
+		}
+		err = v.attempt(ctx, to, p)
+		if !errors.Is(err, errNoHole) {
+			break
+		}
+	}
+	if v.Peers.Direct(to.ID) != nil { // the peer's own attempt may have ended ours
+		return nil
+	}
+	return err
+}
+
+// attempt dials, and waits for either end to get through. One that fails takes its
+// whole time, so the peer learns nothing of what is at the addresses it named.
+func (v *Service) attempt(ctx context.Context, to peers.Target, p plan) error {
+	addrs, refund := v.ration(p.theirs)
+	failure := fmt.Errorf("dialled %v, and %w", addrs, errNoHole)
+	if len(p.theirs) == 0 {
+		failure = errNoAddress
+	} else if len(addrs) == 0 {
+		failure = errRationed
+		v.Env.Router.Drop(drop.PunchLimit)
+	}
+	for _, given := range to.Addrs {
+		if !netaddr.IsRelayed(given) && !slices.ContainsFunc(addrs, given.Equal) {
+			addrs = append(addrs, given)
+		}
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, attemptTime+min(4*p.rtt, attemptTime), failure)
+	defer cancel()
+	if len(addrs) > 0 {
+		var dialing sync.WaitGroup
+		defer dialing.Wait()
+		defer cancel()
+		dialing.Go(func() {
+			if err := v.Peers.DialAnother(netconn.Punching(ctx, p.role), peers.Target{ID: to.ID, Addrs: addrs}, isDirect); err != nil {
+				v.Env.Logger.Debug("a direct dial failed", "peer", to.ID, "error", err)
+			}
+		})
+	}
+	s, err := v.Peers.AwaitDirect(ctx, to.ID)
+	if err == nil {
+		refund(s.Identity().Remote)
+	}
+	return err
+}

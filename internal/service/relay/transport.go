@@ -1,0 +1,213 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/peers"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/socket/netconn"
+	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/internal/wire/delimited"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// A Client is the route.Transport for addresses such as
+// /ip4/192.0.2.1/tcp/4001/p2p/RELAY/p2p-circuit. A circuit is handed to the router as
+// a bare byte stream. It inherits nothing from the connection to the relay, so it is
+// secured again, end to end, and whom the relay says it brings counts for nothing.
+//
+// Set the fields before the first use.
+type Client struct {
+	*netconn.Set
+	Env   *session.Env
+	Peers *peers.Table
+	Ping  func(context.Context, session.Session) (time.Duration, error)
+	// Changed hears that a relay has given a reservation, or with a cause that it has not.
+	Changed func(relay peer.ID, cause error)
+
+	keeping sync.WaitGroup
+
+	mu       sync.Mutex
+	receiver route.Receiver
+	keepers  []*keeper
+	circuits int
+	ended    wait.Cond
+}
+
+// NewClient returns a client with no circuits and no reservations.
+func NewClient() *Client { return &Client{Set: netconn.NewSet()} }
+
+// Spec implements route.Transport. A relay is the last resort.
+func (*Client) Spec() route.Spec {
+	return route.Spec{Name: "relay", Provides: netconn.Props, Cost: 100, Names: true}
+}
+
+// Handles implements route.Transport.
+func (*Client) Handles(addr ma.Multiaddr) bool { return netaddr.IsRelayed(addr) }
+
+// Listen implements route.Transport. There is one listener, for all relays.
+func (c *Client) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !addr.Equal(circuitPart) || c.receiver != nil {
+		return nil, errors.New("a relay is not listened on: make a reservation there")
+	}
+	c.receiver = r
+	return addr, nil
+}
+
+// Dial implements route.Transport. The address ends in the peer to reach.
+func (c *Client) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receiver) (*message.Context, error) {
+	via, target := peer.SplitAddr(addr)
+	relay, at := Of(via)
+	if relay == "" || target == "" || relay == target || !via.Equal(circuitAt(at, relay)) {
+		return nil, errors.New("an address through a relay looks like ADDRESS/p2p/RELAY-ID/p2p-circuit/p2p/PEER-ID")
+	}
+	to := peers.Target{ID: relay}
+	if len(at) > 0 {
+		to.Addrs = []ma.Multiaddr{at}
+	}
+	stream, answer, err := c.hop(ctx, to, &Hop{Type: Hop_CONNECT.Enum(), Peer: &Peer{Id: []byte(target)}})
+	if err != nil {
+		return nil, err
+	}
+	return c.adopt(c.newCircuit(stream, answer.GetLimit()), r)
+}
+
+// hop makes a request of a relay, and returns the stream if that agrees.
+func (c *Client) hop(ctx context.Context, to peers.Target, request *Hop) (stream session.Stream, answer *Hop, err error) {
+	answer = new(Hop)
+	err = c.Peers.Use(ctx, to, nil, func(s session.Session) (err error) {
+		if netaddr.IsRelayed(s.Identity().Remote) {
+			return errIsRelayed
+		}
+		stream, err = ask(ctx, s, wire.RelayHop, request, answer)
+		return err
+	})
+	if err == nil {
+		err = answer.GetStatus().err()
+		if err == nil {
+			return stream, answer, nil
+		}
+		_ = stream.Close() // the relay has finished with it
+	}
+	return nil, nil, fmt.Errorf("relay %s: %w", to.ID, err)
+}
+
+// serveStop takes a circuit from a relay, if we have asked that one for a reservation.
+func (c *Client) serveStop(ctx context.Context, stream session.Stream) error {
+	var request Stop
+	_ = stream.SetDeadline(time.Now().Add(c.timeout())) // the read reports a failure
+	if err := delimited.Read(stream, &request); err != nil {
+		return err
+	}
+	from := stream.Session().Identity()
+	c.mu.Lock()
+	status, receiver := Status_OK, c.receiver
+	switch {
+	case c.keeperOf(from.Peer) == nil || netaddr.IsRelayed(from.Remote):
+		status = Status_PERMISSION_DENIED
+	case request.GetType() != Stop_CONNECT:
+		status = Status_UNEXPECTED_MESSAGE
+	}
+	c.mu.Unlock()
+	if err := delimited.Write(stream, &Stop{Type: Stop_STATUS.Enum(), Status: &status}); err != nil || status != Status_OK {
+		return err
+	}
+	_ = stream.SetDeadline(time.Time{}) // as above
+	circuit := c.newCircuit(stream, request.GetLimit())
+	if _, err := c.adopt(circuit, receiver); err != nil {
+		return err
+	}
+	<-circuit.done // returning would close the stream
+	return nil
+}
+
+func (c *Client) timeout() time.Duration { return c.Env.Router.Limits().HandshakeTimeout }
+
+func (c *Client) adopt(circuit *circuit, r route.Receiver) (*message.Context, error) {
+	outer := circuit.Session().Identity()
+	return c.Adopt(circuit, circuitPart, circuitAt(netaddr.Spell(outer.Remote), outer.Peer), r)
+}
+
+// Drain gives circuits whose connections have ended a moment to pass on their last words.
+func (c *Client) Drain(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.circuits > 0 && ctx.Err() == nil {
+		_ = c.ended.Wait(ctx, &c.mu) // the loop looks at ctx
+	}
+}
+
+// A circuit is a stream through a relay. Its errors name the relay, and the limit if
+// that is why it ended: the protocol has no message for that.
+type circuit struct {
+	session.Stream
+	limit         *Limit
+	began         time.Time
+	read, written atomic.Uint64
+	done          chan struct{}
+	finish        func()
+}
+
+func (c *Client) newCircuit(stream session.Stream, limit *Limit) *circuit {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.circuits++
+	done := make(chan struct{})
+	return &circuit{Stream: stream, limit: limit, began: time.Now(), done: done, finish: sync.OnceFunc(func() {
+		close(done)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.circuits--
+		c.ended.Broadcast()
+	})}
+}
+
+func (c *circuit) Read(b []byte) (int, error) {
+	n, err := c.Stream.Read(b)
+	c.read.Add(uint64(n))
+	return n, c.explain(err)
+}
+
+func (c *circuit) Write(b []byte) (int, error) {
+	c.written.Add(uint64(len(b)))
+	n, err := piecemeal{c.Stream}.Write(b)
+	return n, c.explain(err)
+}
+
+func (c *circuit) Close() error {
+	defer c.finish()
+	return c.Stream.Close()
+}
+
+func (c *circuit) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	relay := c.Session().Identity().Peer
+	data, life := c.limit.GetData(), time.Duration(c.limit.GetDuration())*time.Second
+	switch {
+	case data > 0 && max(c.read.Load(), c.written.Load()) >= data:
+		return fmt.Errorf("relay %s: %w: a circuit carries %d bytes each way", relay, route.ErrLimit, data)
+	case life > 0 && time.Since(c.began) >= life-min(life/4, time.Second): // the relay's clock began first
+		return fmt.Errorf("relay %s: %w: a circuit lasts %v", relay, route.ErrLimit, life)
+	case errors.Is(err, io.EOF):
+		return err
+	}
+	return fmt.Errorf("relay %s: %w", relay, err)
+}

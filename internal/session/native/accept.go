@@ -1,0 +1,176 @@
+package native
+
+// Accepting or refusing the channels that the peer opens.
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/layer/conn/multiplex"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// An option is one protocol that a header offers.
+type option struct {
+	*pb.StreamHeader
+	protocol string
+}
+
+// answer returns the header that accepts o, one of options.
+func (o option) answer(options []option) *pb.StreamHeader {
+	answer := &pb.StreamHeader{Protocol: o.GetProtocol(), IsResponse: new(true)}
+	if len(options) > 1 {
+		answer.Protocol = (&table{}).name(o.protocol)
+	}
+	return answer
+}
+
+// offers validates a header, and returns what it offers, the most preferred first.
+func (s *Session) offers(header *pb.StreamHeader) ([]option, error) {
+	if len(header.GetAlternatives()) > MaxAlternatives {
+		return nil, fmt.Errorf("more than %d alternatives", MaxAlternatives)
+	}
+	var options []option
+	size := 0
+	for i, h := range append([]*pb.StreamHeader{header}, header.GetAlternatives()...) {
+		if i > 0 && len(h.GetAlternatives()) > 0 {
+			return nil, errors.New("nested alternatives")
+		}
+		protocol, err := s.resolve(h.GetProtocol())
+		if err != nil {
+			return nil, err
+		}
+		size += len(h.GetInitialPayload())
+		if size > MaxOffer {
+			return nil, fmt.Errorf("initial payloads of more than %d bytes", MaxOffer)
+		}
+		options = append(options, option{h, protocol})
+	}
+	return options, nil
+}
+
+// Header implements multiplex.Owner.
+func (s *Session) Header(id multiplex.ID, header *pb.StreamHeader) error {
+	ours := id&multiplex.ByResponder == s.side
+	switch e := s.ends[id]; {
+	case ours != header.GetIsResponse() || id.Number() == 0:
+		return fmt.Errorf("%w: a header for a channel that is not the sender's to open", route.ErrMalformed)
+	case ours && e != nil:
+		e.base().accept(header)
+	case !ours && e == nil && s.err == nil:
+		if reason, err := s.serve(id, header); err != nil {
+			s.muxer.Refuse(id)
+			s.hop.Drop(refusalDrop(reason))
+			s.sendReset(id, reason, fault.Clip(err, 256))
+		}
+	}
+	return nil
+}
+
+func refusalDrop(reason pb.Reset_Reason) string {
+	if reason == pb.Reset_LIMIT {
+		return drop.StreamLimit
+	}
+	return drop.NoHandler
+}
+
+// serve opens a channel that the peer has asked for, or says why not.
+func (s *Session) serve(id multiplex.ID, header *pb.StreamHeader) (pb.Reset_Reason, error) {
+	options, err := s.offers(header)
+	if err != nil {
+		return pb.Reset_INVALID, err
+	}
+	kind := header.GetKind()
+	terms := session.Terms{
+		Require:  session.Default &^ (message.Props(header.GetWaived()) & session.Waivable),
+		Priority: int8(cmp.Compare(header.GetPriority(), 0)), ReplaySafe: header.GetReplaySafe(), Expiring: header.GetExpiring(),
+	}
+	e, chosen, handler, reason, err := s.choose(kind, options)
+	if err != nil {
+		return reason, err
+	}
+	if i := slices.IndexFunc(header.GetLayers(), ofConnection); i >= 0 {
+		return pb.Reset_INVALID, fmt.Errorf("layer %s is not for channels", header.GetLayers()[i])
+	}
+	foot, err := s.build(id, terms, header.GetLayers())
+	if plan, ok := errors.AsType[*route.PlanError](err); ok && plan.Layer != "" {
+		return pb.Reset_LAYER, errors.New(plan.Layer)
+	} else if err != nil {
+		return pb.Reset_INVALID, err
+	}
+	if missing := handler.Demand &^ s.effective(foot.Chain(), terms); missing != 0 {
+		foot.Chain().Close(fault.ErrGuarantees)
+		return pb.Reset_GUARANTEES, errors.New(missing.String())
+	}
+	e.base().kind, e.base().accepted = kind, true
+	s.attach(e, foot, id, chosen.protocol, terms)
+	if kind != pb.StreamHeader_CONTROL {
+		s.accepted++
+	}
+	answer := func() {
+		if err := foot.Announce(chosen.answer(options)); err != nil {
+			s.hop.Fail(err)
+		}
+	}
+	if in, ok := e.(*inbox); ok {
+		in.answer = answer
+	} else if !header.GetOneWay() || kind != pb.StreamHeader_STREAM {
+		answer()
+	}
+	e.begin(header, chosen.InitialPayload)
+	return 0, nil
+}
+
+// ofConnection reports whether a layer takes the connection for its own, and has no
+// handshake that would keep it off a channel.
+func ofConnection(layer string) bool {
+	return layer == "path" || slices.Contains(slices.Collect(maps.Values(muxerLayers)), layer)
+}
+
+// An acceptor is the end of a channel that the peer opened.
+type acceptor interface {
+	endpoint
+	// begin starts serving; payload is nil if the header had none.
+	begin(header *pb.StreamHeader, payload []byte)
+}
+
+// choose picks the most preferred option that is served, and makes the end for it.
+func (s *Session) choose(kind pb.StreamHeader_Kind, options []option) (acceptor, option, session.Handler, pb.Reset_Reason, error) {
+	refuse := func(reason pb.Reset_Reason, why string) (acceptor, option, session.Handler, pb.Reset_Reason, error) {
+		return nil, option{}, session.Handler{}, reason, errors.New(why)
+	}
+	const streamDemand = message.Reliable | message.Ordered | message.FlowControl
+	switch {
+	case kind == pb.StreamHeader_CONTROL && !s.controlled:
+		s.controlled = true
+		return new(control), options[0], session.Handler{Demand: message.Reliable | message.Ordered}, 0, nil
+	case s.closing:
+		return refuse(pb.Reset_CLOSING, "")
+	case s.accepted >= s.env.Channels+s.env.SpareChannels():
+		return refuse(pb.Reset_LIMIT, fmt.Sprintf("%d channels", s.env.Channels))
+	}
+	why := ""
+	for _, o := range options {
+		entry := s.env.Handlers.Named(o.protocol)
+		switch h := entry.Handler(); {
+		case h == nil:
+		case kind == pb.StreamHeader_STREAM && h.Stream != nil:
+			return &stream{handler: h}, o, session.Handler{Demand: h.Demand | streamDemand}, 0, nil
+		case (kind == pb.StreamHeader_MESSAGES || kind == pb.StreamHeader_PRIVATE_MESSAGES) && h.Message != nil:
+			return &inbox{entry: entry}, o, *h, 0, nil
+		case h.Stream != nil:
+			why = "it takes streams, not messages"
+		default:
+			why = "it takes messages, not streams"
+		}
+	}
+	return refuse(pb.Reset_UNSUPPORTED, why)
+}

@@ -1,0 +1,73 @@
+package native
+
+// Setting up a SINGLE_STREAM connection, which has no muxer.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// DialSingle opens a connection that carries one stream.
+func DialSingle(ctx context.Context, env *session.Env, id peer.ID, addrs []ma.Multiaddr, offer session.Offer) (session.Stream, error) {
+	if err := CheckOffer(offer); err != nil {
+		return nil, err
+	}
+	if id == "" {
+		return nil, errors.New("the address names no peer")
+	}
+	var stream session.Stream
+	need := route.Need{Props: message.Encrypted | message.Reliable | message.MergeSplit, Peer: id, Avoid: []string{"path"}}
+	_, err := env.Router.Dial(ctx, addrs, need, func(chain *route.Chain) error {
+		if security, _ := route.SecurityKey.Get(chain.Context()); security.Libp2p {
+			return fmt.Errorf("%w: %s", fault.ErrUnsupported, wire.Multiselect)
+		}
+		first := &session.EarlyData{Key: session.Key{Terms: session.Terms{Require: session.Default}}, Offer: offer, IsStream: true}
+		first.Offer.OneWay = false // closing says it
+		n := &negotiation{s: newSession(env, chain), firsts: []*session.EarlyData{first}, opened: func(s session.Stream) { stream = s }}
+		n.request = newRequest(env, nil, n.firsts)
+		n.request.ConnType = pb.ConnectionType_SINGLE_STREAM.Enum()
+		return n.run()
+	})
+	if err != nil {
+		return nil, fmt.Errorf("dial %s: %w", id, err)
+	}
+	if offer.OneWay {
+		return stream, stream.Close()
+	}
+	return stream, nil
+}
+
+func (n *negotiation) single() bool {
+	return n.request.GetConnType() == pb.ConnectionType_SINGLE_STREAM
+}
+
+func (n *negotiation) startSingle(chain *route.Chain) error {
+	s := n.s
+	s.err = session.ErrGone // it only says who the peer is
+	st := &single{session: s, frames: chain.Context().MTU()}
+	st.Conn = chain.Pipe()
+	if n.opened != nil {
+		offer := n.firsts[0].Offer
+		st.protocol = offer.Protocol
+		n.opened(st)
+		go st.readAnswer(offer)
+		return nil
+	}
+	var options []option
+	for _, header := range n.request.GetStreamRequests() {
+		options, _ = s.offers(header) // checked already
+	}
+	go st.serve(options)
+	return nil
+}

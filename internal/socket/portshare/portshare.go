@@ -1,0 +1,202 @@
+// Package portshare lets QUIC listen on a port that the UDP transport has. A QUIC
+// packet begins with a byte of 0x40 or more, and a native one never does.
+//
+// Only sockets on the named ports are touched. QUIC's packets are copied on the way in,
+// and go out one at a time.
+package portshare
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/socket/netconn"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+const (
+	firstQUICByte = 0x40
+	minPacket     = 1200 // that QUIC cannot do without
+	maxPacket     = 1500
+	maxWaiting    = 2048 // packets; more are dropped
+)
+
+// A Borrower is a QUIC transport that can listen on another transport's sockets.
+type Borrower interface {
+	// Borrow comes before any other use. The transport is to get its sockets from lend of
+	// its network, and to send packets of at most mtu bytes.
+	Borrow(lend func(route.Network) route.Network, mtu int)
+}
+
+// Share returns transports, changed so that QUIC finds the UDP transport's sockets on the
+// given ports. So UDP must listen first. As in a router, each is the first of its kind.
+func Share(transports []route.Transport, ports []string) []route.Transport {
+	first := func(addr string) int {
+		example := ma.StringCast(addr)
+		return slices.IndexFunc(transports, func(t route.Transport) bool { return t.Handles(example) })
+	}
+	udp, quic := first("/ip4/0.0.0.0/udp/0"), first("/ip4/0.0.0.0/udp/0/quic-v1")
+	borrower, ok := transports[quic].(Borrower)
+	if !ok || len(ports) == 0 {
+		return transports
+	}
+	h := &host{Transport: transports[udp], ports: ports, mtu: cmp.Or(transports[udp].Spec().MTU, maxPacket)}
+	borrower.Borrow(func(n route.Network) route.Network { return guests{n, h} }, max(h.mtu, minPacket))
+	return slices.Replace(slices.Clone(transports), udp, udp+1, route.Transport(h))
+}
+
+type host struct {
+	route.Transport
+	ports []string
+	mtu   int
+	spare sync.Map // of *guest by address, until it is claimed
+}
+
+func (h *host) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, error) {
+	if port, _ := addr.ValueForProtocol(ma.P_UDP); !slices.Contains(h.ports, port) {
+		return h.Transport.Listen(addr, r)
+	}
+	g := &guest{Receiver: r, udp: h.Transport}
+	var err error
+	g.addr, err = h.Transport.Listen(addr, g)
+	if err != nil {
+		return nil, err
+	}
+	g.local, err = manet.ToNetAddr(g.addr)
+	if err != nil {
+		return nil, err
+	}
+	h.spare.Store(g.local.String(), g)
+	return g.addr, nil
+}
+
+type guests struct {
+	route.Network
+	host *host
+}
+
+func (n guests) ListenPacket(ctx context.Context, network, address string) (net.PacketConn, error) {
+	g, ok := n.host.spare.LoadAndDelete(address)
+	switch {
+	case !ok:
+		return n.Network.ListenPacket(ctx, network, address)
+	case n.host.mtu < minPacket:
+		return nil, fmt.Errorf("QUIC needs packets of %d bytes, and the UDP transport on its port has an MTU of %d", minPacket, n.host.mtu)
+	}
+	return g.(*guest), nil
+}
+
+// A guest is a receiver to the UDP transport, and a socket to QUIC.
+type guest struct {
+	route.Receiver
+	udp   route.Transport
+	addr  ma.Multiaddr
+	local net.Addr
+
+	mu       sync.Mutex
+	changed  wait.Cond
+	deadline wait.Deadline
+	waiting  []packet
+	closed   bool
+}
+
+type packet struct {
+	data []byte
+	from ma.Multiaddr
+}
+
+func (g *guest) Receive(batch ...*message.Message) {
+	start := 0
+	for i, m := range batch {
+		if m.Len() > 0 && m.Data()[0] >= firstQUICByte {
+			g.Receiver.Receive(batch[start:i]...)
+			g.keep(m)
+			start = i + 1
+		}
+	}
+	g.Receiver.Receive(batch[start:]...)
+}
+
+func (g *guest) keep(m *message.Message) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case m.Len() > maxPacket:
+		netconn.Drop(g.Receiver, drop.Malformed)
+	case len(g.waiting) == maxWaiting:
+		netconn.Drop(g.Receiver, drop.ReceiverFull)
+	default:
+		g.waiting = append(g.waiting, packet{bytes.Clone(m.Data()), m.Context().Source()})
+		g.changed.Broadcast()
+	}
+}
+
+func (g *guest) ReadFrom(b []byte) (int, net.Addr, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for {
+		switch {
+		case g.closed:
+			return 0, nil, net.ErrClosed
+		case g.deadline.Passed():
+			return 0, nil, os.ErrDeadlineExceeded
+		case len(g.waiting) > 0:
+			p := g.waiting[0]
+			g.waiting[0], g.waiting = packet{}, g.waiting[1:]
+			from, err := manet.ToNetAddr(p.from)
+			return copy(b, p.data), from, err
+		}
+		_ = g.changed.Wait(context.Background(), &g.mu) // never cancelled
+	}
+}
+
+func (g *guest) WriteTo(b []byte, to net.Addr) (int, error) {
+	destination, err := manet.FromNetAddr(to)
+	if err != nil {
+		return 0, err
+	}
+	m := message.New(b)
+	defer m.Release()
+	m.Context().SetSource(g.addr)
+	m.Context().SetDestination(destination)
+	// The socket reports what befell any earlier packet, and QUIC would take that for its own end.
+	if g.udp.Send(m) != nil {
+		netconn.Drop(g.Receiver, drop.SendFailed)
+	}
+	return len(b), nil
+}
+
+// Close leaves the socket to the UDP transport.
+func (g *guest) Close() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.closed = true
+	g.deadline.Stop()
+	g.changed.Broadcast()
+	return nil
+}
+
+func (g *guest) LocalAddr() net.Addr { return g.local }
+
+func (g *guest) SetDeadline(t time.Time) error { return g.SetReadDeadline(t) }
+
+func (g *guest) SetReadDeadline(t time.Time) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.deadline.Set(t, &g.mu, &g.changed)
+	return nil
+}
+
+func (*guest) SetWriteDeadline(time.Time) error { return nil } // a datagram does not wait

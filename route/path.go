@@ -1,0 +1,50 @@
+package route
+
+// The contract of a layer that measures a connection's path.
+
+import (
+	"time"
+
+	"github.com/missive/missive/message"
+)
+
+// PathKey holds the connection's [Path], in the connection's context.
+var PathKey = message.NewKey[Path]("path")
+
+// OversizeKey, set on a datagram, asks the transport to let IP fragment it if it exceeds the MTU.
+var OversizeKey = message.NewKey[bool]("oversize")
+
+// A Path is the stage that measures a connection and notices a silent peer. Its methods
+// need the connection's lock.
+type Path interface {
+	Stats() PathStats
+	// Probe asks the peer for an acknowledgement now. If timeout is not zero, the connection
+	// fails unless the peer answers within that time, or a few round trips if those are longer.
+	Probe(timeout time.Duration)
+}
+
+// PathStats is a snapshot of a path. What a stage cannot know is zero.
+type PathStats struct {
+	// RTT is the smoothed round trip, and MinRTT the least of late.
+	RTT, MinRTT time.Duration
+	// Window is the congestion window, in bytes.
+	Window int
+	// Sent and Lost count packets.
+	Sent, Lost uint64
+	// Established says that the peer has confirmed that it hears us.
+	Established bool
+	// Fragments says that a fragmented datagram has reached the peer.
+	Fragments bool
+}
+
+// RTT returns the connection's smoothed round trip, wherever in the chain the stage lies.
+// Until that is measured it returns the handshake's, or zero.
+func (h *Hop) RTT() time.Duration {
+	if path, ok := PathKey.Get(&h.conn.ctx); ok {
+		if rtt := path.Stats().RTT; rtt > 0 {
+			return rtt
+		}
+	}
+	security, _ := SecurityKey.Get(&h.conn.ctx)
+	return security.RTT
+}
