@@ -1,16 +1,13 @@
 package route
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"io"
 	"net"
-	"os"
-	"time"
 
 	"github.com/missive/missive/internal/base/netaddr"
-	"github.com/missive/missive/internal/base/queue"
-	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/base/stream"
 	"github.com/missive/missive/message"
 )
 
@@ -23,7 +20,7 @@ const pipeBuffer = 256 << 10
 func (c *Chain) Pipe() net.Conn {
 	e := newPipeEnd(c.top)
 	e.hop = c.Attach(e)
-	return pipe{e}
+	return e.netConn()
 }
 
 // Pipe is [Chain.Pipe] for a layer that wraps blocking code. Its stage must pass Up,
@@ -31,7 +28,7 @@ func (c *Chain) Pipe() net.Conn {
 func (h *Hop) Pipe() (net.Conn, PipeEnd) {
 	e := newPipeEnd(h.below)
 	e.hop = h
-	return pipe{e}, e
+	return e.netConn(), e
 }
 
 // A PipeEnd is the side of a pipe that the router sees.
@@ -41,133 +38,83 @@ type PipeEnd interface {
 	Closer
 }
 
-func newPipeEnd(below *Hop) *pipeEnd {
-	return &pipeEnd{conn: below.conn, stream: below.ctx.Provided().Has(message.MergeSplit)}
+// A pipeEnd is the endpoint, and the driver of the pipe's stream.
+type pipeEnd struct {
+	conn     *Conn
+	hop      *Hop
+	isStream bool // the chain may merge and split
+	stream   stream.Conn
+	received stream.Buffer
+	err      error // why the chain ended
 }
 
-type pipeEnd struct {
-	conn            *Conn
-	hop             *Hop
-	stream          bool
-	inbox           queue.Records
-	rest            []byte // of the message being read
-	unread          int
-	changed         wait.Cond
-	readBy, writeBy wait.Deadline
-	err             error
-	closed          bool
+func newPipeEnd(below *Hop) *pipeEnd {
+	e := &pipeEnd{conn: below.conn, isStream: below.ctx.Provided().Has(message.MergeSplit)}
+	e.stream.Init(e.conn, e)
+	return e
 }
+
+// netConn hides the stream's other methods, for a pipe cannot be half closed.
+func (e *pipeEnd) netConn() net.Conn { return struct{ net.Conn }{pipe{&e.stream, &e.conn.ctx}} }
 
 func (e *pipeEnd) Up(m *message.Message) error {
-	e.unread += e.inbox.Push(m.Data())
-	e.conn.pause(e.unread >= pipeBuffer)
-	e.changed.Broadcast()
+	e.received.Push(m.Data())
+	e.conn.pause(e.received.Size() >= pipeBuffer)
+	e.stream.WakeReaders()
 	return nil
 }
 
-func (e *pipeEnd) Pull() { e.changed.Broadcast() }
+func (e *pipeEnd) Pull() { e.stream.WakeWriters() }
 
 func (e *pipeEnd) Close(cause error) {
 	e.err = cause
-	e.changed.Broadcast()
+	e.stream.WakeReaders()
+	e.stream.WakeWriters()
 }
 
-type pipe struct{ e *pipeEnd }
-
-// await waits under the lock until ready holds, and says why if it never will.
-func (e *pipeEnd) await(by *wait.Deadline, ready func() bool) error {
-	for {
-		switch {
-		case e.closed:
-			return net.ErrClosed
-		case by.Passed():
-			return os.ErrDeadlineExceeded
-		case ready():
-			return nil
-		case e.err != nil:
-			return e.err
-		}
-		_ = e.changed.Wait(context.Background(), e.conn) // never cancelled
-	}
-}
-
-func (p pipe) Read(b []byte) (int, error) {
-	e := p.e
-	e.conn.Lock()
-	defer e.conn.Unlock()
-	err := e.await(&e.readBy, func() bool { return len(e.rest) > 0 || e.unread > 0 })
-	if errors.Is(err, ErrPeerClosed) {
+func (e *pipeEnd) TryRead(b []byte) (int, error) {
+	switch {
+	case !e.received.Empty():
+		n := e.received.Read(b)
+		e.conn.pause(e.received.Size() >= pipeBuffer)
+		return n, nil
+	case errors.Is(e.err, ErrPeerClosed):
 		return 0, io.EOF
-	} else if err != nil {
+	}
+	return 0, cmp.Or(e.err, stream.ErrWouldBlock)
+}
+
+func (e *pipeEnd) TryWrite(b []byte) (int, error) {
+	if e.err != nil || !e.hop.Room(e.hop.Need().Props) {
+		return 0, cmp.Or(e.err, stream.ErrWouldBlock)
+	}
+	if limit := e.hop.MTU(); e.isStream {
+		b = b[:min(len(b), limit, streamBatch)]
+	} else if len(b) > limit {
+		return 0, &message.TooLargeError{Size: len(b), Limit: limit}
+	}
+	m := message.New(b)
+	defer m.Release()
+	if err := e.hop.Down(m); err != nil {
 		return 0, err
 	}
-	if len(e.rest) == 0 {
-		var size int
-		e.rest, size = e.inbox.Pop()
-		e.unread -= size
-		e.conn.pause(e.unread >= pipeBuffer)
-	}
-	n := copy(b, e.rest)
-	e.rest = e.rest[n:]
-	if len(e.rest) == 0 {
-		e.inbox.Trim()
-	}
-	return n, nil
+	e.hop.Wake()
+	return len(b), nil
 }
 
-func (p pipe) Write(b []byte) (written int, err error) {
-	e := p.e
-	e.conn.Lock()
-	defer e.conn.Unlock()
-	for first := true; first || written < len(b); first = false {
-		if err := e.await(&e.writeBy, func() bool { return e.err == nil && e.hop.Room(e.hop.Need().Props) }); err != nil {
-			return written, err
-		}
-		piece, limit := b[written:], e.hop.MTU()
-		if e.stream {
-			piece = piece[:min(len(piece), limit, streamBatch)]
-		} else if len(piece) > limit {
-			return 0, &message.TooLargeError{Size: len(piece), Limit: limit}
-		}
-		m := message.New(piece)
-		err := e.hop.Down(m)
-		m.Release()
-		if err != nil {
-			return written, err
-		}
-		e.hop.Wake()
-		written += len(piece)
-	}
-	return written, nil
+func (e *pipeEnd) OnClose(stream.State) { e.hop.chain.Close(ErrClosed) }
+
+// A net.Conn has no methods that lead to these two.
+
+func (*pipeEnd) OnCloseWrite() error { return errors.ErrUnsupported }
+
+func (e *pipeEnd) OnReset() { e.stream.CloseLocked() }
+
+type pipe struct {
+	*stream.Conn
+	ctx *message.Context
 }
 
-func (p pipe) Close() error {
-	e := p.e
-	e.conn.Lock()
-	defer e.conn.Unlock()
-	e.closed = true
-	e.readBy.Stop()
-	e.writeBy.Stop()
-	e.changed.Broadcast()
-	e.hop.chain.Close(ErrClosed)
-	return nil
-}
+func (p pipe) LocalAddr() net.Addr { return netaddr.Of(p.ctx.Source()) }
 
-func (p pipe) SetDeadline(t time.Time) error { return p.set(t, &p.e.readBy, &p.e.writeBy) }
-
-func (p pipe) SetReadDeadline(t time.Time) error { return p.set(t, &p.e.readBy) }
-
-func (p pipe) SetWriteDeadline(t time.Time) error { return p.set(t, &p.e.writeBy) }
-
-func (p pipe) set(t time.Time, deadlines ...*wait.Deadline) error {
-	p.e.conn.Lock()
-	defer p.e.conn.Unlock()
-	for _, d := range deadlines {
-		d.Set(t, p.e.conn, &p.e.changed)
-	}
-	return nil
-}
-
-func (p pipe) LocalAddr() net.Addr { return netaddr.Of(p.e.conn.ctx.Source()) }
-
-func (p pipe) RemoteAddr() net.Addr { return netaddr.Of(p.e.conn.ctx.Destination()) }
+func (p pipe) RemoteAddr() net.Addr { return netaddr.Of(p.ctx.Destination()) }

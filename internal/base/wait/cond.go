@@ -46,6 +46,16 @@ func (c *Cond) WaitFor(ctx context.Context, l sync.Locker, mark uint64) error {
 	return err
 }
 
+// Until is Wait until done holds. It asks first, and after each wake-up.
+func (c *Cond) Until(ctx context.Context, l sync.Locker, done func() bool) error {
+	for !done() {
+		if err := c.Wait(ctx, l); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // insert keeps the waiters in order of mark, and then of arrival.
 func (c *Cond) insert(w *waiter) {
 	w.prev, w.next = c.last, nil

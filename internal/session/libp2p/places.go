@@ -1,6 +1,6 @@
 package libp2p
 
-// Places for streams, senders and running handlers.
+// Slots for streams, senders and running handlers.
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 	"github.com/missive/missive/route"
 )
 
-// streamOwner and handlerOwner are a session in its roles as a session.PlaceOwner.
+// streamOwner and handlerOwner are a session in its roles as a session.SlotOwner.
 type (
 	streamOwner  Session
 	handlerOwner Session
@@ -22,7 +22,7 @@ func (s *Session) initPlaces() {
 	s.opened.Init("streams to one peer", &s.mu, (*streamOwner)(s))
 	s.opened.Resize(s.Env.Channels+s.Env.SpareChannels(), s.Env.SpareChannels())
 	s.running.Init("handlers running", &s.mu, (*handlerOwner)(s))
-	s.running.Resize(s.Env.RequestPlaces())
+	s.running.Resize(s.Env.RequestSlots())
 }
 
 func (o *handlerOwner) Patience(q *session.Quota) time.Duration {

@@ -56,7 +56,7 @@ type Session struct {
 	shared  map[session.Key]*sender
 	timer   *time.Timer
 
-	opened, running session.Places     // streams of ours; message handlers
+	opened, running session.Slots      // streams of ours; message handlers
 	accepted        int                // streams of the peer's
 	served          map[string]*served // of those, the ones that have a protocol
 	madeRoom        time.Time

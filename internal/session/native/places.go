@@ -1,6 +1,6 @@
 package native
 
-// Places for the channels that we open, and for the peer's requests.
+// Slots for the channels that we open, and for the peer's requests.
 
 import (
 	"context"
@@ -11,7 +11,7 @@ import (
 	"github.com/missive/missive/route"
 )
 
-// channelOwner and requestOwner are a session in its roles as a session.PlaceOwner.
+// channelOwner and requestOwner are a session in its roles as a session.SlotOwner.
 type (
 	channelOwner Session
 	requestOwner Session
@@ -21,7 +21,7 @@ func (s *Session) initPlaces() {
 	s.opened.Init("channels to one peer", s.conn, (*channelOwner)(s))
 	s.opened.Resize(s.env.Channels, 0)
 	s.requests.Init("requests running", s.conn, (*requestOwner)(s))
-	s.requests.Resize(s.env.RequestPlaces())
+	s.requests.Resize(s.env.RequestSlots())
 }
 
 func (o *requestOwner) Patience(q *session.Quota) time.Duration {

@@ -47,9 +47,9 @@ type Session struct {
 	senders    map[session.Key]*sender
 	evicted    map[session.Key]*sender // that we have ended, until the peer has too
 	madeRoom   time.Time
-	uses       uint64         // counts records, to tell which sender was used last
-	opened     session.Places // of ends, those that count against our limit
-	accepted   int            // and those that count against the peer's
+	uses       uint64        // counts records, to tell which sender was used last
+	opened     session.Slots // of ends, those that count against our limit
+	accepted   int           // and those that count against the peer's
 	control    *control
 	controlled bool // the peer has opened its control channel
 	table      table
@@ -61,7 +61,7 @@ type Session struct {
 	callingBack int       // of those, the ones that its own requests' handlers make
 	cancelling  []*sender // that have cancellations to send
 	working     int       // goroutines in, or about to be in, a handler
-	requests    session.Places
+	requests    session.Slots
 	lastBusy    end // is likely to be so still
 	changed     wait.Cond
 	// Of the messages taken into inboxes, those that have had their turn.

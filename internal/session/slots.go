@@ -19,8 +19,8 @@ import (
 // watchEvery is how often a protocol that waits for a place is looked at.
 const watchEvery = 500 * time.Millisecond
 
-// A PlaceOwner is the session that has the places. It is called under its own lock.
-type PlaceOwner interface {
+// A SlotOwner is the session that has the places. It is called under its own lock.
+type SlotOwner interface {
 	// Patience returns how long a protocol may go without taking or freeing a place before
 	// it counts as stuck, or 0 if nothing suggests a deadlock.
 	Patience(q *Quota) time.Duration
@@ -28,11 +28,11 @@ type PlaceOwner interface {
 	MakeRoom()
 }
 
-// Places are shared among protocols. The session's lock guards them.
-type Places struct {
+// Slots are shared among protocols. The session's lock guards them.
+type Slots struct {
 	what  string
 	lock  sync.Locker
-	owner PlaceOwner
+	owner SlotOwner
 	turns fair.Semaphore
 	// Most connections have one protocol, and so need no map.
 	first  *Quota
@@ -40,16 +40,16 @@ type Places struct {
 }
 
 // Init readies zero places, which errors call what.
-func (p *Places) Init(what string, lock sync.Locker, owner PlaceOwner) {
+func (p *Slots) Init(what string, lock sync.Locker, owner SlotOwner) {
 	p.what, p.lock, p.owner = what, lock, owner
 }
 
 // Resize makes the places so many. One protocol must leave reserve of them to the others.
-func (p *Places) Resize(total, reserve int) { p.turns.Resize(total, reserve) }
+func (p *Slots) Resize(total, reserve int) { p.turns.Resize(total, reserve) }
 
-// RequestPlaces returns the arguments of Resize for running requests. A limit too small to
+// RequestSlots returns the arguments of Resize for running requests. A limit too small to
 // keep a tenth back has one more place, for a second protocol.
-func (e *Env) RequestPlaces() (total, reserve int) {
+func (e *Env) RequestSlots() (total, reserve int) {
 	if e.Requests < 10 {
 		return e.Requests + 1, 1
 	}
@@ -60,13 +60,13 @@ func (e *Env) RequestPlaces() (total, reserve int) {
 func (e *Env) SpareChannels() int { return min(e.Channels/64, 16) }
 
 // Contended reports whether anybody waits for a place.
-func (p *Places) Contended() bool { return p.turns.Contended() }
+func (p *Slots) Contended() bool { return p.turns.Contended() }
 
 // Starved reports whether a protocol waits that has no place at all.
-func (p *Places) Starved() bool { return p.turns.Starved() }
+func (p *Slots) Starved() bool { return p.turns.Starved() }
 
 // Wake has all who wait ask again whether to give up.
-func (p *Places) Wake() {
+func (p *Slots) Wake() {
 	if p.first != nil {
 		p.first.Wake()
 	}
@@ -82,7 +82,7 @@ type Quota struct {
 	// BlocksPeerUntil is how long the peer's word holds that its handlers wait for the protocol.
 	BlocksPeerUntil time.Time
 
-	places   *Places
+	places   *Slots
 	protocol string
 	share    fair.Share
 	users    int
@@ -95,7 +95,7 @@ type Quota struct {
 }
 
 // Join returns a protocol's quota, which lasts until Leave and while it holds places.
-func (p *Places) Join(protocol string) *Quota {
+func (p *Slots) Join(protocol string) *Quota {
 	q := p.first
 	if q == nil || q.protocol != protocol {
 		q = p.others[protocol]
@@ -107,7 +107,7 @@ func (p *Places) Join(protocol string) *Quota {
 	return q
 }
 
-func (p *Places) add(protocol string) *Quota {
+func (p *Slots) add(protocol string) *Quota {
 	q := &Quota{places: p, protocol: protocol}
 	switch {
 	case p.first == nil:
@@ -232,7 +232,7 @@ func (q *Quota) look() {
 	}
 }
 
-// Wake is Places.Wake for the protocol alone.
+// Wake is Slots.Wake for the protocol alone.
 func (q *Quota) Wake() {
 	for granted := range q.waiters {
 		granted.Signal()
@@ -268,7 +268,7 @@ const (
 	manyHolders = 64
 )
 
-// HandlerPatience is PlaceOwner.Patience for handlers, given how many requests the node
+// HandlerPatience is SlotOwner.Patience for handlers, given how many requests the node
 // is making of their peer.
 func (e *Env) HandlerPatience(q *Quota, calls int) time.Duration {
 	switch held := max(q.Held(), 1); {
@@ -282,7 +282,7 @@ func (e *Env) HandlerPatience(q *Quota, calls int) time.Duration {
 	return 0
 }
 
-// ChannelPatience is PlaceOwner.Patience for the channels that we open, given how many the
+// ChannelPatience is SlotOwner.Patience for the channels that we open, given how many the
 // peer has opened.
 func (e *Env) ChannelPatience(q *Quota, theirs int) time.Duration {
 	if q.Held() > 0 && theirs >= max(q.Held(), e.Channels/2) {

@@ -1,0 +1,198 @@
+package session
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/route"
+)
+
+// State is where a session is in its life. It only moves forward, and may skip:
+//
+//	Opening ──Announce──▶ Active ──▶ Retiring ──▶ Closing ──End──▶ Closed ──last task──▶ Finished
+//
+// The host hears of each step but Closing, if it has been told of the session at all.
+type State int32
+
+// The states.
+const (
+	Opening  State = iota // the peer is not yet proven, or the muxer not yet running
+	Active                // in use
+	Retiring              // it starts no new work, and serves the peer's
+	Closing               // it refuses the peer's new work too, and waits for what is under way
+	Closed                // the connection has ended; handlers may still be running
+	Finished              // nothing is left
+)
+
+// A Kind is a session, as the Core that it embeds sees it.
+type Kind interface {
+	Session
+	// MakeRoom closes idle channels, if a protocol waits for their slots. It is called with the lock.
+	MakeRoom()
+}
+
+// Core is what every kind of session shares: its life cycle and its limits. It does no I/O.
+// The session's lock guards it, but for the methods that say otherwise.
+type Core struct {
+	Env  *Env
+	Conn *route.Conn
+	// Changed is broadcast when the state changes or some work finishes.
+	Changed wait.Cond
+	// Outgoing is the slots for channels and streams that we open, and Running those for the
+	// peer's requests. Incoming counts the channels and streams that the peer has open.
+	Outgoing, Running Slots
+	Incoming          int
+
+	self     Kind
+	lock     sync.Locker
+	identity Identity
+	instance atomic.Uint64
+
+	state     atomic.Int32
+	announced bool
+	err       error
+	tasks     int
+
+	handlers       context.Context
+	cancelHandlers context.CancelFunc
+	cancelled      atomic.Bool
+
+	usage
+}
+
+// Init readies a zero Core for self, which runs on a secured chain. The connection's lock must
+// be held; lock is the one that guards the session.
+func (c *Core) Init(self Kind, env *Env, chain *route.Chain, lock sync.Locker) {
+	conn := chain.Conn()
+	c.Env, c.Conn, c.self, c.lock = env, conn, self, lock
+	security, _ := route.SecurityKey.Get(chain.Context())
+	c.identity = Identity{
+		Peer: chain.Context().Peer(), Key: security.Key, Binding: security.Binding, Libp2p: security.Libp2p,
+		Local: conn.Context().Source(), Remote: conn.Remote(), Outbound: conn.Outbound(),
+	}
+	if c.identity.Key == nil {
+		c.identity.Key, _ = c.identity.Peer.ExtractPublicKey() // an id that is a hash leaves it nil
+	}
+	c.handlers, c.cancelHandlers = context.WithCancel(context.Background())
+	c.initSlots()
+}
+
+// Identity implements Session. It needs no lock.
+func (c *Core) Identity() Identity {
+	id := c.identity
+	id.Instance = c.Instance()
+	return id
+}
+
+// Instance returns Identity.Instance. It needs no lock.
+func (c *Core) Instance() uint64 { return c.instance.Load() }
+
+// SetInstance records the instance that the peer has named.
+func (c *Core) SetInstance(instance uint64) { c.instance.Store(instance) }
+
+// State returns the state. It needs no lock.
+func (c *Core) State() State { return State(c.state.Load()) }
+
+// Err returns why the connection ended, or nil.
+func (c *Core) Err() error { return c.err }
+
+// CheckActive returns ErrGone once the session starts no new work.
+func (c *Core) CheckActive() error {
+	if c.State() >= Retiring {
+		return ErrGone
+	}
+	return nil
+}
+
+// Announce hands the session to the host, whose error refuses it.
+func (c *Core) Announce() error {
+	if c.err != nil {
+		return c.err
+	}
+	if err := c.Env.Host.Opened(c.self); err != nil {
+		return err
+	}
+	c.announced = true
+	if c.State() >= Retiring { // the peer's first flight has asked for that
+		c.Env.Host.Retiring(c.self)
+	}
+	c.Advance(Active)
+	return nil
+}
+
+// Advance moves forward to a state, unless the session is there or past it. It is the only change
+// of state, and returns the one before. For Closed, call End.
+func (c *Core) Advance(to State) (from State) {
+	from = c.State()
+	if to <= from {
+		return from
+	}
+	c.state.Store(int32(to))
+	switch {
+	case !c.announced:
+	case to == Finished:
+		c.Env.Host.Finished(c.self)
+	case to == Closed:
+		c.Env.Host.Closed(c.self, c.err)
+	case to >= Retiring && from < Retiring:
+		c.Env.Host.Retiring(c.self)
+	}
+	c.Outgoing.Wake()
+	c.Changed.Broadcast()
+	return from
+}
+
+// End records the end of the connection, and reports whether this is the first call. Once the
+// session has reported its losses, it must call Signal.
+func (c *Core) End(cause error) bool {
+	if c.err != nil {
+		return false
+	}
+	c.err = cause
+	c.Advance(Closed)
+	return true
+}
+
+// StartTask keeps the session from finishing, and so visible to Flush and Close, until EndTask.
+// A task is a handler, or anything else that may yet report a loss.
+func (c *Core) StartTask() { c.tasks++ }
+
+// EndTask undoes StartTask. Signal must follow.
+func (c *Core) EndTask() { c.tasks-- }
+
+// Tasks returns how many tasks are under way.
+func (c *Core) Tasks() int { return c.tasks }
+
+// Signal says that some work has finished. After the last of a closed session's, it is Finished.
+func (c *Core) Signal() {
+	c.Changed.Broadcast()
+	if c.tasks == 0 && c.State() == Closed {
+		c.CancelHandlers()
+		c.Advance(Finished)
+	}
+}
+
+// Await releases the lock until done holds or ctx ends. Done is checked whenever Changed is broadcast.
+func (c *Core) Await(ctx context.Context, done func() bool) error {
+	return c.Changed.Until(ctx, c.lock, done)
+}
+
+// HandlerContext returns the context that handlers' derive from. It needs no lock.
+func (c *Core) HandlerContext() context.Context { return c.handlers }
+
+// CancelHandlers cancels the handlers that are running. No more are to start.
+func (c *Core) CancelHandlers() {
+	c.cancelled.Store(true)
+	c.cancelHandlers()
+}
+
+// Cancelled reports whether CancelHandlers has been called. It needs no lock.
+func (c *Core) Cancelled() bool { return c.cancelled.Load() }
+
+// InDoubt returns the error for a protocol's messages that may not have arrived.
+func (c *Core) InDoubt(protocol string, cause error) *fault.DeliveryError {
+	return &fault.DeliveryError{Peer: c.identity.Peer, Protocol: protocol, Err: cause}
+}

@@ -1,0 +1,88 @@
+package session
+
+// How much a session is used, which decides when it is idle, which channel makes room for
+// another, and whether a wait looks like a deadlock.
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// MakeRoomEvery is how long channels that are closing get to free their slots.
+const MakeRoomEvery = 250 * time.Millisecond
+
+type usage struct {
+	clock     uint64 // counts uses
+	idleAt    uint64 // the clock at the last check for idleness
+	calls     int    // our requests that wait for replies
+	evictedAt time.Time
+}
+
+// Touch records a use of the session, and returns a number that is higher for each.
+func (u *usage) Touch() uint64 {
+	u.clock++
+	return u.clock
+}
+
+// TakeIdle reports whether the session has gone unused since the last call.
+func (u *usage) TakeIdle() bool {
+	idle := u.idleAt == u.clock
+	u.idleAt = u.clock
+	return idle
+}
+
+// Calls returns how many of our requests wait for replies.
+func (u *usage) Calls() int { return u.calls }
+
+// CountCall adds n to Calls, and to the node's count.
+func (c *Core) CountCall(n int) {
+	c.calls += n
+	c.Env.Calls.Add(int64(n))
+}
+
+// EvictedRecently reports whether the channels that Evictable last chose may still be closing.
+func (u *usage) EvictedRecently() bool { return time.Since(u.evictedAt) < MakeRoomEvery }
+
+// Evictable returns those of the idle channels that were used longest ago. It takes several,
+// for the peer may keep a channel's slot until it has handled what came on it.
+func Evictable[C any](c *Core, idle []C, lastUse func(C) uint64) []C {
+	c.evictedAt = time.Now()
+	return ToEvict(c.Env, idle, lastUse)
+}
+
+// ToEvict is Evictable without a Core.
+func ToEvict[C any](e *Env, idle []C, lastUse func(C) uint64) []C {
+	slices.SortFunc(idle, func(a, b C) int { return cmp.Compare(lastUse(a), lastUse(b)) })
+	return idle[:min(len(idle), 1+e.Channels/16)]
+}
+
+// outgoingOwner and runningOwner are a Core in its roles as a SlotOwner.
+type (
+	outgoingOwner Core
+	runningOwner  Core
+)
+
+func (c *Core) initSlots() {
+	c.Outgoing.Init("channels to one peer", c.lock, (*outgoingOwner)(c))
+	c.Outgoing.Resize(c.Env.Channels, 0)
+	c.Running.Init("requests running", c.lock, (*runningOwner)(c))
+	c.Running.Resize(c.Env.RequestSlots())
+}
+
+// AllowSpareChannels lets other protocols open a few channels beyond the limit, when one has them all.
+func (c *Core) AllowSpareChannels() {
+	spare := c.Env.SpareChannels()
+	c.Outgoing.Resize(c.Env.Channels+spare, spare)
+}
+
+// IncomingIsFull reports whether the peer may open no more channels.
+func (c *Core) IncomingIsFull() bool { return c.Incoming >= c.Env.Channels+c.Env.SpareChannels() }
+
+func (o *outgoingOwner) Patience(q *Quota) time.Duration { return o.Env.ChannelPatience(q, o.Incoming) }
+
+func (o *outgoingOwner) MakeRoom() { o.self.MakeRoom() }
+
+func (o *runningOwner) Patience(q *Quota) time.Duration { return o.Env.HandlerPatience(q, o.calls) }
+
+func (*runningOwner) MakeRoom() {}
