@@ -15,10 +15,10 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/record"
 	ma "github.com/multiformats/go-multiaddr"
-	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/missive/missive/internal/wire/delimited"
 	"github.com/missive/missive/route"
 )
 
@@ -45,12 +45,11 @@ func read(r io.Reader) (*Message, error) {
 	whole, buffered := new(Message), bufio.NewReader(r)
 	for parts := range maxParts + 1 {
 		var part Message
-		err := protodelim.UnmarshalOptions{MaxSize: maxPart}.UnmarshalFrom(buffered, &part)
-		_, tooLarge := errors.AsType[*protodelim.SizeTooLargeError](err)
+		err := delimited.ReadNext(buffered, &part, maxPart)
 		switch {
 		case errors.Is(err, io.EOF) && parts > 0:
 			return whole, nil
-		case tooLarge || errors.Is(err, proto.Error) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
+		case errors.Is(err, io.EOF):
 			return nil, fmt.Errorf("%w: %w", route.ErrMalformed, err)
 		case err != nil:
 			return nil, err

@@ -12,6 +12,7 @@ import (
 	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/internal/wire/multistream"
 	"github.com/missive/missive/route"
 )
 
@@ -41,10 +42,10 @@ func (s *Session) openStream(ctx context.Context, offer session.Offer, role role
 	}
 	st := &stream{s: s, place: place, role: role, holding: len(offer.Alternatives) > 0}
 	st.name(offer.Protocol)
-	first := opening(offer.Protocol)
+	first := multistream.Opening(offer.Protocol)
 	if !st.holding {
-		safe := offer.Payload[:st.guard.safe(offer.Payload)]
-		st.guard.wrote(safe)
+		safe := offer.Payload[:st.guard.Safe(offer.Payload)]
+		st.guard.Wrote(safe)
 		first, st.held = append(first, safe...), slices.Clone(offer.Payload[len(safe):])
 		st.holding = len(st.held) > 0
 	}
@@ -100,7 +101,7 @@ func (st *stream) negotiate(offers []session.Offer) {
 			st.fail(fmt.Errorf("%w (%v)", route.ErrTimeout, s.PeerTimeout))
 		}
 	})
-	chosen, err := hearChoice(st.raw, protocols)
+	chosen, err := multistream.AwaitChoice(st.raw, protocols...)
 	stop()
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -6,6 +6,7 @@ package libp2p
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +16,7 @@ import (
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/internal/wire/prefix"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -140,7 +142,7 @@ func (c *sender) Send(ctx context.Context, data []byte, opts session.PerMessage)
 		}
 	}
 	before := len(c.frames)
-	c.frames = appendFrame(c.frames, data)
+	c.frames = prefix.Append(c.frames, data)
 	c.queue = append(c.queue, queued{len(c.frames) - before, expires})
 	c.accepted++
 	c.use()
@@ -322,7 +324,7 @@ func (c *sender) Close() {
 
 func (c *sender) Request(ctx context.Context, data []byte, opts session.PerMessage) ([]byte, error) {
 	offer, rest := session.Offer{Protocol: c.key.Protocol}, data
-	offer.Payload = appendSize(nil, len(data))
+	offer.Payload = binary.AppendUvarint(nil, uint64(len(data)))
 	if len(data) <= maxInline {
 		offer.Payload, rest = append(offer.Payload, data...), nil
 	}
@@ -336,7 +338,10 @@ func (c *sender) Request(ctx context.Context, data []byte, opts session.PerMessa
 	// The reply says how these went, and may come even if they fail.
 	_, _ = st.Write(rest)
 	_ = st.CloseWrite()
-	reply, err := readReply(st, c.key.MaxSize())
+	reply, err := prefix.Read(st, c.key.MaxSize())
+	if errors.Is(err, io.EOF) { // the handler returned without a reply
+		reply, err = []byte{}, nil
+	}
 	if err == nil {
 		return reply, st.Close()
 	}

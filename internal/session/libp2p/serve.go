@@ -23,6 +23,8 @@ import (
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/internal/wire/multistream"
+	"github.com/missive/missive/internal/wire/prefix"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -81,7 +83,8 @@ func (st *stream) serve() {
 	st.builtin = true // until it is known to be worth waiting for
 	s.unlocked(func() {
 		_ = st.SetDeadline(time.Now().Add(s.limits.HandshakeTimeout)) // fails only once closed
-		protocol, err = choose(st, func(name string) bool {
+		err = multistream.Choose(st, func(name string) bool {
+			protocol = name
 			entry = s.Env.Handlers.Named(name)
 			h = handlerOf(entry)
 			refused = h == nil
@@ -149,7 +152,7 @@ func (st *stream) run(in *inbox, h *session.Handler) error {
 	in.context.SetSource(s.identity.Remote)
 	in.context.SetDestination(s.identity.Local)
 	for {
-		size, err := readSize(r, wire.MaxMessage)
+		size, err := prefix.ReadSize(r, wire.MaxMessage)
 		if err == nil {
 			err = in.deliver(ctx, size)
 		} else if errors.Is(err, io.EOF) || errors.Is(err, route.ErrClosed) {
@@ -231,10 +234,10 @@ func (in *inbox) read(data []byte) error {
 		if s := in.st.s; large {
 			stop = s.pulse.AfterFunc(s.PeerTimeout, func() { _ = in.st.SetReadDeadline(time.Now()) }) // fails only once closed
 		}
-		_, err := io.ReadFull(in.reader, piece)
+		err := prefix.ReadBody(in.reader, piece)
 		stop()
 		if err != nil {
-			return cutShort(err)
+			return err
 		}
 	}
 	if large {
@@ -263,7 +266,7 @@ func (d *delivery) Reply(data []byte) error {
 	if d.answered.Swap(true) {
 		return errReplied
 	}
-	frame := appendFrame(pool.Get(len(data) + 4)[:0], data)
+	frame := prefix.Append(pool.Get(len(data) + 4)[:0], data)
 	defer pool.Put(frame)
 	if _, err := d.st.Write(frame); err != nil {
 		return errors.Join(fault.ErrNoReply, err)

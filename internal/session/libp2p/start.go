@@ -15,6 +15,7 @@ import (
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/internal/wire/multistream"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -116,11 +117,11 @@ func (s *Session) agreeOnYamux(pipe net.Conn) (err error) {
 	pipe.SetDeadline(time.Now().Add(s.limits.HandshakeTimeout))
 	defer pipe.SetDeadline(time.Time{})
 	if !s.identity.Outbound {
-		_, err = choose(pipe, func(name string) bool { return name == wire.Yamux })
+		err = multistream.Choose(pipe, func(name string) bool { return name == wire.Yamux })
 	} else {
-		_, err = pipe.Write(opening(wire.Yamux))
+		_, err = pipe.Write(multistream.Opening(wire.Yamux))
 		if err == nil {
-			_, err = hearChoice(pipe, []string{wire.Yamux})
+			_, err = multistream.AwaitChoice(pipe, wire.Yamux)
 		}
 	}
 	if errors.Is(err, fault.ErrUnsupported) {

@@ -15,6 +15,7 @@ import (
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/internal/wire/multistream"
 	"github.com/missive/missive/route"
 )
 
@@ -48,7 +49,7 @@ type stream struct {
 	backlog  atomic.Bool // messages wait behind a running handler
 
 	accepted bool
-	guard    guard
+	guard    multistream.Guard
 	holding  bool // later bytes must follow held
 	held     []byte
 
@@ -165,7 +166,7 @@ func (st *stream) write(b []byte) (n int, err error) {
 // put writes, or holds back, the first part of b.
 func (st *stream) put(b []byte) (n int, err error) {
 	if !st.accepted && !st.holding {
-		if safe := st.guard.safe(b); safe > 0 {
+		if safe := st.guard.Safe(b); safe > 0 {
 			b = b[:safe]
 		} else {
 			st.holding = true
@@ -180,7 +181,7 @@ func (st *stream) put(b []byte) (n int, err error) {
 		if err != nil {
 			err = st.explain(err)
 		}
-		st.guard.wrote(b[:n])
+		st.guard.Wrote(b[:n])
 	}
 	st.wrote(n)
 	return n, err

@@ -1,7 +1,9 @@
 package prefix
 
 import (
+	"bytes"
 	"errors"
+	"io"
 	"slices"
 	"testing"
 
@@ -41,4 +43,42 @@ func FuzzReader(f *testing.F) {
 			t.Fatalf("whole: %q, %v; in pieces: %q, %v", whole, wholeErr, pieces, piecesErr)
 		}
 	})
+}
+
+// FuzzRead checks that Read finds the record that a Reader does, and stops at its end.
+func FuzzRead(f *testing.F) {
+	for _, seed := range []string{"", "\x00", "\x02hi and more", "\x03hi", "\x80", "\x80\x80\x80\x08", "\x80\x80\x80\x80\x80\x00"} {
+		f.Add([]byte(seed))
+	}
+	f.Add(Append(nil, bytes.Repeat([]byte("abc"), 2*firstAllocation)))
+	f.Fuzz(func(t *testing.T, input []byte) {
+		const limit = 1 << 20
+		pushed, rest := Reader{Max: limit}, input
+		defer pushed.Free()
+		want, whole, _ := pushed.Next(&rest)
+		buffered, plain := bytes.NewReader(input), bytes.NewReader(input)
+		for source, r := range map[*bytes.Reader]io.Reader{buffered: buffered, plain: struct{ io.Reader }{plain}} {
+			record, err := Read(r, limit)
+			switch {
+			case whole && (err != nil || !bytes.Equal(record, want) || source.Len() != len(rest)):
+				t.Fatalf("read %.40q and left %d bytes, not %.40q and %d: %v", record, source.Len(), want, len(rest), err)
+			case !whole && (errors.Is(err, io.EOF) != (len(input) == 0) || errors.Is(err, route.ErrMalformed) != (len(input) > 0)):
+				t.Fatalf("%.40q gave %v", input, err)
+			}
+		}
+	})
+}
+
+func TestReadSizeDoesNotAllocate(t *testing.T) {
+	input := Append(nil, make([]byte, 300))
+	r := bytes.NewReader(nil)
+	allocations := testing.AllocsPerRun(10, func() {
+		r.Reset(input)
+		if size, err := ReadSize(r, 300); size != 300 || err != nil {
+			t.Fatal(size, err)
+		}
+	})
+	if allocations != 0 {
+		t.Errorf("%v allocations", allocations)
+	}
 }

@@ -1,4 +1,5 @@
-// Package prefix cuts a byte stream into records that each begin with their length.
+// Package prefix cuts a byte stream into records that each begin with their length. A
+// [Reader] is for bytes that are pushed to a layer, and [Read] for a stream that blocks.
 package prefix
 
 import (
@@ -18,11 +19,11 @@ type Reader struct {
 	// Fixed means two bytes of length, big-endian, and not a uvarint.
 	Fixed bool
 
-	header [binary.MaxVarintLen32]byte
-	got    int    // bytes of header
-	body   []byte // of a record that spans pieces
-	size   int
-	lent   bool // body was returned, and is to be freed
+	header     [binary.MaxVarintLen32]byte
+	headerSize int    // bytes of header that have come
+	size       int    // of the record, once its header is whole
+	body       []byte // of a record that spans pieces
+	lent       bool   // body was returned, and is to be freed
 }
 
 // Next takes bytes from the front of *data until it has a record, which is good
@@ -32,38 +33,43 @@ func (r *Reader) Next(data *[]byte) (record []byte, ok bool, err error) {
 		r.Free()
 	}
 	if r.body == nil {
-		if ok, err := r.readSize(data); !ok {
+		ok, err = r.takeHeader(data)
+		if !ok {
 			return nil, false, err
 		}
 		if len(*data) >= r.size {
-			record, *data = (*data)[:r.size:r.size], (*data)[r.size:]
+			record = (*data)[:r.size:r.size]
+			*data = (*data)[r.size:]
 			return record, true, nil
 		}
 		r.body = pool.Get(r.size)[:0]
 	}
 	n := min(r.size-len(r.body), len(*data))
-	r.body, *data = append(r.body, (*data)[:n]...), (*data)[n:]
+	r.body = append(r.body, (*data)[:n]...)
+	*data = (*data)[n:]
 	r.lent = len(r.body) == r.size
 	return r.body, r.lent, nil
 }
 
-func (r *Reader) readSize(data *[]byte) (ok bool, err error) {
+// takeHeader takes bytes from the front of *data until it has a length, which it puts in r.size.
+func (r *Reader) takeHeader(data *[]byte) (ok bool, err error) {
 	for len(*data) > 0 {
 		b := (*data)[0]
-		r.header[r.got], *data = b, (*data)[1:]
-		r.got++
+		*data = (*data)[1:]
+		r.header[r.headerSize] = b
+		r.headerSize++
 		var size uint64
 		switch {
-		case r.Fixed && r.got == 2:
+		case r.Fixed && r.headerSize == 2:
 			size = uint64(binary.BigEndian.Uint16(r.header[:]))
 		case !r.Fixed && b < 0x80:
-			size, _ = binary.Uvarint(r.header[:r.got])
-		case r.got == len(r.header):
+			size, _ = binary.Uvarint(r.header[:r.headerSize])
+		case r.headerSize == len(r.header):
 			return false, fmt.Errorf("%w: a length that does not end", route.ErrMalformed)
 		default:
 			continue
 		}
-		r.got = 0
+		r.headerSize = 0
 		if size > uint64(r.Max) {
 			return false, fmt.Errorf("%w: %w", route.ErrMalformed, &message.TooLargeError{Size: int(min(size, message.Unlimited)), Limit: r.Max})
 		}
@@ -77,6 +83,11 @@ func (r *Reader) readSize(data *[]byte) (ok bool, err error) {
 func (r *Reader) Free() {
 	pool.Put(r.body)
 	r.body, r.lent = nil, false
+}
+
+// Append adds record to dst, after its length as a uvarint.
+func Append(dst, record []byte) []byte {
+	return append(binary.AppendUvarint(dst, uint64(len(record))), record...)
 }
 
 // PushUvarint adds n at the front of m.

@@ -4,36 +4,32 @@
 package multistream
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/internal/wire/multistream"
 	"github.com/missive/missive/internal/wire/prefix"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
 
-const (
-	header       = "/multistream/1.0.0"
-	refusal      = "na"
-	maxLine      = 1024
-	maxProposals = 16
-)
+// maxProposals is how many security protocols a dialer may try.
+const maxProposals = 16
 
 // ErrRefused means that the listener does not speak the proposed security protocol.
 var ErrRefused = errors.New("the peer refused the security protocol")
 
-// full is all that a listener says if it has no room for the connection: the header, and a line
+// full is all that a listener sends if it has no room for the connection: the header, and a line
 // that lacks its last byte. So a dialer that does not know it sees only a closed connection.
-const full = "\x13" + header + "\n\x0e/missive/full"
+const full = "\x13" + multistream.Header + "\n\x0e/missive/full"
 
 // protocols gives what is proposed for each security layer.
 var protocols = map[string]string{"noise": wire.Noise, "tls": wire.TLS}
 
-// Layer is the layer.
+// Layer picks the security layer of a connection on a byte stream.
 type Layer struct{}
 
 // Spec implements route.Layer.
@@ -52,8 +48,9 @@ func (Layer) Refusal() []byte { return []byte(full) }
 
 // Open implements route.Layer.
 func (Layer) Open(h *route.Hop) (route.Stage, error) {
-	s := &stage{hop: h, lines: prefix.Reader{Max: maxLine}}
+	s := &stage{hop: h, lines: prefix.Reader{Max: multistream.MaxLine}}
 	if !h.Conn().Outbound() {
+		s.negotiator = &multistream.Listener{Accept: s.accept, MaxProposals: maxProposals}
 		return s, nil
 	}
 	s.proposal = protocols[h.Next()]
@@ -61,7 +58,8 @@ func (Layer) Open(h *route.Hop) (route.Stage, error) {
 		return nil, fmt.Errorf("multistream has no protocol for layer %q", h.Next())
 	}
 	s.untilFull = full
-	if err := s.say(header, s.proposal); err != nil {
+	s.negotiator = &multistream.Dialer{Protocols: []string{s.proposal}}
+	if err := h.Down(message.New(multistream.Opening(s.proposal))); err != nil {
 		return nil, err
 	}
 	return s, h.Ready()
@@ -71,9 +69,9 @@ type stage struct {
 	hop      *route.Hop
 	lines    prefix.Reader
 	proposal string // ours, if we dialled
-	heard    int    // lines
-	agreed   bool
-	// untilFull is the rest of full, while all that the listener has said is the start of it.
+	// negotiator is nil once the two ends have agreed.
+	negotiator multistream.Negotiator
+	// untilFull is the rest of full, while all that the listener has sent is the start of it.
 	untilFull string
 }
 
@@ -84,12 +82,12 @@ func (s *stage) Up(m *message.Message) error {
 	if s.untilFull != "" && s.completesFull(data) {
 		return fault.ErrFull
 	}
-	for !s.agreed {
+	for s.negotiator != nil {
 		line, ok, err := s.lines.Next(&data)
 		if !ok {
 			return err
 		}
-		if err := s.hear(string(line)); err != nil {
+		if err := s.onLine(line); err != nil {
 			return err
 		}
 	}
@@ -109,45 +107,31 @@ func (s *stage) completesFull(data []byte) bool {
 	return matches && rest == ""
 }
 
-func (s *stage) hear(line string) error {
-	name, ended := strings.CutSuffix(line, "\n")
-	s.heard++
-	switch dialing := s.proposal != ""; {
-	case !ended || s.heard == 1 && name != header || s.heard > maxProposals:
-		return fmt.Errorf("%w: not multistream-select", route.ErrMalformed)
-	case s.heard == 1 && dialing:
-		return nil
-	case s.heard == 1:
-		return s.say(header)
-	case dialing && name != s.proposal:
+func (s *stage) onLine(line []byte) error {
+	reply, agreed, err := s.negotiator.Receive(line)
+	switch {
+	case errors.Is(err, fault.ErrUnsupported) || errors.Is(err, multistream.ErrWrongAnswer):
 		return fmt.Errorf("%w %s", ErrRefused, s.proposal)
-	case dialing:
-		s.agreed = true
-		return nil
-	case !s.take(name):
-		return s.say(refusal)
+	case errors.Is(err, route.ErrLimit):
+		return fmt.Errorf("%w: %d security protocols proposed in vain", route.ErrMalformed, maxProposals)
+	case agreed:
+		s.negotiator = nil
 	}
-	s.agreed = true
-	if err := s.say(name); err != nil {
+	if reply == nil { // as for every line that a dialer gets
+		return err
+	}
+	if err := s.hop.Down(message.New(reply)); err != nil || !agreed {
 		return err
 	}
 	return s.hop.Ready()
 }
 
-// take makes a proposed protocol's layer the next, if there is one.
-func (s *stage) take(proposed string) bool {
+// accept makes a proposed protocol's layer the next, if there is one.
+func (s *stage) accept(proposed string) bool {
 	for layer, protocol := range protocols {
 		if protocol == proposed {
 			return s.hop.Replan(layer) == nil
 		}
 	}
 	return false
-}
-
-func (s *stage) say(lines ...string) error {
-	var data []byte
-	for _, line := range lines {
-		data = append(append(binary.AppendUvarint(data, uint64(len(line)+1)), line...), '\n')
-	}
-	return s.hop.Down(message.New(data))
 }

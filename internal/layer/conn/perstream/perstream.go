@@ -12,14 +12,13 @@ import (
 	"net"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protodelim"
-
 	"github.com/missive/missive/internal/base/pulse"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/layer/conn/multiselect"
 	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/muxer/mplex"
+	"github.com/missive/missive/internal/wire/delimited"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -137,7 +136,7 @@ func (s *stage) read(stream muxer.Stream, c *channel) {
 		stop = s.pulse.AfterFunc(headerTimeout, func() { _ = stream.SetReadDeadline(time.Now()) }) // fails only once reading does
 	}
 	if c == nil || !c.answering {
-		err := protodelim.UnmarshalOptions{MaxSize: maxHeader}.UnmarshalFrom(in, header)
+		err := delimited.ReadNext(in, header, maxHeader)
 		stop()
 		if err != nil {
 			if c == nil {
