@@ -66,6 +66,7 @@ type kept struct {
 	body    []byte
 	receipt message.Receipt
 	expires time.Time
+	values  message.Values
 	headers [31]byte // that the layers above pushed
 	pushed  uint8
 	parts   uint8 // not yet acknowledged
@@ -96,6 +97,7 @@ func (s *stage) Down(m *message.Message) error {
 	number := s.first + uint64(s.unacked.Len())
 	k := s.unacked.Add()
 	k.receipt, k.expires = m.Receipt, m.Expires
+	k.values = m.Context().Values()
 	if len(m.Headers()) > len(k.headers) {
 		m.Data()
 		k.expires = time.Time{} // what must be resent can no longer be told from the rest
@@ -201,6 +203,7 @@ func (s *stage) Pull() {
 			receipt.Settle(false)
 		}
 		m := message.New(k.body)
+		m.Context().SetValues(k.values)
 		copy(m.Push(int(k.pushed)), k.headers[:])
 		if err := s.send(m, k, t); err != nil {
 			s.hop.Fail(err)

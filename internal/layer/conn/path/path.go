@@ -96,8 +96,9 @@ type stage struct {
 	packet    []byte // open; nil if there is none
 	spare     []byte // the last packet's buffer, for the next of the same pull
 	out       message.Message
-	capacity  int  // of the open packet
-	eliciting bool // it must be acknowledged
+	capacity  int            // of the open packet
+	values    message.Values // of its messages
+	eliciting bool           // it must be acknowledged
 	pulling   bool
 	pingDue   bool
 	resumeAt  time.Time // when pacing lets more out
@@ -108,9 +109,14 @@ func (s *stage) Down(m *message.Message) error {
 	if !s.pulling {
 		s.hop.Wake()
 	}
+	values := m.Context().Values()
+	if values != s.values { // a packet has one set of typed keys
+		s.seal()
+	}
 	if err := s.beginFrame(data, m.Len()); err != nil {
 		return err
 	}
+	s.values = values
 	s.packet = m.AppendTo(s.packet)
 	s.sent.track(m.Receipt)
 	return nil
@@ -168,6 +174,8 @@ func (s *stage) seal() {
 	if s.capacity-len(s.packet) <= padWithin {
 		s.pad()
 	}
+	s.out.Context().SetValues(s.values)
+	s.values = message.Values{}
 	s.emit(&s.out, s.eliciting)
 }
 
@@ -266,6 +274,7 @@ func (s *stage) Up(m *message.Message) error {
 
 // readFrames returns ErrBusy, after reading them all, if any was refused.
 func (s *stage) readFrames(m *message.Message) (eliciting bool, busy error) {
+	values := m.Context().Values()
 	for rest := m.Data(); len(rest) > 0 && rest[0] != padding; {
 		if len(rest) < frameHeader || len(rest)-frameHeader < int(binary.BigEndian.Uint16(rest[1:])) {
 			return false, fmt.Errorf("%w: a frame runs past its packet", route.ErrMalformed)
@@ -278,6 +287,7 @@ func (s *stage) readFrames(m *message.Message) (eliciting bool, busy error) {
 		case data:
 			m.SetData(body)
 			err = s.hop.Up(m)
+			m.Context().SetValues(values) // what a stage above set was for that message alone
 		case ack:
 			err = s.takeAck(body)
 		case control:
