@@ -21,7 +21,7 @@ const RefusalPrefix = "refused for a limit: "
 // peersLimit is in the text of each error from PeersLimit, and so of any that wraps one.
 var peersLimit = route.ErrLimit.Error() + " of the peer's: "
 
-// PeersLimit returns the error for a refusal by the peer, in its words.
+// PeersLimit returns the error for a refusal by the peer, with the text that the peer sent.
 func PeersLimit(detail string) error {
 	return fmt.Errorf("%w of the peer's: %s", route.ErrLimit, Printable(detail))
 }

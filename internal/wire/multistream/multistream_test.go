@@ -23,7 +23,7 @@ type script struct {
 	received bytes.Buffer
 }
 
-func says(text string) *script { return &script{Reader: strings.NewReader(text)} }
+func sends(text string) *script { return &script{Reader: strings.NewReader(text)} }
 
 func (s *script) Write(b []byte) (int, error) { return s.received.Write(b) }
 func (s *script) Close() error                { return nil }
@@ -32,7 +32,7 @@ func TestGoldenBytes(t *testing.T) {
 	if got := string(prefix.Append(Opening("/echo"), []byte("hi"))); got != goldenHeader+"\x06/echo\n\x02hi" {
 		t.Errorf("a request is %q", got)
 	}
-	dialer := says(goldenHeader + "\x04/v2\n\x04/v1\npayload")
+	dialer := sends(goldenHeader + "\x04/v2\n\x04/v1\npayload")
 	var chosen string
 	err := Choose(dialer, func(name string) bool {
 		chosen = name
@@ -52,17 +52,17 @@ func TestBadAnswers(t *testing.T) {
 		goldenHeader:                  fault.ErrReset,
 		"\x06/echo\n":                 route.ErrMalformed,
 	} {
-		if _, err := AwaitChoice(says(answer), "/echo"); !errors.Is(err, want) {
+		if _, err := AwaitChoice(sends(answer), "/echo"); !errors.Is(err, want) {
 			t.Errorf("%q: %v", answer, err)
 		}
 	}
-	if err := Choose(says(goldenHeader+strings.Repeat("\x02x\n", 1000)), func(string) bool { return false }); !errors.Is(err, route.ErrLimit) {
+	if err := Choose(sends(goldenHeader+strings.Repeat("\x02x\n", 1000)), func(string) bool { return false }); !errors.Is(err, route.ErrLimit) {
 		t.Errorf("endless proposals: %v", err)
 	}
 }
 
 func TestDialerTriesEachProtocol(t *testing.T) {
-	listener := says(goldenHeader + "\x03na\n\x03na\n\x04/v1\npayload")
+	listener := sends(goldenHeader + "\x03na\n\x03na\n\x04/v1\npayload")
 	chosen, err := AwaitChoice(listener, "/v3", "/v2", "/v1", "/v0")
 	if chosen != 2 || err != nil || listener.received.String() != "\x04/v2\n\x04/v1\n" || listener.Len() != len("payload") {
 		t.Errorf("chose %d with %q, left %d bytes, error %v", chosen, &listener.received, listener.Len(), err)
@@ -71,7 +71,7 @@ func TestDialerTriesEachProtocol(t *testing.T) {
 
 func TestLastProposalIsAnswered(t *testing.T) {
 	for refused, want := range map[int]error{maxStreamProposals - 1: nil, maxStreamProposals: route.ErrLimit} {
-		dialer := says(goldenHeader + strings.Repeat("\x02x\n", refused) + "\x04/v1\n")
+		dialer := sends(goldenHeader + strings.Repeat("\x02x\n", refused) + "\x04/v1\n")
 		err := Choose(dialer, func(name string) bool { return name == "/v1" })
 		if answered := strings.Count(dialer.received.String(), "\x03na\n"); !errors.Is(err, want) || answered != refused {
 			t.Errorf("%d refusals of %d, then %v", answered, refused, err)
@@ -88,7 +88,7 @@ func TestOnlyTheListenerIgnoresAFailedWrite(t *testing.T) {
 	if err := Choose(departed{bytes.NewReader(Opening("/v1"))}, func(string) bool { return true }); err != nil {
 		t.Errorf("the listener: %v", err)
 	}
-	if _, err := AwaitChoice(departed{says(goldenHeader + "\x03na\n\x04/v1\n")}, "/v2", "/v1"); !errors.Is(err, io.ErrClosedPipe) {
+	if _, err := AwaitChoice(departed{sends(goldenHeader + "\x03na\n\x04/v1\n")}, "/v2", "/v1"); !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("the dialer: %v", err)
 	}
 }
@@ -97,8 +97,8 @@ func FuzzMultistream(f *testing.F) {
 	f.Add(goldenHeader + "\x03na\n\x04/v1\nrest")
 	f.Add(goldenHeader + "\xff\xff\xff\xff\xff\xff")
 	f.Fuzz(func(t *testing.T, input string) {
-		err := Choose(says(input), func(name string) bool { return name == "/v1" })
-		_, other := AwaitChoice(says(input), "/v1", "/v1")
+		err := Choose(sends(input), func(name string) bool { return name == "/v1" })
+		_, other := AwaitChoice(sends(input), "/v1", "/v1")
 		if (err == nil || other == nil) && !strings.Contains(input, "/v1\n") {
 			t.Fatal("agreed on a protocol that was never named")
 		}
@@ -120,7 +120,7 @@ func FuzzGuard(f *testing.F) {
 				break
 			}
 		}
-		dialer := says(string(Opening("/refused")) + string(payload[:g.written]))
+		dialer := sends(string(Opening("/refused")) + string(payload[:g.written]))
 		listener := reference.NewMultistreamMuxer[string]()
 		listener.AddHandlerWithFunc("any", func(name string) bool { return name != "/refused" }, nil)
 		if name, _, err := listener.Negotiate(dialer); err == nil {

@@ -348,7 +348,7 @@ func (x *Cancel) GetRequest() uint64 {
 	return 0
 }
 
-// Handlers of the receiver's requests wait for requests on this channel, and no reply has come of late.
+// Handlers of the receiver's requests wait for requests on this channel, and no reply has come recently.
 type Blocked struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Channel       *uint64                `protobuf:"varint,1,opt,name=channel" json:"channel,omitempty"`

@@ -211,7 +211,7 @@ func (StreamHeader_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_multiselect_proto_rawDescGZIP(), []int{3, 0}
 }
 
-// What the initiator says first.
+// The initiator's first message.
 type ConnectionRequest struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	IsInitiator     *bool                  `protobuf:"varint,1,req,name=is_initiator,json=isInitiator" json:"is_initiator,omitempty"`
@@ -315,7 +315,7 @@ func (x *ConnectionRequest) GetListenAddrs() [][]byte {
 	return nil
 }
 
-// What the responder says first.
+// The responder's first message.
 type ConnectionResponse struct {
 	state    protoimpl.MessageState     `protogen:"open.v1"`
 	Muxer    *ProtocolId                `protobuf:"bytes,1,opt,name=muxer" json:"muxer,omitempty"`
@@ -469,7 +469,7 @@ type StreamHeader struct {
 	IsResponse     *bool                  `protobuf:"varint,3,opt,name=is_response,json=isResponse" json:"is_response,omitempty"`
 	Alternatives   []*StreamHeader        `protobuf:"bytes,4,rep,name=alternatives" json:"alternatives,omitempty"`
 	Kind           *StreamHeader_Kind     `protobuf:"varint,16,opt,name=kind,enum=missive.StreamHeader_Kind" json:"kind,omitempty"`
-	// The channel that this opens or answers, where the muxer does not say.
+	// The channel that this opens or answers, where the muxer does not identify it.
 	Channel *uint64 `protobuf:"varint,17,opt,name=channel" json:"channel,omitempty"`
 	// The guarantees that the opener gave up, as property bits.
 	Waived *uint32 `protobuf:"varint,18,opt,name=waived" json:"waived,omitempty"`
