@@ -21,7 +21,7 @@ type Port struct {
 	need      Need
 	ready     Ready    // nil if nothing is accepted
 	sorted    bool     // accepted datagram connections belong to the Sorter
-	refusal   []byte   // what tells a dialer that the router is full, if the lowest layer has such words
+	refusal   string   // the lowest layer's Spec.Refusal
 	links     sync.Map // of *portLink
 }
 
@@ -31,21 +31,8 @@ type portLink struct {
 	started <-chan struct{} // nil once its chain is known to have started
 }
 
-// A refuser is a layer that lies directly on a transport with connections, and has a way to
-// say that the listener is full.
-type refuser interface{ Refusal() []byte }
-
 // A fullCloser is a transport's connection that can give that as its reason for closing.
 type fullCloser interface{ CloseFull() error }
-
-func refusalOf(plan []*layer) []byte {
-	if len(plan) > 0 {
-		if r, ok := plan[0].Layer.(refuser); ok {
-			return r.Refusal()
-		}
-	}
-	return nil
-}
 
 // flowKey identifies a datagram connection by its two addresses.
 type flowKey struct{ local, remote string }
@@ -142,8 +129,8 @@ func (p *Port) refuse(link *message.Context, cause error) {
 		_ = conn.CloseFull() // the refusal is counted
 		return
 	}
-	if p.refusal != nil && full {
-		m := message.New(p.refusal)
+	if p.refusal != "" && full {
+		m := message.New([]byte(p.refusal))
 		defer m.Release()
 		m.Context().Inherit(link)
 		_ = p.transport.Send(m) // the dialer may have gone
@@ -177,8 +164,8 @@ func (p *Port) Accept(m *message.Message) *Conn {
 		return nil
 	}
 	local, remote := m.Context().Destination(), m.Context().Source()
-	w := &waiter{port: p, flow: keyOf(local, remote), datagram: m.Data()}
-	if p.router.renew(w.flow, m.Data()) {
+	w := &waiter{port: p, flow: keyOf(local, remote), datagram: m}
+	if p.router.renew(w.flow, m) {
 		return nil
 	}
 	link := new(message.Context)

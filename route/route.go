@@ -50,6 +50,10 @@ type Spec struct {
 	Overhead int
 	// Handshake marks a layer above which nothing opens until its stage calls [Hop.Ready].
 	Handshake bool
+	// Refusal is the bytes that tell a dialer that the listener is full. If the layer lies
+	// directly on a transport with connections, the router sends them before it closes a
+	// connection that it has no room for. No stage is opened for that.
+	Refusal string
 }
 
 // A Need says what a chain must provide.

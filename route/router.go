@@ -151,7 +151,11 @@ func (r *Router) Listen(addr ma.Multiaddr, need Need, ready Ready) (ma.Multiaddr
 	if err != nil {
 		return nil, err
 	}
-	return t.Listen(addr, &Port{router: r, transport: t, need: need, ready: ready, sorted: sorts(plan), refusal: refusalOf(plan)})
+	port := &Port{router: r, transport: t, need: need, ready: ready, sorted: sorts(plan)}
+	if len(plan) > 0 {
+		port.refusal = plan[0].spec.Refusal
+	}
+	return t.Listen(addr, port)
 }
 
 // sorts reports whether a chain's lowest layer is the Sorter.

@@ -10,7 +10,6 @@ package route
 // newest goes first: it is the likeliest to be still there, and a backlog cannot bury it.
 
 import (
-	"bytes"
 	"container/list"
 	"time"
 
@@ -35,7 +34,7 @@ type waiter struct {
 	started chan struct{}
 	// For a datagram transport, datagram is the latest from flow.
 	flow     flowKey
-	datagram []byte
+	datagram *message.Message
 }
 
 func (t *tally) hasPlace(s *source) bool {
@@ -63,7 +62,7 @@ func (r *Router) enqueue(c *Conn, w *waiter) (evicted *Conn) {
 	c.admission.waiter, w.source = w, s
 	t.move(c, waiting)
 	if w.started == nil {
-		w.datagram = bytes.Clone(w.datagram)
+		w.datagram = w.datagram.Clone()
 		t.flows[w.flow] = w
 	}
 	switch {
@@ -80,14 +79,14 @@ func (r *Router) enqueue(c *Conn, w *waiter) (evicted *Conn) {
 }
 
 // renew reports whether flow has a waiter already. If so, datagram replaces the one that it holds.
-func (r *Router) renew(flow flowKey, datagram []byte) bool {
+func (r *Router) renew(flow flowKey, datagram *message.Message) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	w := r.tally.flows[flow]
 	if w == nil {
 		return false
 	}
-	w.datagram = bytes.Clone(datagram)
+	w.datagram = datagram.Clone()
 	w.source.waiting.MoveToBack(w.inSource) // nothing, if its turn has just come
 	r.drops[drop.Replayed]++
 	return true
@@ -145,10 +144,10 @@ func (t *tally) turnLeft() time.Duration {
 }
 
 // begin starts the chain of a waiter whose turn has come.
-func (r *Router) begin(c *Conn, p *Port, datagram []byte) {
+func (r *Router) begin(c *Conn, p *Port, datagram *message.Message) {
 	p.start(c)
 	if p.transport.spec.Datagram {
-		c.receive([]*message.Message{message.New(datagram)})
+		c.receive([]*message.Message{datagram})
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

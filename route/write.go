@@ -72,8 +72,9 @@ func (q *outQueue) Down(m *message.Message) error {
 	q.buffer(m.Len())
 	b := q.batch
 	b.data = m.AppendTo(b.data)
-	if len(b.ends) > 0 && c.transport.spec.Provides.Has(message.MergeSplit) {
-		b.ends[0] = len(b.data)
+	own, last := m.Context(), len(b.ends)-1
+	if last >= 0 && c.transport.spec.Provides.Has(message.MergeSplit) && b.messages[last].Context().Values() == own.Values() {
+		b.ends[last] = len(b.data)
 		return nil
 	}
 	if len(b.ends) == len(b.messages) {
@@ -82,11 +83,9 @@ func (q *outQueue) Down(m *message.Message) error {
 	ctx := b.messages[len(b.ends)].Context()
 	b.ends, b.finishers = append(b.ends, len(b.data)), append(b.finishers, q.finisher)
 	ctx.Inherit(c.link)
-	if own := m.Context(); own.Parent() == nil { // a probe may go elsewhere, or be oversize
+	ctx.SetValues(own.Values())
+	if own.Parent() == nil { // a path probe may go to another address
 		ctx.SetDestination(own.Destination())
-		if oversize, _ := OversizeKey.Get(own); oversize {
-			OversizeKey.Set(ctx, true)
-		}
 	}
 	return nil
 }

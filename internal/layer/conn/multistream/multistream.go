@@ -40,11 +40,9 @@ func (Layer) Spec() route.Spec {
 		Provides:  route.Proposed,
 		Depth:     route.DepthMultistream,
 		Handshake: true,
+		Refusal:   full,
 	}
 }
-
-// Refusal returns what the router sends on a connection that it has no room for.
-func (Layer) Refusal() []byte { return []byte(full) }
 
 // Open implements route.Layer.
 func (Layer) Open(h *route.Hop) (route.Stage, error) {

@@ -4,7 +4,6 @@ package noise
 // is the nonce, and its high bits count how often the key has been changed.
 
 import (
-	"bytes"
 	"crypto/hmac"
 	"encoding/binary"
 	"errors"
@@ -108,7 +107,7 @@ func (d *datagram) takeSealed(m *message.Message) error {
 		if len(d.opening.ahead) == maxAhead || len(data) > minDatagram {
 			return d.discard(drop.Handshake)
 		}
-		d.opening.ahead = append(d.opening.ahead, bytes.Clone(data))
+		d.opening.ahead = append(d.opening.ahead, m.Clone())
 		return nil
 	}
 	plaintext, reason := d.in.open(data)

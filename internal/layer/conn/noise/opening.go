@@ -46,7 +46,7 @@ type opening struct {
 	repeated  bool
 	retry     time.Duration
 	pieces    [maxPieces][]byte
-	ahead     [][]byte
+	ahead     []*message.Message
 	cookies   int
 	failures  int // at maxFailures, a listener reads no more of the handshake
 	// allowance is what a listener may still send: three times what it received.
@@ -212,9 +212,8 @@ func (d *datagram) ready() error {
 		d.confirm()
 	}
 	err := d.hop.Ready()
-	for _, packet := range ahead {
+	for _, m := range ahead {
 		if err == nil {
-			m := message.New(packet)
 			m.Context().SetSource(d.hop.Conn().Remote())
 			err = d.Up(m)
 		}

@@ -70,7 +70,8 @@ type stream struct {
 	records      prefix.Reader
 	in, out      direction
 	pulling      bool
-	pending      []byte // plaintext of the next record
+	pending      []byte         // plaintext of the next record
+	values       message.Values // of the messages in it
 }
 
 type direction struct {
@@ -86,6 +87,7 @@ func (d *direction) advance() {
 }
 
 func (s *stream) Up(m *message.Message) error {
+	values := m.Context().Values()
 	for data := m.Data(); ; {
 		record, ok, err := s.records.Next(&data)
 		switch {
@@ -100,6 +102,7 @@ func (s *stream) Up(m *message.Message) error {
 			}
 			s.in.advance()
 			m.SetData(record)
+			m.Context().SetValues(values) // the layers above may have added to the last record's
 			err = s.hop.Up(m)
 		}
 		if err != nil {
@@ -168,12 +171,13 @@ func (s *stream) say(payload []byte) error {
 }
 
 // Down gathers messages into a record. One that fits a record is kept within one,
-// so that the receiver need not copy it.
+// so that the receiver need not copy it. Only messages with equal Values share a record.
 func (s *stream) Down(m *message.Message) error {
-	if len(s.pending)+m.Len() > maxGathered {
+	if values := m.Context().Values(); values != s.values || len(s.pending)+m.Len() > maxGathered {
 		if err := s.flush(); err != nil {
 			return err
 		}
+		s.values = values
 	}
 	if m.Len() > maxPlaintext {
 		for piece := range slices.Chunk(m.Data(), maxPlaintext) {
@@ -216,6 +220,7 @@ func (s *stream) seal(plaintext []byte) error {
 	record := binary.BigEndian.AppendUint16(s.hop.Buffer(2+len(plaintext)+tagSize), uint16(len(plaintext)+tagSize))
 	m := message.New(s.out.key.seal(record, s.out.counter, plaintext, nil))
 	defer m.Release()
+	m.Context().SetValues(s.values)
 	s.out.advance()
 	return s.hop.Down(m)
 }

@@ -74,6 +74,7 @@ type wire struct {
 	hop      *route.Hop
 	input    []byte
 	yield    func(struct{}) bool // during the handshake
+	values   message.Values      // of the messages in the record being written
 	shaken   int                 // bytes read during it
 }
 
@@ -100,6 +101,7 @@ func (w *wire) Read(b []byte) (int, error) {
 func (w *wire) Write(b []byte) (int, error) {
 	m := message.New(b)
 	defer m.Release()
+	m.Context().SetValues(w.values)
 	return len(b), w.hop.Down(m)
 }
 
@@ -126,10 +128,12 @@ func (s *stage) Up(m *message.Message) error {
 	}
 	plaintext := pool.Get(maxRecord)
 	defer pool.Put(plaintext)
+	values := m.Context().Values()
 	for {
 		n, err := s.conn.Read(plaintext)
 		if n > 0 {
 			m.SetData(plaintext[:n])
+			m.Context().SetValues(values) // the layers above may have added to the last record's
 			if err := s.wire.hop.Up(m); err != nil {
 				return err
 			}
@@ -171,12 +175,13 @@ func (s *stage) secured() error {
 	return h.Ready()
 }
 
-// Down gathers small messages into a record.
+// Down gathers small messages with equal Values into a record.
 func (s *stage) Down(m *message.Message) error {
-	if len(s.pending)+m.Len() > maxRecord {
+	if values := m.Context().Values(); values != s.wire.values || len(s.pending)+m.Len() > maxRecord {
 		if err := s.flush(); err != nil {
 			return err
 		}
+		s.wire.values = values
 	}
 	if m.Len() > maxRecord {
 		_, err := s.conn.Write(m.Data())
