@@ -59,7 +59,7 @@ func ParseAddr(s string) (Addr, error) {
 
 func parsePart(s string) (peer.ID, ma.Multiaddr, error) {
 	const form = "an address looks like /ip4/192.0.2.1/udp/4001/noise/p2p/PEER-ID"
-	// The id is cut off as text, for a path such as /unix/… would swallow it.
+	// The id is cut off as text, because a path such as /unix/… would swallow it.
 	at := max(strings.LastIndex(s, "/p2p/"), strings.LastIndex(s, "/ipfs/"))
 	if at < 0 {
 		id, err := parseID(s)

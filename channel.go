@@ -7,7 +7,7 @@ import (
 	"github.com/missive/missive/internal/wire"
 )
 
-// A Channel sends on one protocol to one peer, with everything settled once. It has
+// A Channel sends on one protocol to one peer, with its route and options decided once. It has
 // an order of its own, and lasts as long as its connection: after that every call
 // says why it ended, and it is for the caller to open another. It is safe for
 // concurrent use.
@@ -35,7 +35,7 @@ func (n *Node) OpenChannel(ctx context.Context, to Addr, protocol string, option
 
 // Send is [Node.Send] on the channel.
 func (c *Channel) Send(ctx context.Context, data []byte) error {
-	if !c.settings.plain(data) || ctx.Err() != nil {
+	if !c.settings.surelyValid(data) || ctx.Err() != nil {
 		if err := c.settings.check(ctx, data); err != nil {
 			return err
 		}
@@ -55,7 +55,7 @@ func (c *Channel) Request(ctx context.Context, data []byte) ([]byte, error) {
 func (c *Channel) Flush(ctx context.Context) error { return c.sender.Flush(ctx) }
 
 // Err is nil while the channel takes messages. After that it says why it ended, with
-// a [*DeliveryError] if some are in doubt.
+// a [*DeliveryError] if some may not have arrived.
 func (c *Channel) Err() error { return c.sender.Err() }
 
 // Close returns at once. What was sent still goes out, and [Node.Flush] covers it.

@@ -28,9 +28,9 @@ func (m *Message) Peer() peer.ID { return m.Context().Peer() }
 // Protocol returns the protocol that the message was sent on.
 func (m *Message) Protocol() string { return m.inner().Protocol() }
 
-// Context returns how the message travelled. It inherits from its channel's context,
-// which is a place for state that lasts as long as the channel, and that from its
-// connection's.
+// Context returns how the message travelled, with the typed keys that this node's transport
+// and layers set on it. It inherits from its channel's context, which can hold state that
+// lasts as long as the channel, and that from its connection's.
 func (m *Message) Context() *message.Context { return m.inner().Context() }
 
 // Reply answers a request with a copy of data. It works once, before the handler

@@ -71,6 +71,20 @@ func Prefer(p message.Props) Option { return prefer(p) }
 // Encryption cannot be given up here; see [Node.Router].
 func Without(p message.Props) Term { return without(p) }
 
+// WithValue sets a typed key on a message, for this node's layers and transport to read with
+// [message.Key.Get]. The value stays in the node, and changes neither the message's channel nor
+// its order. Several add up; of two for one key, the last counts. Given to [Node.OpenChannel],
+// it is set on each of the channel's messages. A stream refuses it.
+//
+// Such a message does not travel with a handshake, and is merged only with neighbours that have
+// the very same Option as their only value, or that were sent on the same [Channel]. Values go no
+// deeper than a stream of yamux, mplex or QUIC, and have no effect towards a stock libp2p peer.
+func WithValue[T any](key message.Key[T], v T) Option {
+	option := &value[T]{key: key, v: v}
+	option.alone = option.addTo(message.Values{})
+	return option
+}
+
 // Guarantees returns what messages sent with options get on every route. Those with
 // a [Lifetime] may be given up, so they do not count as reliable.
 func Guarantees(options ...Option) message.Props {
@@ -92,6 +106,15 @@ type (
 	replaySafe bool
 )
 
+type value[T any] struct {
+	key message.Key[T]
+	v   T
+	// alone is made once, so that an Option which is used again allocates nothing, and its
+	// messages have equal Values.
+	alone message.Values
+}
+
+// settings are what a call's options come to.
 type settings struct {
 	key        session.Key
 	perMessage session.PerMessage
@@ -104,14 +127,19 @@ func newSettings(protocol string, options []Option) (s settings) {
 
 // set is newSettings in place, for the hot path.
 func (s *settings) set(protocol string, options []Option) {
-	s.key.Protocol, s.key.Require = protocol, session.Default
+	s.key.Protocol = protocol
+	s.key.Require = session.Default
 	for _, option := range options {
 		*s = option.forMessage(*s)
 	}
 }
 
-// plain reports, more cheaply than check, that most messages pass it.
-func (s *settings) plain(data []byte) bool { return len(data) <= MaxUnreliableSize && !s.key.Expiring }
+func (s *settings) hasValues() bool { return s.perMessage.Values != message.Values{} }
+
+// surelyValid is a cheap test that most messages pass. Those that fail it need check.
+func (s *settings) surelyValid(data []byte) bool {
+	return len(data) <= MaxUnreliableSize && !s.key.Expiring
+}
 
 // check refuses a message before anything is spent on it.
 func (s *settings) check(ctx context.Context, data []byte) error {
@@ -153,8 +181,25 @@ func (p priority) forMessage(s settings) settings {
 }
 
 func (l lifetime) forMessage(s settings) settings {
-	s.key.Expiring, s.perMessage.Lifetime = true, time.Duration(l)
+	s.key.Expiring = true
+	s.perMessage.Lifetime = time.Duration(l)
 	return s
+}
+
+func (o *value[T]) forMessage(s settings) settings {
+	if s.hasValues() {
+		s.perMessage.Values = o.addTo(s.perMessage.Values)
+	} else {
+		s.perMessage.Values = o.alone
+	}
+	return s
+}
+
+func (o *value[T]) addTo(values message.Values) message.Values {
+	var c message.Context
+	c.SetValues(values)
+	o.key.Set(&c, o.v)
+	return c.Values()
 }
 
 func (redundant) forMessage(s settings) settings { return prefer(repeat.Redundant).forMessage(s) }

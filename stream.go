@@ -60,7 +60,11 @@ func (n *Node) OpenStream(ctx context.Context, to Addr, protocol string, options
 // alternatives costs no round trip. After an error every stream is reset, but the peer
 // may have seen a payload.
 func (n *Node) OpenStreams(ctx context.Context, to Addr, offers []Offer, options ...Option) ([]*Stream, error) {
-	terms := newSettings("", options).key.Terms
+	settings := newSettings("", options)
+	if settings.hasValues() {
+		return nil, errors.New("WithValue is for messages: a stream cannot have a value")
+	}
+	terms := settings.key.Terms
 	if !terms.Require.Has(session.Default) || terms.Expiring {
 		return nil, errors.New("a stream cannot give up a guarantee, or have a lifetime")
 	}

@@ -35,7 +35,7 @@ type Context struct {
 	values              atomic.Pointer[value]
 }
 
-// Inherit makes parent answer for whatever c does not hold.
+// Inherit makes c look in parent for whatever it does not hold itself.
 func (c *Context) Inherit(parent *Context) { c.parent = parent }
 
 // Parent returns the context that c inherits from, or nil.
@@ -138,7 +138,7 @@ func (c *Context) copyFrom(other *Context) {
 	c.parent, c.conn, c.peer = other.parent, other.conn, other.peer
 	c.source, c.destination = other.source, other.destination
 	c.provided, c.providedSet, c.required = other.provided, other.providedSet, other.required
-	// Atomic stores are dear, and these seldom differ.
+	// Atomic stores are slow, and these seldom differ.
 	if mtu := other.mtu.Load(); mtu != c.mtu.Load() {
 		c.mtu.Store(mtu)
 	}

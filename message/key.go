@@ -40,6 +40,7 @@ func (k Key[T]) Set(c *Context, v T) {
 // String returns the key's name.
 func (k Key[T]) String() string { return *k.id }
 
+// without returns the list less the entry for id. It copies the entries before that one.
 func (v *value) without(id *string) *value {
 	switch {
 	case v == nil:
@@ -61,7 +62,7 @@ func (c *Context) Values() Values { return Values{c.values.Load()} }
 
 // SetValues replaces the keys that c holds itself.
 func (c *Context) SetValues(v Values) {
-	if c.values.Load() != v.first { // an atomic store is dear, and these seldom differ
+	if c.values.Load() != v.first { // an atomic store is slow, and these seldom differ
 		c.values.Store(v.first)
 	}
 }

@@ -19,7 +19,7 @@ import (
 // Layers add headers with Push and remove them with Pop. Pushed headers are
 // kept apart from the body, so adding one never moves the body.
 type Message struct {
-	// Receipt, if set, is settled when the message's fate is known.
+	// Receipt, if set, is settled once it is known whether the message arrived.
 	Receipt Receipt
 	// Expires, if set, is when the message stops being worth sending.
 	Expires time.Time
@@ -31,20 +31,20 @@ type Message struct {
 	stable bool
 }
 
-// A Receipt asks to be told what became of a message.
+// A Receipt asks to be told whether a message arrived.
 type Receipt struct {
 	To    Tracker
 	Token uint64
 }
 
-// A Tracker hears the fate of the messages that it sent, once for each. A layer that
-// merges messages settles them in order, and where the tokens of several that have
-// arrived count up by one, it may name only the last.
+// A Tracker is told whether each message that it sent arrived, once for each. A layer that
+// merges messages settles them in order. If several of them arrived and have consecutive
+// tokens, it may report only the last.
 type Tracker interface {
 	Settle(token uint64, arrived bool)
 }
 
-// Settle tells the receipt's tracker, if it has one.
+// Settle reports the outcome to the receipt's tracker, if it has one.
 func (r Receipt) Settle(arrived bool) {
 	if r.To != nil {
 		r.To.Settle(r.Token, arrived)
@@ -70,12 +70,13 @@ var empty Context
 
 // Reset makes m as New would return it.
 func (m *Message) Reset(data []byte) {
-	m.Receipt, m.Expires = Receipt{}, time.Time{}
+	m.Receipt = Receipt{}
+	m.Expires = time.Time{}
 	m.ctx.copyFrom(&empty)
 	m.SetData(data)
 }
 
-// Context returns the message's ephemeral context.
+// Context returns the message's own context, which lasts as long as the message.
 func (m *Message) Context() *Context { return &m.ctx }
 
 // Len returns the size of the headers and the body together.

@@ -81,9 +81,9 @@ func (d *dialer) handshake(pattern flynn.HandshakePattern, hello, welcome byte) 
 	}
 	payload, send, receive, err := state.ReadMessage(nil, second)
 	must(d, err)
-	var said pb.NoisePayload
-	must(d, proto.Unmarshal(payload, &said))
-	d.theirs, d.static = said.GetExtensions(), state.PeerStatic()
+	var received pb.NoisePayload
+	must(d, proto.Unmarshal(payload, &received))
+	d.theirs, d.static = received.GetExtensions(), state.PeerStatic()
 	if send == nil {
 		var third []byte
 		third, send, receive, err = state.WriteMessage(nil, ours)

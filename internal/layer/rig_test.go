@@ -90,7 +90,7 @@ func (c *carrier) Send(batch ...*message.Message) error {
 	return nil
 }
 
-// feed delivers data from the peer, and then spoils it, for it was only lent.
+// feed delivers data from the peer, and then overwrites it, because it was only lent.
 func (c *carrier) feed(data []byte) {
 	lent := append(make([]byte, 0, len(data)), data...)
 	m := message.New(lent)
@@ -109,7 +109,7 @@ type stack struct {
 	layers  []route.Layer
 }
 
-// A rig is a stack at work, and its endpoint.
+// A rig is a running stack, and its endpoint.
 type rig struct {
 	*carrier
 	router *route.Router
@@ -139,9 +139,15 @@ func (s stack) listen(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) attach(c *route.Chain) error { r.hop = c.Attach(r); return nil }
+func (r *rig) attach(c *route.Chain) error {
+	r.hop = c.Attach(r)
+	return nil
+}
 
-func (r *rig) Up(m *message.Message) error { r.got.put(m); return nil }
+func (r *rig) Up(m *message.Message) error {
+	r.got.put(m)
+	return nil
+}
 
 func (r *rig) Close(cause error) { r.ended <- cause }
 

@@ -65,7 +65,7 @@ func withNode(t *testing.T, spec route.Spec, run func(host)) {
 	})
 }
 
-// failOnError hears of the panics that a node recovers from.
+// failOnError fails the test for each panic that a node recovers from and logs.
 type failOnError struct{ t *testing.T }
 
 func (failOnError) Enabled(_ context.Context, l slog.Level) bool { return l >= slog.LevelError }

@@ -14,6 +14,7 @@ import (
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/session/native"
 	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/message"
 )
 
 // A Target is a peer, and the addresses that the caller gave for it.
@@ -55,7 +56,7 @@ func (t *Table) slowly(ctx context.Context, to Target, f *session.EarlyData, dat
 	}
 	f.Offer = session.Offer{Protocol: f.Key.Protocol, Payload: data}
 	var firsts []*session.EarlyData
-	if native.FitsHandshake(f) {
+	if native.FitsHandshake(f) && opts.Values == (message.Values{}) { // early data passes no layer of a channel
 		f.Offer.Payload, firsts = bytes.Clone(data), []*session.EarlyData{f}
 	}
 	for {

@@ -12,10 +12,10 @@ const (
 	HandshakeLimit = "handshake_limit"
 	ConnLimit      = "connection_limit"
 	StreamLimit    = "stream_limit"
-	RequestLimit   = "request_limit"  // a request that would have waited for a place for ever
+	RequestLimit   = "request_limit"  // a request that would have waited for a slot for ever
 	BufferLimit    = "buffer_limit"   // a message, channel or connection that there was no memory for
 	UnwantedReply  = "unwanted_reply" // a libp2p peer answered a one-way message
-	Hearsay        = "hearsay"        // an address, on a peer's word, that is not to be dialled
+	Hearsay        = "hearsay"        // an unverified address from a peer, which is not to be dialled
 	Handshake      = "handshake_failed"
 	SendFailed     = "send_failed"
 	TooLarge       = "too_large"     // queued before the path's MTU shrank

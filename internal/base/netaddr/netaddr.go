@@ -48,7 +48,7 @@ func IsRelayed(addr ma.Multiaddr) bool { return Has(addr, ma.P_CIRCUIT) }
 
 var noiseSuffix = ma.StringCast("/noise")
 
-// Spell adds to a UDP address what listens there.
+// Spell adds /noise to a bare UDP address, to name the protocol that listens there.
 func Spell(addr ma.Multiaddr) ma.Multiaddr {
 	if IsHostPort(addr, ma.P_UDP) {
 		return slices.Concat(addr, noiseSuffix)
@@ -56,7 +56,7 @@ func Spell(addr ma.Multiaddr) ma.Multiaddr {
 	return addr
 }
 
-// IsNative reports whether addr is one for native UDP, spelled out or not.
+// IsNative reports whether addr is one for native UDP, with or without /noise.
 func IsNative(addr ma.Multiaddr) bool {
 	if n := len(addr); n > 0 && addr[n-1].Code() == ma.P_NOISE {
 		addr = addr[:n-1]

@@ -35,7 +35,7 @@ func (q *Records) Push(data []byte) int {
 // Empty reports whether there is no block left.
 func (q *Records) Empty() bool { return q.blocks.Len() == 0 }
 
-// Pop removes the first record. It returns the data, which is good until the next
+// Pop removes the first record. It returns the data, which is valid until the next
 // Pop or Trim, and what Push returned for it. There must be one.
 func (q *Records) Pop() (data []byte, size int) {
 	q.Trim()

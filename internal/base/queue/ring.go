@@ -15,7 +15,7 @@ type Ring[T any] struct {
 // Len returns the number of items.
 func (r *Ring[T]) Len() int { return r.n }
 
-// At returns the i-th item from the front. The pointer is good until the next Push.
+// At returns the i-th item from the front. The pointer is valid until the next Push.
 func (r *Ring[T]) At(i int) *T { return &r.items[(r.head+i)&(len(r.items)-1)] }
 
 // Back returns the last item.
@@ -50,7 +50,8 @@ func (r *Ring[T]) Pop() T {
 func (r *Ring[T]) Drop() {
 	var zero T
 	*r.At(0) = zero
-	r.head, r.n = (r.head+1)&(len(r.items)-1), r.n-1
+	r.head = (r.head + 1) & (len(r.items) - 1)
+	r.n--
 }
 
 // Shrink frees a large ring if it is empty.

@@ -20,7 +20,7 @@ type Pool struct {
 	mu       sync.Mutex
 	tasks    queue.Ring[Task]
 	idle     []chan struct{}
-	summoned bool // a worker is on its way
+	starting bool // a worker has been started or woken, and has yet to take a task
 	closed   bool
 }
 
@@ -28,15 +28,17 @@ type Pool struct {
 func (p *Pool) Go(t Task) {
 	p.mu.Lock()
 	p.tasks.Push(t)
-	p.unlockAndSummon()
+	p.unlockAndStart()
 }
 
-func (p *Pool) unlockAndSummon() {
-	if p.summoned || p.tasks.Len() == 0 {
+// unlockAndStart releases the lock. If tasks are queued and no worker is on its way, it wakes
+// an idle one or starts a new one.
+func (p *Pool) unlockAndStart() {
+	if p.starting || p.tasks.Len() == 0 {
 		p.mu.Unlock()
 		return
 	}
-	p.summoned = true
+	p.starting = true
 	n := len(p.idle)
 	if n == 0 {
 		p.mu.Unlock()
@@ -51,12 +53,14 @@ func (p *Pool) unlockAndSummon() {
 
 func (p *Pool) work() {
 	wake := make(chan struct{}, 1)
-	for summoned := true; summoned; _, summoned = <-wake {
+	for {
 		p.mu.Lock()
-		for p.summoned = false; p.tasks.Len() > 0; p.mu.Lock() {
+		p.starting = false
+		for p.tasks.Len() > 0 {
 			t := p.tasks.Pop()
-			p.unlockAndSummon()
+			p.unlockAndStart()
 			t.Run()
+			p.mu.Lock()
 		}
 		if p.closed || len(p.idle) == maxIdle {
 			p.mu.Unlock()
@@ -64,6 +68,10 @@ func (p *Pool) work() {
 		}
 		p.idle = append(p.idle, wake)
 		p.mu.Unlock()
+		_, woken := <-wake
+		if !woken { // the pool was closed
+			return
+		}
 	}
 }
 
@@ -74,5 +82,6 @@ func (p *Pool) Close() {
 	for _, worker := range p.idle {
 		close(worker)
 	}
-	p.idle, p.closed = nil, true
+	p.idle = nil
+	p.closed = true
 }

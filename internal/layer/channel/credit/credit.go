@@ -1,8 +1,8 @@
 // Package credit is flow control for one channel: a sender stays within what its
-// receiver has granted, and the receiver grants as its application takes.
+// receiver has granted, and the receiver grants more as its application consumes.
 //
 // A frame is a kind and a 32-bit count of bytes, which wraps. Counts are totals, so
-// a lost frame is made good by any later one.
+// any later frame makes up for a lost one.
 package credit
 
 import (
@@ -21,25 +21,27 @@ const (
 	data    = iota // the total sent, with this message; then the message
 	grant          // the total that may be sent
 	blocked        // the total sent; asks for a grant
-	lapsing        // a grant that is good only for a while
+	lapsing        // a grant that is valid only for a while
 )
 
 const (
 	headerSize    = 5
 	initialWindow = 64 << 10
-	easyWindow    = 512 << 10 // reached without measuring
-	maxWindow     = 4 << 20
-	roundTrips    = 8
-	// nearby is a round trip so short that the easy window fills any link we can.
-	nearby = time.Millisecond
+	// A window grows to untimedWindow freely. Past that it grows only if a window's worth of
+	// bytes arrives within growWithinRTTs round trips.
+	untimedWindow  = 512 << 10
+	growWithinRTTs = 8
+	maxWindow      = 4 << 20
+	// lanRTT is a round trip so short that untimedWindow fills any link that we can fill.
+	lanRTT = time.Millisecond
 	// askEvery is how often a blocked sender asks, where a grant can be lost.
 	askEvery = 100 * time.Millisecond
-	// A lapsing grant this old is good only for an initial window, for the receiver will soon
+	// A lapsing grant this old is cut to an initial window, because the receiver will soon
 	// stop keeping memory for it.
 	staleGrant = budget.MinLease / 2
 )
 
-// Layer is the layer.
+// Layer provides [message.FlowControl].
 type Layer struct{}
 
 // Spec implements route.Layer.
@@ -60,18 +62,20 @@ type stage struct {
 	hop     *route.Hop
 	account *budget.Account
 	growth  budget.Lease // by how much the window exceeds its initial size
-	lossy   bool
+	lossy   bool         // a grant can be lost
 
+	// The sending side.
 	sent, allowed uint32
-	waiting       bool // for a grant
-	askDue        bool
+	waiting       bool      // Room has said no, and no grant has come since
+	askDue        bool      // a blocked frame is to be sent
 	grantedAt     time.Time // zero unless the grant lapses
 
-	seen, granted uint32
-	window        int
-	asked         bool
-	lapSeen       uint32 // when the last window's worth was timed
-	lapAt         time.Time
+	// The receiving side.
+	received, granted uint32
+	window            int
+	asked             bool   // the peer has sent a blocked frame, and is owed a grant
+	epochReceived     uint32 // received, when the timing of a window's worth began
+	epochStart        time.Time
 }
 
 // later returns whichever total is further on.
@@ -107,7 +111,8 @@ func (s *stage) Room(need message.Props) bool {
 
 func (s *stage) Tick() {
 	if s.waiting {
-		s.waiting, s.askDue = false, true
+		s.waiting = false
+		s.askDue = true
 		s.hop.Wake()
 	}
 }
@@ -119,7 +124,7 @@ func (s *stage) Up(m *message.Message) error {
 	}
 	switch total := binary.BigEndian.Uint32(header[1:]); header[0] {
 	case data:
-		s.seen = later(s.seen, total)
+		s.received = later(s.received, total)
 		if err := s.hop.Up(m); err != nil {
 			return err
 		}
@@ -127,10 +132,12 @@ func (s *stage) Up(m *message.Message) error {
 			s.hop.Wake()
 		}
 	case blocked:
-		s.seen, s.asked = later(s.seen, total), true
+		s.received = later(s.received, total)
+		s.asked = true
 		s.hop.Wake()
 	case grant, lapsing:
-		s.allowed, s.grantedAt = later(s.allowed, total), time.Time{}
+		s.allowed = later(s.allowed, total)
+		s.grantedAt = time.Time{}
 		if header[0] == lapsing {
 			s.grantedAt = s.hop.Now()
 		}
@@ -146,17 +153,19 @@ func (s *stage) Up(m *message.Message) error {
 
 // grantDue reports whether what could be granted now is worth a frame.
 func (s *stage) grantDue() bool {
-	if int(int32(s.granted-s.seen)) > s.window*3/4 {
+	if int(int32(s.granted-s.received)) > s.window*3/4 {
 		return false
 	}
-	return int(s.reach()-s.granted) >= s.window/4
+	return int(s.grantable()-s.granted) >= s.window/4
 }
 
-// reach returns the total that the window allows now. A live grant is never taken back.
-func (s *stage) reach() uint32 { return later(s.granted, s.seen+uint32(s.window-s.hop.Backlog())) }
+// grantable returns the total that the window allows now. A grant that has not lapsed is never taken back.
+func (s *stage) grantable() uint32 {
+	return later(s.granted, s.received+uint32(s.window-s.hop.Backlog()))
+}
 
 func (s *stage) grantKind() byte {
-	if s.account.MayLapse && !s.growth.Lasting && int32(s.granted-s.seen) > initialWindow {
+	if s.account.MayLapse && !s.growth.Lasting && int32(s.granted-s.received) > initialWindow {
 		return lapsing
 	}
 	return grant
@@ -164,13 +173,17 @@ func (s *stage) grantKind() byte {
 
 // resize doubles the window if that would help, and halves it until the memory can be spared.
 func (s *stage) resize(mayGrow bool) {
-	if s.growth.Lapsed(s.hop.Now()) && int32(s.granted-s.seen) > initialWindow {
-		s.granted = s.seen + initialWindow
+	if s.growth.Lapsed(s.hop.Now()) && int32(s.granted-s.received) > initialWindow {
+		s.granted = s.received + initialWindow
 	}
-	if mayGrow && s.shouldGrow() {
-		s.window *= 2
+	if mayGrow {
+		s.grow()
 	}
-	for s.window > initialWindow && !s.account.Renew(&s.growth, s.window-initialWindow, s.hop.Now()) {
+	for s.window > initialWindow {
+		renewed := s.account.Renew(&s.growth, s.window-initialWindow, s.hop.Now())
+		if renewed {
+			return
+		}
 		s.window /= 2
 	}
 }
@@ -178,39 +191,48 @@ func (s *stage) resize(mayGrow bool) {
 func (s *stage) Pull() {
 	if due := s.grantDue(); due || s.asked {
 		s.resize(due)
-		s.granted, s.asked = s.reach(), false
-		s.tell(s.grantKind(), s.granted)
+		s.granted = s.grantable()
+		s.asked = false
+		s.sendControl(s.grantKind(), s.granted)
 	}
 	if !s.grantedAt.IsZero() && int32(s.allowed-s.sent) > initialWindow && s.hop.Now().Sub(s.grantedAt) > staleGrant {
-		s.allowed, s.askDue = s.sent+initialWindow, true
+		s.allowed = s.sent + initialWindow
+		s.askDue = true
 	}
 	if s.askDue {
 		s.askDue = false
-		s.tell(blocked, s.sent)
+		s.sendControl(blocked, s.sent)
 	}
 	s.hop.Pull()
 }
 
-// shouldGrow reports whether the window is what limits the rate: the receiver keeps
-// up, and a window's worth goes by in a few round trips. More than that would only
-// wait in queues, and fall out of the caches.
-func (s *stage) shouldGrow() bool {
+// grow doubles the window if that is what limits the rate: the receiver keeps up, and
+// a window's worth arrives in a few round trips. More than that would only wait in
+// queues, and fall out of the caches.
+func (s *stage) grow() {
 	if s.window >= maxWindow || s.hop.Backlog() >= s.window/2 || !s.hop.Fits(s.window) {
-		return false
+		return
 	}
-	path, known := route.PathKey.Get(s.hop.Context())
-	if s.window < easyWindow || !known || path.Stats().MinRTT == 0 {
-		return true
+	var minRTT time.Duration
+	if path, known := route.PathKey.Get(s.hop.Context()); known {
+		minRTT = path.Stats().MinRTT
 	}
-	if path.Stats().MinRTT < nearby || int(s.seen-s.lapSeen) < s.window {
-		return false
+	if s.window < untimedWindow || minRTT == 0 {
+		s.window *= 2
+		return
 	}
-	took := s.hop.Now().Sub(s.lapAt)
-	s.lapSeen, s.lapAt = s.seen, s.hop.Now()
-	return took < roundTrips*path.Stats().MinRTT
+	if minRTT < lanRTT || int(s.received-s.epochReceived) < s.window {
+		return
+	}
+	if s.hop.Now().Sub(s.epochStart) < growWithinRTTs*minRTT {
+		s.window *= 2
+	}
+	s.epochReceived = s.received
+	s.epochStart = s.hop.Now()
 }
 
-func (s *stage) tell(kind byte, total uint32) {
+// sendControl sends a frame that has no message.
+func (s *stage) sendControl(kind byte, total uint32) {
 	m := message.New(nil)
 	defer m.Release()
 	if err := s.send(m, kind, total); err != nil {

@@ -16,10 +16,10 @@ import (
 
 const (
 	headerSize = 4
-	heldCost   = 64
+	heldCost   = 64 // the bookkeeping for one early message
 )
 
-// Layer is the layer.
+// Layer provides [message.Ordered] on a channel whose carrier may reorder.
 type Layer struct{}
 
 // Spec implements route.Layer.
@@ -36,7 +36,13 @@ type stage struct {
 	hop            *route.Hop
 	reliable       bool
 	sent, expected uint32
-	early          map[uint32][]byte // nil while empty
+	early          map[uint32]held // nil while empty
+}
+
+// held is a message that overtook an earlier one.
+type held struct {
+	data   []byte
+	values message.Values
 }
 
 func (s *stage) Down(m *message.Message) error {
@@ -51,32 +57,47 @@ func (s *stage) Up(m *message.Message) error {
 		return fmt.Errorf("%w: a short order frame", route.ErrMalformed)
 	}
 	number := binary.BigEndian.Uint32(header)
-	_, held := s.early[number]
+	_, duplicate := s.early[number]
 	switch ahead := int32(number - s.expected); {
-	case ahead < 0 || held:
+	case ahead < 0 || duplicate:
 		s.hop.Drop(drop.Stale)
 		return nil
 	case ahead > 0 && s.reliable:
-		if s.early == nil {
-			s.early = map[uint32][]byte{}
-		}
-		s.early[number] = m.AppendTo(pool.Get(m.Len())[:0])
-		s.hop.Pin(cap(s.early[number]) + heldCost)
+		s.hold(number, m)
 		return nil
 	}
 	s.expected = number + 1
 	err := s.hop.Up(m)
+	if err != nil || s.early == nil {
+		return err
+	}
+	return s.release(m)
+}
+
+func (s *stage) hold(number uint32, m *message.Message) {
+	if s.early == nil {
+		s.early = map[uint32]held{}
+	}
+	data := m.AppendTo(pool.Get(m.Len())[:0])
+	s.early[number] = held{data, m.Context().Values()}
+	s.hop.Pin(cap(data) + heldCost)
+}
+
+// release passes up the held messages that no gap comes before any more. It reuses m for them.
+func (s *stage) release(m *message.Message) error {
+	var err error
 	for err == nil && len(s.early) > 0 {
-		data, ok := s.early[s.expected]
+		next, ok := s.early[s.expected]
 		if !ok {
 			return nil
 		}
 		delete(s.early, s.expected)
 		s.expected++
-		s.hop.Pin(-cap(data) - heldCost)
-		m.SetData(data)
+		s.hop.Pin(-cap(next.data) - heldCost)
+		m.SetData(next.data)
+		m.Context().SetValues(next.values)
 		err = s.hop.Up(m)
-		pool.Put(data)
+		pool.Put(next.data)
 	}
 	s.early = nil
 	return err

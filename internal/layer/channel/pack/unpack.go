@@ -1,16 +1,17 @@
 package pack
 
+// Reassembly. A whole message goes up straight from its chunk. Fragments are copied into a
+// partial, which goes up when the last of them arrives.
+
 import (
 	"bytes"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/queue"
 	"github.com/missive/missive/internal/base/ranges"
-	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/wire/prefix"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -27,18 +28,31 @@ const (
 	maxSpareRanges      = 16
 )
 
-var errRecord = fmt.Errorf("%w: a record that does not fit its chunk or its message", route.ErrMalformed)
+var errEntry = fmt.Errorf("%w: a record that does not fit its chunk or its message", route.ErrMalformed)
+
+// A partialState says where a partial's fragments go. A small message is filling from the start.
+//
+//	waiting ──► filling   it was given memory
+//	   └──────► refused   it is too large, or would wait for ever
+type partialState uint8
+
+const (
+	waiting partialState = iota // fragments are copied aside
+	filling                     // fragments are copied into place
+	refused                     // fragments are counted and discarded
+)
 
 // A partial is a message being reassembled.
 type partial struct {
-	number  uint64
-	size    int
-	got     ranges.Set
-	data    []byte        // nil until admitted
-	claim   *budget.Claim // while it waits for that
-	waiting []fragment
-	refusal string // why it is being discarded
-	expired bool
+	number    uint64
+	size      int
+	got       ranges.Set
+	state     partialState
+	expired   bool          // the sender gave up on a fragment
+	claim     *budget.Claim // while waiting
+	fragments []fragment    // while waiting
+	data      []byte        // once filling
+	refusal   string        // once refused: why
 }
 
 // cost is what p pins besides its data.
@@ -50,8 +64,10 @@ type fragment struct {
 }
 
 func (s *stage) Up(m *message.Message) error {
+	chunk, values := m.Data(), m.Context().Values()
 	// Nothing may follow a message that was refused by closing the channel.
-	for chunk := m.Data(); len(chunk) > 0 && !s.closed; {
+	for len(chunk) > 0 && !s.closed {
+		m.Context().SetValues(values) // without what the layers above set on the last message
 		tag, ok := uint64(chunk[0]), true
 		if tag < 0x80 {
 			chunk = chunk[1:]
@@ -61,7 +77,7 @@ func (s *stage) Up(m *message.Message) error {
 		var err error
 		switch {
 		case !ok || tag > uint64(len(chunk))+1:
-			return errRecord
+			return errEntry
 		case tag == 0:
 			err = s.takeFragment(m, &chunk)
 		default:
@@ -76,13 +92,14 @@ func (s *stage) Up(m *message.Message) error {
 	return nil
 }
 
+// takeFragment reads a fragment from the front of chunk. If that completes a message, it goes up as m.
 func (s *stage) takeFragment(m *message.Message, chunk *[]byte) error {
 	var header [4]uint64
 	for i := range header {
 		var ok bool
 		header[i], ok = prefix.Uvarint(chunk)
 		if !ok {
-			return errRecord
+			return errEntry
 		}
 	}
 	number, size, offset, length := header[0], header[1], header[2], header[3]
@@ -91,17 +108,21 @@ func (s *stage) takeFragment(m *message.Message, chunk *[]byte) error {
 	}
 	expired := len(*chunk) == 0
 	if length == 0 || offset > size || length > size-offset || !expired && length > uint64(len(*chunk)) {
-		return errRecord
+		return errEntry
 	}
 	i, err := s.find(number, int(size))
 	if err != nil {
 		return err
 	}
 	p := s.partials[i]
-	if p.size != int(size) || !s.mark(p, offset, length) || len(p.got) > maxGaps {
-		return errRecord
+	if p.size != int(size) {
+		return errEntry
 	}
-	if s.gaps > s.intake.Account.Largest() { // no path loses so much
+	fresh := s.mark(p, offset, length)
+	if !fresh || len(p.got) > maxGaps {
+		return errEntry
+	}
+	if s.overhead > s.intake.Account.Largest() { // no path loses so much
 		s.hop.Drop(drop.BufferLimit)
 		return fmt.Errorf("%w: the gaps in a channel's messages fill the buffer", route.ErrLimit)
 	}
@@ -113,14 +134,14 @@ func (s *stage) takeFragment(m *message.Message, chunk *[]byte) error {
 	if p.got.Next() < size {
 		return nil
 	}
-	if p.claim != nil && !p.expired { // the memory is spent already
+	if p.state == waiting && !p.expired { // its fragments take up the memory already
 		s.intake.Add(p.size)
-		s.admit(p)
+		s.allocate(p)
 	}
 	s.remove(i)
 	defer s.release(p)
 	switch {
-	case p.refusal != "":
+	case p.state == refused:
 		return nil
 	case p.expired:
 		s.hop.Drop(drop.Expired)
@@ -130,16 +151,16 @@ func (s *stage) takeFragment(m *message.Message, chunk *[]byte) error {
 	return s.hop.Up(m)
 }
 
-// mark records a fragment's place, unless that is taken. Gaps count as buffered, for
-// their record can be far larger than the message.
+// mark records which bytes a fragment covers, and reports false if it overlaps an earlier one.
+// The list of gaps counts as buffered, because it can be far larger than the message.
 func (s *stage) mark(p *partial, offset, length uint64) bool {
 	had := cap(p.got)
-	free := p.got.Add(offset, offset+length)
+	fresh := p.got.Add(offset, offset+length)
 	if grown := cap(p.got) - had; grown != 0 {
-		s.gaps += grown * rangeCost
+		s.overhead += grown * rangeCost
 		s.hop.Pin(grown * rangeCost)
 	}
-	return free
+	return fresh
 }
 
 // find returns the index of a partial, which it adds if need be.
@@ -162,35 +183,36 @@ func (s *stage) find(number uint64, size int) (int, error) {
 	}
 	p.number, p.size = number, size
 	s.partials = append(s.partials, p)
-	s.gaps += p.cost()
+	s.overhead += p.cost()
 	s.hop.Pin(p.cost())
-	s.begin(p)
+	s.reserve(p)
 	return len(s.partials) - 1, nil
 }
 
 func (s *stage) store(p *partial, f fragment) {
 	switch {
-	case p.data != nil:
+	case p.state == filling:
 		copy(p.data[f.offset:], f.data)
-		s.pace.bytes += len(f.data)
-	case p.claim != nil:
-		p.waiting = append(p.waiting, fragment{f.offset, bytes.Clone(f.data)})
+		s.progress.bytes += len(f.data)
+	case p.state == waiting:
+		p.fragments = append(p.fragments, fragment{f.offset, bytes.Clone(f.data)})
 		s.hop.Hold(len(f.data) + partialCost)
-	case p.refusal != "" && f.offset == 0:
+	case f.offset == 0: // the refusal is reported once, by the message's first bytes
 		s.refuse(f.data, p.refusal)
 	}
 }
 
-// remove stops counting a partial, whose data stays good until release.
+// remove stops counting a partial, whose data stays valid until release.
 func (s *stage) remove(i int) *partial {
 	p := s.partials[i]
 	s.partials = slices.Delete(s.partials, i, i+1)
 	s.stopWaiting(p)
-	s.gaps -= p.cost()
+	s.overhead -= p.cost()
 	s.hop.Pin(-len(p.data) - p.cost())
 	return p
 }
 
+// release frees a partial that was removed.
 func (s *stage) release(p *partial) {
 	if len(p.data) > budget.Small {
 		s.intake.Add(-p.size)
@@ -204,16 +226,4 @@ func (s *stage) release(p *partial) {
 	if cap(p.got) <= maxSpareRanges {
 		s.spare = p
 	}
-}
-
-func (s *stage) schedule() { s.hop.SetDeadline(wait.Earliest(s.expireAt, s.watchAt)) }
-
-// Tick has the queue looked at for what has expired, and looks at the large messages.
-func (s *stage) Tick() {
-	s.expireAt = time.Time{}
-	if !s.watchAt.IsZero() && !s.hop.Now().Before(s.watchAt) {
-		s.watch()
-	}
-	s.schedule()
-	s.hop.Wake()
 }

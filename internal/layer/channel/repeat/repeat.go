@@ -19,8 +19,8 @@ import (
 
 const (
 	headerSize = 4
-	// gap keeps the copy out of the burst that may take the original.
-	gap        = 2 * time.Millisecond
+	// copyDelay keeps the copy out of the burst of loss that may take the original.
+	copyDelay  = 2 * time.Millisecond
 	maxWaiting = 256
 	maxGaps    = 256
 )
@@ -28,7 +28,7 @@ const (
 // Redundant is the property of a channel that sends small messages twice.
 var Redundant = message.NewProperty("redundant")
 
-// Layer is the layer.
+// Layer provides [Redundant].
 type Layer struct{}
 
 // Spec implements route.Layer.
@@ -42,19 +42,26 @@ func (Layer) Open(h *route.Hop) (route.Stage, error) { return &stage{hop: h}, ni
 type stage struct {
 	hop     *route.Hop
 	next    uint32
-	waiting queue.Ring[second]
+	waiting queue.Ring[secondCopy]
 	arrived ranges.Set
 }
 
-type second struct {
+// A secondCopy waits to be sent.
+type secondCopy struct {
 	frame        []byte
 	due, expires time.Time
+	values       message.Values
 }
 
 func (s *stage) Down(m *message.Message) error {
 	binary.BigEndian.PutUint32(m.Push(headerSize), s.next)
 	s.next++
-	s.waiting.Push(second{m.AppendTo(pool.Get(m.Len())[:0]), s.hop.Now().Add(gap), m.Expires})
+	s.waiting.Push(secondCopy{
+		frame:   m.AppendTo(pool.Get(m.Len())[:0]),
+		due:     s.hop.Now().Add(copyDelay),
+		expires: m.Expires,
+		values:  m.Context().Values(),
+	})
 	if s.waiting.Len() == 1 {
 		s.hop.SetDeadline(s.waiting.At(0).due)
 	} else if s.waiting.Len() > 2*maxWaiting { // only a copy is lost
@@ -71,7 +78,8 @@ func (s *stage) Room(need message.Props) bool {
 func (s *stage) Tick() { s.hop.Wake() }
 
 func (s *stage) Pull() {
-	for now := s.hop.Now(); s.waiting.Len() > 0; {
+	now := s.hop.Now()
+	for s.waiting.Len() > 0 {
 		if due := s.waiting.At(0).due; due.After(now) {
 			s.hop.SetDeadline(due)
 			break
@@ -81,15 +89,20 @@ func (s *stage) Pull() {
 		}
 		c := s.waiting.Pop()
 		if c.expires.IsZero() || now.Before(c.expires) {
-			m := message.New(c.frame)
-			if s.hop.Down(m) != nil {
-				s.hop.Drop(drop.TooLarge)
-			}
-			m.Release()
+			s.send(&c)
 		}
 		pool.Put(c.frame)
 	}
 	s.hop.Pull()
+}
+
+func (s *stage) send(c *secondCopy) {
+	m := message.New(c.frame)
+	defer m.Release()
+	m.Context().SetValues(c.values)
+	if err := s.hop.Down(m); err != nil {
+		s.hop.Drop(drop.TooLarge)
+	}
 }
 
 func (s *stage) Up(m *message.Message) error {

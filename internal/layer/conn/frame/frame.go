@@ -11,7 +11,7 @@ import (
 // maxFrame bounds what is buffered for one frame. Larger messages need the pack layer.
 const maxFrame = 64 << 10
 
-// Layer is the layer.
+// Layer removes [message.MergeSplit] from a reliable, ordered carrier.
 type Layer struct{}
 
 // Spec implements route.Layer.
@@ -43,13 +43,16 @@ func (s *stage) Down(m *message.Message) error {
 	return s.hop.Down(m)
 }
 
+// Up passes up each frame that m's bytes complete, with m's typed keys.
 func (s *stage) Up(m *message.Message) error {
-	for data := m.Data(); ; {
+	data, values := m.Data(), m.Context().Values()
+	for {
 		frame, ok, err := s.frames.Next(&data)
 		if !ok {
 			return err
 		}
 		m.SetData(frame)
+		m.Context().SetValues(values) // without what the layers above set on the last frame
 		if err := s.hop.Up(m); err != nil {
 			return err
 		}

@@ -18,6 +18,21 @@ import (
 // would stall the rest. Each needs its own.
 var channelSpec = route.Spec{Name: "channel", Removes: message.FlowControl}
 
+// A payloadMode says how a channel's payloads are sent, given what the peer knows of its header.
+//
+//	               ┌──► held ────── the peer accepts ───────────┐
+//	plain ─ Announce                                            ├──► plain
+//	               └──► withHeader ─ the header is acknowledged ┘
+//
+// Announce leaves the mode plain for an answer, and for a simple header on a reliable carrier.
+type payloadMode uint8
+
+const (
+	plain      payloadMode = iota
+	withHeader             // any packet may be the first to arrive, so each carries the header
+	held                   // the header has a payload or alternatives, so nothing may follow it yet
+)
+
 // A channel is the lowest stage of a branch.
 type channel struct {
 	mux    *stage
@@ -26,15 +41,14 @@ type channel struct {
 	class  int
 	closed bool
 
-	header   []byte // with its length; nil once acknowledged
-	announce bool   // it is to be sent by itself
-	inline   bool   // it also goes with every payload
-	held     bool   // no payload goes until the peer has accepted
-	heard    bool   // the peer's header
+	header    []byte // with its length; nil once acknowledged
+	headerDue bool   // it is to be sent, or resent, in a frame of its own
+	mode      payloadMode
+	gotHeader bool // the peer's header has arrived
 
-	queued  bool // in the scheduler
-	woken   bool
-	refused bool // Room has said no in this turn
+	queued  bool // it is in the scheduler's queue
+	woken   bool // a stage has asked for a pull since the last
+	blocked bool // Room has said no since the last pull began
 }
 
 func (s *stage) Open(id multiplex.ID, priority int, _ bool) multiplex.Channel {
@@ -54,10 +68,15 @@ func (c *channel) Announce(header *pb.StreamHeader) error {
 		return err
 	}
 	c.header = append(binary.AppendUvarint(nil, uint64(len(data))), data...)
-	c.announce = true
-	c.held = header.InitialPayload != nil || len(header.GetAlternatives()) > 0
-	// Any packet may be the first to arrive.
-	c.inline = c.mux.lossy && !c.held && !header.GetIsResponse()
+	c.headerDue = true
+	switch {
+	case header.InitialPayload != nil || len(header.GetAlternatives()) > 0:
+		c.mode = held
+	case c.mux.lossy && !header.GetIsResponse():
+		c.mode = withHeader
+	default:
+		c.mode = plain
+	}
 	c.setOverhead()
 	c.wake()
 	return nil
@@ -65,42 +84,47 @@ func (c *channel) Announce(header *pb.StreamHeader) error {
 
 func (c *channel) setOverhead() {
 	n := protowire.SizeVarint(uint64(c.id)<<1 | 1)
-	if c.inline {
+	if c.mode == withHeader {
 		n += len(c.header)
 	}
 	c.hop.SetOverhead(n)
 }
 
-func (c *channel) hearHeader(accepted bool) {
-	c.heard = true
+// onHeader notes the peer's header. One that accepts the channel shows that ours arrived.
+func (c *channel) onHeader(accepted bool) {
+	c.gotHeader = true
 	if accepted {
+		c.mode = plain
 		c.Settle(0, true)
-		c.held = false
 		c.wake()
 	}
 }
 
-// Settle hears what became of the header.
+// Settle forgets the header if it arrived, and otherwise has it resent.
 func (c *channel) Settle(_ uint64, arrived bool) {
 	if arrived {
-		c.header, c.inline, c.announce = nil, false, false
+		c.header = nil
+		c.headerDue = false
+		if c.mode == withHeader {
+			c.mode = plain
+		}
 		c.setOverhead()
 	} else if c.header != nil {
-		c.announce = true
+		c.headerDue = true
 		c.wake()
 	}
 }
 
 func (c *channel) Down(m *message.Message) error {
-	if c.announce && !c.inline { // the header goes first
+	if c.headerDue && c.mode != withHeader { // the header goes first
 		c.sendHeader()
 	}
-	c.mux.turn -= m.Len()
-	return c.send(m, c.inline)
+	c.mux.allowance -= m.Len()
+	return c.send(m, c.mode == withHeader)
 }
 
 func (c *channel) sendHeader() {
-	c.announce = false
+	c.headerDue = false
 	m := message.New(nil)
 	defer m.Release()
 	m.Receipt.To = c
@@ -109,9 +133,9 @@ func (c *channel) sendHeader() {
 	}
 }
 
-func (c *channel) send(m *message.Message, withHeader bool) error {
+func (c *channel) send(m *message.Message, addHeader bool) error {
 	tag := uint64(c.id) << 1
-	if withHeader {
+	if addHeader {
 		copy(m.Push(len(c.header)), c.header)
 		tag |= 1
 	}
@@ -122,13 +146,13 @@ func (c *channel) send(m *message.Message, withHeader bool) error {
 func (c *channel) Up(m *message.Message) error { return c.hop.Up(m) }
 
 func (c *channel) Room(need message.Props) bool {
-	if c.held {
+	if c.mode == held {
 		return false
 	}
-	if c.mux.turn > 0 && c.carrierRoom(need) {
+	if c.mux.allowance > 0 && c.carrierRoom(need) {
 		return true
 	}
-	c.refused = true
+	c.blocked = true
 	return false
 }
 

@@ -1,5 +1,5 @@
 // Package multigram shares a connection among channels, by putting a small id
-// before each message, and decides whose turn it is to send.
+// before each message, and schedules the channels that have something to send.
 //
 // A frame is a uvarint of the id times two, plus one if a header follows; then that
 // header, with its length; then the payload.
@@ -23,7 +23,7 @@ import (
 // maxBacklog is how much a channel without flow control holds before it refuses packets.
 const maxBacklog = 4 << 20
 
-// Layer is the layer.
+// Layer is the muxer of native sessions. It works over datagrams and over byte streams.
 type Layer struct{}
 
 // Spec implements route.Layer.
@@ -39,12 +39,12 @@ func (Layer) Open(h *route.Hop) (route.Stage, error) {
 type stage struct {
 	hop      *route.Hop
 	owner    multiplex.Owner
-	lossy    bool
+	lossy    bool // the carrier is unreliable
 	channels map[multiplex.ID]*channel
-	last     *channel // that a frame arrived on
+	last     *channel // the last that a frame arrived on
 	used     multiplex.Used
 	// overLimit is the channels that were closed for a limit. Their packets are not
-	// acknowledged, or their sender could take them for delivered before it hears of that.
+	// acknowledged, or their sender could count them as delivered before it learns of the closure.
 	overLimit *multiplex.Used
 	scheduler
 }
@@ -105,12 +105,16 @@ func (s *stage) Up(m *message.Message) error {
 	return nil
 }
 
-// withhold starts afresh if the record is full, for the peer has long heard of the others.
+// withhold stops the acknowledgement of a closed channel's packets. If the set of those is full
+// it starts a new one, because the peer has long known that the others are closed.
 func (s *stage) withhold(id multiplex.ID) {
-	if s.overLimit == nil || s.overLimit.Add(id) != nil {
-		s.overLimit = new(multiplex.Used)
-		_ = s.overLimit.Add(id) // there is room
+	if s.overLimit != nil {
+		if err := s.overLimit.Add(id); err == nil {
+			return
+		}
 	}
+	s.overLimit = new(multiplex.Used)
+	_ = s.overLimit.Add(id) // there is room
 }
 
 // withholds reports whether a frame for id, whose channel c may be nil, is to go unacknowledged.
@@ -122,9 +126,10 @@ func (s *stage) withholds(id multiplex.ID, c *channel) bool {
 	return cause != nil && s.lossy && errors.Is(cause, route.ErrLimit)
 }
 
+// takeHeader passes a channel's header to the owner, unless it is a copy of one that came before.
 func (s *stage) takeHeader(id multiplex.ID, data []byte) error {
 	c := s.channels[id]
-	if c != nil && c.heard || c == nil && s.used.Has(id) {
+	if c != nil && c.gotHeader || c == nil && s.used.Has(id) {
 		return nil
 	}
 	header := new(pb.StreamHeader)
@@ -136,7 +141,7 @@ func (s *stage) takeHeader(id multiplex.ID, data []byte) error {
 	}
 	c = s.channels[id]
 	if c != nil {
-		c.hearHeader(header.GetIsResponse())
+		c.onHeader(header.GetIsResponse())
 	}
 	return nil
 }

@@ -1,5 +1,8 @@
 package multigram
 
+// The scheduler is weighted round robin at two levels. The classes of priority share each
+// round by bytes, and within a class the channels are served in rotation, a quantum at a time.
+
 import "github.com/missive/missive/internal/base/queue"
 
 // Classes of priority.
@@ -14,15 +17,15 @@ const (
 // first until its share is spent, so urgent messages overtake, and nothing starves.
 var shares = [classes]int{256 << 10, 64 << 10, 16 << 10}
 
-// quantum is one channel's turn within its class.
+// quantum is how many bytes a channel may send before the next of its class is served.
 const quantum = 16 << 10
 
 func classOf(priority int) int { return normal - max(-1, min(priority, 1)) }
 
 type scheduler struct {
-	ready [classes]queue.Ring[*channel]
-	spent [classes]int
-	turn  int // what the channel being pulled may still send
+	ready     [classes]queue.Ring[*channel]
+	spent     [classes]int
+	allowance int // the bytes that the channel being pulled may still send
 }
 
 func (s *scheduler) enqueue(c *channel) {
@@ -46,24 +49,24 @@ func (s *stage) Pull() {
 			continue
 		}
 		// The round ends when those who have a share left have nothing to send.
-		if !waiting || s.owedTurn() {
+		if !waiting || s.shareBlocked() {
 			break
 		}
 		s.spent = [classes]int{}
 	}
-	// Whoever has no turn may still have to grant credit.
-	s.turn = 0
+	// A channel that may send no data may still have to grant credit.
+	s.allowance = 0
 	for class := range classes {
 		for i := range s.ready[class].Len() {
 			if c := *s.ready[class].At(i); c.woken {
-				s.visit(c)
+				s.pullChannel(c)
 			}
 		}
 	}
 }
 
-// owedTurn reports whether a class with a share left waits for the carrier.
-func (s *stage) owedTurn() bool {
+// shareBlocked reports whether a class with a share left waits for the carrier.
+func (s *stage) shareBlocked() bool {
 	for class := range classes {
 		if s.spent[class] < shares[class] && s.ready[class].Len() > 0 {
 			return true
@@ -72,7 +75,7 @@ func (s *stage) owedTurn() bool {
 	return false
 }
 
-// serve gives the channels of a class turns until its share is spent or none can
+// serve serves the channels of a class in rotation until its share is spent or none can
 // send, and reports whether any did.
 func (s *stage) serve(class int) (sent bool) {
 	ready := &s.ready[class]
@@ -83,28 +86,31 @@ func (s *stage) serve(class int) (sent bool) {
 			idle++
 			continue
 		}
-		s.turn = quantum
-		s.visit(c)
-		if used := quantum - s.turn; used > 0 {
+		s.allowance = quantum
+		s.pullChannel(c)
+		if used := quantum - s.allowance; used > 0 {
 			s.spent[class] += used
-			sent, idle = true, 0
-		} else if c.refused || c.woken {
+			sent = true
+			idle = 0
+		} else if c.blocked || c.woken {
 			idle++
 		}
 		c.queued = false
-		if !c.closed && (c.refused || c.woken) {
+		if !c.closed && (c.blocked || c.woken) {
 			s.enqueue(c)
 		}
 	}
 	return sent
 }
 
-func (s *stage) visit(c *channel) {
-	c.woken, c.refused = false, false
+// pullChannel sends what c has ready, within the allowance.
+func (s *stage) pullChannel(c *channel) {
+	c.woken = false
+	c.blocked = false
 	if c.closed {
 		return
 	}
-	if c.announce {
+	if c.headerDue {
 		c.sendHeader()
 	}
 	c.hop.Pull()

@@ -19,8 +19,8 @@ var Multiplexed = message.NewProperty("multiplexed")
 var Responder = message.NewKey[bool]("responder")
 
 // An ID names a channel within a connection, and is never used again. Its lowest bit
-// is set if the responder opened the channel. The next is set for channels that come
-// and go, so that those which last keep small ids. The rest count from 1.
+// is set if the responder opened the channel. The next is set for short-lived channels,
+// so that long-lived ones keep small ids. The other bits are a number that counts from 1.
 type ID uint64
 
 // The flags in an ID.
@@ -68,12 +68,12 @@ type Muxer interface {
 
 // A Drainer is a Muxer whose channels write in the background.
 type Drainer interface {
-	// Drain waits, with the lock let go, until the peer has what they have sent. After
+	// Drain waits, with the lock released, until the peer has what they have sent. After
 	// it they send no more.
 	Drain(ctx context.Context)
 }
 
-// A Channel is the foot of one protocol's chain.
+// A Channel is the bottom of one protocol's chain.
 type Channel interface {
 	Chain() *route.Chain
 	// Announce sends the header that opens or accepts the channel. After one with
@@ -81,9 +81,9 @@ type Channel interface {
 	Announce(*pb.StreamHeader) error
 }
 
-// An Owner is the session on top of a muxer.
+// An Owner is the session that uses a muxer.
 type Owner interface {
 	// Header takes a header from the peer, once. Before it returns, one that opens a
-	// channel has been met with Open or Refuse. An error ends the connection.
+	// channel has been answered with Open or Refuse. An error ends the connection.
 	Header(id ID, header *pb.StreamHeader) error
 }
