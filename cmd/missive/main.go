@@ -2,17 +2,22 @@
 package main
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"os"
-	"strings"
+	"slices"
 
 	"github.com/spf13/cobra"
+
+	"github.com/missive/missive/cmd/missive/internal/cli"
+	"github.com/missive/missive/cmd/missive/internal/demo"
+	"github.com/missive/missive/cmd/missive/internal/diagnostics"
+	"github.com/missive/missive/cmd/missive/internal/identity"
+	"github.com/missive/missive/cmd/missive/internal/interledger"
+	"github.com/missive/missive/cmd/missive/internal/meshmap"
+	"github.com/missive/missive/cmd/missive/internal/messages"
+	"github.com/missive/missive/cmd/missive/internal/nat"
 )
 
 func main() {
-	os.Exit(run(signalContext(), newRootCommand()))
+	cli.Main(newRootCommand())
 }
 
 func newRootCommand() *cobra.Command {
@@ -23,81 +28,25 @@ func newRootCommand() *cobra.Command {
 
 Try "missive demo". Then run "missive listen" in one terminal, and give the
 address that it prints to "missive send" in another.`,
-		Version:       version(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		Version: version(),
 	}
 	// Left to itself cobra would add -v, which here means --verbose.
 	root.Flags().Bool("version", false, "print this build's version")
-	root.AddCommand(
-		newAccountCommand(),
-		newBalanceCommand(),
-		newConnectorCommand(),
-		newDemoCommand(),
-		newIDCommand(),
-		newIdentifyCommand(),
-		newLedgerCommand(),
-		newListenCommand(),
-		newMeshCommand(),
-		newPayCommand(),
-		newPerfCommand(),
-		newPingCommand(),
-		newQuoteCommand(),
-		newReceiveCommand(),
-		newRelayCommand(),
-		newRequestCommand(),
-		newRouteCommand(),
-		newSendCommand(),
-		newTunnelCommand(),
-		newVersionCommand(),
-	)
+	addGroup(root, "Messages", slices.Concat(demo.Commands(), messages.Commands()))
+	addGroup(root, "Diagnostics", diagnostics.Commands())
+	addGroup(root, "NAT and tunnels", nat.Commands())
+	addGroup(root, "Mesh", meshmap.Commands())
+	addGroup(root, "Interledger", interledger.Commands())
+	root.AddCommand(identity.Commands()...)
+	root.AddCommand(newVersionCommand())
 	return root
 }
 
-// Exit statuses, beside zero.
-const (
-	exitFailure     = 1
-	exitUsage       = 2
-	exitInterrupted = 130
-)
-
-// run executes the command line, reports what went wrong, and returns the exit status.
-func run(ctx context.Context, root *cobra.Command) int {
-	refuseUnknownShells(root)
-	started := false
-	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-		started = err == nil
-		return err
-	}
-	cmd, err := root.ExecuteContextC(ctx)
-	if err == nil {
-		return 0
-	}
-	// Indented, the lines of a peer's error cannot pass for ours.
-	text := strings.ReplaceAll(printable(strings.TrimSpace(err.Error())), "\n", "\n  ")
-	switch {
-	case ctx.Err() != nil:
-		fmt.Fprintf(root.ErrOrStderr(), "missive: interrupted: %s\n", text)
-		return exitInterrupted
-	case !started || errors.As(err, new(usageError)):
-		fmt.Fprintf(root.ErrOrStderr(), "missive: %s\nSee '%s --help'.\n", text, cmd.CommandPath())
-		return exitUsage
-	}
-	fmt.Fprintf(root.ErrOrStderr(), "missive: %s\n", text)
-	return exitFailure
-}
-
-// refuseUnknownShells adds cobra's completion command, which left to itself gives
-// an unknown shell its help for a script, and exit status 0.
-func refuseUnknownShells(root *cobra.Command) {
-	root.InitDefaultCompletionCmd()
-	if completion, _, err := root.Find([]string{"completion"}); err == nil {
-		completion.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+// addGroup adds commands that --help lists under one heading.
+func addGroup(root *cobra.Command, heading string, commands []*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: heading, Title: heading + ":"})
+	for _, cmd := range commands {
+		cmd.GroupID = heading
+		root.AddCommand(cmd)
 	}
 }
-
-// A usageError is a mistake in the command line itself.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }

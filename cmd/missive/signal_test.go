@@ -4,62 +4,36 @@ package main
 
 import (
 	"os"
-	"os/exec"
 	"strings"
 	"testing"
+
+	"github.com/missive/missive/cmd/missive/internal/cli"
+	"github.com/missive/missive/cmd/missive/internal/clitest"
 )
 
-// spawn runs the command as a process of its own.
-func spawn(t *testing.T, stdin, stdout *os.File, args ...string) (*exec.Cmd, *output) {
-	cmd, stderr := exec.CommandContext(t.Context(), must(os.Executable()), args...), new(output)
-	cmd.Env = append(os.Environ(), asCommand+"=1")
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	return cmd, stderr
-}
-
-func pipe(t *testing.T) (r, w *os.File) {
-	r, w, err := os.Pipe()
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { r.Close(); w.Close() })
-	return r, w
-}
-
-func wantExit(t *testing.T, cmd *exec.Cmd, stderr *output, status int) {
-	t.Helper()
-	cmd.Wait()
-	if cmd.ProcessState.ExitCode() != status {
-		t.Errorf("%s: %v, want %d: %s", cmd.Args[1], cmd.ProcessState, status, stderr)
-	}
-}
-
 func TestCtrlC(t *testing.T) {
-	received, stdout := pipe(t)
-	stdin, keyboard := pipe(t)
-	listener, listenerErr := spawn(t, stdin, stdout, "listen")
-	sender, senderErr := spawn(t, stdin, stdout, "send", listenerErr.await(t, "\n"))
+	received, stdout := clitest.Pipe(t)
+	stdin, keyboard := clitest.Pipe(t)
+	listener, listenerErr := clitest.Spawn(t, stdin, stdout, "listen")
+	sender, senderErr := clitest.Spawn(t, stdin, stdout, "send", listenerErr.Await(t, "\n"))
 	keyboard.WriteString("hello")
 	buf := make([]byte, 10)
-	if got := string(buf[:must(received.Read(buf))]); got != "hello" {
+	if got := string(buf[:clitest.Must(received.Read(buf))]); got != "hello" {
 		t.Errorf("got %q", got)
 	}
 	sender.Process.Signal(os.Interrupt)
-	wantExit(t, sender, senderErr, exitInterrupted)
+	clitest.WantExit(t, sender, senderErr, cli.ExitInterrupted)
 	listener.Process.Signal(os.Interrupt)
-	wantExit(t, listener, listenerErr, 0)
+	clitest.WantExit(t, listener, listenerErr, 0)
 }
 
 func TestClosedPipeIsReported(t *testing.T) {
-	r, stdout := pipe(t)
-	stdin, _ := pipe(t)
-	listener, stderr := spawn(t, stdin, stdout, "listen")
+	r, stdout := clitest.Pipe(t)
+	stdin, _ := clitest.Pipe(t)
+	listener, stderr := clitest.Spawn(t, stdin, stdout, "listen")
 	r.Close()
-	execute(t, "lost", "send", stderr.await(t, "\n")).exits(exitFailure)
-	wantExit(t, listener, stderr, exitFailure)
+	clitest.Execute(t, "lost", "send", stderr.Await(t, "\n")).Exits(cli.ExitFailure)
+	clitest.WantExit(t, listener, stderr, cli.ExitFailure)
 	if !strings.Contains(stderr.String(), "broken pipe") {
 		t.Errorf("it says %q", stderr)
 	}

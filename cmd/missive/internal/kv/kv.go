@@ -66,8 +66,8 @@ func New(changed func(Entry)) *Map { return &Map{changed: changed, entries: map[
 // Empty implements mesh.State.
 func (*Map) Empty() mesh.State { return New(func(Entry) {}) }
 
-// Update returns the update that writes e. It outbids the entry that the map holds,
-// even if that came from a clock ahead of ours.
+// Update returns the update that writes e. Its time is later than that of the entry that the map
+// holds, even if that came from a clock ahead of ours.
 func (m *Map) Update(e Entry) ([]byte, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -83,7 +83,7 @@ func (m *Map) Update(e Entry) ([]byte, error) {
 }
 
 // Merge implements mesh.State. It takes all of an update or none.
-func (m *Map) Merge(update []byte) (news []byte, err error) {
+func (m *Map) Merge(update []byte) (changes []byte, err error) {
 	var entries []Entry
 	for line := range bytes.Lines(update) {
 		e := Entry{line: bytes.Clone(bytes.TrimSpace(line))}
@@ -100,11 +100,11 @@ func (m *Map) Merge(update []byte) (news []byte, err error) {
 	for _, e := range entries {
 		if held := m.get(e.Key); cmp.Or(cmp.Compare(e.Time, held.Time), bytes.Compare(e.line, held.line)) > 0 {
 			m.put(e)
-			news = append(append(news, e.line...), '\n')
+			changes = append(append(changes, e.line...), '\n')
 			m.changed(e)
 		}
 	}
-	return news, nil
+	return changes, nil
 }
 
 // Snapshot implements mesh.State. Every release must cut it alike, or their digests differ.
@@ -136,7 +136,8 @@ func (m *Map) put(e Entry) {
 	held := m.entries[e.Key]
 	if held == nil {
 		held = new(Entry)
-		m.entries[e.Key], m.added = held, append(m.added, held)
+		m.entries[e.Key] = held
+		m.added = append(m.added, held)
 	}
 	*held = e
 }

@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/spf13/cobra"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/cmd/missive/internal/keyfile"
+	"github.com/missive/missive/cmd/missive/internal/pasted"
+	"github.com/missive/missive/cmd/missive/internal/terminal"
+)
+
+// NodeFlags are the flags that configure a command's node.
+type NodeFlags struct {
+	Addrs      []string // where to listen
+	ServePerf  bool
+	ServeRelay *missive.RelayLimits
+
+	keyFile string
+	verbose bool
+	allow   []string
+	admit   func(peer.ID) error // what Config made of allow
+}
+
+// AddKey declares --key alone.
+func (f *NodeFlags) AddKey(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.keyFile, "key", "", "keep this node's identity in `FILE`, which is created if missing")
+}
+
+// AddDialing declares the flags of a command that only dials.
+func (f *NodeFlags) AddDialing(cmd *cobra.Command) {
+	f.AddKey(cmd)
+	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "log what the node does, on standard error")
+}
+
+// AddPunching declares the flags of a command that dials, and may leave a relay.
+func (f *NodeFlags) AddPunching(cmd *cobra.Command) {
+	f.AddDialing(cmd)
+	cmd.Flags().StringArrayVar(&f.Addrs, "addr", nil, "listen on `HOST:PORT` or a multiaddr, which punching a hole for TCP needs; repeatable")
+}
+
+// AddListening declares the flags of a command that also listens.
+func (f *NodeFlags) AddListening(cmd *cobra.Command) {
+	f.AddDialing(cmd)
+	cmd.Flags().StringArrayVar(&f.Addrs, "addr", []string{"127.0.0.1:0"}, "listen on `HOST:PORT` or a multiaddr; repeatable")
+	cmd.Flags().StringArrayVar(&f.allow, "allow", nil, "admit only this `PEER` id; repeatable (default anyone)")
+}
+
+// Key returns the key that --key names, or nil without the flag.
+func (f *NodeFlags) Key(cmd *cobra.Command) (crypto.PrivKey, error) {
+	if !cmd.Flags().Changed("key") {
+		return nil, nil
+	}
+	if f.keyFile == "" {
+		return nil, Usagef("--key is empty: it needs a file name")
+	}
+	key, created, err := keyfile.LoadOrCreate(f.keyFile)
+	// Only to a person: a script expects a listener's address first.
+	if created && terminal.Is(cmd.ErrOrStderr()) {
+		fmt.Fprintf(cmd.ErrOrStderr(), "Created a new key in %s.\n", f.keyFile)
+	}
+	return key, err
+}
+
+// Allowed returns the peers that --allow names.
+func (f *NodeFlags) Allowed() ([]peer.ID, error) { return parsePeers("allow", f.allow) }
+
+// Admits reports whether --allow lets a peer in. Call it only once the node has started.
+func (f *NodeFlags) Admits(id peer.ID) bool { return f.admit == nil || f.admit(id) == nil }
+
+// Logger returns a logger to standard error, whose level --verbose lowers.
+func (f *NodeFlags) Logger(cmd *cobra.Command) *slog.Logger {
+	level := slog.LevelInfo
+	if f.verbose {
+		level = slog.LevelDebug
+	}
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+}
+
+// Config returns what the flags ask for.
+func (f *NodeFlags) Config(cmd *cobra.Command) (missive.Config, error) {
+	config := missive.Config{Listen: pasted.List(f.Addrs...), ServePerf: f.ServePerf, ServeRelay: f.ServeRelay}
+	if len(f.Addrs) > 0 && len(config.Listen) == 0 {
+		return config, Usagef("--addr is empty: it needs a host:port or a multiaddr")
+	}
+	allowed, err := f.Allowed()
+	if err != nil {
+		return config, err
+	}
+	if len(allowed) > 0 {
+		f.admit = missive.AllowOnly(allowed...)
+		config.Admit = f.admit
+	}
+	if f.verbose {
+		config.Logger = f.Logger(cmd)
+	}
+	config.Key, err = f.Key(cmd)
+	return config, err
+}
+
+// WithNode starts a node, uses it and closes it.
+func (f *NodeFlags) WithNode(cmd *cobra.Command, use func(*missive.Node) error) error {
+	config, err := f.Config(cmd)
+	if err != nil {
+		return err
+	}
+	node, err := missive.New(config)
+	if err != nil {
+		return err
+	}
+	err = use(node)
+	closeErr := node.Close()
+	if cmd.Context().Err() != nil {
+		return errors.Join(err, closeErr) // only Close knows what an interruption left undelivered
+	}
+	return cmp.Or(err, closeErr)
+}
+
+// AwaitAnswer returns once the peer has answered all that was asked of it so far.
+// Dialling alone does not wait to learn whether the peer admits us.
+func AwaitAnswer(ctx context.Context, node *missive.Node, to missive.Addr) error {
+	const unserved = "/missive/nobody-serves-this/1"
+	if _, err := node.Request(ctx, to, unserved, nil); !errors.Is(err, missive.ErrUnsupported) {
+		return err
+	}
+	return nil
+}

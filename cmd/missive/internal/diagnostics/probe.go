@@ -1,0 +1,87 @@
+package diagnostics
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/missive/missive"
+	"github.com/missive/missive/cmd/missive/internal/cli"
+	"github.com/missive/missive/cmd/missive/internal/terminal"
+)
+
+// probeFlags are the flags of the commands that ask a peer something and report on it.
+type probeFlags struct {
+	json    bool
+	timeout cli.Timeout
+}
+
+func (f *probeFlags) add(cmd *cobra.Command, timeout time.Duration) {
+	cmd.Flags().BoolVar(&f.json, "json", false, "print one JSON object in place of text")
+	f.timeout.Add(cmd, timeout)
+}
+
+// run connects to the peer at addr, and calls probe.
+func (f *probeFlags) run(cmd *cobra.Command, flags *cli.NodeFlags, addr string, probe func(*missive.Node, missive.Addr, missive.Route) error) error {
+	to, err := cli.ParseAddr(addr)
+	if err != nil {
+		return err
+	}
+	return flags.WithNode(cmd, func(node *missive.Node) error {
+		var route missive.Route
+		if err := f.timeout.Within(cmd, func(ctx context.Context) (err error) { route, err = node.Route(ctx, to); return err }); err != nil {
+			return err
+		}
+		return probe(node, to, route)
+	})
+}
+
+// A heading begins the report of a measurement.
+type heading struct {
+	Peer  string `json:"peer"`
+	Addr  string `json:"addr"`
+	Route string `json:"route"`
+}
+
+// begin prints the peer that is measured, and the route to it.
+func (f *probeFlags) begin(cmd *cobra.Command, to missive.Addr, route missive.Route) heading {
+	h := heading{Peer: to.ID().String(), Addr: route.Remote.String(), Route: route.String()}
+	f.printf(cmd, "%s at %s, over %s\n", h.Peer, terminal.Printable(h.Addr), h.Route)
+	return h
+}
+
+// printf prints, unless JSON was asked for.
+func (f *probeFlags) printf(cmd *cobra.Command, format string, args ...any) {
+	if !f.json {
+		fmt.Fprintf(cmd.OutOrStdout(), format, args...)
+	}
+}
+
+// printJSON prints a report, if JSON was asked for.
+func printJSON[R any](cmd *cobra.Command, f probeFlags, report R) error {
+	if !f.json {
+		return nil
+	}
+	var data strings.Builder
+	encoder := json.NewEncoder(&data)
+	encoder.SetEscapeHTML(false) // a route has ">" between its steps
+	if err := encoder.Encode(report); err != nil {
+		return err
+	}
+	// The encoder lets through some characters that a terminal obeys.
+	var safe strings.Builder
+	for _, r := range strings.TrimSpace(data.String()) {
+		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
+			fmt.Fprintf(&safe, `\u%04x`, r)
+		} else {
+			safe.WriteRune(r)
+		}
+	}
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), safe.String())
+	return err
+}

@@ -1,0 +1,127 @@
+package nat
+
+import (
+	"bytes"
+	"crypto/rand"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/missive/missive/cmd/missive/internal/clitest"
+	"github.com/missive/missive/internal/test/netns"
+)
+
+// A lab is five network namespaces, joined to nothing else:
+//
+//	alice (10.0.1.2) - natA (198.18.1.2) - wan - (198.18.2.2) natB - (10.0.2.2) bob
+//
+// The relay runs in wan.
+type lab struct {
+	*testing.T
+	alice, wan, bob *netns.Namespace
+	relay           string
+}
+
+// newLab takes the NATs' way to masquerade, and rules for what wan forwards or takes in.
+func newLab(t *testing.T, masquerade, wanRules string) *lab {
+	if os.Getenv("MISSIVE_TEST_NAT") == "" {
+		t.Skip("needs root, iproute2, nftables and curl: run bash .ci/suites/nat.sh")
+	}
+	t.Parallel()
+	l := &lab{T: t, alice: netns.New(t), wan: netns.New(t), bob: netns.New(t)}
+	for i, host := range []*netns.Namespace{l.alice, l.bob} {
+		nat := netns.New(t)
+		nat.Join("lan", host, fmt.Sprint("10.0.", i+1))
+		l.wan.Join(fmt.Sprint("nat", i+1), nat, fmt.Sprint("198.18.", i+1))
+		nat.Filter(`
+			chain out { type nat hook postrouting priority srcnat; oifname "up0" ` + masquerade + `; }
+			chain in { type filter hook input priority filter; iifname "up0" drop; }
+			chain through { type filter hook forward priority filter; iifname "up0" ct state != established drop; }`)
+	}
+	l.wan.Filter(`chain link_rules { type filter hook prerouting priority filter; ` + wanRules + ` }`)
+	l.relay = l.serve(l.wan, "relay", "--addr", "198.18.1.1:4001")
+	return l
+}
+
+func (l *lab) missive(ns *netns.Namespace, args ...string) *exec.Cmd {
+	cmd := ns.Command(append([]string{os.Args[0]}, args...)...)
+	cmd.Env = clitest.Environ()
+	return cmd
+}
+
+// serve runs a command until the test ends, and returns the first line that it prints.
+func (l *lab) serve(ns *netns.Namespace, args ...string) string {
+	cmd, stderr := l.missive(ns, args...), new(clitest.Output)
+	cmd.Stderr = stderr
+	if err := cmd.Start(); err != nil {
+		l.Fatal(err)
+	}
+	l.Cleanup(func() {
+		cmd.Process.Signal(syscall.SIGTERM)
+		if err := cmd.Wait(); err != nil || l.Failed() {
+			l.Errorf("%v: %v: %s", args, err, stderr)
+		}
+	})
+	line, _, _ := strings.Cut(stderr.Await(l.T, "\n"), "\n")
+	return line
+}
+
+func TestKernelNAT(t *testing.T) {
+	for _, c := range []struct {
+		name, masquerade, wanRules string
+		listen                     []string
+		want                       string
+	}{
+		{"udp", "masquerade", "", nil, `address +/ip4/198.18.2.2/udp/\d+/noise\b`},
+		// Neither NAT lets in a connection, so one that opens was dialled from both ends.
+		{"tcp simultaneous open", "masquerade", "meta l4proto udp drop;", []string{"--addr", "0.0.0.0:4002"}, `address +/ip4/198.18.2.2/tcp/4002\b`},
+		{"symmetric", "masquerade fully-random", "", nil, `relayed +.*symmetric(.|\n)*route +relay > `},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			l := newLab(t, c.masquerade, c.wanRules)
+			bob := throughRelays(l.serve(l.bob, append([]string{"listen", "--relay", l.relay}, c.listen...)...))
+			if out := netns.Run(t, l.missive(l.alice, append([]string{"route", bob}, c.listen...)...)); !regexp.MustCompile(c.want).MatchString(out) {
+				t.Errorf("want %s in:\n%s", c.want, out)
+			}
+		})
+	}
+}
+
+func TestKernelNATTunnel(t *testing.T) {
+	l := newLab(t, "masquerade", "numgen random mod 100 < 2 counter drop;")
+	page := bytes.Repeat([]byte(rand.Text()), 200_000)
+	go http.Serve(netns.Open(l.bob, func() (net.Listener, error) { return net.Listen("tcp", "127.0.0.1:80") }),
+		http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Write(page) }))
+	go echoDatagrams(netns.Open(l.bob, func() (net.PacketConn, error) { return net.ListenPacket("udp", "127.0.0.1:80") }))
+
+	key := filepath.Join(t.TempDir(), "alice.key")
+	id := clitest.Execute(t, "", "id", "--key", key).Exits(0)
+	bob := throughRelays(l.serve(l.bob, "tunnel", "serve", "80", "--allow", id, "--relay", l.relay))
+	local := l.serve(l.alice, "tunnel", "connect", bob, "--key", key, "--local", "8080")
+
+	if got := netns.Run(t, l.alice.Command("curl", "-sS", "--noproxy", "*", "--max-time", "60", "http://"+local)); got != string(page) {
+		t.Errorf("curl got %d bytes, which are not the page's %d", len(got), len(page))
+	}
+	const pings = 200
+	socket, echoed := netns.Open(l.alice, func() (net.Conn, error) { return net.Dial("udp", local) }), 0
+	for range pings {
+		socket.Write([]byte("ping"))
+		socket.SetReadDeadline(time.Now().Add(250 * time.Millisecond))
+		if n, _ := socket.Read(make([]byte, 16)); n == len("ping") {
+			echoed++
+		}
+	}
+	lost := regexp.MustCompile(`counter packets [1-9]\d*`).FindString(l.wan.Shell("nft list ruleset"))
+	t.Logf("%d of %d datagrams came back; the link's drop %s", echoed, pings, lost)
+	if echoed < pings*8/10 || lost == "" {
+		t.Fail()
+	}
+}
