@@ -8,8 +8,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/missive/missive/internal/session/native"
 	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/internal/wire/protocolid"
 )
 
 // maxDoubts bounds the reports kept for a program that never asks for them.
@@ -41,7 +41,7 @@ type doubt struct {
 
 // Doubt implements session.Host.
 func (t *Table) Doubt(e *fault.DeliveryError) {
-	if native.Housekeeping(e.Protocol) { // not the user's, whose own messages answer for themselves
+	if protocolid.Housekeeping(e.Protocol) { // not the user's, whose own messages answer for themselves
 		t.env.Logger.Debug("a stream of the node's own was cut short", "peer", e.Peer, "protocol", e.Protocol, "cause", e.Err)
 		return
 	}

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -191,6 +192,15 @@ func (c *Core) CancelHandlers() {
 
 // Cancelled reports whether CancelHandlers has been called. It needs no lock.
 func (c *Core) Cancelled() bool { return c.cancelled.Load() }
+
+// ClosedAfter returns the cause of a connection that Shutdown closes. Late is nil, or why it
+// could not wait for the work under way.
+func ClosedAfter(late error) error {
+	if late == nil {
+		return route.ErrClosed
+	}
+	return fmt.Errorf("%w: %w", route.ErrClosed, late)
+}
 
 // InDoubt returns the error for a protocol's messages that may not have arrived.
 func (c *Core) InDoubt(protocol string, cause error) *fault.DeliveryError {

@@ -14,6 +14,7 @@ import (
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/internal/wire/protocolid"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -28,7 +29,7 @@ type option struct {
 func (o option) answer(options []option) *pb.StreamHeader {
 	answer := &pb.StreamHeader{Protocol: o.GetProtocol(), IsResponse: new(true)}
 	if len(options) > 1 {
-		answer.Protocol = (&table{}).name(o.protocol)
+		answer.Protocol = protocolid.Of(o.protocol)
 	}
 	return answer
 }
@@ -59,13 +60,13 @@ func (s *Session) offers(header *pb.StreamHeader) ([]option, error) {
 
 // Header implements multiplex.Owner.
 func (s *Session) Header(id multiplex.ID, header *pb.StreamHeader) error {
-	ours := id&multiplex.ByResponder == s.side
-	switch e := s.ends[id]; {
+	ours := s.isOurs(id)
+	switch e := s.channels[id]; {
 	case ours != header.GetIsResponse() || id.Number() == 0:
 		return fmt.Errorf("%w: a header for a channel that is not the sender's to open", route.ErrMalformed)
 	case ours && e != nil:
-		e.base().accept(header)
-	case !ours && e == nil && s.err == nil:
+		e.base().onHeader(header)
+	case !ours && e == nil && s.Err() == nil:
 		if reason, err := s.serve(id, header); err != nil {
 			s.muxer.Refuse(id)
 			s.hop.Drop(refusalDrop(reason))
@@ -100,32 +101,32 @@ func (s *Session) serve(id multiplex.ID, header *pb.StreamHeader) (pb.Reset_Reas
 	if i := slices.IndexFunc(header.GetLayers(), ofConnection); i >= 0 {
 		return pb.Reset_INVALID, fmt.Errorf("layer %s is not for channels", header.GetLayers()[i])
 	}
-	foot, err := s.build(id, terms, header.GetLayers())
+	bottom, err := s.build(id, terms, header.GetLayers())
 	if plan, ok := errors.AsType[*route.PlanError](err); ok && plan.Layer != "" {
 		return pb.Reset_LAYER, errors.New(plan.Layer)
 	} else if err != nil {
 		return pb.Reset_INVALID, err
 	}
-	if missing := handler.Demand &^ s.effective(foot.Chain(), terms); missing != 0 {
-		foot.Chain().Close(fault.ErrGuarantees)
+	if missing := handler.Demand &^ s.effective(bottom.Chain(), terms); missing != 0 {
+		bottom.Chain().Close(fault.ErrGuarantees)
 		return pb.Reset_GUARANTEES, errors.New(missing.String())
 	}
-	e.base().kind, e.base().accepted = kind, true
-	s.attach(e, foot, id, chosen.protocol, terms)
+	s.attach(e, bottom.Chain(), id, kind, session.Key{Protocol: chosen.protocol, Terms: terms})
+	e.base().accepted = true
 	if kind != pb.StreamHeader_CONTROL {
-		s.accepted++
+		s.Incoming++
 	}
 	answer := func() {
-		if err := foot.Announce(chosen.answer(options)); err != nil {
+		if err := bottom.Announce(chosen.answer(options)); err != nil {
 			s.hop.Fail(err)
 		}
 	}
 	if in, ok := e.(*inbox); ok {
-		in.answer = answer
+		in.sendAccept = answer
 	} else if !header.GetOneWay() || kind != pb.StreamHeader_STREAM {
 		answer()
 	}
-	e.begin(header, chosen.InitialPayload)
+	e.start(header, chosen.InitialPayload)
 	return 0, nil
 }
 
@@ -138,8 +139,8 @@ func ofConnection(layer string) bool {
 // An acceptor is the end of a channel that the peer opened.
 type acceptor interface {
 	endpoint
-	// begin starts serving; payload is nil if the header had none.
-	begin(header *pb.StreamHeader, payload []byte)
+	// start begins serving; payload is nil if the header had none.
+	start(header *pb.StreamHeader, payload []byte)
 }
 
 // choose picks the most preferred option that is served, and makes the end for it.
@@ -149,21 +150,23 @@ func (s *Session) choose(kind pb.StreamHeader_Kind, options []option) (acceptor,
 	}
 	const streamDemand = message.Reliable | message.Ordered | message.FlowControl
 	switch {
-	case kind == pb.StreamHeader_CONTROL && !s.controlled:
-		s.controlled = true
+	case kind == pb.StreamHeader_CONTROL && !s.peerHasControl:
+		s.peerHasControl = true
 		return new(control), options[0], session.Handler{Demand: message.Reliable | message.Ordered}, 0, nil
-	case s.closing:
+	case s.State() >= session.Closing:
 		return refuse(pb.Reset_CLOSING, "")
-	case s.accepted >= s.env.Channels+s.env.SpareChannels():
-		return refuse(pb.Reset_LIMIT, fmt.Sprintf("%d channels", s.env.Channels))
+	case s.IncomingIsFull():
+		return refuse(pb.Reset_LIMIT, fmt.Sprintf("%d channels", s.Env.Channels))
 	}
 	why := ""
 	for _, o := range options {
-		entry := s.env.Handlers.Named(o.protocol)
+		entry := s.Env.Handlers.Named(o.protocol)
 		switch h := entry.Handler(); {
 		case h == nil:
 		case kind == pb.StreamHeader_STREAM && h.Stream != nil:
-			return &stream{handler: h}, o, session.Handler{Demand: h.Demand | streamDemand}, 0, nil
+			st := s.newStream(session.Offer{})
+			st.handler = h
+			return st, o, session.Handler{Demand: h.Demand | streamDemand}, 0, nil
 		case (kind == pb.StreamHeader_MESSAGES || kind == pb.StreamHeader_PRIVATE_MESSAGES) && h.Message != nil:
 			return &inbox{entry: entry}, o, *h, 0, nil
 		case h.Stream != nil:

@@ -11,26 +11,26 @@ import (
 const (
 	// maxUnsentCancels is how many may wait on a channel before its new records do.
 	maxUnsentCancels = 1 << 16
-	// maxSpentRanges bounds the gaps between the numbers that an inbox has seen.
-	maxSpentRanges = 1 << 14
-	rangeCost      = 16
+	// maxSeenRanges bounds the gaps between the numbers that an inbox has seen.
+	maxSeenRanges = 1 << 14
+	rangeCost     = 16
 )
 
-// cancel tells the peer that nobody waits for a request's reply.
-func (c *sender) cancel(number uint64) {
+// cancel fails a request, and tells the peer that nobody waits for its reply.
+func (c *sender) cancel(pending *call, cause error) {
 	if !c.accepted && c.s.controlHasRoom() {
-		c.sendCancel(number)
+		c.sendCancel(pending.number)
 	}
-	c.cancels = append(c.cancels, number)
+	c.cancels = append(c.cancels, pending.number)
 	c.queueCancels()
+	c.complete(pending, nil, cause)
 }
 
 func (c *sender) sendCancel(number uint64) {
-	c.s.tell(&pb.Control{Kind: &pb.Control_Cancel{Cancel: &pb.Cancel{Channel: new(uint64(c.id)), Request: &number}}})
+	c.s.sendControl(&pb.Control{Kind: &pb.Control_Cancel{Cancel: &pb.Cancel{Channel: new(uint64(c.id)), Request: &number}}})
 }
 
-// controlHasRoom leaves most of the control channel's backlog to other messages.
-func (s *Session) controlHasRoom() bool { return s.controlBacklog() < maxControlBacklog/4 }
+func (c *sender) onAccepted(*pb.StreamHeader) { c.queueCancels() }
 
 // queueCancels waits for the channel to be accepted. One that was sent sooner may have
 // overtaken the header, and been ignored.
@@ -54,49 +54,58 @@ func (s *Session) sendCancels() {
 			c.sendCancel(c.cancels[0])
 			c.cancels = c.cancels[1:]
 		}
-		c.cancels, c.cancelling = nil, false
+		c.cancels = nil
+		c.cancelling = false
 		s.cancelling = s.cancelling[1:]
 		c.offerRoom()
 	}
 	s.cancelling = nil
 }
 
-// spent is the numbers of the requests that have started or been cancelled. Every number
+// seenRequests is the numbers of the requests that have started or been cancelled. Every number
 // comes to be one or the other, so the gaps are only the requests still on their way.
-type spent struct {
+type seenRequests struct {
 	numbers ranges.Set
 	// Below floor nothing is known, for there were too many gaps.
 	floor  uint64
 	pinned int
-	// early counts the cancellations whose requests have yet to come.
-	early int
+	// overtaking counts the cancellations whose requests have yet to come.
+	overtaking int
 }
 
 // cancelled reports whether a request's cancellation has overtaken it.
-func (s *spent) cancelled(number uint64) bool { return s.early > 0 && s.numbers.Has(number) }
-
-// spend records a number, and reports whether it is new.
-func (in *inbox) spend(number uint64) bool {
-	set := &in.spent
-	if number < set.floor || !set.numbers.Add(number, number+1) {
-		return false
-	}
-	if len(set.numbers) > maxSpentRanges {
-		set.floor = set.numbers[0].Hi
-		set.numbers = set.numbers[1:]
-	}
-	if cost := cap(set.numbers) * rangeCost; cost != set.pinned {
-		in.hop.Pin(cost - set.pinned)
-		set.pinned = cost
-	}
-	return true
+func (s *seenRequests) cancelled(number uint64) bool {
+	return s.overtaking > 0 && s.numbers.Has(number)
 }
 
-func (in *inbox) cancel(number uint64) {
-	if r := in.serving.get(number); r != nil {
+// markSeen records a number, and reports whether it is new.
+func (in *inbox) markSeen(number uint64) bool {
+	seen := &in.seen
+	if number < seen.floor {
+		return false
+	}
+	added := seen.numbers.Add(number, number+1)
+	if len(seen.numbers) > maxSeenRanges {
+		seen.floor = seen.numbers[0].Hi
+		seen.numbers = seen.numbers[1:]
+	}
+	if cost := cap(seen.numbers) * rangeCost; cost != seen.pinned {
+		in.hop.Pin(cost - seen.pinned)
+		seen.pinned = cost
+	}
+	return added
+}
+
+func (in *inbox) onCancel(number uint64) {
+	if r := in.serving.Get(number); r != nil {
 		r.ctx.cancel()
-	} else if in.err == nil && in.spend(number) {
-		in.spent.early++
+		return
+	}
+	if in.err != nil {
+		return
+	}
+	if isNew := in.markSeen(number); isNew {
+		in.seen.overtaking++
 		in.wakeDispatcher()
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/internal/wire/protocolid"
+	"github.com/missive/missive/internal/wire/record"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -24,19 +26,20 @@ var controlTerms = session.Terms{Require: session.Default, Priority: 1}
 // A control is either end of a control channel.
 type control struct{ channel }
 
-func (s *Session) tell(what *pb.Control) {
-	if s.err != nil {
+// sendControl ends the connection if it cannot send.
+func (s *Session) sendControl(m *pb.Control) {
+	if s.Err() != nil {
 		return
 	}
-	if err := s.sendControl(what); err != nil {
+	if err := s.pushControl(m); err != nil {
 		s.hop.Fail(err)
 	}
 }
 
-func (s *Session) sendControl(what *pb.Control) error {
+func (s *Session) pushControl(m *pb.Control) error {
 	if s.control == nil {
 		c := new(control)
-		if err := s.open(c, pb.StreamHeader_CONTROL, session.Offer{Protocol: controlProtocol}, controlTerms, false); err != nil {
+		if err := s.open(c, pb.StreamHeader_CONTROL, session.Offer{Protocol: protocolid.Control}, controlTerms); err != nil {
 			return err
 		}
 		s.control = c
@@ -44,11 +47,15 @@ func (s *Session) sendControl(what *pb.Control) error {
 	if s.controlBacklog() > maxControlBacklog {
 		return fmt.Errorf("%w: the peer does not read its control messages", route.ErrLimit)
 	}
-	data, err := proto.Marshal(what)
+	data, err := proto.Marshal(m)
 	if err != nil {
 		return err
 	}
-	return s.control.push(oneWay, 0, data, 0)
+	return s.control.push(record.OneWay, 0, data, session.PerMessage{})
+}
+
+func (s *Session) sendGoAway(done bool) {
+	s.sendControl(&pb.Control{Kind: &pb.Control_GoAway{GoAway: &pb.GoAway{Done: optional(done)}}})
 }
 
 // controlBacklog returns how many control messages the peer has yet to acknowledge.
@@ -56,74 +63,73 @@ func (s *Session) controlBacklog() uint64 {
 	if s.control == nil {
 		return 0
 	}
-	return s.control.sent - s.control.settled
+	return s.control.sent - s.control.acked
 }
 
-// caughtUp sends what was held back.
-func (c *control) caughtUp() {
+// controlHasRoom is for control messages that can wait. They leave most of the backlog to others.
+func (s *Session) controlHasRoom() bool { return s.controlBacklog() < maxControlBacklog/4 }
+
+// onAllAcked sends what was held back.
+func (c *control) onAllAcked() {
 	if s := c.s; c == s.control {
-		s.told.underWay = false
-		s.pushTable()
+		s.sentTable.inFlight = false
+		s.sendTable()
 		s.sendCancels()
 	}
 }
 
-func (s *Session) sendReset(id multiplex.ID, reason pb.Reset_Reason, detail string) {
-	s.tell(&pb.Control{Kind: &pb.Control_ResetChannel{ResetChannel: &pb.Reset{Channel: new(uint64(id)), Reason: &reason, Detail: optional(detail)}}})
-}
-
 func (c *control) Up(m *message.Message) error {
-	kind, _, data, err := c.readRecord(m.Data())
+	kind, _, data, err := c.parse(m.Data())
 	if err != nil || c.err != nil {
 		return err
 	}
-	if kind != oneWay {
-		return c.skip()
+	if kind != record.OneWay {
+		return c.skipRecord()
 	}
-	var what pb.Control
-	if len(data) > maxControlSize || proto.Unmarshal(data, &what) != nil {
+	var received pb.Control
+	if len(data) > maxControlSize || proto.Unmarshal(data, &received) != nil {
 		return fmt.Errorf("%w: a control message", route.ErrMalformed)
 	}
 	s := c.s
-	switch kind := what.GetKind().(type) {
+	switch kind := received.GetKind().(type) {
 	case *pb.Control_ResetChannel:
-		s.takeReset(kind.ResetChannel)
+		s.onReset(kind.ResetChannel)
 	case *pb.Control_Cancel:
-		if in, ok := s.ends[multiplex.ID(kind.Cancel.GetChannel())].(*inbox); ok {
-			in.cancel(kind.Cancel.GetRequest())
+		if in, ok := s.channels[multiplex.ID(kind.Cancel.GetChannel())].(*inbox); ok {
+			in.onCancel(kind.Cancel.GetRequest())
 		}
 	case *pb.Control_Blocked:
-		if in, ok := s.ends[multiplex.ID(kind.Blocked.GetChannel())].(*inbox); ok {
-			in.hearBlocked()
+		if in, ok := s.channels[multiplex.ID(kind.Blocked.GetChannel())].(*inbox); ok {
+			in.onBlocked()
 		}
 	case *pb.Control_GoAway:
-		s.heardDone = s.heardDone || kind.GoAway.GetDone()
+		s.goAway.receivedDone = s.goAway.receivedDone || kind.GoAway.GetDone()
 		s.retire()
-		s.stir()
+		s.signal()
 	case *pb.Control_Table:
-		s.table.pushed = true
-		return s.table.take(kind.Table)
+		s.peerTableIsNew = true
+		s.peerTable, err = protocolid.ParseTable(kind.Table)
 	default:
-		return c.skip()
+		return c.skipRecord()
 	}
-	return nil
+	return err
 }
 
-func (s *Session) takeReset(r *pb.Reset) {
-	id := multiplex.ID(r.GetChannel())
-	if e := s.ends[id]; e != nil {
-		e.reset(r)
-	} else if id&multiplex.ByResponder != s.side && r.GetReason() != pb.Reset_DONE {
-		// It may have overtaken the channel's header, and its sender waits for our word.
-		s.muxer.Refuse(id)
-		s.sendReset(id, pb.Reset_ABORTED, "")
-	}
+func (c *control) onReset(r *pb.Reset) {
+	c.hop.Fail(fmt.Errorf("control channel: %w", c.resetError(r)))
 }
 
-func (c *control) reset(r *pb.Reset) { c.hop.Fail(fmt.Errorf("control channel: %w", c.refusal(r))) }
+func (*control) start(*pb.StreamHeader, []byte) {}
 
-func (*control) begin(*pb.StreamHeader, []byte) {}
-
-func (*control) ended() {}
+func (*control) onEnded() {}
 
 func (*control) busy() bool { return false }
+
+// optional leaves a zero value off the wire.
+func optional[T comparable](v T) *T {
+	var zero T
+	if v == zero {
+		return nil
+	}
+	return &v
+}

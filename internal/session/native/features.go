@@ -18,9 +18,9 @@ const (
 // agree takes the features that the peer has named.
 func (s *Session) agree(theirs uint32) {
 	s.features = theirs & allFeatures
-	account, _ := budget.Key.Get(s.conn.Context())
+	account, _ := budget.Key.Get(s.Conn.Context())
 	account.MayLapse = s.features&featureLapsingGrants != 0
-	if spare := s.env.SpareChannels(); s.features&featureSpareChannels != 0 {
-		s.opened.Resize(s.env.Channels+spare, spare)
+	if s.features&featureSpareChannels != 0 {
+		s.AllowSpareChannels()
 	}
 }

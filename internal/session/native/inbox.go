@@ -5,88 +5,104 @@ package native
 // lock: one-way messages itself, in order, and requests each on its own goroutine.
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/base/numbered"
 	"github.com/missive/missive/internal/base/queue"
+	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/handler"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/internal/wire/record"
 	"github.com/missive/missive/message"
 )
 
-// countStep is how much may arrive before the router is told.
-const countStep = 4 << 10
+// holdStep is how much may arrive before the router is told.
+const holdStep = 4 << 10
 
 // An inbox is the end of a message channel that accepted it.
 type inbox struct {
 	channel
 	entry *session.Entry
 	lane  session.Lane
-	// before is the lane's previous inbox, until that has drained.
-	before session.Inbox
-	// answer accepts the channel. That vouches for its first message, so it waits for join,
-	// and is nil from then on.
-	answer func()
+	// previous is the lane's inbox before this one, until that has drained.
+	previous session.Inbox
+	// sendAccept answers the channel's header. That acknowledges its first message, so it waits
+	// for joinLane, and is nil from then on.
+	sendAccept func()
 
-	records                    queue.Records
-	received, counted, handled int              // bytes
-	checked                    *session.Handler // the last that was found to take this channel's messages
-	dispatching                bool
-	message                    handler.Message // lent to one-way handlers
+	records                 queue.Records
+	values                  valueQueue
+	received, held, handled int // bytes, since the start
+	progress                wait.Cond
 
-	refused bool // a message had no handler, so none after it may have one
+	dispatcher dispatcherState
+	checked    *session.Handler // the last that was found to take this channel's messages
+	refused    bool             // a message had no handler, so none after it may have one
+	message    handler.Message  // lent to one-way handlers
 
-	serving numbered[served]
-	spent   spent
+	serving numbered.Table[served]
+	seen    seenRequests
 	quota   *session.Quota // from the first request on
-	tidied  bool
 }
 
-func (in *inbox) begin(header *pb.StreamHeader, payload []byte) {
-	if in.kind == pb.StreamHeader_MESSAGES {
-		in.lane = session.Lane{Peer: in.s.identity.Peer, Protocol: in.protocol, Options: fmt.Sprint(in.terms, header.GetLayers())}
+// A dispatcherState goes back and forth between the first two, until the channel has ended:
+//
+//	idle ◀──▶ running        idle ──▶ done
+type dispatcherState uint8
+
+const (
+	dispatcherIdle dispatcherState = iota
+	dispatcherRunning
+	dispatcherDone
+)
+
+func (in *inbox) start(header *pb.StreamHeader, payload []byte) {
+	if !in.private() {
+		in.lane = session.Lane{Peer: in.s.Identity().Peer, Protocol: in.protocol, Options: fmt.Sprint(in.terms, header.GetLayers())}
 	}
-	if in.s.confirmed {
-		in.confirm()
+	if in.s.Conn.Proven() {
+		in.onProven()
 	}
 	if payload == nil {
 		return
 	}
-	record := []byte{oneWay}
+	first, kind := message.New(payload), record.OneWay
 	if header.GetIsRequest() {
-		record = binary.AppendUvarint([]byte{request}, 0)
+		kind = record.Request
 	}
-	in.take(append(record, payload...), 1)
+	record.PushHeader(first, kind, 0)
+	in.enqueue(first, 1)
+	in.dispatchIfReady()
 }
 
 func (in *inbox) Up(m *message.Message) error {
-	record := m.Data()
-	kind, _, data, err := in.readRecord(record)
-	messages := uint64(1)
-	if err == nil && kind == bundled {
-		messages, err = countBundled(data)
+	kind, _, data, err := in.parse(m.Data())
+	count := uint64(1)
+	if err == nil && kind == record.Bundled {
+		count, err = record.CountBundled(data)
 	}
 	switch {
 	case err != nil:
 		return err
-	case kind != oneWay && kind != request && kind != bundled:
-		return in.skip()
+	case kind != record.OneWay && kind != record.Request && kind != record.Bundled:
+		return in.skipRecord()
 	case in.err != nil:
 		in.hop.Drop(drop.ClosedChannel)
-	case in.dispatching && in.entry.Handler() == in.checked:
-		in.store(record, messages) // the hot path: nothing to check again, and nobody to wake
+	case in.dispatcher == dispatcherRunning && in.entry.Handler() == in.checked:
+		in.enqueue(m, count) // the hot path: nothing to check again, and nobody to wake
 	default:
-		if h := in.handler(); h == nil {
-			in.hop.Drop(drop.NoHandler)
-			in.quit(pb.Reset_UNSUPPORTED, "", fault.ErrUnsupported)
-		} else {
-			in.checked = h
-			in.take(record, messages)
+		h := in.handler()
+		if h == nil {
+			in.refuse()
+			break
 		}
+		in.checked = h
+		in.enqueue(m, count)
+		in.dispatchIfReady()
 	}
 	return nil
 }
@@ -99,80 +115,88 @@ func (in *inbox) handler() *session.Handler {
 	return nil
 }
 
-// refuse drops a queued message whose handler has gone, and tells the sender.
+// refuse drops a message whose handler has gone, and resets the channel.
 func (in *inbox) refuse() {
-	in.refused = true
 	in.hop.Drop(drop.NoHandler)
-	in.quit(pb.Reset_UNSUPPORTED, "", fault.ErrUnsupported)
+	in.reset(pb.Reset_UNSUPPORTED, "", fault.ErrUnsupported)
 }
 
-func (in *inbox) store(record []byte, messages uint64) {
-	in.s.taken += messages
-	size := in.records.Push(record)
+// enqueue copies a record that holds count messages.
+func (in *inbox) enqueue(m *message.Message, count uint64) {
+	if values := m.Context().Values(); values != in.values.last {
+		in.received += in.values.push(values, &in.records)
+	}
+	in.s.enqueued += count
+	size := in.records.Push(m.Data())
 	if size > budget.Small { // it is a block by itself
 		in.intake.Add(size)
 	}
 	in.received += size
-	if in.received-in.counted >= countStep {
-		in.count()
+	if in.received-in.held >= holdStep {
+		in.hold()
 	}
 }
 
-// count tells the router how much is held.
-func (in *inbox) count() {
-	in.hop.Hold(in.received - in.counted)
-	in.counted = in.received
+// hold tells the router of all that has been received.
+func (in *inbox) hold() {
+	in.hop.Hold(in.received - in.held)
+	in.held = in.received
 }
 
-func (in *inbox) take(record []byte, messages uint64) {
-	in.store(record, messages)
-	in.count()
-	if in.dispatching {
-		return
-	}
-	if h := in.handler(); in.answer == nil || in.terms.ReplaySafe && h != nil && h.ReplaySafe && in.s.env.Lanes.Latest(in.lane) == nil {
+// dispatchIfReady starts on the queue once the inbox has joined its lane. ReplaySafe messages
+// need not wait for that, unless the lane is in use.
+func (in *inbox) dispatchIfReady() {
+	in.hold()
+	if h := in.handler(); in.sendAccept == nil || in.terms.ReplaySafe && h != nil && h.ReplaySafe && in.s.Env.Lanes.Latest(in.lane) == nil {
 		in.dispatch()
 	}
 }
 
 func (in *inbox) dispatch() {
-	if !in.dispatching {
-		in.dispatching = true
-		in.s.active = true
-		in.s.working++
-		in.s.env.Workers.Go(in)
+	if in.dispatcher == dispatcherIdle {
+		in.dispatcher = dispatcherRunning
+		in.s.Touch()
+		in.s.StartTask()
+		in.s.Env.Workers.Go(in)
 	}
 }
 
 // Run is the dispatcher.
 func (in *inbox) Run() {
 	s := in.s
-	s.conn.Lock()
+	s.Conn.Lock()
 	var last *served // started late, so that this goroutine can be the one to run it
-	// An early message may be running when the inbox joins its lane.
-	for in.follow(); !in.records.Empty(); in.follow() {
+	for {
+		in.awaitPrevious() // an early message may be running when the inbox joins its lane
+		if in.records.Empty() {
+			break
+		}
 		block := in.records.Take()
-		in.count()
+		in.hold()
 		size := len(block)
-		for next := (cursor{block: block}); !next.done(); {
+		for next := record.NewCursor(block); !next.Done(); {
 			if last != nil {
-				s.env.Workers.Go(last)
+				s.Env.Workers.Go(last)
+				last = nil
 			}
-			if number, data, ok := next.request(); ok {
-				s.started.Add(1)
-				last = in.admit(number, data, &block)
+			if number, data, ok := next.Take(record.Request); ok {
+				s.dequeued.Add(1)
+				last = in.prepare(number, data, &block)
+			} else if _, _, ok := next.Take(valuesMarker); ok {
+				in.values.pop()
 			} else {
-				last, next = nil, in.handleOneWay(next)
+				next = in.handleOneWay(next)
 			}
 		}
 		in.handled += size
 		in.free(block)
-		in.changed.Broadcast()
+		in.progress.Broadcast()
 	}
-	in.dispatching = false
-	s.working--
-	in.tidy()
-	s.conn.Unlock()
+	in.dispatcher = dispatcherIdle
+	s.EndTask()
+	in.cleanUp()
+	s.signal()
+	s.Conn.Unlock()
 	if last != nil {
 		last.Run()
 	}
@@ -187,87 +211,87 @@ func (in *inbox) free(block queue.Block) {
 	block.Free()
 }
 
-// wakeDispatcher has a dispatcher that waits for a place look again at its request.
+// wakeDispatcher has a dispatcher that waits for a slot look again at its request.
 func (in *inbox) wakeDispatcher() {
-	if in.quota != nil && in.dispatching {
+	if in.quota != nil && in.dispatcher == dispatcherRunning {
 		in.quota.Wake()
 	}
 }
 
-// handleOneWay handles a run of one-way messages with the lock let go, and returns what follows it.
-func (in *inbox) handleOneWay(next cursor) cursor {
+// handleOneWay handles a run of one-way messages with the lock released, and returns what follows it.
+func (in *inbox) handleOneWay(next record.Cursor) record.Cursor {
 	s, m := in.s, &in.message
 	in.describe(m)
-	confirmed, refused := s.confirmed, in.refused
-	s.conn.Unlock()
-	cancelled, started := false, uint64(0)
+	proven, refused := s.Conn.Proven(), in.refused
+	s.Conn.Unlock()
+	cancelled, dequeued := false, uint64(0)
 	var h *session.Handler
-	for data, ok := next.oneWay(); ok; data, ok = next.oneWay() {
+	for data, ok := next.OneWay(); ok; data, ok = next.OneWay() {
 		m.SetData(data)
-		started++
-		if next.done() { // a Close from inside the last handler must find none left
-			s.started.Add(started)
-			started = 0
+		dequeued++
+		if next.Done() { // a Close from inside the last handler must find none left
+			s.dequeued.Add(dequeued)
+			dequeued = 0
 		}
 		if h == nil || h != in.entry.Handler() {
 			h = in.handler()
 		}
-		refused = refused || h == nil || !confirmed && !h.ReplaySafe
-		cancelled = s.cancelled.Load()
+		refused = refused || h == nil || !proven && !h.ReplaySafe
+		cancelled = s.Cancelled()
 		if refused || cancelled {
 			break
 		}
-		_ = s.env.Handle(s.ctx, h, m) // logged there; the sender does not wait for it
+		_ = s.Env.Handle(s.HandlerContext(), h, m) // logged there; the sender does not wait for it
 	}
 	m.SetData(nil)
-	s.started.Add(started)
-	s.conn.Lock()
+	s.dequeued.Add(dequeued)
+	s.Conn.Lock()
 	if cancelled {
 		in.hop.Drop(drop.Closing)
 	} else if refused {
+		in.refused = true
 		in.refuse()
 	}
 	return next
 }
 
+// describe gives m the context of the messages that the dispatcher has come to.
 func (in *inbox) describe(m *handler.Message) {
 	m.Set(in.protocol, nil, nil)
-	m.Context().Inherit(in.hop.Context())
-	m.Context().SetSource(in.s.conn.Remote())
-	m.Context().SetDestination(in.s.identity.Local)
+	ctx := m.Context()
+	ctx.Inherit(in.hop.Context())
+	ctx.SetValues(in.values.current)
+	ctx.SetSource(in.s.Conn.Remote())
+	ctx.SetDestination(in.s.Conn.Context().Source())
 }
 
-// tidy lets go of a channel that has ended, once its messages are handled.
-func (in *inbox) tidy() {
-	if in.err != nil && !in.dispatching && !in.tidied {
-		in.tidied = true
-		for !in.records.Empty() { // it never joined its lane
-			in.free(in.records.Take())
-			in.hop.Drop(drop.Unproven)
-			in.s.started.Add(1)
-		}
-		in.hop.Pin(-in.spent.pinned)
-		if in.quota != nil {
-			in.quota.Leave()
-		}
-		in.s.env.Lanes.Leave(in.lane, in)
-		in.quit(pb.Reset_DONE, "", in.err)
+// cleanUp releases a channel that has ended, once its messages are handled.
+func (in *inbox) cleanUp() {
+	if in.err == nil || in.dispatcher != dispatcherIdle {
+		return
 	}
-	in.s.stir()
+	in.dispatcher = dispatcherDone
+	for !in.records.Empty() { // it never joined its lane
+		in.free(in.records.Take())
+		in.hop.Drop(drop.Unproven)
+		in.s.dequeued.Add(1)
+	}
+	in.hop.Pin(-in.seen.pinned)
+	if in.quota != nil {
+		in.quota.Leave()
+	}
+	in.s.Env.Lanes.Leave(in.lane, in)
+	in.reset(pb.Reset_DONE, "", in.err)
 }
 
-func (in *inbox) reset(r *pb.Reset) { in.end(in.refusal(r)) }
+func (in *inbox) onReset(r *pb.Reset) { in.end(in.resetError(r)) }
 
-func (in *inbox) ended() {
-	for r := range in.serving.all() {
+func (in *inbox) onEnded() {
+	for r := range in.serving.All() {
 		r.ctx.cancel()
 	}
 	in.wakeDispatcher()
-	if !in.dispatching {
-		in.tidy()
-	}
+	in.cleanUp()
 }
 
-func (in *inbox) busy() bool {
-	return in.owes() || in.serving.count > 0 || in.kind == pb.StreamHeader_PRIVATE_MESSAGES
-}
+func (in *inbox) busy() bool { return in.hasUnacked() || in.serving.Len() > 0 || in.private() }

@@ -6,81 +6,80 @@ package native
 // own, which shows that the sender is still there.
 
 import (
+	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/route"
 )
 
-// confirm follows the proof that the connection is no replay.
-func (in *inbox) confirm() {
-	if in.kind == pb.StreamHeader_MESSAGES && in.mayBeLate() {
-		in.s.challenge(in)
+func (in *inbox) onProven() {
+	if !in.private() && in.mayBeLate() {
+		in.joinLaneAfterRoundTrip()
 	} else {
-		in.join()
+		in.joinLane()
 	}
 }
 
 func (in *inbox) mayBeLate() bool {
-	latest, ok := in.s.env.Lanes.Latest(in.lane).(*inbox)
-	if !ok || latest.s == in.s || latest.s.instance.Load() != in.s.instance.Load() {
+	latest, ok := in.s.Env.Lanes.Latest(in.lane).(*inbox)
+	if !ok || latest.s == in.s || latest.s.Instance() != in.s.Instance() {
 		return false
 	}
-	return latest.s.serial > in.s.serial || !latest.s.superseded.Load()
+	return latest.s.serial > in.s.serial || latest.s.State() < session.Retiring
 }
 
-// challenge has the inbox join its lane once the peer acknowledges a control message.
-func (s *Session) challenge(in *inbox) {
-	s.tell(&pb.Control{Kind: &pb.Control_Cancel{Cancel: new(pb.Cancel)}}) // of nothing
-	s.working++
+func (in *inbox) joinLaneAfterRoundTrip() {
+	s := in.s
+	s.sendControl(&pb.Control{Kind: &pb.Control_Cancel{Cancel: new(pb.Cancel)}}) // of nothing
+	s.StartTask()
 	go func() {
-		s.conn.Lock()
-		defer s.conn.Unlock()
-		// This ends with the connection, and the inbox then too.
-		if s.control != nil && s.control.await(s.env.Context, s.control.sent) == nil && s.err == nil && in.err == nil {
-			in.join()
+		s.Conn.Lock()
+		defer s.Conn.Unlock()
+		if s.control != nil { // the wait ends with the connection, and the inbox then too
+			err := s.control.awaitAcks(s.Env.Context, s.control.sent)
+			if err == nil && in.err == nil {
+				in.joinLane()
+			}
 		}
-		s.working--
-		s.stir()
+		s.EndTask()
+		s.signal()
 	}()
 }
 
-// join accepts the channel, and takes the inbox's place in its lane.
-func (in *inbox) join() {
-	in.answer()
-	in.answer = nil
-	if in.kind == pb.StreamHeader_MESSAGES {
-		in.before = in.s.env.Lanes.Join(in.lane, in)
+// joinLane accepts the channel, and makes the inbox its lane's latest.
+func (in *inbox) joinLane() {
+	in.sendAccept()
+	in.sendAccept = nil
+	if !in.private() {
+		in.previous = in.s.Env.Lanes.Join(in.lane, in)
 		// One that is open on this connection has options that only look like ours.
-		if other, ok := in.before.(*inbox); ok && other.s == in.s && other.err == nil {
-			in.before = other.before
+		if other, ok := in.previous.(*inbox); ok && other.s == in.s && other.err == nil {
+			in.previous = other.previous
 		}
 	}
-	if in.before != nil || !in.records.Empty() {
+	if in.previous != nil || !in.records.Empty() {
 		in.dispatch()
 	}
 }
 
-// follow waits for the lane's previous inbox, with the lock let go.
-func (in *inbox) follow() {
-	if before := in.before; before != nil {
-		in.s.conn.Unlock()
-		before.Drain(in.s.instance.Load())
-		in.s.conn.Lock()
-		in.before = nil
-		in.changed.Broadcast()
+// awaitPrevious waits for the lane's previous inbox, with the lock released.
+func (in *inbox) awaitPrevious() {
+	if previous := in.previous; previous != nil {
+		in.s.Conn.Unlock()
+		previous.Drain(in.s.Instance())
+		in.s.Conn.Lock()
+		in.previous = nil
+		in.progress.Broadcast()
 	}
 }
 
 // Drain implements session.Inbox.
 func (in *inbox) Drain(instance uint64) {
 	s := in.s
-	s.conn.Lock()
-	defer s.conn.Unlock()
-	if instance == s.instance.Load() {
-		in.quit(pb.Reset_ABORTED, "", route.ErrClosed)
+	s.Conn.Lock()
+	defer s.Conn.Unlock()
+	if instance == s.Instance() {
+		in.reset(pb.Reset_ABORTED, "", route.ErrClosed)
 	}
-	for mark := in.received; in.handled < mark || in.before != nil; {
-		if in.changed.Wait(s.env.Context, s.conn) != nil {
-			return
-		}
-	}
+	mark := in.received
+	_ = in.progress.Until(s.Env.Context, s.Conn, func() bool { return in.handled >= mark && in.previous == nil }) // or the node has closed
 }

@@ -6,11 +6,11 @@ package native
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/proto"
 
@@ -21,6 +21,7 @@ import (
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/internal/wire/protocolid"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -60,7 +61,7 @@ func Dial(env *session.Env, chain *route.Chain, firsts []*session.EarlyData, fai
 		muxers = []string{wire.Multigram}
 	}
 	n.request = newRequest(env, muxers, firsts)
-	n.request.SupportedProtos = n.s.ownTable()
+	n.request.SupportedProtos = n.s.nextTable()
 	for _, addr := range env.Host.Addrs() {
 		if len(n.request.ListenAddrs) < maxAddrs {
 			n.request.ListenAddrs = append(n.request.ListenAddrs, addr.Bytes())
@@ -77,10 +78,10 @@ func (s *Session) muxers() []string {
 	if _, builtIn := muxer.Key.Get(s.chain.Context()); builtIn {
 		return []string{wire.QUIC}
 	}
-	if !s.conn.Context().Provided().Has(message.MergeSplit) {
+	if !s.Conn.Context().Provided().Has(message.MergeSplit) {
 		return []string{wire.Multigram}
 	}
-	return s.env.Muxers
+	return s.Env.Muxers
 }
 
 // Accept negotiates on a secured chain as the responder.
@@ -96,34 +97,20 @@ func EarlyRequest(env *session.Env, firsts []*session.EarlyData) ([]byte, error)
 	return proto.Marshal(newRequest(env, []string{wire.Multigram}, firsts))
 }
 
-func newSession(env *session.Env, chain *route.Chain) *Session {
-	conn := chain.Conn()
-	security, _ := route.SecurityKey.Get(chain.Context())
-	s := &Session{env: env, conn: conn, chain: chain, ends: map[multiplex.ID]end{}, senders: map[session.Key]*sender{}}
-	s.identity = session.Identity{
-		Peer: chain.Context().Peer(), Key: security.Key, Binding: security.Binding,
-		Local: conn.Context().Source(), Remote: conn.Remote(), Outbound: conn.Outbound(),
-	}
-	s.serial = env.Serial.Add(1)
-	s.initPlaces()
-	s.ctx, s.cancel = context.WithCancel(context.Background())
-	return s
-}
-
 func newRequest(env *session.Env, muxers []string, firsts []*session.EarlyData) *pb.ConnectionRequest {
 	request := &pb.ConnectionRequest{IsInitiator: new(true), ConnType: pb.ConnectionType_MULTIPLEXED.Enum(), Instance: &env.Instance}
 	request.Features = new(allFeatures)
 	for _, name := range muxers {
-		request.SupportedMuxers = append(request.SupportedMuxers, (&table{}).name(name))
+		request.SupportedMuxers = append(request.SupportedMuxers, protocolid.Of(name))
 	}
-	var numbers [2]uint64
+	var ids channelIDs
 	for _, f := range firsts {
 		kind := pb.StreamHeader_MESSAGES
 		if f.IsStream {
 			kind = pb.StreamHeader_STREAM
 		}
-		header := (&table{}).header(kind, f.Offer, f.Key.Terms)
-		header.Channel = new(uint64(nextID(&numbers, 0, kind)))
+		header := newHeader(protocolid.Table{}, kind, f.Offer, f.Key.Terms)
+		header.Channel = new(uint64(ids.next(0, kind)))
 		header.OneWay = optional(f.Offer.OneWay)
 		if !f.IsStream {
 			header.InitialPayload = append([]byte{}, f.Offer.Payload...) // present even if empty
@@ -138,7 +125,7 @@ func newRequest(env *session.Env, muxers []string, firsts []*session.EarlyData) 
 // until it arrives and passes through no layer of a channel's own.
 func FitsHandshake(f *session.EarlyData) bool {
 	terms := f.Key.Terms
-	return terms.Require.Has(message.Reliable) && !terms.Expiring && !custom(terms) && CheckOffer(f.Offer) == nil
+	return terms.Require.Has(message.Reliable) && !terms.Expiring && !hasCustomLayers(terms) && CheckOffer(f.Offer) == nil
 }
 
 // CheckOffer says why an offer cannot be made.
@@ -193,8 +180,8 @@ func (n *negotiation) start(chain *route.Chain) error {
 			return err
 		}
 	}
-	if s.conn.Proven() {
-		if err := s.announce(); err != nil {
+	if s.Conn.Proven() {
+		if err := s.activate(); err != nil {
 			return err
 		}
 	}
@@ -218,8 +205,8 @@ func (s *Session) learn(encoded [][]byte) {
 			addrs = append(addrs, addr)
 		}
 	}
-	if len(addrs) > 0 && s.confirmed {
-		s.env.Host.Learn(s, addrs)
+	if len(addrs) > 0 && s.Conn.Proven() {
+		s.Env.Host.Learn(s, addrs)
 	}
 }
 
@@ -243,44 +230,45 @@ func (n *negotiation) Responded(response *pb.ConnectionResponse) error {
 	} else if n.single() {
 		return nil
 	}
-	muxer := nameOf(response.GetMuxer())
+	muxer := protocolid.Name(response.GetMuxer())
 	if n.muxer == "" && slices.Contains(n.s.muxers(), muxer) {
 		n.muxer = muxer
 	}
 	if muxer != n.muxer || muxer == "" {
 		return fmt.Errorf("%w: it chose muxer %.64q, which we did not offer", route.ErrMalformed, muxer)
 	}
-	n.s.instance.Store(response.GetInstance())
+	n.s.SetInstance(response.GetInstance())
 	n.s.agree(response.GetFeatures())
-	var theirs table
-	if err := theirs.take(response.GetProtos()); err != nil {
-		return err
+	table, err := protocolid.ParseTable(response.GetProtos())
+	if !n.s.peerTableIsNew {
+		n.s.peerTable = table
 	}
-	if !n.s.table.pushed { // that would be newer
-		n.s.table = theirs
-	}
-	return nil
+	return err
 }
 
 func (n *negotiation) Contest(theirs *pb.ConnectionRequest) bool {
-	s := n.s
-	lower := cmp.Or(cmp.Compare(s.env.Self, s.identity.Peer), cmp.Compare(s.env.Instance, theirs.GetInstance())) < 0
-	if theirs.GetIsInitiator() && !lower {
-		s.side = multiplex.ByResponder
+	stays := staysInitiator(n.s.Env, n.s.Identity().Peer, theirs)
+	if !stays {
+		n.s.side = multiplex.ByResponder
 	}
-	return s.side != multiplex.ByResponder
+	return stays
+}
+
+// staysInitiator breaks the tie when both ends have dialled: the lower id stays, then the lower instance.
+func staysInitiator(env *session.Env, other peer.ID, theirs *pb.ConnectionRequest) bool {
+	return !theirs.GetIsInitiator() || cmp.Or(cmp.Compare(env.Self, other), cmp.Compare(env.Instance, theirs.GetInstance())) < 0
 }
 
 func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *pb.ConnectionResponse {
 	s := n.s
 	refuse := func(status pb.ConnectionResponse_Status, why error) *pb.ConnectionResponse {
-		s.env.Logger.Debug("refused a connection", "peer", s.identity.Peer, "status", status, "error", why)
+		s.Env.Logger.Debug("refused a connection", "peer", s.Identity().Peer, "status", status, "error", why)
 		return &pb.ConnectionResponse{Status: &status, ErrorMsg: new(fault.Clip(why, 256))}
 	}
-	if s.env.Closing.Load() {
+	if s.Env.Closing.Load() {
 		return refuse(pb.ConnectionResponse_ERR_UNKNOWN, errors.New("the node is closing"))
 	}
-	if err := s.env.Host.Admit(s.identity.Peer); err != nil {
+	if err := s.Env.Host.Admit(s.Identity().Peer); err != nil {
 		return refuse(pb.ConnectionResponse_ERR_I_DONT_LIKE_YOU, err)
 	}
 	if malformed == nil {
@@ -289,7 +277,7 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 	if malformed != nil {
 		return refuse(pb.ConnectionResponse_ERR_INVALID_REQUEST, malformed)
 	}
-	if err := s.conn.Reserve(); err != nil {
+	if err := s.Conn.Reserve(); err != nil {
 		return refuse(pb.ConnectionResponse_ERR_LIMIT, err)
 	}
 	n.request = request
@@ -298,17 +286,17 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 	}
 	muxers := s.muxers()
 	i := slices.IndexFunc(muxers, func(name string) bool {
-		return slices.ContainsFunc(request.GetSupportedMuxers(), func(id *pb.ProtocolId) bool { return nameOf(id) == name })
+		return slices.ContainsFunc(request.GetSupportedMuxers(), func(id *pb.ProtocolId) bool { return protocolid.Name(id) == name })
 	})
 	if i < 0 {
 		return refuse(pb.ConnectionResponse_ERR_NO_SUPPORTED_MUXER, fmt.Errorf("it has %q", muxers))
 	}
 	n.muxer = muxers[i]
-	s.instance.Store(request.GetInstance())
+	s.SetInstance(request.GetInstance())
 	s.agree(request.GetFeatures())
 	return &pb.ConnectionResponse{
-		Status: pb.ConnectionResponse_OK.Enum(), Muxer: s.table.name(n.muxer),
-		Protos: s.responseTable(request), Instance: &s.env.Instance, Features: optional(s.features),
+		Status: pb.ConnectionResponse_OK.Enum(), Muxer: s.peerTable.ID(n.muxer),
+		Protos: s.responseTable(request), Instance: &s.Env.Instance, Features: optional(s.features),
 	}
 }
 
@@ -330,9 +318,9 @@ func (n *negotiation) check(request *pb.ConnectionRequest) error {
 	case len(request.GetStreamRequests()) > MaxEarlyData:
 		return fmt.Errorf("more than %d stream requests", MaxEarlyData)
 	}
-	var numbers [2]uint64
+	var ids channelIDs
 	for _, header := range request.GetStreamRequests() {
-		id := uint64(nextID(&numbers, 0, header.GetKind()))
+		id := uint64(ids.next(0, header.GetKind()))
 		if header.Channel != nil && header.GetChannel() != id || header.GetIsResponse() {
 			return errors.New("a stream request is out of sequence")
 		}
@@ -341,5 +329,7 @@ func (n *negotiation) check(request *pb.ConnectionRequest) error {
 			return err
 		}
 	}
-	return n.s.table.take(request.GetSupportedProtos())
+	var err error
+	n.s.peerTable, err = protocolid.ParseTable(request.GetSupportedProtos())
+	return err
 }

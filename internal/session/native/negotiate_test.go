@@ -20,8 +20,8 @@ func TestWhoStaysTheInitiator(t *testing.T) {
 		{"b", 9, true, true}, {"b", 1, true, false},
 		{"a", 1, false, true},
 	} {
-		n := negotiation{s: &Session{env: &session.Env{Self: "b", Instance: 5}, identity: session.Identity{Peer: c.peer}}}
-		if got := n.Contest(&pb.ConnectionRequest{IsInitiator: &c.claims, Instance: &c.instance}); got != c.stays {
+		env := &session.Env{Self: "b", Instance: 5}
+		if got := staysInitiator(env, c.peer, &pb.ConnectionRequest{IsInitiator: &c.claims, Instance: &c.instance}); got != c.stays {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}

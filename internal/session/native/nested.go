@@ -1,7 +1,7 @@
 package native
 
 // Requests that handlers make back to their caller are how two nodes deadlock. Each end
-// knows half of such a cycle, so the end whose nested requests get no answer tells the other.
+// knows half of such a cycle, so the end whose nested requests get no reply sends Blocked.
 
 import (
 	"time"
@@ -9,52 +9,45 @@ import (
 	"github.com/missive/missive/internal/wire/pb"
 )
 
-// remindEvery is how often the peer is told, while no reply comes.
-const remindEvery = 500 * time.Millisecond
+// blockedInterval is how often that is sent, while no reply comes.
+const blockedInterval = 500 * time.Millisecond
 
 // countCall counts a request of ours, made by from's handler unless that is nil.
 func (c *sender) countCall(from *served, n int) {
 	s := c.s
-	s.calling += n
-	s.env.Calls.Add(int64(n))
+	s.CountCall(n)
 	if from == nil || from.in.s != s {
 		return
 	}
 	from.in.quota.CallingBack += n
-	s.callingBack += n
+	s.nestedCalls += n
 	c.nested += n
-	if c.nested > 0 && !c.reminding && s.features&featureBlocked != 0 {
-		c.remindSoon()
+	if c.nested > 0 && !c.blockedTimer && s.features&featureBlocked != 0 {
+		c.startBlockedTimer()
 	}
 }
 
-func (c *sender) remindSoon() {
-	c.reminding = true
+func (c *sender) startBlockedTimer() {
+	c.blockedTimer = true
 	replies := c.replies
-	time.AfterFunc(remindEvery, func() {
-		c.s.conn.Lock()
-		defer c.s.conn.Unlock()
-		c.reminding = false
+	time.AfterFunc(blockedInterval, func() {
+		c.s.Conn.Lock()
+		defer c.s.Conn.Unlock()
+		c.blockedTimer = false
 		if c.nested == 0 || c.err != nil {
 			return
 		}
 		if c.replies == replies && c.s.controlHasRoom() {
-			c.s.tell(&pb.Control{Kind: &pb.Control_Blocked{Blocked: &pb.Blocked{Channel: new(uint64(c.id))}}})
+			c.s.sendControl(&pb.Control{Kind: &pb.Control_Blocked{Blocked: &pb.Blocked{Channel: new(uint64(c.id))}}})
 		}
-		c.remindSoon()
+		c.startBlockedTimer()
 	})
 }
 
-// hearBlocked takes the peer's word that its handlers wait for requests on this channel.
-func (in *inbox) hearBlocked() {
+// onBlocked takes the peer's claim that its handlers wait for requests on this channel.
+func (in *inbox) onBlocked() {
 	if in.err == nil {
 		in.joinQuota()
-		in.quota.BlocksPeerUntil = time.Now().Add(3 * remindEvery)
-	}
-}
-
-func (in *inbox) joinQuota() {
-	if in.quota == nil {
-		in.quota = in.s.requests.Join(in.protocol)
+		in.quota.BlocksPeerUntil = time.Now().Add(3 * blockedInterval)
 	}
 }

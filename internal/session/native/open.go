@@ -15,40 +15,48 @@ import (
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/internal/wire/protocolid"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
 
-func nextID(numbers *[2]uint64, side multiplex.ID, kind pb.StreamHeader_Kind) multiplex.ID {
+// channelIDs holds the numbers of the last channels that one end has opened.
+type channelIDs struct{ lasting, transient uint64 }
+
+func (ids *channelIDs) next(side multiplex.ID, kind pb.StreamHeader_Kind) multiplex.ID {
 	if kind == pb.StreamHeader_MESSAGES || kind == pb.StreamHeader_CONTROL {
-		numbers[0]++
-		return multiplex.NewID(numbers[0], side)
+		ids.lasting++
+		return multiplex.NewID(ids.lasting, side)
 	}
-	numbers[1]++
-	return multiplex.NewID(numbers[1], side|multiplex.Transient)
+	ids.transient++
+	return multiplex.NewID(ids.transient, side|multiplex.Transient)
 }
 
-// custom reports whether terms may call for layers that the peer cannot infer.
-func custom(terms session.Terms) bool { return (terms.Require|terms.Prefer)&^session.Default != 0 }
+func (s *Session) isOurs(id multiplex.ID) bool { return id&multiplex.ByResponder == s.side }
 
-func (t *table) header(kind pb.StreamHeader_Kind, offer session.Offer, terms session.Terms) *pb.StreamHeader {
+// hasCustomLayers reports whether terms may call for layers that the peer cannot infer.
+func hasCustomLayers(terms session.Terms) bool {
+	return (terms.Require|terms.Prefer)&^session.Default != 0
+}
+
+func newHeader(table protocolid.Table, kind pb.StreamHeader_Kind, offer session.Offer, terms session.Terms) *pb.StreamHeader {
 	header := &pb.StreamHeader{
-		Protocol: t.name(offer.Protocol), Kind: optional(kind), Waived: optional(uint32(session.Waivable &^ terms.Require)),
+		Protocol: table.ID(offer.Protocol), Kind: optional(kind), Waived: optional(uint32(session.Waivable &^ terms.Require)),
 		Priority: optional(int32(terms.Priority)), ReplaySafe: optional(terms.ReplaySafe), Expiring: optional(terms.Expiring),
 	}
 	if len(offer.Payload) > 0 {
 		header.InitialPayload = offer.Payload
 	}
 	for _, o := range offer.Alternatives {
-		header.Alternatives = append(header.Alternatives, t.header(0, o, session.Terms{Require: session.Default}))
+		header.Alternatives = append(header.Alternatives, newHeader(table, 0, o, session.Terms{Require: session.Default}))
 	}
 	return header
 }
 
 // build makes a channel's chain: with the named layers, or the cheapest for terms.
 func (s *Session) build(id multiplex.ID, terms session.Terms, layers []string) (multiplex.Channel, error) {
-	foot := s.muxer.Open(id, int(terms.Priority), terms.Require.Has(message.Reliable))
-	chain := foot.Chain()
+	bottom := s.muxer.Open(id, int(terms.Priority), terms.Require.Has(message.Reliable))
+	chain := bottom.Chain()
 	need := route.Need{Props: terms.Require | terms.Prefer | pack.Packed, Via: layers}
 	if chain.Context().Provided().Has(message.Reliable) {
 		need.Props &^= repeat.Redundant
@@ -72,7 +80,7 @@ func (s *Session) build(id multiplex.ID, terms session.Terms, layers []string) (
 		chain.Close(err)
 		return nil, err
 	}
-	return foot, nil
+	return bottom, nil
 }
 
 func layerNames(chain *route.Chain) []string {
@@ -83,86 +91,105 @@ func layerNames(chain *route.Chain) []string {
 	return names
 }
 
-// open gives e a new channel of ours. It is announced unless the connection request has done that.
-func (s *Session) open(e endpoint, kind pb.StreamHeader_Kind, offer session.Offer, terms session.Terms, requested bool) error {
-	if !requested && kind != pb.StreamHeader_CONTROL && s.table.rulesOut(offer) {
-		return fmt.Errorf("%w: %s", fault.ErrUnsupported, offer.Protocol)
-	}
-	id := nextID(&s.numbers, s.side, kind)
-	foot, err := s.build(id, terms, nil)
-	if err != nil {
-		return err
-	}
+// attach makes e the endpoint of a channel's chain.
+func (s *Session) attach(e endpoint, chain *route.Chain, id multiplex.ID, kind pb.StreamHeader_Kind, key session.Key) {
 	c := e.base()
-	c.kind, c.ours = kind, true
-	s.attach(e, foot, id, offer.Protocol, terms)
-	if requested {
-		return nil
-	}
-	header := s.table.header(kind, offer, terms)
-	if custom(terms) {
-		header.Layers = layerNames(foot.Chain())
-		c.provisional = terms.Prefer != 0
-	}
-	return foot.Announce(header)
-}
-
-type endpoint interface {
-	end
-	route.Endpoint
-}
-
-func (s *Session) attach(e endpoint, foot multiplex.Channel, id multiplex.ID, protocol string, terms session.Terms) {
-	c := e.base()
-	c.s, c.self, c.id, c.protocol, c.terms = s, e, id, protocol, terms
-	provided := s.effective(foot.Chain(), terms)
-	c.hop = foot.Chain().Attach(e)
+	c.s, c.self = s, e
+	c.id, c.kind, c.ours = id, kind, s.isOurs(id)
+	c.protocol, c.terms = key.Protocol, key.Terms
+	provided, steps := s.effective(chain, c.terms), chain.Steps()
+	c.hop = chain.Attach(e)
 	c.hop.Context().SetProvided(provided)
-	c.hop.Context().SetMTU(terms.MaxSize())
-	s.ends[id] = e
+	c.hop.Context().SetMTU(c.terms.MaxSize())
+	s.channels[id] = e
 	c.intake, _ = budget.IntakeKey.Get(c.hop.Context())
 	if c.ours {
 		c.intake.Kind = budget.Reply
 	}
-	if screen, ok := e.(budget.Screen); ok && !transforms(foot.Chain()) {
+	// Under a layer of the user's, the first bytes of what pack reassembles are not a record's.
+	if screen, ok := e.(budget.Screen); ok && steps[len(steps)-1].Adds.Has(pack.Packed) {
 		c.intake.Screen = screen
 	}
 }
 
-// transforms reports whether a layer of the user's sees a channel's whole records.
-func transforms(chain *route.Chain) bool {
-	steps := chain.Steps()
-	return !steps[len(steps)-1].Adds.Has(pack.Packed)
+// create gives e a new channel of ours, and sends nothing.
+func (s *Session) create(e endpoint, kind pb.StreamHeader_Kind, key session.Key) (multiplex.Channel, error) {
+	id := s.lastIDs.next(s.side, kind)
+	bottom, err := s.build(id, key.Terms, nil)
+	if err == nil {
+		s.attach(e, bottom.Chain(), id, kind, key)
+	}
+	return bottom, err
 }
 
-// openIn is open for a channel that has taken a place.
-func (s *Session) openIn(place *session.Quota, e endpoint, kind pb.StreamHeader_Kind, offer session.Offer, terms session.Terms, requested bool) error {
-	c := e.base()
-	c.place = place
-	err := s.open(e, kind, offer, terms, requested)
+// open gives e a new channel of ours, and sends its header.
+func (s *Session) open(e endpoint, kind pb.StreamHeader_Kind, offer session.Offer, terms session.Terms) error {
+	mayServe := func(o session.Offer) bool { return !s.peerTable.RulesOut(o.Protocol) }
+	if !mayServe(offer) && !slices.ContainsFunc(offer.Alternatives, mayServe) {
+		return fmt.Errorf("%w: %s", fault.ErrUnsupported, offer.Protocol)
+	}
+	bottom, err := s.create(e, kind, session.Key{Protocol: offer.Protocol, Terms: terms})
+	if err != nil {
+		return err
+	}
+	header := newHeader(s.peerTable, kind, offer, terms)
+	if hasCustomLayers(terms) {
+		header.Layers = layerNames(bottom.Chain())
+	}
+	if c := e.base(); terms.Prefer != 0 && c.replay == nil {
+		c.replay = new(replayLog)
+	}
+	return bottom.Announce(header)
+}
+
+// openWithSlot is open for a channel that counts against our limit. It waits for a slot, unless
+// giveUp returns an error.
+func (s *Session) openWithSlot(ctx context.Context, e endpoint, kind pb.StreamHeader_Kind, offer session.Offer, terms session.Terms, giveUp func() error) error {
+	c, slot := e.base(), s.Outgoing.Join(offer.Protocol)
+	defer slot.Leave()
+	if err := slot.Take(ctx, giveUp); err != nil {
+		return err
+	}
+	c.slot = slot
+	err := s.open(e, kind, offer, terms)
 	if c.s == nil { // it was never attached, so it will never be released
-		place.Free()
+		slot.Free()
 	}
 	return err
 }
 
-// adopt makes the channel that a first message or offer has asked for.
-func (s *Session) adopt(f *session.EarlyData) error {
-	place := s.opened.Join(f.Key.Protocol)
-	defer place.Leave()
-	place.Force()
-	if f.IsStream {
-		st := &stream{offer: f.Offer, saidFin: f.Offer.OneWay, closed: f.Offer.OneWay}
-		st.led = f.Offer.OneWay || len(f.Offer.Payload) > 0
-		f.Stream = streamConn{st}
-		return s.openIn(place, st, pb.StreamHeader_STREAM, f.Offer, f.Key.Terms, true)
-	}
-	c := new(sender)
-	if err := s.openIn(place, c, pb.StreamHeader_MESSAGES, f.Offer, f.Key.Terms, true); err != nil {
+// createEarly is create for a channel whose header was in the connection request.
+func (s *Session) createEarly(e endpoint, kind pb.StreamHeader_Kind, key session.Key) error {
+	if _, err := s.create(e, kind, key); err != nil {
 		return err
 	}
-	s.senders[f.Key], f.Sender = c, senderHandle{c}
-	c.led = !f.IsRequest
+	c := e.base()
+	c.slot = s.Outgoing.Join(key.Protocol)
+	c.slot.Force()
+	c.slot.Leave()
+	return nil
+}
+
+// adopt makes the channel that early data has asked for.
+func (s *Session) adopt(f *session.EarlyData) error {
+	if f.IsStream {
+		st := s.newStream(f.Offer)
+		if err := s.createEarly(st, pb.StreamHeader_STREAM, f.Key); err != nil {
+			return err
+		}
+		if f.Offer.OneWay {
+			st.endWithHeader()
+		}
+		f.Stream = &st.conn
+		return nil
+	}
+	c := new(sender)
+	if err := s.createEarly(c, pb.StreamHeader_MESSAGES, f.Key); err != nil {
+		return err
+	}
+	s.senders[f.Key] = c
+	f.Sender = senderHandle{c}
+	c.sentEarly = !f.IsRequest
 	if f.IsRequest {
 		c.countCall(nil, 1)
 		pending := c.newCall(nil)
@@ -171,30 +198,34 @@ func (s *Session) adopt(f *session.EarlyData) error {
 	return nil
 }
 
+var errChanged = errors.New("somebody else has opened the channel")
+
 // Sender implements session.Session.
 func (s *Session) Sender(ctx context.Context, key session.Key) (session.Sender, error) {
-	s.conn.Lock()
-	defer s.conn.Unlock()
+	s.Conn.Lock()
+	defer s.Conn.Unlock()
 	giveUp := func() error {
-		if s.gone() == nil && (s.senders[key] != nil || s.awaitsEviction(key)) {
+		err := s.CheckActive()
+		if err == nil && (s.senders[key] != nil || s.evictionUnacked(key)) {
 			return errChanged
 		}
-		return s.gone()
+		return err
 	}
-	for s.gone() == nil {
+	for s.CheckActive() == nil {
 		if c := s.senders[key]; c != nil {
 			return senderHandle{c}, nil
 		}
-		if s.awaitsEviction(key) {
-			if err := s.control.await(ctx, s.evicted[key].resetMark); err != nil {
+		if s.evictionUnacked(key) {
+			if err := s.control.awaitAcks(ctx, s.evicted[key].resetMark); err != nil {
 				return nil, err
 			}
 			continue
 		}
-		c, err := s.openSender(ctx, key, pb.StreamHeader_MESSAGES, giveUp)
+		c := new(sender)
+		err := s.openWithSlot(ctx, c, pb.StreamHeader_MESSAGES, session.Offer{Protocol: key.Protocol}, key.Terms, giveUp)
 		if err == nil {
 			s.senders[key] = c
-			c.place.Wake() // others may wait to open the same
+			c.slot.Wake() // others may wait to open the same
 		} else if !errors.Is(err, errChanged) {
 			return nil, err
 		}
@@ -202,47 +233,24 @@ func (s *Session) Sender(ctx context.Context, key session.Key) (session.Sender, 
 	return nil, session.ErrGone
 }
 
-var errChanged = errors.New("somebody else has opened the channel")
-
-// awaitsEviction reports whether the peer may not know that key's last channel has ended.
-// It would then handle the next one's messages beside that one's, and not after them.
-func (s *Session) awaitsEviction(key session.Key) bool {
-	old := s.evicted[key]
-	return old != nil && s.control.err == nil && s.control.settled < old.resetMark
-}
-
 // Private implements session.Session.
 func (s *Session) Private(ctx context.Context, key session.Key) (session.Sender, error) {
-	s.conn.Lock()
-	defer s.conn.Unlock()
-	c, err := s.openSender(ctx, key, pb.StreamHeader_PRIVATE_MESSAGES, s.gone)
-	if err != nil {
+	s.Conn.Lock()
+	defer s.Conn.Unlock()
+	c := new(sender)
+	if err := s.openWithSlot(ctx, c, pb.StreamHeader_PRIVATE_MESSAGES, session.Offer{Protocol: key.Protocol}, key.Terms, s.CheckActive); err != nil {
 		return nil, err
 	}
 	return senderHandle{c}, nil
 }
 
-func (s *Session) openSender(ctx context.Context, key session.Key, kind pb.StreamHeader_Kind, giveUp func() error) (*sender, error) {
-	place, err := s.takePlace(ctx, key.Protocol, giveUp)
-	if err != nil {
-		return nil, err
-	}
-	c := new(sender)
-	return c, s.openIn(place, c, kind, session.Offer{Protocol: key.Protocol}, key.Terms, false)
-}
-
 // OpenStream implements session.Session.
 func (s *Session) OpenStream(ctx context.Context, offer session.Offer, terms session.Terms) (session.Stream, error) {
-	s.conn.Lock()
-	defer s.conn.Unlock()
-	place, err := s.takePlace(ctx, offer.Protocol, s.gone)
-	if err != nil {
+	s.Conn.Lock()
+	defer s.Conn.Unlock()
+	st := s.newStream(offer)
+	if err := s.openWithSlot(ctx, st, pb.StreamHeader_STREAM, offer, terms, s.CheckActive); err != nil {
 		return nil, err
 	}
-	st := &stream{offer: offer}
-	if err := s.openIn(place, st, pb.StreamHeader_STREAM, offer, terms, false); err != nil {
-		return nil, err
-	}
-	st.led = offer.OneWay || len(offer.Payload) > 0
-	return streamConn{st}, nil
+	return &st.conn, nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/missive/missive/internal/handler"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/internal/wire/record"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -37,18 +38,19 @@ type served struct {
 	small    [96]byte // holds most requests, at no further allocation
 }
 
-// admit waits for a place to run a request, which lies in block. It returns nil if the
+// prepare waits for a slot to run a request, which lies in block. It returns nil if the
 // request is not to run.
-func (in *inbox) admit(number uint64, data []byte, block *queue.Block) *served {
+func (in *inbox) prepare(number uint64, data []byte, block *queue.Block) *served {
 	s := in.s
 	in.joinQuota()
-	if err := in.awaitPlace(number, len(*block)); err != nil {
-		in.turnAway(number, err)
+	if err := in.awaitSlot(number, len(*block)); err != nil {
+		in.reject(number, err)
 		return nil
 	}
 	h := in.handler()
-	if h == nil || in.refused || !s.confirmed && !h.ReplaySafe {
+	if h == nil || in.refused || !s.Conn.Proven() && !h.ReplaySafe {
 		in.quota.Free()
+		in.refused = true
 		in.refuse()
 		return nil
 	}
@@ -56,7 +58,8 @@ func (in *inbox) admit(number uint64, data []byte, block *queue.Block) *served {
 	r.ctx.served = r
 	switch {
 	case len(*block) > budget.Small: // it holds nothing else, and is not worth copying
-		r.pooled, r.size, *block = *block, len(*block), nil
+		r.pooled, r.size = *block, len(*block)
+		*block = nil
 		in.hop.Hold(-r.size)
 	case len(data) > smallRequest:
 		r.pooled = queue.GetBuffer(len(data))
@@ -67,9 +70,9 @@ func (in *inbox) admit(number uint64, data []byte, block *queue.Block) *served {
 	}
 	in.describe(&r.message)
 	r.message.Set(in.protocol, data, r)
-	in.serving.add(number, r)
-	in.spend(number)
-	s.working++
+	in.serving.Add(number, r)
+	in.markSeen(number)
+	s.StartTask()
 	in.hop.Pin(r.size + requestCost)
 	return r
 }
@@ -79,43 +82,50 @@ var (
 	errForgotten = fmt.Errorf("%w: too many requests are out of order", route.ErrLimit)
 )
 
-// wanted says why a request is not to start.
-func (in *inbox) wanted(number uint64) error {
+// checkWanted says why a request is not to start.
+func (in *inbox) checkWanted(number uint64) error {
 	switch {
-	case in.err != nil || in.s.cancelled.Load() || in.spent.cancelled(number) || in.serving.get(number) != nil:
+	case in.err != nil || in.s.Cancelled() || in.seen.cancelled(number) || in.serving.Get(number) != nil:
 		return errUnwanted
-	case number < in.spent.floor:
+	case number < in.seen.floor:
 		return errForgotten
 	}
 	return nil
 }
 
-// awaitPlace takes a place for a request. While memory is short, a protocol starts one
-// only when it has none running. A large one that fits its window has come out of turn, and
+func (in *inbox) joinQuota() {
+	if in.quota == nil {
+		in.quota = in.s.Running.Join(in.protocol)
+	}
+}
+
+// awaitSlot takes a slot for a request. While memory is short, a protocol starts one
+// only when it has none running. A large one that fits its window has bypassed the queue for memory, and
 // to start it would make room in the window for the next.
-func (in *inbox) awaitPlace(number uint64, blockSize int) error {
+func (in *inbox) awaitSlot(number uint64, blockSize int) error {
 	s, q := in.s, in.quota
 	short := func() bool { // of memory, apart from what waits here
-		return !in.hop.Fits(in.handled-in.counted) || blockSize > budget.Small && in.intake.Overdrawn(blockSize)
+		return !in.hop.Fits(in.handled-in.held) || blockSize > budget.Small && in.intake.Overdrawn(blockSize)
 	}
-	if err := in.wanted(number); err != nil || !short() && q.TryTake() {
-		return err
-	}
-	giveUp := func() error { return in.wanted(number) }
+	giveUp := func() error { return in.checkWanted(number) }
 	for q.Held() > 0 && short() {
-		if err := q.AwaitFree(s.ctx, giveUp); err != nil {
+		if err := q.AwaitFree(s.HandlerContext(), giveUp); err != nil {
 			return err
 		}
 	}
-	return q.Take(s.ctx, giveUp)
+	return q.Take(s.HandlerContext(), giveUp)
 }
 
-// turnAway counts a request that will not run, and tells its caller if there is one.
-func (in *inbox) turnAway(number uint64, cause error) {
-	if in.spent.cancelled(number) {
-		in.spent.early--
+// reject counts a request that will not run, and tells its caller if there is one.
+func (in *inbox) reject(number uint64, cause error) {
+	if in.seen.cancelled(number) {
+		in.seen.overtaking--
 	}
-	if errors.Is(cause, errUnwanted) || in.awaitRoom(in.s.ctx) != nil {
+	wanted := !errors.Is(cause, errUnwanted)
+	if wanted {
+		wanted = in.awaitRoom(in.s.HandlerContext()) == nil
+	}
+	if !wanted {
 		in.hop.Drop(drop.Cancelled)
 		return
 	}
@@ -127,7 +137,7 @@ func (in *inbox) turnAway(number uint64, cause error) {
 // awaitRoom waits until an answer may be pushed. After nil, offerRoom must follow.
 func (in *inbox) awaitRoom(ctx context.Context) error {
 	for in.err == nil && !in.hasRoom() {
-		if err := in.room.Wait(ctx, in.s.conn); err != nil {
+		if err := in.room.Wait(ctx, in.s.Conn); err != nil {
 			return err
 		}
 	}
@@ -139,26 +149,26 @@ func (in *inbox) awaitRoom(ctx context.Context) error {
 
 func (r *served) Run() {
 	in, s := r.in, r.in.s
-	err := s.env.Handle(&r.ctx, r.handler, &r.message)
-	s.conn.Lock()
-	defer s.conn.Unlock()
+	err := s.Env.Handle(&r.ctx, r.handler, &r.message)
+	s.Conn.Lock()
+	defer s.Conn.Unlock()
 	// If these fail, nobody is left to tell.
 	if !r.answered && err == nil {
-		_ = r.answer(reply, nil)
+		_ = r.answer(record.Reply, nil)
 	} else if !r.answered {
-		_ = r.answer(failure, []byte(fault.Clip(err, fault.MaxText)))
+		_ = r.answer(record.Failure, []byte(fault.Clip(err, fault.MaxText)))
 	}
 	r.answered = true
 	r.ctx.cancel()
-	in.serving.remove(r.number)
+	in.serving.Remove(r.number)
 	in.hop.Pin(-r.size - requestCost)
 	if r.size > budget.Small {
 		in.intake.Add(-r.size)
 	}
 	queue.PutBuffer(r.pooled)
 	in.quota.Free()
-	s.working--
-	s.stir()
+	s.EndTask()
+	s.signal()
 }
 
 // Reply is called by the handler.
@@ -166,9 +176,9 @@ func (r *served) Reply(data []byte) error {
 	if limit := r.in.terms.MaxSize(); len(data) > limit {
 		return &message.TooLargeError{Size: len(data), Limit: limit}
 	}
-	r.in.s.conn.Lock()
-	defer r.in.s.conn.Unlock()
-	return r.answer(reply, data)
+	r.in.s.Conn.Lock()
+	defer r.in.s.Conn.Unlock()
+	return r.answer(record.Reply, data)
 }
 
 func (r *served) answer(kind byte, data []byte) error {
@@ -183,7 +193,7 @@ func (r *served) answer(kind byte, data []byte) error {
 	if r.answered { // by another goroutine, meanwhile
 		return errReplied
 	}
-	err := in.push(kind, r.number, data, 0)
+	err := in.push(kind, r.number, data, session.PerMessage{})
 	r.answered = err == nil
 	return err
 }

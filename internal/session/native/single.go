@@ -54,13 +54,11 @@ func (n *negotiation) single() bool {
 
 func (n *negotiation) startSingle(chain *route.Chain) error {
 	s := n.s
-	s.err = session.ErrGone // it only says who the peer is
-	st := &single{session: s, frames: chain.Context().MTU()}
-	st.Conn = chain.Pipe()
+	s.End(session.ErrGone) // it only says who the peer is
 	if n.opened != nil {
 		offer := n.firsts[0].Offer
-		st.protocol = offer.Protocol
-		n.opened(st)
+		st := newSingle(s, chain, offer.Protocol)
+		n.opened(&st.conn)
 		go st.readAnswer(offer)
 		return nil
 	}
@@ -68,6 +66,6 @@ func (n *negotiation) startSingle(chain *route.Chain) error {
 	for _, header := range n.request.GetStreamRequests() {
 		options, _ = s.offers(header) // checked already
 	}
-	go st.serve(options)
+	go newSingle(s, chain, "").serve(options)
 	return nil
 }

@@ -3,7 +3,7 @@ package native
 // After its ConnectionResponse a SINGLE_STREAM connection carries frames: from the
 // responder first a StreamHeader, or an empty frame if it serves none of what was
 // offered; then each side's bytes. An empty frame ends those, and a second says that its
-// sender reads no more. Hanging up before the peer has said that could destroy our data.
+// sender reads no more. Hanging up before the peer has sent that could destroy our data.
 
 import (
 	"bytes"
@@ -19,6 +19,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/missive/missive/internal/base/stream"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
@@ -29,283 +30,210 @@ import (
 const (
 	// A closed stream waits so long for the peer to finish with it, and discards so much.
 	singleLinger = 30 * time.Second
-	maxUnwanted  = 1 << 20
+	maxDiscarded = 1 << 20
 	maxAnswer    = 4 << 10
 )
 
-// A single is the stream of a SINGLE_STREAM connection.
+// A single drives the stream of a SINGLE_STREAM connection, over a pipe of frames. A pipe's
+// Close never fails, nor do its deadlines until then.
 type single struct {
-	net.Conn
-	session *Session
-	frames  int // the size of the largest
+	conn     session.BaseStream
+	session  *Session
+	pipe     net.Conn
+	maxFrame int
 
-	mu       sync.Mutex
-	changed  wait.Cond
-	protocol string
-	accepted bool
-	// The user's read deadline passes to the connection once the stream is accepted.
-	readAt time.Time
-	readBy wait.Deadline
-	closed bool
-	err    error // why it was refused or reset
+	mu sync.Mutex
+	// The user's read deadline passes to the pipe once the stream is accepted.
+	readDeadline time.Time
+	payload      bytes.Reader
+	finReceived  bool
 
-	reading  wait.Turn
-	payload  bytes.Reader
-	heardFin bool
+	ending  wait.Turn // held to send an empty frame
+	finSent bool
+}
 
-	writing wait.Turn
-	saidFin bool
+func newSingle(s *Session, chain *route.Chain, protocol string) *single {
+	st := &single{session: s, maxFrame: chain.Context().MTU(), pipe: chain.Pipe()}
+	st.conn.Init(s, protocol, &st.mu, st)
+	return st
 }
 
 func (st *single) serve(options []option) {
-	env := st.session.env
+	defer st.conn.Close()
+	env := st.session.Env
 	var h *session.Handler
 	i := slices.IndexFunc(options, func(o option) bool {
 		h = env.Handlers.Named(o.protocol).Handler()
 		return h != nil && h.Stream != nil && st.session.chain.Context().Provided().Has(h.Demand)
 	})
-	st.accepted = true
-	if i >= 0 {
-		st.protocol = options[i].protocol
-		st.payload.Reset(options[i].GetInitialPayload())
-		answer, err := proto.Marshal(options[i].answer(options))
-		if err == nil {
-			_, err = st.Conn.Write(answer)
-		}
-		if err != nil || env.HandleStream(env.Context, h, st) != nil {
-			_ = st.Reset() // never fails
-		}
+	if i < 0 {
+		st.accept("") // so that Close sends the empty frame, and waits for the peer's
+		return
 	}
-	_ = st.Close() // never fails
+	st.payload.Reset(options[i].GetInitialPayload())
+	st.accept(options[i].protocol)
+	answer, err := proto.Marshal(options[i].answer(options))
+	if err == nil {
+		_, err = st.pipe.Write(answer)
+	}
+	if err == nil {
+		err = env.HandleStream(env.Context, h, &st.conn)
+	}
+	if err != nil {
+		st.hangUp(fault.ErrReset)
+	}
 }
 
 func (st *single) readAnswer(offer session.Offer) {
 	// The connection has no heartbeat, so nothing else would notice a peer that stalls.
-	limit := st.session.env.Router.Limits().HandshakeTimeout
-	_ = st.Conn.SetReadDeadline(time.Now().Add(limit)) // a pipe's deadlines never fail
+	limit := st.session.Env.Router.Limits().HandshakeTimeout
+	_ = st.pipe.SetReadDeadline(time.Now().Add(limit))
 	buf := make([]byte, maxAnswer)
-	n, err := st.Conn.Read(buf)
+	n, err := st.pipe.Read(buf)
 	var header pb.StreamHeader
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		st.fail(fmt.Errorf("handshake: %w (%v)", route.ErrTimeout, limit))
+		st.hangUp(fmt.Errorf("handshake: %w (%v)", route.ErrTimeout, limit))
 	case err != nil:
-		st.fail(st.explain(err))
+		st.hangUp(resetIfClosed(err))
 	case n == 0:
-		st.fail(fmt.Errorf("%w: %s", fault.ErrUnsupported, offer.Protocol))
+		st.hangUp(fmt.Errorf("%w: %s", fault.ErrUnsupported, offer.Protocol))
 	case proto.Unmarshal(buf[:n], &header) != nil || !header.GetIsResponse():
-		st.fail(fmt.Errorf("%w: no stream header", route.ErrMalformed))
+		st.hangUp(fmt.Errorf("%w: no stream header", route.ErrMalformed))
 	default:
-		st.mu.Lock()
-		defer st.mu.Unlock()
-		st.protocol, st.accepted = chosenOf(offer, header.GetProtocol()), true
-		if !st.closed {
-			_ = st.Conn.SetReadDeadline(st.readAt) // a pipe's deadlines never fail
-		}
-		st.changed.Broadcast()
+		st.accept(chosenOf(offer, header.GetProtocol()))
 	}
 }
 
-// fail hangs up, and makes cause the result of every call.
-func (st *single) fail(cause error) {
+func (st *single) accept(protocol string) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if st.err == nil {
-		st.err = cause
-	}
-	st.readBy.Stop()
-	st.changed.Broadcast()
-	_ = st.Conn.Close() // never fails
+	st.conn.Accept(protocol)
+	_ = st.pipe.SetReadDeadline(st.readDeadline)
 }
 
-// explain turns the connection's error into the stream's. Given nil, it says whether
-// a call can go on.
-func (st *single) explain(err error) error {
+// hangUp closes the connection, and makes cause the result of every call.
+func (st *single) hangUp(cause error) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	switch {
-	case st.closed:
-		return net.ErrClosed
-	case st.err != nil:
-		return st.err
-	case errors.Is(err, io.EOF) || errors.Is(err, route.ErrPeerClosed):
+	st.conn.Fail(cause)
+	_ = st.pipe.Close()
+}
+
+func (st *single) OnReset() {
+	st.conn.Fail(fault.ErrReset)
+	_ = st.pipe.Close()
+}
+
+// resetIfClosed turns the pipe's error into the stream's.
+func resetIfClosed(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, route.ErrPeerClosed) {
 		return fmt.Errorf("%w by the peer", fault.ErrReset)
 	}
 	return err
 }
 
-// await waits for the peer's answer, or until stop holds.
-func (st *single) await(ctx context.Context, stop func() bool) (accepted bool, err error) {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	for !st.accepted && st.err == nil && !stop() {
-		if err := st.changed.Wait(ctx, &st.mu); err != nil {
-			return false, err
-		}
+func (st *single) PassReadDeadline(t time.Time) error {
+	st.readDeadline = t
+	if !st.conn.IsAccepted() {
+		return nil
 	}
-	if st.accepted {
-		return true, nil
-	}
-	return false, st.err
+	return st.pipe.SetReadDeadline(t)
 }
 
-func never() bool { return false }
+func (st *single) PassWriteDeadline(t time.Time) error { return st.pipe.SetWriteDeadline(t) }
 
-func (st *single) Accepted(ctx context.Context) (string, error) {
-	if _, err := st.await(ctx, never); err != nil {
-		return "", err
-	}
-	return st.Protocol(), nil
-}
-
-func (st *single) Read(b []byte) (int, error) {
-	if accepted, _ := st.await(context.Background(), func() bool { return st.closed || st.readBy.Passed() }); !accepted {
-		return 0, st.explain(os.ErrDeadlineExceeded)
-	}
-	st.reading.Lock()
-	defer st.reading.Unlock()
-	switch err := st.explain(nil); {
-	case err != nil || len(b) == 0:
-		return 0, err
+func (st *single) TryRead(b []byte) (int, error) {
+	switch {
+	case !st.conn.IsAccepted():
+		return 0, stream.ErrWouldBlock
+	case len(b) == 0:
+		return 0, nil
 	case st.payload.Len() > 0:
 		return st.payload.Read(b)
-	case st.heardFin:
+	case st.finReceived:
 		return 0, io.EOF
 	}
-	n, err := st.Conn.Read(b)
-	if err != nil {
-		return n, st.explain(err)
-	}
-	st.heardFin = n == 0
-	if st.heardFin {
+	st.mu.Unlock()
+	n, err := st.pipe.Read(b)
+	st.mu.Lock()
+	if err == nil && n == 0 {
+		st.finReceived = true
 		return 0, io.EOF
 	}
-	return n, nil
+	return n, resetIfClosed(err)
 }
 
-func (st *single) Write(b []byte) (n int, err error) {
-	st.writing.Lock()
-	defer st.writing.Unlock()
-	if err := st.explain(nil); err != nil {
-		return 0, err
-	} else if st.saidFin {
-		return 0, errWriteClosed
+func (st *single) TryWrite(b []byte) (int, error) {
+	if len(b) == 0 {
+		return 0, nil
 	}
-	for piece := range slices.Chunk(b, st.frames) {
-		if _, err := st.Conn.Write(piece); err != nil {
-			return n, st.explain(err)
-		}
-		n += len(piece)
-	}
-	return n, nil
+	st.mu.Unlock()
+	defer st.mu.Lock()
+	n, err := st.pipe.Write(b[:min(len(b), st.maxFrame)])
+	return n, resetIfClosed(err)
 }
 
-func (st *single) CloseWrite() error {
-	st.writing.Lock()
-	defer st.writing.Unlock()
-	if err := st.sayFin(); err != nil {
-		return st.explain(err)
-	}
-	return nil
+func (st *single) OnCloseWrite() error {
+	st.conn.AwaitWrite()
+	st.mu.Unlock()
+	defer st.mu.Lock()
+	return resetIfClosed(st.sendFin())
 }
 
-func (st *single) sayFin() (err error) {
-	if !st.saidFin {
-		_, err = st.Conn.Write(nil)
-		st.saidFin = err == nil
+// sendFin needs no lock, and no Write to be under way. It waits for room as long as it takes.
+func (st *single) sendFin() (err error) {
+	st.ending.Lock()
+	defer st.ending.Unlock()
+	if !st.finSent {
+		_ = st.pipe.SetWriteDeadline(time.Time{})
+		_, err = st.pipe.Write(nil)
+		st.finSent = err == nil
 	}
 	return err
 }
 
-func (st *single) Close() error {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	if st.closed {
-		return nil
+func (st *single) OnClose(from stream.State) {
+	if from != stream.Failed {
+		go st.linger()
 	}
-	st.closed = true
-	st.readBy.Stop()
-	st.changed.Broadcast()
-	// This ends the calls under way. A pipe's deadlines never fail.
-	_ = st.Conn.SetWriteDeadline(time.Now())
-	if st.accepted {
-		_ = st.Conn.SetReadDeadline(time.Now())
-	}
-	go st.linger()
-	return nil
 }
 
 // linger hangs up once both ends have closed, or the peer has had long enough.
 func (st *single) linger() {
-	hangUp := func() { st.fail(net.ErrClosed) }
+	hangUp := func() { st.hangUp(net.ErrClosed) }
 	defer hangUp()
 	defer time.AfterFunc(singleLinger, hangUp).Stop()
-	var saying sync.WaitGroup
-	defer saying.Wait()
-	saying.Go(func() {
-		st.writing.Lock()
-		defer st.writing.Unlock()
-		_ = st.Conn.SetWriteDeadline(time.Time{})
-		if st.sayFin() == nil {
-			_, _ = st.Conn.Write(nil) // a failure ends the reading too
+	st.mu.Lock()
+	st.conn.AwaitRead()
+	st.conn.AwaitWrite()
+	st.mu.Unlock()
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	sending.Go(func() {
+		if err := st.sendFin(); err == nil {
+			_, _ = st.pipe.Write(nil) // a failure ends the reading too
 		}
 	})
-	if accepted, _ := st.await(context.Background(), never); accepted && !st.hearClose() {
+	if _, err := st.conn.Accepted(context.Background()); err != nil {
+		return
+	}
+	if closed := st.discardUntilClosed(); !closed {
 		hangUp()
 	}
 }
 
-// hearClose discards what comes, and reports whether the peer has closed.
-func (st *single) hearClose() bool {
-	st.reading.Lock()
-	defer st.reading.Unlock()
-	_ = st.Conn.SetReadDeadline(time.Time{}) // never fails
-	for buf, unwanted := make([]byte, maxAnswer), 0; unwanted <= maxUnwanted; {
-		n, err := st.Conn.Read(buf)
-		if err != nil || n == 0 && st.heardFin {
+// discardUntilClosed reads what comes, and reports whether that ended with the peer's close.
+func (st *single) discardUntilClosed() bool {
+	_ = st.pipe.SetReadDeadline(time.Time{})
+	buf := make([]byte, maxAnswer)
+	for discarded := 0; discarded <= maxDiscarded; {
+		n, err := st.pipe.Read(buf)
+		if err != nil || n == 0 && st.finReceived {
 			return err == nil
 		}
-		st.heardFin, unwanted = n == 0, unwanted+n
+		st.finReceived = n == 0
+		discarded += n
 	}
 	return false
 }
-
-func (st *single) Reset() error {
-	st.fail(fault.ErrReset)
-	return nil
-}
-
-func (st *single) SetDeadline(t time.Time) error {
-	return errors.Join(st.SetReadDeadline(t), st.SetWriteDeadline(t))
-}
-
-func (st *single) SetReadDeadline(t time.Time) error {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	switch {
-	case st.closed:
-		return net.ErrClosed
-	case st.accepted:
-		return st.Conn.SetReadDeadline(t)
-	}
-	st.readAt = t
-	st.readBy.Set(t, &st.mu, &st.changed)
-	return nil
-}
-
-func (st *single) SetWriteDeadline(t time.Time) error {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	if st.closed {
-		return net.ErrClosed
-	}
-	return st.Conn.SetWriteDeadline(t)
-}
-
-func (st *single) Protocol() string {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	return st.protocol
-}
-
-func (st *single) Session() session.Session { return st.session }

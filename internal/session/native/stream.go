@@ -2,19 +2,15 @@ package native
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"net"
-	"os"
-	"time"
 
-	"github.com/missive/missive/internal/base/netaddr"
-	"github.com/missive/missive/internal/base/queue"
-	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/base/stream"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/internal/wire/protocolid"
+	"github.com/missive/missive/internal/wire/record"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -22,340 +18,239 @@ import (
 // streamPiece is how much of a Write goes into one record.
 const streamPiece = 32<<10 - 8
 
-var errWriteClosed = fmt.Errorf("the stream is closed for writing: %w", net.ErrClosed)
-
-// A stream is either end of a channel of bytes: reliable, ordered messages whose
-// boundaries the reader ignores, and then a record that says there are no more.
-type stream struct {
+// A byteStream is either end of a channel of bytes: reliable, ordered messages whose
+// boundaries the reader ignores, and then a Fin. It is the driver of conn, which users hold.
+type byteStream struct {
 	channel
-	offer   session.Offer    // if we opened it
-	handler *session.Handler // until it starts, if the peer did
+	conn session.BaseStream
+
+	offer   session.Offer    // if we opened it, until it is accepted
+	handler *session.Handler // if the peer did, until it starts
 	cancel  context.CancelFunc
-	notice  bool // the peer's one-way request, which no header answers
+	// oneWay says that the header held all the opener's bytes, and that none come back.
+	oneWay bool
 
-	records         queue.Records
-	rest            []byte // of the record being read
-	unread          int
-	held            int
-	readable        wait.Cond
-	readBy, writeBy wait.Deadline
-	writing         bool // a Write is under way, and others wait their turn
-	heardFin        bool
-	saidFin         bool
-	closed          bool
+	received     stream.Buffer
+	held         int
+	finReceived  bool
+	writeBlocked bool
 }
 
-// streamConn is a stream as its user sees it. Its methods take the lock.
-type streamConn struct{ st *stream }
+func (s *Session) newStream(offer session.Offer) *byteStream {
+	st := &byteStream{offer: offer}
+	st.sentEarly = offer.OneWay || len(offer.Payload) > 0
+	st.conn.Init(s, offer.Protocol, s.Conn, st)
+	return st
+}
 
-func (st *stream) begin(header *pb.StreamHeader, payload []byte) {
-	st.take(payload)
-	if header.GetOneWay() { // there is nothing more to hear or to say
-		st.notice, st.heardFin, st.saidFin = true, true, true
+// endWithHeader ends both directions of a one-way offer, which needs no Fin.
+func (st *byteStream) endWithHeader() {
+	st.oneWay = true
+	st.finReceived = true
+	_ = st.conn.CloseWriteLocked() // sends nothing
+}
+
+func (st *byteStream) start(header *pb.StreamHeader, payload []byte) {
+	st.conn.Accept(st.protocol)
+	st.onData(payload)
+	if header.GetOneWay() {
+		st.endWithHeader()
 	}
-	if st.s.confirmed || st.terms.ReplaySafe && st.handler.ReplaySafe {
-		st.confirm()
+	if st.s.Conn.Proven() || st.terms.ReplaySafe && st.handler.ReplaySafe {
+		st.onProven()
 	}
 }
 
-// confirm starts the handler, unless it has started.
-func (st *stream) confirm() {
+// onProven starts the handler, unless it has started.
+func (st *byteStream) onProven() {
 	h, s := st.handler, st.s
 	if h == nil || st.err != nil {
 		return
 	}
-	if st.notice { // this vouches for it, so it waits until the handler is sure to run
-		st.saidReset = true
+	if st.oneWay { // this acknowledges the payload, so it waits until the handler is sure to run
+		st.acceptedByReset = true
 		s.sendReset(st.id, pb.Reset_DONE, "")
 	}
 	var ctx context.Context
-	ctx, st.cancel = context.WithCancel(s.ctx)
+	ctx, st.cancel = context.WithCancel(s.HandlerContext())
 	st.handler = nil
-	s.working++
+	s.StartTask()
 	go func() {
-		err := s.env.HandleStream(ctx, h, streamConn{st})
-		s.conn.Lock()
-		defer s.conn.Unlock()
-		if err != nil && !st.closed {
+		err := s.Env.HandleStream(ctx, h, &st.conn)
+		s.Conn.Lock()
+		defer s.Conn.Unlock()
+		if err != nil && st.conn.State() != stream.Closed {
 			st.abort(pb.Reset_FAILED, fault.Clip(err, fault.MaxText))
 		}
-		st.close()
+		st.conn.CloseLocked()
 		st.cancel()
-		s.working--
-		s.stir()
+		s.EndTask()
+		s.signal()
 	}()
 }
 
-// choose takes the peer's word on which of the offer's protocols runs.
-func (st *stream) choose(id *pb.ProtocolId) {
-	st.protocol, st.offer = chosenOf(st.offer, id), session.Offer{}
+func (st *byteStream) onAccepted(header *pb.StreamHeader) {
+	st.protocol = chosenOf(st.offer, header.GetProtocol())
+	st.offer = session.Offer{}
+	st.conn.Accept(st.protocol)
 }
 
-func chosenOf(offer session.Offer, id *pb.ProtocolId) string {
+// chosenOf returns which of the offer's protocols the peer's answer names.
+func chosenOf(offer session.Offer, answer *pb.ProtocolId) string {
 	for _, o := range offer.Alternatives {
-		if o.Protocol == nameOf(id) {
+		if o.Protocol == protocolid.Name(answer) {
 			return o.Protocol
 		}
 	}
 	return offer.Protocol
 }
 
-func (st *stream) Up(m *message.Message) error {
-	kind, _, data, err := st.readRecord(m.Data())
+func (st *byteStream) Up(m *message.Message) error {
+	kind, _, data, err := st.parse(m.Data())
 	switch {
 	case err != nil:
 		return err
-	case kind == fin:
-		st.heardFin = true
-		st.readable.Broadcast()
-	case kind != oneWay:
-		return st.skip()
+	case kind == record.Fin:
+		st.finReceived = true
+		st.conn.WakeReaders()
+	case kind == record.OneWay:
+		st.onData(data)
 	default:
-		st.take(data)
+		return st.skipRecord()
 	}
 	return nil
 }
 
-func (st *stream) take(data []byte) {
-	if st.closed || st.heardFin || st.err != nil || len(data) == 0 {
+func (st *byteStream) onData(data []byte) {
+	if st.conn.State() == stream.Closed || st.finReceived || st.err != nil || len(data) == 0 {
 		return
 	}
-	size := st.records.Push(data)
-	st.unread++
-	st.held += size
-	st.hop.Hold(size)
-	st.readable.Broadcast()
+	st.received.Push(data)
+	st.hold()
+	st.conn.WakeReaders()
 }
 
-func (st *stream) unhold(size int) {
-	size = min(size, st.held)
-	st.held -= size
-	st.hop.Hold(-size)
+// hold tells the router how much is unread. Once the channel has ended, that is the reader's own.
+func (st *byteStream) hold() {
+	size := st.received.Size()
+	if st.err != nil {
+		size = 0
+	}
+	change := size - st.held
+	st.held = size
+	st.hop.Hold(change)
 }
 
-// check says why a call cannot go on, whichever way it goes.
-func (st *stream) check(by *wait.Deadline) error {
+func (st *byteStream) TryRead(b []byte) (n int, err error) {
+	for n < len(b) && !st.received.Empty() {
+		n += st.received.Read(b[n:])
+	}
 	switch {
-	case st.closed:
-		return net.ErrClosed
-	case by.Passed():
-		return os.ErrDeadlineExceeded
+	case n == len(b) || n > 0:
+		st.hold()
+		return n, nil
+	case st.finReceived:
+		return 0, io.EOF
+	case st.err != nil:
+		return 0, st.err
+	case st.s.State() >= session.Closing:
+		return 0, route.ErrClosed
 	}
-	return nil
+	return 0, stream.ErrWouldBlock
 }
 
-func (c streamConn) Read(b []byte) (n int, err error) {
-	st := c.st
-	st.s.conn.Lock()
-	defer st.s.conn.Unlock()
-	for {
-		switch err := st.check(&st.readBy); {
-		case err != nil:
-			return 0, err
-		case len(st.rest) > 0 || st.unread > 0 || len(b) == 0:
-			return st.read(b), nil
-		case st.heardFin:
-			return 0, io.EOF
-		case st.err != nil:
-			return 0, st.err
-		case st.s.closing:
-			return 0, route.ErrClosed
-		}
-		_ = st.readable.Wait(context.Background(), st.s.conn) // never cancelled
+func (st *byteStream) TryWrite(b []byte) (int, error) {
+	if st.err != nil || len(b) == 0 {
+		return 0, st.err
 	}
+	st.writeBlocked = !st.hasRoom()
+	if st.writeBlocked {
+		return 0, stream.ErrWouldBlock
+	}
+	piece := b[:min(len(b), streamPiece)]
+	if err := st.push(record.OneWay, 0, piece, session.PerMessage{}); err != nil {
+		return 0, err
+	}
+	st.flushMark = st.sent
+	return len(piece), nil
 }
 
-func (st *stream) read(b []byte) (n int) {
-	for n < len(b) && (len(st.rest) > 0 || st.unread > 0) {
-		if len(st.rest) == 0 {
-			var size int
-			st.rest, size = st.records.Pop()
-			st.unread--
-			st.unhold(size)
-		}
-		copied := copy(b[n:], st.rest)
-		st.rest, n = st.rest[copied:], n+copied
-	}
-	if len(st.rest) == 0 {
-		st.records.Trim()
-	}
-	return n
-}
-
-func (c streamConn) Write(b []byte) (n int, err error) {
-	st := c.st
-	st.s.conn.Lock()
-	defer st.s.conn.Unlock()
-	for mine := false; ; {
-		switch err := st.check(&st.writeBy); {
-		case err != nil:
-			return n, err
-		case st.saidFin:
-			return n, errWriteClosed
-		case st.err != nil:
-			return n, st.err
-		case n == len(b):
-			return n, nil
-		case !mine && !st.writing:
-			mine, st.writing = true, true
-			defer st.endWrite()
-		case mine && st.hasRoom():
-			piece := b[n:min(len(b), n+streamPiece)]
-			if err := st.push(oneWay, 0, piece, 0); err != nil {
-				return n, err
-			}
-			n, st.vouched = n+len(piece), st.sent
-			if n == len(b) {
-				return n, nil
-			}
-		default:
-			_ = st.changed.Wait(context.Background(), st.s.conn) // never cancelled
-		}
+// Pull implements route.Puller.
+func (st *byteStream) Pull() {
+	if st.writeBlocked && st.hasRoom() {
+		st.writeBlocked = false
+		st.conn.WakeWriters()
 	}
 }
 
-func (st *stream) endWrite() {
-	st.writing = false
-	st.changed.Broadcast()
+func (st *byteStream) wake() {
+	st.channel.wake()
+	st.conn.WakeReaders()
+	st.conn.WakeWriters()
 }
 
-func (c streamConn) CloseWrite() error {
-	c.st.s.conn.Lock()
-	defer c.st.s.conn.Unlock()
-	return c.st.closeWrite()
-}
-
-func (st *stream) closeWrite() error {
-	if st.saidFin {
+func (st *byteStream) OnCloseWrite() error {
+	switch {
+	case st.oneWay || st.err != nil && st.finReceived: // the peer has no use for it
 		return nil
-	}
-	st.saidFin = true
-	st.changed.Broadcast()
-	if st.err != nil && st.heardFin { // the peer has closed, and has no use for it
-		return nil
-	} else if st.err != nil {
+	case st.err != nil:
 		return st.err
 	}
-	return st.push(fin, 0, nil, 0)
+	return st.push(record.Fin, 0, nil, session.PerMessage{})
 }
 
-func (c streamConn) Close() error {
-	c.st.s.conn.Lock()
-	defer c.st.s.conn.Unlock()
-	c.st.close()
-	return nil
+// OnClose stops reading. The channel ends once what was written has arrived.
+func (st *byteStream) OnClose(from stream.State) {
+	var err error
+	if from == stream.Open {
+		err = st.OnCloseWrite()
+	}
+	if err != nil || st.err != nil {
+		st.reset(pb.Reset_ABORTED, "", net.ErrClosed)
+	}
+	st.received.Discard()
+	st.hold()
+	st.finish()
 }
 
-// close stops reading. The channel ends once what was written has arrived.
-func (st *stream) close() {
-	if st.closed {
+func (st *byteStream) OnReset() { st.abort(pb.Reset_ABORTED, "") }
+
+func (st *byteStream) abort(reason pb.Reset_Reason, detail string) {
+	st.abandonFlush()
+	st.finReceived = false // so that the handler is cancelled
+	st.reset(reason, detail, fault.ErrReset)
+	st.received.Discard()
+	st.conn.Fail(st.err)
+}
+
+func (st *byteStream) onReset(r *pb.Reset) {
+	if st.backtrack(r, st.offer) {
 		return
 	}
-	if err := st.closeWrite(); err != nil || st.err != nil {
-		st.quit(pb.Reset_ABORTED, "", net.ErrClosed)
-	}
-	st.closed, st.finishing = true, true
-	st.forget()
-	st.progress()
-}
-
-// forget drops what is unread.
-func (st *stream) forget() {
-	for !st.records.Empty() {
-		st.records.Take().Free()
-	}
-	st.records, st.rest, st.unread = queue.Records{}, nil, 0
-	st.unhold(st.held)
-	st.readBy.Stop()
-	st.writeBy.Stop()
-	st.readable.Broadcast()
-	st.changed.Broadcast()
-}
-
-func (c streamConn) Reset() error {
-	c.st.s.conn.Lock()
-	defer c.st.s.conn.Unlock()
-	c.st.abort(pb.Reset_ABORTED, "")
-	return nil
-}
-
-func (st *stream) abort(reason pb.Reset_Reason, detail string) {
-	st.vouched, st.led, st.heardFin = 0, false, false // we have given up on it ourselves
-	st.quit(reason, detail, fault.ErrReset)
-	st.forget()
-}
-
-func (st *stream) reset(r *pb.Reset) {
-	if r.GetReason() == pb.Reset_LAYER && st.err == nil && st.backtrack(st.offer, r.GetDetail()) {
-		return
+	done, closed := r.GetReason() == pb.Reset_DONE, st.conn.State() == stream.Closed
+	if done {
+		st.accepted = true
+		st.conn.Accept(st.protocol)
 	}
 	// A stream that is still open reports for itself. A peer that has closed it, or has
 	// abandoned one that it opened, has no use for the rest.
-	if done := r.GetReason() == pb.Reset_DONE; done || !st.closed || !st.ours {
-		st.vouched, st.led, st.accepted = 0, false, st.accepted || done
+	if done || !closed && !st.oneWay || !st.ours {
+		st.abandonFlush()
 	}
-	st.end(st.refusal(r))
+	st.end(st.resetError(r))
 	if st.ours {
 		st.release()
-	} else if st.closed || st.handler != nil {
-		st.quit(pb.Reset_DONE, "", st.err)
+	} else if closed || st.handler != nil {
+		st.reset(pb.Reset_DONE, "", st.err)
 	}
 }
 
-func (st *stream) ended() {
-	st.unhold(st.held) // what is left to read is the reader's own
-	st.readable.Broadcast()
-	if st.cancel != nil && !st.heardFin {
+func (st *byteStream) onEnded() {
+	st.hold()
+	st.conn.Refuse(st.err)
+	if st.cancel != nil && !st.finReceived {
 		st.cancel()
 	}
 }
 
-func (*stream) busy() bool { return true }
-
-func (c streamConn) Accepted(ctx context.Context) (string, error) {
-	st := c.st
-	st.s.conn.Lock()
-	defer st.s.conn.Unlock()
-	for !st.accepted {
-		if st.err != nil {
-			return "", st.err
-		}
-		if err := st.changed.Wait(ctx, st.s.conn); err != nil {
-			return "", err
-		}
-	}
-	return st.protocol, nil
-}
-
-func (c streamConn) Protocol() string {
-	c.st.s.conn.Lock()
-	defer c.st.s.conn.Unlock()
-	return c.st.protocol
-}
-
-func (c streamConn) Session() session.Session { return c.st.s }
-
-func (c streamConn) SetDeadline(t time.Time) error {
-	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
-}
-
-func (c streamConn) SetReadDeadline(t time.Time) error { return c.set(&c.st.readBy, &c.st.readable, t) }
-
-func (c streamConn) SetWriteDeadline(t time.Time) error {
-	return c.set(&c.st.writeBy, &c.st.changed, t)
-}
-
-func (c streamConn) set(d *wait.Deadline, waiters *wait.Cond, t time.Time) error {
-	conn := c.st.s.conn
-	conn.Lock()
-	defer conn.Unlock()
-	if c.st.closed {
-		return net.ErrClosed
-	}
-	d.Set(t, conn, waiters)
-	return nil
-}
-
-func (c streamConn) LocalAddr() net.Addr { return netaddr.Of(c.st.s.identity.Local) }
-
-func (c streamConn) RemoteAddr() net.Addr { return netaddr.Of(c.st.s.identity.Remote) }
+func (*byteStream) busy() bool { return true }

@@ -8,15 +8,16 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
-	"github.com/missive/missive/message"
+	"github.com/missive/missive/internal/wire/record"
 	"github.com/missive/missive/route"
 )
 
-// maxUnsettled is how many answers may be under way, whatever their size, when a refusal
+// maxUnackedAnswers is how many answers may be under way, whatever their size, when a refusal
 // joins them that cannot wait for room.
-const maxUnsettled = 4096
+const maxUnackedAnswers = 4096
 
 // limitDetail returns what an ErrLimit says beyond that.
 func limitDetail(err error) string {
@@ -26,13 +27,13 @@ func limitDetail(err error) string {
 // Close implements route.Closer. The router or a layer closes a channel that is over a limit.
 func (c *channel) Close(cause error) {
 	if c.err == nil && errors.Is(cause, route.ErrLimit) {
-		c.quit(pb.Reset_LIMIT, limitDetail(cause), cause)
+		c.reset(pb.Reset_LIMIT, limitDetail(cause), cause)
 	}
 }
 
 func (in *inbox) sendRefusal(number uint64, why string) {
-	in.spend(number)
-	if err := in.push(failure, number, []byte(fault.RefusalPrefix+why), 0); err != nil {
+	in.markSeen(number)
+	if err := in.push(record.Failure, number, []byte(fault.RefusalPrefix+why), session.PerMessage{}); err != nil {
 		in.hop.Fail(err)
 	}
 }
@@ -40,10 +41,10 @@ func (in *inbox) sendRefusal(number uint64, why string) {
 // Deadlock implements budget.Screen.
 func (in *inbox) Deadlock(head []byte) string {
 	switch q := in.quota; {
-	case len(head) == 0 || head[0] != request || q == nil:
+	case len(head) == 0 || head[0] != record.Request || q == nil:
 	case q.Held() > 0 && q.Stuck():
 		return q.Deadlock()
-	case q.Held() == 0 && q.BlocksPeer() && in.s.callingBack > 0:
+	case q.Held() == 0 && q.BlocksPeer() && in.s.nestedCalls > 0:
 		return "the handlers that have the memory seem to wait for this request"
 	}
 	return ""
@@ -51,13 +52,13 @@ func (in *inbox) Deadlock(head []byte) string {
 
 // Refuse implements budget.Screen.
 func (in *inbox) Refuse(head []byte, why string) bool {
-	kind, number, _, err := in.readRecord(head)
+	kind, number, _, err := in.parse(head)
 	switch {
 	case err != nil || in.err != nil:
 		return false
-	case kind != request:
-		return !in.terms.Require.Has(message.Reliable)
-	case !in.hasRoom() && in.sent-in.settled >= maxUnsettled:
+	case kind != record.Request:
+		return !in.reliable()
+	case !in.hasRoom() && in.sent-in.acked >= maxUnackedAnswers:
 		return false
 	}
 	in.sendRefusal(number, why)
@@ -69,11 +70,11 @@ func (*sender) Deadlock([]byte) string { return "" }
 
 // Refuse implements budget.Screen.
 func (c *sender) Refuse(head []byte, why string) bool {
-	kind, number, _, err := c.readRecord(head)
-	if err != nil || kind != reply && kind != failure {
+	kind, number, _, err := c.parse(head)
+	if err != nil || kind != record.Reply && kind != record.Failure {
 		return false
 	}
-	if pending := c.calls.get(number); pending != nil {
+	if pending := c.calls.Get(number); pending != nil {
 		c.complete(pending, nil, fmt.Errorf("the reply is %w: %s", route.ErrLimit, why))
 	}
 	return true

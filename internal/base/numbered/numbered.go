@@ -1,14 +1,15 @@
-package native
+// Package numbered is a map whose keys count up, and are mostly removed soon.
+package numbered
 
 import "iter"
 
 // recentSlots is how many consecutive numbers are found without hashing.
 const recentSlots = 256
 
-// A numbered table holds the requests that are under way on a channel. Their numbers
+// A Table holds, for instance, the requests under way on a channel. Their numbers
 // count up and most end soon, so each has the slot that its number gives, unless an
 // older one still holds that. The zero value is empty.
-type numbered[T any] struct {
+type Table[T any] struct {
 	recent []slot[T] // a power of two long
 	others map[uint64]*T
 	count  int
@@ -19,9 +20,13 @@ type slot[T any] struct {
 	value  *T
 }
 
-func (t *numbered[T]) slot(number uint64) *slot[T] { return &t.recent[number&uint64(len(t.recent)-1)] }
+func (t *Table[T]) slot(number uint64) *slot[T] { return &t.recent[number&uint64(len(t.recent)-1)] }
 
-func (t *numbered[T]) get(number uint64) *T {
+// Len returns how many values there are.
+func (t *Table[T]) Len() int { return t.count }
+
+// Get returns the value with that number, or nil.
+func (t *Table[T]) Get(number uint64) *T {
 	if t.count == 0 {
 		return nil
 	}
@@ -31,8 +36,8 @@ func (t *numbered[T]) get(number uint64) *T {
 	return t.others[number]
 }
 
-// add takes a number that is not in the table.
-func (t *numbered[T]) add(number uint64, value *T) {
+// Add takes a number that is not in the table.
+func (t *Table[T]) Add(number uint64, value *T) {
 	t.count++
 	if 2*t.count > len(t.recent) && len(t.recent) < recentSlots {
 		old := t.recent
@@ -53,8 +58,8 @@ func (t *numbered[T]) add(number uint64, value *T) {
 	t.others[number] = value
 }
 
-// remove takes a number that is in the table.
-func (t *numbered[T]) remove(number uint64) {
+// Remove takes a number that is in the table.
+func (t *Table[T]) Remove(number uint64) {
 	t.count--
 	if s := t.slot(number); s.number == number && s.value != nil {
 		s.value = nil
@@ -63,8 +68,8 @@ func (t *numbered[T]) remove(number uint64) {
 	}
 }
 
-// all lets its caller remove what it is given.
-func (t *numbered[T]) all() iter.Seq[*T] {
+// All yields the values. The caller may remove each as it gets it.
+func (t *Table[T]) All() iter.Seq[*T] {
 	return func(yield func(*T) bool) {
 		for _, s := range t.recent {
 			if s.value != nil && !yield(s.value) {

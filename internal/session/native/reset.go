@@ -1,0 +1,53 @@
+package native
+
+// Resets, which end or refuse a channel. They travel on the control channel.
+
+import (
+	"fmt"
+
+	"github.com/missive/missive/internal/layer/conn/multiplex"
+	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/route"
+)
+
+func (s *Session) sendReset(id multiplex.ID, reason pb.Reset_Reason, detail string) {
+	reset := &pb.Reset{Channel: new(uint64(id)), Reason: &reason, Detail: optional(detail)}
+	s.sendControl(&pb.Control{Kind: &pb.Control_ResetChannel{ResetChannel: reset}})
+}
+
+func (s *Session) onReset(r *pb.Reset) {
+	id := multiplex.ID(r.GetChannel())
+	if e := s.channels[id]; e != nil {
+		e.onReset(r)
+	} else if !s.isOurs(id) && r.GetReason() != pb.Reset_DONE {
+		// It may have overtaken the channel's header, and its sender waits for ours.
+		s.muxer.Refuse(id)
+		s.sendReset(id, pb.Reset_ABORTED, "")
+	}
+}
+
+// resetError turns the peer's reset into an error.
+func (c *channel) resetError(r *pb.Reset) error {
+	detail := fault.Printable(r.GetDetail())
+	switch r.GetReason() {
+	case pb.Reset_UNSUPPORTED:
+		if detail != "" {
+			return fmt.Errorf("%w: %s: %s", fault.ErrUnsupported, c.protocol, detail)
+		}
+		return fmt.Errorf("%w: %s", fault.ErrUnsupported, c.protocol)
+	case pb.Reset_LAYER:
+		return fmt.Errorf("%w: it lacks the layer %s", fault.ErrGuarantees, detail)
+	case pb.Reset_GUARANTEES:
+		return fmt.Errorf("%w: %s demands %s", fault.ErrGuarantees, c.protocol, detail)
+	case pb.Reset_LIMIT:
+		return fault.PeersLimit(r.GetDetail())
+	case pb.Reset_CLOSING:
+		return route.ErrPeerClosed
+	case pb.Reset_INVALID:
+		return fmt.Errorf("%w: %s", fault.ErrInvalidRequest, detail)
+	case pb.Reset_FAILED:
+		return fmt.Errorf("%w: %w", fault.ErrReset, &fault.RemoteError{Message: r.GetDetail()})
+	}
+	return fmt.Errorf("%w by the peer", fault.ErrReset)
+}
