@@ -22,7 +22,7 @@ import (
 	"github.com/missive/missive/internal/layer/conn/perstream"
 	"github.com/missive/missive/internal/layer/conn/receipt"
 	"github.com/missive/missive/internal/layer/conn/tls"
-	"github.com/missive/missive/internal/muxer"
+	"github.com/missive/missive/internal/muxer/yamux"
 	"github.com/missive/missive/internal/socket/portshare"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/route"
@@ -65,7 +65,7 @@ func newRouter(config *Config, relays route.Transport) (*route.Router, error) {
 		frame.Layer{},
 		receipt.Layer{Timeout: config.Limits.PeerTimeout},
 		multigram.Layer{},
-		perstream.Yamux(muxer.Limits{Streams: maxStreams, Timeout: config.Limits.PeerTimeout}),
+		perstream.Yamux(yamux.Limits{Streams: maxStreams, Timeout: config.Limits.PeerTimeout}),
 		perstream.Mplex(maxStreams),
 		perstream.BuiltIn(),
 		// For each protocol.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
-	"github.com/missive/missive/internal/base/pulse"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/message"
 )
@@ -31,8 +30,8 @@ type Conn struct {
 	link      *message.Context // what outgoing messages inherit
 	outbound  bool
 	out       outQueue
-	shape     uint32       // counts changes of overhead, from 1
-	pulse     *pulse.Pulse // nil unless it is the router's to keep
+	shape     uint32    // counts changes of overhead, from 1
+	liveness  *Liveness // nil unless it is the router's to keep
 
 	now, armed time.Time
 	timer      *time.Timer
@@ -61,9 +60,9 @@ func (r *Router) newConn(t *transport, link *message.Context, outbound bool) *Co
 	c.ctx.SetConn(c)
 	c.ctx.SetProvided(t.spec.Provides)
 	c.ctx.SetMTU(t.spec.MTU)
-	if _, kept := pulse.Key.Get(link); !kept && !t.spec.Datagram {
-		c.pulse = pulse.New()
-		pulse.Key.Set(&c.ctx, c.pulse)
+	if _, kept := LivenessKey.Get(link); !kept && !t.spec.Datagram {
+		c.liveness = NewLiveness()
+		LivenessKey.Set(&c.ctx, c.liveness)
 	}
 	c.received.Open(r.received)
 	budget.Key.Set(&c.ctx, &c.received)
@@ -234,8 +233,8 @@ func (c *Conn) receive(batch []*message.Message) {
 	c.Lock()
 	defer c.Unlock()
 	for _, m := range batch {
-		if c.pulse != nil {
-			c.pulse.Arrived(c.clock(), m.Len())
+		if c.liveness != nil {
+			c.liveness.Received(c.clock(), m.Len())
 		}
 		switch {
 		case c.root.err != nil:

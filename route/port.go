@@ -31,9 +31,6 @@ type portLink struct {
 	started <-chan struct{} // nil once its chain is known to have started
 }
 
-// A fullCloser is a transport's connection that can give that as its reason for closing.
-type fullCloser interface{ CloseFull() error }
-
 // flowKey identifies a datagram connection by its two addresses.
 type flowKey struct{ local, remote string }
 
@@ -125,8 +122,8 @@ func (p *Port) opened(link *message.Context) {
 // refuse closes a connection that was not admitted, and says so if that was for a limit.
 func (p *Port) refuse(link *message.Context, cause error) {
 	full := errors.Is(cause, ErrLimit)
-	if conn, ok := link.Conn().(fullCloser); ok && full {
-		_ = conn.CloseFull() // the refusal is counted
+	if conn, ok := link.Conn().(ErrorCloser); ok && full {
+		_ = conn.CloseWithError(cause) // the refusal is counted
 		return
 	}
 	if p.refusal != "" && full {

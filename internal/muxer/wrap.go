@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/route"
 )
 
 // ErrWriteClosed is from a Write that follows CloseWrite.
@@ -29,11 +30,11 @@ type Raw interface {
 	Discard()
 	Reset(code uint32)
 	Flush(ctx context.Context) error
-	Aborted() context.Context
+	ResetContext() context.Context
 }
 
 // Wrap makes raw behave as a net.Conn does.
-func Wrap(raw Raw) Watched {
+func Wrap(raw Raw) route.Stream {
 	return &wrapped{
 		raw:  raw,
 		in:   half{turn: make(chan struct{}, 1), setDeadline: raw.SetReadDeadline},
@@ -152,7 +153,10 @@ func (w *wrapped) Reset() error {
 	return nil
 }
 
-func (w *wrapped) Refuse() { w.reset(CodeStreamLimit) }
+func (w *wrapped) CloseWithError(cause error) error {
+	w.reset(ResetCode(cause))
+	return nil
+}
 
 // reset tells the peer the first code that it is given.
 func (w *wrapped) reset(code uint32) {
@@ -176,7 +180,7 @@ func (w *wrapped) Flush(ctx context.Context) error {
 	return w.raw.Flush(ctx)
 }
 
-func (w *wrapped) Aborted() context.Context { return w.raw.Aborted() }
+func (w *wrapped) ResetContext() context.Context { return w.raw.ResetContext() }
 
 func (w *wrapped) SetDeadline(t time.Time) error { return errors.Join(w.in.set(t), w.out.set(t)) }
 

@@ -12,7 +12,6 @@ import (
 
 	"github.com/quic-go/quic-go"
 
-	"github.com/missive/missive/internal/base/pulse"
 	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/socket/certificate"
 	"github.com/missive/missive/internal/wire/fault"
@@ -40,8 +39,11 @@ type conn struct {
 }
 
 var (
-	_ muxer.Conn      = (*conn)(nil)
-	_ muxer.Datagrams = (*conn)(nil)
+	_ route.Muxer         = (*conn)(nil)
+	_ route.MeteredMuxer  = (*conn)(nil)
+	_ route.Flusher       = (*conn)(nil)
+	_ route.ErrorCloser   = (*conn)(nil)
+	_ route.DatagramMuxer = (*conn)(nil)
 )
 
 func newConn(q *quic.Conn, check *certificate.Check, shared *message.Context) (*conn, error) {
@@ -57,8 +59,8 @@ func newConn(q *quic.Conn, check *certificate.Check, shared *message.Context) (*
 	c.ctx.SetSource(format(q.LocalAddr()))
 	c.ctx.SetDestination(format(q.RemoteAddr()))
 	route.SecurityKey.Set(&c.ctx, security)
-	muxer.Key.Set(&c.ctx, c)
-	pulse.Key.Set(&c.ctx, c.ledger.pulse)
+	route.MuxerKey.Set(&c.ctx, c)
+	route.LivenessKey.Set(&c.ctx, c.ledger.liveness)
 	return c, nil
 }
 
@@ -75,7 +77,7 @@ func cause(err error) error {
 	_, slow := errors.AsType[*quic.HandshakeTimeoutError](err)
 	switch {
 	case isReset && reset.Remote:
-		return &muxer.ResetError{Code: uint64(reset.ErrorCode)}
+		return muxer.PeerReset(uint64(reset.ErrorCode))
 	case isReset:
 		return fault.ErrReset
 	case isClosed && closed.Remote && closed.ErrorCode == codeViolation && strings.HasPrefix(closed.ErrorMessage, badCertificate):
@@ -104,11 +106,15 @@ func (c *conn) Context() *message.Context { return &c.ctx }
 
 func (c *conn) Close() error { return c.quic.CloseWithError(0, "") }
 
-func (c *conn) Refuse() error { return c.quic.CloseWithError(muxer.CodeGated, "") }
+func (c *conn) CloseWithError(cause error) error {
+	return c.quic.CloseWithError(quic.ApplicationErrorCode(muxer.CloseCode(cause)), "")
+}
+
+func (c *conn) Meter(count func(change, unread int) error) { c.ledger.unread.Meter(count) }
 
 func (c *conn) RTT() time.Duration { return c.quic.ConnectionStats().SmoothedRTT }
 
-func (c *conn) OpenStream(ctx context.Context) (muxer.Stream, error) {
+func (c *conn) OpenStream(ctx context.Context) (route.Stream, error) {
 	<-c.known // the first stream is taken first
 	s, err := c.quic.OpenStreamSync(ctx)
 	if err != nil && ctx.Err() != nil {
@@ -117,16 +123,16 @@ func (c *conn) OpenStream(ctx context.Context) (muxer.Stream, error) {
 	return c.adopt(s, err)
 }
 
-func (c *conn) AcceptStream() (muxer.Stream, error) {
+func (c *conn) AcceptStream() (route.Stream, error) {
 	<-c.known
 	return c.adopt(c.quic.AcceptStream(context.Background()))
 }
 
-func (c *conn) adopt(s *quic.Stream, err error) (muxer.Stream, error) {
+func (c *conn) adopt(s *quic.Stream, err error) (route.Stream, error) {
 	if err != nil {
 		return nil, cause(err)
 	}
-	account := c.ledger.open(s.StreamID(), func() { cancelStream(s, muxer.CodeStreamLimit) })
+	account := c.ledger.open(s.StreamID(), func(cause error) { cancelStream(s, muxer.ResetCode(cause)) })
 	return muxer.Wrap(&stream{Stream: s, conn: c, account: account}), nil
 }
 
@@ -146,7 +152,7 @@ func (c *conn) Ping(ctx context.Context) (time.Duration, error) {
 	defer s.Close()
 	err = s.CloseWrite()
 	if err == nil {
-		err = s.(muxer.Watched).Flush(ctx)
+		err = muxer.Flush(ctx, s)
 	}
 	if errors.Is(err, fault.ErrReset) { // an answer too
 		err = nil
@@ -178,7 +184,7 @@ type stream struct {
 
 func (s *stream) Read(b []byte) (int, error) {
 	n, err := s.Stream.Read(b)
-	s.conn.ledger.consumed(s.account, n)
+	s.conn.ledger.unread.Read(uint64(s.StreamID()), n)
 	return n, cause(err)
 }
 
@@ -207,4 +213,4 @@ func (s *stream) Reset(code uint32) {
 
 func (s *stream) Flush(ctx context.Context) error { return s.conn.ledger.flushOne(ctx, s.account) }
 
-func (s *stream) Aborted() context.Context { return s.account.aborted }
+func (s *stream) ResetContext() context.Context { return s.account.aborted }

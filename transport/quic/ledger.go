@@ -14,11 +14,10 @@ import (
 	"github.com/quic-go/quic-go/qlog"
 	"github.com/quic-go/quic-go/qlogwriter"
 
-	"github.com/missive/missive/internal/base/budget"
-	"github.com/missive/missive/internal/base/pulse"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/route"
 )
 
 // reordering is how many later packets are acknowledged before one is forgotten. By
@@ -29,16 +28,14 @@ const reordering = 1024
 const ackDelay = 100 * time.Millisecond
 
 type ledger struct {
-	pulse *pulse.Pulse
+	liveness *route.Liveness
+	unread   muxer.Unread
 
 	mu       sync.Mutex
 	changed  wait.Cond
 	accounts map[quic.StreamID]*account
 	flying   []piece // in order of packet
 	err      error
-
-	memory  *budget.Account // pays for what is unread; nil if all is read without pause
-	refused func()
 }
 
 // A span is bytes of a stream, in which its end is one more.
@@ -62,11 +59,11 @@ type account struct {
 	released bool
 	aborted  context.Context
 	abort    context.CancelCauseFunc
-	unread
+	refuse   func(cause error) // resets the stream
 }
 
 func newLedger(context.Context, bool, quic.ConnectionID) qlogwriter.Trace {
-	return &ledger{pulse: pulse.New(), accounts: map[quic.StreamID]*account{}}
+	return &ledger{liveness: route.NewLiveness(), accounts: map[quic.StreamID]*account{}}
 }
 
 func (l *ledger) AddProducer() qlogwriter.Recorder { return l }
@@ -83,7 +80,7 @@ func (l *ledger) RecordEvent(event qlogwriter.Event) {
 		}
 	case qlog.PacketReceived:
 		if e.Header.PacketType == qlog.PacketType1RTT {
-			l.pulse.Arrived(time.Now(), e.Raw.Length)
+			l.liveness.Received(time.Now(), e.Raw.Length)
 			l.received(e.Frames)
 		}
 	}
@@ -114,14 +111,25 @@ func (l *ledger) received(frames []qlog.Frame) {
 			l.arrived(f)
 		case *qlog.StopSendingFrame:
 			if a := l.accounts[f.StreamID]; a != nil && a.stopped == nil {
-				a.stopped = &muxer.ResetError{Code: uint64(f.ErrorCode)}
+				a.stopped = muxer.PeerReset(uint64(f.ErrorCode))
 				l.tidy(a)
 			}
 		case *qlog.ResetStreamFrame:
 			if a := l.accounts[f.StreamID]; a != nil {
-				a.abort(&muxer.ResetError{Code: uint64(f.ErrorCode)})
+				a.abort(muxer.PeerReset(uint64(f.ErrorCode)))
 			}
 		}
+	}
+}
+
+func (l *ledger) arrived(f *qlog.StreamFrame) {
+	a := l.accounts[f.StreamID]
+	if a == nil {
+		return
+	}
+	if err := l.unread.ReceivedUpTo(uint64(a.id), f.Offset+f.Length); err != nil {
+		l.unread.Forget(uint64(a.id))
+		go a.refuse(err) // this is the connection's own goroutine
 	}
 }
 
@@ -137,7 +145,7 @@ func (l *ledger) acknowledged(ack *qlog.AckFrame) {
 			start--
 			l.flying[start] = p
 		} else if ack.AcksPacket(p.packet) {
-			l.pulse.Delivered(p.to - p.from)
+			l.liveness.Acked(int(p.to - p.from))
 			p.account.credit(p.span)
 			l.tidy(p.account)
 		}
@@ -172,8 +180,9 @@ func (l *ledger) tidy(a *account) {
 // known reports whether waiting longer for the bytes up to mark would be of no use.
 func (a *account) known(mark int64) bool { return a.arrived >= mark || a.stopped != nil }
 
-func (l *ledger) open(id quic.StreamID, refuse func()) *account {
-	a := &account{id: id, unread: unread{refuse: refuse}}
+func (l *ledger) open(id quic.StreamID, refuse func(cause error)) *account {
+	a := &account{id: id, refuse: refuse}
+	l.unread.Open(uint64(id))
 	a.aborted, a.abort = context.WithCancelCause(context.Background())
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -197,7 +206,7 @@ func (l *ledger) wroteEnd(a *account) {
 func (l *ledger) release(a *account, reset bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.forget(&a.unread)
+	l.unread.Forget(uint64(a.id))
 	a.released = true
 	if reset && a.stopped == nil {
 		a.stopped = fault.ErrReset
@@ -209,9 +218,7 @@ func (l *ledger) end(cause error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.err = cause
-	for _, a := range l.accounts {
-		l.forget(&a.unread)
-	}
+	l.unread.Close()
 	l.changed.Broadcast()
 }
 

@@ -7,12 +7,8 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	"github.com/quic-go/quic-go"
 
-	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/route"
 )
-
-// CloseFull closes a connection that the router has no room for.
-func (c *conn) CloseFull() error { return c.quic.CloseWithError(muxer.CodeConnLimit, "") }
 
 // A listener admits the handshakes at one socket, and hands on their connections.
 type listener struct {

@@ -25,7 +25,6 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive/internal/base/netaddr"
-	"github.com/missive/missive/internal/base/pulse"
 	"github.com/missive/missive/internal/socket/netconn"
 	"github.com/missive/missive/internal/socket/osnet"
 	"github.com/missive/missive/message"
@@ -175,20 +174,20 @@ func (t *transport) Close() error {
 	return errors.Join(append(errs, t.Set.Close())...)
 }
 
-// A socket is a TCP connection that takes its own pulse, as a netconn.Framed must.
+// A socket is a TCP connection that takes its own liveness, as a netconn.Framed must.
 type socket struct {
 	net.Conn
-	pulse *pulse.Pulse
+	liveness *route.Liveness
 }
 
-func newSocket(c net.Conn) *socket { return &socket{c, pulse.New()} }
+func newSocket(c net.Conn) *socket { return &socket{c, route.NewLiveness()} }
 
-func (s *socket) Pulse() *pulse.Pulse { return s.pulse }
+func (s *socket) Liveness() *route.Liveness { return s.liveness }
 
 func (s *socket) Read(b []byte) (int, error) {
 	n, err := s.Conn.Read(b)
 	if n > 0 {
-		s.pulse.Arrived(time.Now(), n)
+		s.liveness.Received(time.Now(), n)
 	}
 	return n, err
 }

@@ -40,10 +40,10 @@ const (
 
 // New runs mplex on conn, which it then owns. More than limit streams from the peer
 // end the connection.
-func New(conn net.Conn, limit int) muxer.Muxer {
+func New(conn net.Conn, limit int) route.Muxer {
 	m := &session{conn: conn, limit: limit, streams: map[key]*stream{}, accepted: make(chan *stream)}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
-	go func() { m.fail(m.read()) }()
+	go func() { m.fail(muxer.EndCause(m.read())) }()
 	return m
 }
 
@@ -95,7 +95,7 @@ func (m *session) read() error {
 		case flag <= end+1:
 			err = s.feed.Close()
 		default:
-			s.abort(&muxer.ResetError{})
+			s.abort(muxer.PeerReset(0))
 		}
 		if _, skipping := io.Copy(io.Discard, body); err != nil || skipping != nil {
 			return errors.Join(err, skipping)
@@ -147,9 +147,6 @@ func (m *session) write(number, flag uint64, body []byte) error {
 }
 
 func (m *session) fail(cause error) {
-	if errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
-		cause = route.ErrPeerClosed
-	}
 	m.mu.Lock()
 	m.cancel(cause)
 	all := m.streams
@@ -160,7 +157,7 @@ func (m *session) fail(cause error) {
 	}
 }
 
-func (m *session) OpenStream(context.Context) (muxer.Stream, error) {
+func (m *session) OpenStream(context.Context) (route.Stream, error) {
 	s, err := m.add(key{ours: true})
 	if err != nil {
 		return nil, err
@@ -168,7 +165,7 @@ func (m *session) OpenStream(context.Context) (muxer.Stream, error) {
 	return s, m.write(s.key.number, open, nil)
 }
 
-func (m *session) AcceptStream() (muxer.Stream, error) {
+func (m *session) AcceptStream() (route.Stream, error) {
 	select {
 	case s := <-m.accepted:
 		return s, nil
@@ -178,6 +175,8 @@ func (m *session) AcceptStream() (muxer.Stream, error) {
 }
 
 func (*session) Ping(context.Context) (time.Duration, error) { return 0, errors.ErrUnsupported }
+
+func (*session) RTT() time.Duration { return 0 }
 
 func (m *session) Close() error {
 	m.fail(route.ErrClosed)

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/multistream"
@@ -74,7 +73,7 @@ func (s *Session) gone() error {
 
 // propose opens a stream and writes its first bytes. It fails only if the muxer has
 // ended, or ctx has: anything else shows in the answer.
-func (s *Session) propose(ctx context.Context, first []byte) (muxer.Watched, error) {
+func (s *Session) propose(ctx context.Context, first []byte) (route.Stream, error) {
 	raw, err := s.muxer.OpenStream(ctx)
 	if err != nil {
 		return nil, err
@@ -84,7 +83,7 @@ func (s *Session) propose(ctx context.Context, first []byte) (muxer.Watched, err
 	if !stop() {
 		return nil, context.Cause(ctx)
 	}
-	return raw.(muxer.Watched), nil
+	return raw, nil
 }
 
 // negotiate reads the peer's answer, and then sends what was held back.
@@ -94,7 +93,7 @@ func (st *stream) negotiate(offers []session.Offer) {
 	for i, offer := range offers {
 		protocols[i] = offer.Protocol
 	}
-	stop := s.pulse.AfterFunc(s.PeerTimeout, func() {
+	stop := s.liveness.AfterFunc(s.PeerTimeout, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if !st.accepted {
@@ -129,12 +128,11 @@ func (st *stream) negotiate(offers []session.Offer) {
 
 // explain turns the muxer's error into the stream's.
 func (st *stream) explain(err error) error {
-	reset, isReset := errors.AsType[*muxer.ResetError](err)
 	switch {
 	case st.err != nil:
 		return st.err
 	// The reset may overtake the refusal, if bytes followed our proposal.
-	case errors.Is(err, fault.ErrUnsupported) || isReset && reset.Code == muxer.CodeNegotiationFailed:
+	case errors.Is(err, fault.ErrUnsupported):
 		return fmt.Errorf("%w %s", fault.ErrUnsupported, st.protocol)
 	case errors.Is(err, route.ErrClosed) && st.s.err != nil:
 		return st.s.err

@@ -44,7 +44,7 @@ func (s *Session) accept() {
 		s.mu.Lock()
 		switch {
 		case err != nil:
-			s.end(err)
+			s.end(muxer.EndCause(err))
 			s.mu.Unlock()
 			return
 		case s.closing || s.err != nil:
@@ -52,9 +52,9 @@ func (s *Session) accept() {
 			_ = raw.Reset() // never fails
 		case s.accepted >= s.Env.Channels+s.Env.SpareChannels():
 			s.Env.Router.Drop(drop.StreamLimit)
-			raw.(muxer.Watched).Refuse()
+			muxer.ResetWithError(raw, route.ErrLimit)
 		default:
-			st := &stream{s: s, raw: raw.(muxer.Watched), role: forHandler, accepted: true}
+			st := &stream{s: s, raw: raw, role: forHandler, accepted: true}
 			s.streams[st] = struct{}{}
 			s.accepted++
 			s.start(&s.serving, st.serve)
@@ -103,7 +103,7 @@ func (st *stream) serve() {
 		s.Env.Router.Drop(drop.Malformed)
 	}
 	if _, over := errors.AsType[limitError](err); over {
-		st.raw.Refuse()
+		muxer.ResetWithError(st.raw, route.ErrLimit)
 	}
 	if err != nil && !st.closed {
 		st.fail(fault.ErrReset)
@@ -138,7 +138,7 @@ func (st *stream) run(in *inbox, h *session.Handler) error {
 	s := st.s
 	ctx, cancel := context.WithCancel(s.handlers)
 	defer cancel()
-	defer context.AfterFunc(st.raw.Aborted(), cancel)()
+	defer context.AfterFunc(muxer.ResetContext(st.raw), cancel)()
 	if h.Stream != nil {
 		return s.Env.HandleStream(ctx, h, st)
 	}
@@ -232,7 +232,7 @@ func (in *inbox) read(data []byte) error {
 	for piece := range slices.Chunk(data, smallFrame) {
 		stop := func() {}
 		if s := in.st.s; large {
-			stop = s.pulse.AfterFunc(s.PeerTimeout, func() { _ = in.st.SetReadDeadline(time.Now()) }) // fails only once closed
+			stop = s.liveness.AfterFunc(s.PeerTimeout, func() { _ = in.st.SetReadDeadline(time.Now()) }) // fails only once closed
 		}
 		err := prefix.ReadBody(in.reader, piece)
 		stop()

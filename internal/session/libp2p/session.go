@@ -16,9 +16,8 @@ import (
 
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
-	"github.com/missive/missive/internal/base/pulse"
 	"github.com/missive/missive/internal/base/wait"
-	"github.com/missive/missive/internal/muxer"
+	"github.com/missive/missive/internal/muxer/yamux"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/message"
@@ -38,8 +37,8 @@ const (
 type Session struct {
 	*Shared
 	conn     *route.Conn
-	muxer    muxer.Conn
-	pulse    *pulse.Pulse
+	muxer    route.Muxer // and a route.Flusher
+	liveness *route.Liveness
 	identity session.Identity
 	steps    []route.Step
 	context  message.Context // of streams
@@ -83,7 +82,7 @@ func (s *Session) end(cause error) {
 		return
 	}
 	s.err = cause
-	if errors.Is(cause, muxer.ErrOverrun) {
+	if errors.Is(cause, yamux.ErrOverrun) {
 		s.Env.Router.Drop(drop.BufferLimit)
 	}
 	s.Env.Host.Closed(s, cause)
@@ -287,7 +286,7 @@ func (s *Session) flushReplies(ctx context.Context) (err error) {
 		return nil
 	}
 	s.replied = false
-	s.unlocked(func() { err = s.muxer.Flush(ctx) })
+	s.unlocked(func() { err = s.muxer.(route.Flusher).Flush(ctx) })
 	if err == nil || ctx.Err() == nil {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
 )
@@ -76,7 +77,7 @@ func (st *stream) settle() {
 		mark := st.written
 		st.urgent = false
 		var err error
-		s.unlocked(func() { err = st.raw.Flush(context.Background()) })
+		s.unlocked(func() { err = muxer.Flush(context.Background(), st.raw) })
 		for !st.accepted && st.lost == nil { // a refusal explains more than a reset does
 			st.wait()
 		}

@@ -9,9 +9,9 @@ import (
 
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
-	"github.com/missive/missive/internal/base/pulse"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/muxer"
+	"github.com/missive/missive/internal/muxer/yamux"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
@@ -46,17 +46,13 @@ func (sh *Shared) Start(chain *route.Chain, failed func(error)) {
 			Local: conn.Context().Source(), Remote: conn.Remote(), Outbound: conn.Outbound(), Libp2p: true,
 		},
 	}
-	s.pulse, _ = pulse.Key.Get(chain.Context())
+	s.liveness, _ = route.LivenessKey.Get(chain.Context())
 	s.account, _ = budget.Key.Get(chain.Context())
 	s.initPlaces()
 	s.context.Inherit(chain.Context())
 	s.context.SetProvided(session.Default)
 	var pipe net.Conn
-	own, _ := muxer.Key.Get(chain.Context())
-	if metered, ok := own.(muxer.Metered); ok {
-		metered.Meter(s.account, func() { sh.Env.Router.Drop(drop.BufferLimit) })
-	}
-	s.muxer, _ = own.(muxer.Conn)
+	unusable := s.useOwnMuxer(chain)
 	if s.muxer != nil {
 		chain.Attach(silent{})
 	} else {
@@ -64,13 +60,46 @@ func (sh *Shared) Start(chain *route.Chain, failed func(error)) {
 	}
 	go func() {
 		defer conn.Close()
-		if err := s.open(pipe, security.Muxer); err != nil {
+		err := unusable
+		if err == nil {
+			err = s.open(pipe, security.Muxer)
+		}
+		if err != nil {
 			sh.Env.Logger.Debug("gave up a libp2p connection", "peer", s.identity.Peer, "error", err)
 			failed(err)
 			return
 		}
 		s.accept()
 	}()
+}
+
+// useOwnMuxer takes the transport's muxer, if it has one.
+func (s *Session) useOwnMuxer(chain *route.Chain) (err error) {
+	s.muxer, err = muxer.OfTransport(chain)
+	if s.muxer == nil {
+		return err
+	}
+	if _, ok := s.muxer.(route.Flusher); !ok {
+		return fmt.Errorf("transport %q: %w", s.steps[0].Name, muxer.ErrNoFlush)
+	}
+	if metered, ok := s.muxer.(route.MeteredMuxer); ok {
+		metered.Meter(s.countUnread)
+	}
+	return nil
+}
+
+// keepingUp is so little unread that the stream is not what fills the node's memory.
+const keepingUp = 64 << 10
+
+// countUnread is the meter of a transport's own muxer. Once the node is over its limit, it
+// refuses a stream that is behind and adds more.
+func (s *Session) countUnread(change, unread int) error {
+	s.account.Add(change)
+	if change > 0 && unread > keepingUp && s.account.NodeIsOver() {
+		s.Env.Router.Drop(drop.BufferLimit)
+		return route.ErrLimit
+	}
+	return nil
 }
 
 // silent tops the chain of a transport whose data travels on its own streams.
@@ -87,8 +116,8 @@ func (s *Session) open(pipe net.Conn, agreed string) (err error) {
 				return err
 			}
 		}
-		limits := muxer.Limits{Streams: s.Env.Channels + spareStreams, Account: s.account, Shed: s.waiting.shed, Timeout: s.PeerTimeout}
-		s.muxer, err = limits.Yamux(pipe, s.pulse, s.identity.Outbound)
+		limits := yamux.Limits{Streams: s.Env.Channels + spareStreams, Account: s.account, Shed: s.waiting.shed, Timeout: s.PeerTimeout}
+		s.muxer, err = yamux.New(pipe, s.liveness, s.identity.Outbound, limits)
 		if err != nil {
 			return err
 		}
@@ -96,7 +125,7 @@ func (s *Session) open(pipe net.Conn, agreed string) (err error) {
 	}
 	if !s.identity.Outbound {
 		if err := s.Env.Host.Admit(s.identity.Peer); err != nil {
-			return errors.Join(err, s.muxer.Refuse())
+			return errors.Join(err, muxer.CloseWithError(s.muxer, fault.ErrNotAdmitted))
 		}
 	}
 	s.mu.Lock()

@@ -40,7 +40,7 @@ const (
 // A stream is a session.Stream. Its exported methods take the session's lock.
 type stream struct {
 	s        *Session
-	raw      muxer.Watched
+	raw      route.Stream
 	role     role
 	place    *session.Quota // if we opened it
 	protocol string

@@ -16,7 +16,6 @@ import (
 
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/layer/conn/multiselect"
-	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
@@ -75,7 +74,7 @@ func Dial(env *session.Env, chain *route.Chain, firsts []*session.EarlyData, fai
 
 // muxers returns those that we can run on this connection, the most wanted first.
 func (s *Session) muxers() []string {
-	if _, builtIn := muxer.Key.Get(s.chain.Context()); builtIn {
+	if _, builtIn := route.MuxerKey.Get(s.chain.Context()); builtIn {
 		return []string{wire.QUIC}
 	}
 	if !s.Conn.Context().Provided().Has(message.MergeSplit) {

@@ -12,7 +12,6 @@ import (
 
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/base/pulse"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -82,8 +81,8 @@ func (s *Set) Serve(l net.Listener, addrs func(net.Conn) (local, remote ma.Multi
 }
 
 // A Framed is a connection whose Read may hold bytes back until more have come. So it
-// takes its own pulse, at its socket.
-type Framed interface{ Pulse() *pulse.Pulse }
+// takes its own liveness, at its socket.
+type Framed interface{ Liveness() *route.Liveness }
 
 // Adopt takes over c, reports it to r as opened, and returns its context.
 func (s *Set) Adopt(c net.Conn, local, remote ma.Multiaddr, r route.Receiver) (*message.Context, error) {
@@ -93,7 +92,7 @@ func (s *Set) Adopt(c net.Conn, local, remote ma.Multiaddr, r route.Receiver) (*
 	link.ctx.SetSource(local)
 	link.ctx.SetDestination(remote)
 	if framed, ok := c.(Framed); ok {
-		pulse.Key.Set(&link.ctx, framed.Pulse())
+		route.LivenessKey.Set(&link.ctx, framed.Liveness())
 	}
 	s.mu.Lock()
 	if s.closed {

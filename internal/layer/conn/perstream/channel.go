@@ -35,7 +35,7 @@ type channel struct {
 	mux      *stage
 	hop      *route.Hop
 	id       multiplex.ID
-	stream   muxer.Stream // nil until there is one
+	stream   route.Stream // nil until there is one
 	datagram bool
 
 	opening          bool // the stream is ours to open
@@ -78,7 +78,7 @@ func (c *channel) Announce(header *pb.StreamHeader) error {
 	return nil
 }
 
-func (c *channel) bind(stream muxer.Stream) {
+func (c *channel) bind(stream route.Stream) {
 	c.stream = stream
 	c.kick()
 }
@@ -128,6 +128,9 @@ func (c *channel) deliver(m *message.Message) {
 }
 
 func (c *channel) take(m *message.Message) {
+	if c.mux.records {
+		c.mux.liveness.Received(c.hop.Now(), m.Len())
+	}
 	if c.Chain().Err() != nil {
 		c.hop.Drop(drop.ClosedChannel)
 	} else if err := c.hop.Up(m); err != nil {
@@ -160,7 +163,7 @@ func (c *channel) write() {
 		conn.Lock()
 		c.stream = stream
 		if err != nil {
-			c.hop.Fail(err)
+			c.hop.Fail(muxer.EndCause(err))
 			c.stream, c.opening = nil, false
 		} else {
 			go s.read(stream, c)

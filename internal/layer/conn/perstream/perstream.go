@@ -6,18 +6,19 @@ package perstream
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"time"
 
-	"github.com/missive/missive/internal/base/pulse"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/layer/conn/multiselect"
 	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/muxer/mplex"
+	"github.com/missive/missive/internal/muxer/yamux"
 	"github.com/missive/missive/internal/wire/delimited"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/message"
@@ -31,15 +32,17 @@ const (
 )
 
 // Yamux returns the layer for yamux.
-func Yamux(limits muxer.Limits) route.Layer {
-	return layer{"yamux", func(conn net.Conn, p *pulse.Pulse, initiator bool) (muxer.Muxer, error) {
-		return limits.Yamux(conn, p, initiator)
+func Yamux(limits yamux.Limits) route.Layer {
+	return layer{"yamux", func(conn net.Conn, p *route.Liveness, initiator bool) (route.Muxer, error) {
+		return yamux.New(conn, p, initiator, limits)
 	}}
 }
 
 // Mplex returns the layer for mplex, on which the peer may have limit streams open.
 func Mplex(limit int) route.Layer {
-	return layer{"mplex", func(conn net.Conn, _ *pulse.Pulse, _ bool) (muxer.Muxer, error) { return mplex.New(conn, limit), nil }}
+	return layer{"mplex", func(conn net.Conn, _ *route.Liveness, _ bool) (route.Muxer, error) {
+		return mplex.New(conn, limit), nil
+	}}
 }
 
 // BuiltIn returns the layer for a transport that has streams of its own.
@@ -47,7 +50,7 @@ func BuiltIn() route.Layer { return layer{name: "streams"} }
 
 type layer struct {
 	name  string
-	start func(conn net.Conn, p *pulse.Pulse, initiator bool) (muxer.Muxer, error)
+	start func(conn net.Conn, p *route.Liveness, initiator bool) (route.Muxer, error)
 }
 
 func (l layer) Spec() route.Spec {
@@ -62,19 +65,21 @@ func (l layer) Spec() route.Spec {
 
 func (l layer) Open(h *route.Hop) (route.Stage, error) {
 	s := &stage{hop: h, channels: map[multiplex.ID]*channel{}}
-	s.pulse, _ = pulse.Key.Get(h.Context())
+	s.liveness, _ = route.LivenessKey.Get(h.Context())
 	if l.start == nil {
-		var ok bool
-		s.muxer, ok = muxer.Key.Get(h.Context())
-		if !ok {
-			return nil, errors.New("the transport has no streams")
+		var err error
+		s.muxer, err = muxer.OfTransport(h.Chain())
+		if s.muxer == nil {
+			return nil, cmp.Or(err, errors.New("the transport has no streams"))
 		}
-		s.datagrams, _ = s.muxer.(muxer.Datagrams)
+		_, recorded := route.LivenessKey.Get(h.Conn().Context().Parent())
+		s.records = !recorded
+		s.datagrams, _ = s.muxer.(route.DatagramMuxer)
 	} else {
 		responder, _ := multiplex.Responder.Get(h.Need().Options)
 		conn, end := h.Pipe()
 		var err error
-		s.muxer, err = l.start(conn, s.pulse, !responder)
+		s.muxer, err = l.start(conn, s.liveness, !responder)
 		if err != nil {
 			return nil, err
 		}
@@ -87,17 +92,18 @@ func (l layer) Open(h *route.Hop) (route.Stage, error) {
 
 type stage struct {
 	hop       *route.Hop
-	muxer     muxer.Muxer
-	pulse     *pulse.Pulse
-	datagrams muxer.Datagrams // or nil
-	pipe      route.PipeEnd   // nil for the transport's own streams
+	muxer     route.Muxer
+	liveness  *route.Liveness
+	records   bool                // neither the transport nor the router tells liveness what arrives on streams
+	datagrams route.DatagramMuxer // or nil
+	pipe      route.PipeEnd       // nil for the transport's own streams
 	ctx       context.Context
 	cancel    context.CancelFunc
 	owner     multiplex.Owner
 
 	channels map[multiplex.ID]*channel
 	used     multiplex.Used
-	offered  map[multiplex.ID]muxer.Stream // whose header the owner is looking at
+	offered  map[multiplex.ID]route.Stream // whose header the owner is looking at
 	woken    []*channel
 	idle     wait.Cond
 }
@@ -124,16 +130,16 @@ func (s *stage) accept() {
 func (s *stage) fail(cause error) {
 	s.hop.Conn().Lock()
 	defer s.hop.Conn().Unlock()
-	s.hop.Fail(cause)
+	s.hop.Fail(muxer.EndCause(cause))
 }
 
 // read passes a stream's bytes up its channel. That is c if we opened the stream,
 // and otherwise the one that its header names.
-func (s *stage) read(stream muxer.Stream, c *channel) {
+func (s *stage) read(stream route.Stream, c *channel) {
 	in, header := bufio.NewReaderSize(stream, 16<<10), new(pb.StreamHeader)
 	stop := func() {}
 	if c == nil {
-		stop = s.pulse.AfterFunc(headerTimeout, func() { _ = stream.SetReadDeadline(time.Now()) }) // fails only once reading does
+		stop = s.liveness.AfterFunc(headerTimeout, func() { _ = stream.SetReadDeadline(time.Now()) }) // fails only once reading does
 	}
 	if c == nil || !c.answering {
 		err := delimited.ReadNext(in, header, maxHeader)
@@ -166,7 +172,7 @@ func (s *stage) read(stream muxer.Stream, c *channel) {
 }
 
 // takeHeader returns the channel that the stream is to carry, or nil.
-func (s *stage) takeHeader(stream muxer.Stream, header *pb.StreamHeader, c *channel) *channel {
+func (s *stage) takeHeader(stream route.Stream, header *pb.StreamHeader, c *channel) *channel {
 	s.hop.Conn().Lock()
 	defer s.hop.Conn().Unlock()
 	id := multiplex.ID(header.GetChannel())
@@ -184,7 +190,7 @@ func (s *stage) takeHeader(stream muxer.Stream, header *pb.StreamHeader, c *chan
 	case s.used.Has(id):
 		return nil
 	default:
-		s.offered = map[multiplex.ID]muxer.Stream{id: stream}
+		s.offered = map[multiplex.ID]route.Stream{id: stream}
 	}
 	err := s.owner.Header(id, header)
 	s.offered = nil
@@ -253,11 +259,7 @@ func (s *stage) Drain(ctx context.Context) {
 }
 
 func (s *stage) Stats() route.PathStats {
-	stats := route.PathStats{Established: true}
-	if muxer, ok := s.muxer.(muxer.Conn); ok {
-		stats.RTT = muxer.RTT()
-	}
-	return stats
+	return route.PathStats{RTT: s.muxer.RTT(), Established: true}
 }
 
 func (s *stage) Probe(patience time.Duration) {

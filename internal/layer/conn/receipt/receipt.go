@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/missive/missive/internal/base/drop"
-	"github.com/missive/missive/internal/base/pulse"
 	"github.com/missive/missive/internal/base/queue"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
@@ -49,18 +48,20 @@ func (Layer) Spec() route.Spec {
 // Open implements route.Layer.
 func (l Layer) Open(h *route.Hop) (route.Stage, error) {
 	s := &stage{hop: h, timeout: l.Timeout, heard: h.Now(), prompt: h.Context().Provided().Has(multiplex.Multiplexed)}
-	s.pulse, _ = pulse.Key.Get(h.Context())
+	s.liveness, _ = route.LivenessKey.Get(h.Context())
 	s.exchanged = s.heard
-	route.PathKey.Set(h.Conn().Context(), s)
+	if !s.prompt { // otherwise the muxer is the connection's path, and outlives this channel
+		route.PathKey.Set(h.Conn().Context(), s)
+	}
 	s.schedule()
 	return s, nil
 }
 
 type stage struct {
-	hop     *route.Hop
-	pulse   *pulse.Pulse // or nil
-	timeout time.Duration
-	prompt  bool // on a muxer's stream, where a late receipt could not leave with the connection's end
+	hop      *route.Hop
+	liveness *route.Liveness // or nil
+	timeout  time.Duration
+	prompt   bool // on a muxer's stream, where a late receipt could not leave with the connection's end
 
 	outstanding queue.Ring[message.Receipt]
 	settled     uint64
@@ -195,8 +196,8 @@ func (s *stage) say(kind byte, number *uint64) {
 
 func (s *stage) Tick() {
 	now := s.hop.Now()
-	if s.pulse != nil && s.pulse.Last().After(s.heard) {
-		s.hear(s.pulse.Last())
+	if s.liveness != nil && s.liveness.LastReceived().After(s.heard) {
+		s.hear(s.liveness.LastReceived())
 	}
 	if !now.Before(s.giveUp()) {
 		s.hop.Fail(fmt.Errorf("%w: silent for %v", route.ErrTimeout, now.Sub(s.heard).Round(time.Millisecond)))

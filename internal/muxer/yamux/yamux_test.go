@@ -1,4 +1,4 @@
-package muxer_test
+package yamux_test
 
 import (
 	"bytes"
@@ -11,8 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/missive/missive/internal/base/pulse"
 	"github.com/missive/missive/internal/muxer"
+	"github.com/missive/missive/internal/muxer/yamux"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/missivetest"
 	"github.com/missive/missive/route"
@@ -26,28 +26,28 @@ func must[T any](v T, err error) T {
 }
 
 // onYamux runs test with both ends of a stream, on a slow link.
-func onYamux(t *testing.T, test func(t *testing.T, client, server muxer.Conn, out, in muxer.Watched)) {
+func onYamux(t *testing.T, test func(t *testing.T, client, server route.Muxer, out, in route.Stream)) {
 	synctest.Test(t, func(t *testing.T) {
 		network := missivetest.NewNetwork(missivetest.Link{Delay: 20 * time.Millisecond, BitsPerSecond: 8e6})
 		l := must(network.Host().Listen(t.Context(), "tcp", "127.0.0.1:0"))
 		defer l.Close()
-		client := must(muxer.Limits{}.Yamux(must(network.Host().DialContext(t.Context(), "tcp", l.Addr().String())), pulse.New(), true))
+		client := must(yamux.New(must(network.Host().DialContext(t.Context(), "tcp", l.Addr().String())), route.NewLiveness(), true, yamux.Limits{}))
 		defer client.Close()
-		server := must(muxer.Limits{}.Yamux(must(l.Accept()), pulse.New(), false))
+		server := must(yamux.New(must(l.Accept()), route.NewLiveness(), false, yamux.Limits{}))
 		defer server.Close()
 		out := must(client.OpenStream(t.Context()))
-		test(t, client, server, out.(muxer.Watched), must(server.AcceptStream()).(muxer.Watched))
+		test(t, client, server, out, must(server.AcceptStream()))
 	})
 }
 
 func TestFlushFollowsTheData(t *testing.T) {
-	onYamux(t, func(t *testing.T, client, _ muxer.Conn, out, in muxer.Watched) {
+	onYamux(t, func(t *testing.T, client, _ route.Muxer, out, in route.Stream) {
 		data := bytes.Repeat([]byte("x"), 200<<10)
 		for piece := range slices.Chunk(data, 4<<10) {
 			must(out.Write(piece))
 		}
 		out.Close()
-		if err := out.Flush(t.Context()); err != nil {
+		if err := muxer.Flush(t.Context(), out); err != nil {
 			t.Fatal(err)
 		}
 		client.Close()
@@ -58,17 +58,17 @@ func TestFlushFollowsTheData(t *testing.T) {
 }
 
 func TestFlushReportsAReset(t *testing.T) {
-	onYamux(t, func(t *testing.T, _, _ muxer.Conn, out, in muxer.Watched) {
+	onYamux(t, func(t *testing.T, _, _ route.Muxer, out, in route.Stream) {
 		in.Reset()
 		must(out.Write([]byte("into the void")))
-		if err := out.Flush(t.Context()); !errors.Is(err, fault.ErrReset) || out.Aborted().Err() == nil {
+		if err := muxer.Flush(t.Context(), out); !errors.Is(err, fault.ErrReset) || muxer.ResetContext(out).Err() == nil {
 			t.Fatal(err)
 		}
 	})
 }
 
 func TestCloseStopsTheWriter(t *testing.T) {
-	onYamux(t, func(t *testing.T, _, _ muxer.Conn, out, in muxer.Watched) {
+	onYamux(t, func(t *testing.T, _, _ route.Muxer, out, in route.Stream) {
 		in.Close()
 		if _, err := out.Write(make([]byte, 1<<20)); !errors.Is(err, fault.ErrReset) {
 			t.Fatal(err)
@@ -79,9 +79,9 @@ func TestCloseStopsTheWriter(t *testing.T) {
 	})
 }
 
-func TestRefuseNamesTheCause(t *testing.T) {
-	onYamux(t, func(t *testing.T, client, server muxer.Conn, out, _ muxer.Watched) {
-		server.Refuse()
+func TestCloseWithErrorNamesTheCause(t *testing.T) {
+	onYamux(t, func(t *testing.T, client, server route.Muxer, out, _ route.Stream) {
+		muxer.CloseWithError(server, fault.ErrNotAdmitted)
 		_, read := out.Read(make([]byte, 1))
 		_, ping := client.Ping(context.Background())
 		for _, err := range []error{read, ping} {

@@ -1,4 +1,4 @@
-package muxer
+package yamux
 
 // Yamux asks before a window grows, and takes no for an answer. It cannot be refused a
 // stream's first window, which most streams never fill. So growth is reserved, and what

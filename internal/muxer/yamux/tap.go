@@ -1,4 +1,4 @@
-package muxer
+package yamux
 
 // The yamux library queues what is written, and does not say when it has left. A tap
 // reads the frame headers that pass, to learn which ping left after which bytes.
@@ -10,8 +10,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/missive/missive/internal/base/pulse"
 	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/muxer"
+	"github.com/missive/missive/route"
 )
 
 // From the yamux specification.
@@ -60,11 +61,11 @@ func (s *scanner) scan(data []byte, found func(*header)) {
 
 type tap struct {
 	net.Conn
-	in, out scanner
-	memory  memory
-	pulse   *pulse.Pulse
-	silent  atomic.Bool // the peer has timed out
-	writing wait.Turn   // for a whole frame
+	in, out  scanner
+	memory   memory
+	liveness *route.Liveness
+	silent   atomic.Bool // the peer has timed out
+	writing  wait.Turn   // for a whole frame
 
 	mu      sync.Mutex
 	changed wait.Cond
@@ -141,7 +142,7 @@ func (t *tap) heard(h *header) {
 		t.pong(h.length())
 	case h.kind() > typeWindowUpdate || s == nil:
 	case h.has(flagRST):
-		s.abort(&ResetError{Code: uint64(h.length())})
+		s.abort(muxer.PeerReset(uint64(h.length())))
 	default:
 		s.finHeard, s.closedAfterUs = true, s.finLeft
 	}

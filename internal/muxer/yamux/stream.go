@@ -1,4 +1,4 @@
-package muxer
+package yamux
 
 import (
 	"cmp"
@@ -106,4 +106,4 @@ func (s *yamuxStream) Flush(ctx context.Context) error {
 	return cmp.Or(err, context.Cause(s.aborted))
 }
 
-func (s *yamuxStream) Aborted() context.Context { return s.aborted }
+func (s *yamuxStream) ResetContext() context.Context { return s.aborted }

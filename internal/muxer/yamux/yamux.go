@@ -1,4 +1,5 @@
-package muxer
+// Package yamux is the /yamux/1.0.0 stream multiplexer: go-yamux, behind route.Muxer.
+package yamux
 
 import (
 	"cmp"
@@ -13,7 +14,7 @@ import (
 	"github.com/libp2p/go-yamux/v5"
 
 	"github.com/missive/missive/internal/base/budget"
-	"github.com/missive/missive/internal/base/pulse"
+	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/route"
 )
@@ -34,15 +35,15 @@ type Limits struct {
 	Timeout time.Duration
 }
 
-// Yamux runs yamux on conn, which it then owns, and whose signs of life p records.
-func (l Limits) Yamux(conn net.Conn, p *pulse.Pulse, initiator bool) (Conn, error) {
+// New runs yamux on conn, which it then owns, and whose signs of life p records.
+func New(conn net.Conn, p *route.Liveness, initiator bool, l Limits) (route.Muxer, error) {
 	config := yamux.DefaultConfig()
 	config.LogOutput = io.Discard // every failure also comes back as an error
 	config.ReadBufSize = 0        // conn is in memory
 	config.MaxIncomingStreams = uint32(cmp.Or(l.Streams, 1024))
 	// The library would take a slow link for a dead one.
 	config.EnableKeepAlive, config.ConnectionWriteTimeout = false, never
-	m := &yamuxConn{tap: tap{Conn: conn, pulse: p, streams: map[uint32]*yamuxStream{}}}
+	m := &yamuxConn{tap: tap{Conn: conn, liveness: p, streams: map[uint32]*yamuxStream{}}}
 	m.tap.pings = pings{next: stretch{began: time.Now()}, stride: minStride}
 	m.tap.memory.init(l.Account, l.Shed)
 	start := yamux.Server
@@ -82,7 +83,7 @@ func connCause(err error) error {
 	goAway, isGoAway := errors.AsType[*yamux.GoAwayError](err)
 	switch {
 	case isGoAway && goAway.Remote:
-		return PeerClosed(uint64(goAway.ErrorCode))
+		return muxer.PeerClosed(uint64(goAway.ErrorCode))
 	case isGoAway || errors.Is(err, net.ErrClosed):
 		return route.ErrClosed
 	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
@@ -100,7 +101,7 @@ func streamCause(err error) error {
 	case err == nil || err == io.EOF: //nolint:errorlint // a wrapped EOF is the connection's
 		return err
 	case isReset && reset.Remote:
-		return &ResetError{Code: uint64(reset.ErrorCode)}
+		return muxer.PeerReset(uint64(reset.ErrorCode))
 	case isReset || err == yamux.ErrStreamReset: //nolint:errorlint // wrapped, it is the connection's end
 		return fault.ErrReset
 	case errors.Is(err, yamux.ErrTimeout):
@@ -109,7 +110,7 @@ func streamCause(err error) error {
 	return connCause(err)
 }
 
-func (m *yamuxConn) OpenStream(ctx context.Context) (Stream, error) {
+func (m *yamuxConn) OpenStream(ctx context.Context) (route.Stream, error) {
 	s, err := m.session.OpenStream(ctx)
 	if err != nil && ctx.Err() != nil {
 		return nil, context.Cause(ctx)
@@ -117,9 +118,9 @@ func (m *yamuxConn) OpenStream(ctx context.Context) (Stream, error) {
 	return m.adopt(s, err)
 }
 
-func (m *yamuxConn) AcceptStream() (Stream, error) { return m.adopt(m.session.AcceptStream()) }
+func (m *yamuxConn) AcceptStream() (route.Stream, error) { return m.adopt(m.session.AcceptStream()) }
 
-func (m *yamuxConn) adopt(stream *yamux.Stream, err error) (Stream, error) {
+func (m *yamuxConn) adopt(stream *yamux.Stream, err error) (route.Stream, error) {
 	if err != nil {
 		return nil, connCause(err)
 	}
@@ -129,7 +130,7 @@ func (m *yamuxConn) adopt(stream *yamux.Stream, err error) (Stream, error) {
 	m.tap.mu.Lock()
 	defer m.tap.mu.Unlock()
 	m.tap.streams[s.StreamID()] = s
-	return Wrap(s), nil
+	return muxer.Wrap(s), nil
 }
 
 func (m *yamuxConn) Flush(ctx context.Context) error {
@@ -150,7 +151,9 @@ func (m *yamuxConn) Flush(ctx context.Context) error {
 
 func (m *yamuxConn) RTT() time.Duration { return m.session.RTT() }
 
-func (m *yamuxConn) Refuse() error { return m.session.CloseWithError(CodeGated) }
+func (m *yamuxConn) CloseWithError(cause error) error {
+	return m.session.CloseWithError(muxer.CloseCode(cause))
+}
 
 func (m *yamuxConn) Close() error {
 	err := m.session.Close()

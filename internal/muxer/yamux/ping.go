@@ -1,4 +1,4 @@
-package muxer
+package yamux
 
 // The library's pings overtake its queue, share one another's answers, and give up on
 // an answer that waits behind data. So the tap writes pings of its own between frames.
@@ -96,7 +96,7 @@ func (t *tap) pong(id uint32) {
 	for p.unanswered.Len() > later {
 		crossed := p.unanswered.Pop()
 		p.answered++
-		t.pulse.Delivered(crossed.bytes)
+		t.liveness.Acked(int(crossed.bytes))
 		if crossed.bytes >= minStride {
 			perSecond := float64(crossed.bytes) / max(time.Since(crossed.began), time.Millisecond).Seconds()
 			p.stride = max(minStride, min(int64(perSecond), 2*p.stride, maxStride))
@@ -133,7 +133,7 @@ func (m *yamuxConn) Ping(ctx context.Context) (time.Duration, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	err := t.roundTrip(ctx, func() bool { return false })
-	if t.err == nil && (t.pulse.Last().After(start) || t.pings.backlog() >= minStride) {
+	if t.err == nil && (t.liveness.LastReceived().After(start) || t.pings.backlog() >= minStride) {
 		err = nil
 	}
 	return time.Since(start), err
@@ -154,7 +154,7 @@ func (m *yamuxConn) keepAlive(timeout time.Duration) {
 			t.askForPing()
 			t.mu.Unlock()
 		case <-silence.C:
-			left := timeout - time.Since(t.pulse.Last())
+			left := timeout - time.Since(t.liveness.LastReceived())
 			if left <= 0 {
 				t.silent.Store(true)
 				_ = t.SetDeadline(time.Now()) // the library's reader and writer report it

@@ -1,0 +1,121 @@
+package route
+
+// Noticing a peer that has gone, on a transport with connections.
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/message"
+)
+
+// LivenessKey holds the [Liveness] in the context of each connection, unless its transport has
+// only datagrams. The router records what the transport passes up. A transport that sees bytes
+// sooner, as one does that waits for whole frames, may set the key and record them itself.
+var LivenessKey = message.NewKey[*Liveness]("liveness")
+
+// A Liveness records a connection's signs of life, as near the wire as can be: on a slow link
+// one frame may take longer to arrive than a peer may be silent. It is safe for concurrent use.
+type Liveness struct {
+	opened       time.Time
+	lastReceived atomic.Int64 // as a duration since opened
+	moved        atomic.Int64 // bytes known to have crossed, in either direction
+}
+
+// NewLiveness returns the record of a connection that has just opened.
+func NewLiveness() *Liveness { return &Liveness{opened: time.Now()} }
+
+// Received records that n bytes have come from the peer.
+func (l *Liveness) Received(now time.Time, n int) {
+	l.lastReceived.Store(int64(now.Sub(l.opened)))
+	l.moved.Add(int64(n))
+}
+
+// Acked records that n more of our bytes are known to have reached the peer.
+func (l *Liveness) Acked(n int) { l.moved.Add(int64(n)) }
+
+// LastReceived returns when bytes last came from the peer, or else when the connection opened.
+func (l *Liveness) LastReceived() time.Time {
+	return l.opened.Add(time.Duration(l.lastReceived.Load()))
+}
+
+const (
+	// busyRate, in bytes a second, tells a slow link at work from one with only pings.
+	busyRate = 512
+	// maxBacklog is the most data that an answer is expected to wait behind on a slow link.
+	maxBacklog = 1 << 20
+)
+
+// AfterFunc is time.AfterFunc for a wait on the peer, whose answer may be held up behind other
+// data. The wait starts again after each period in which the link was busy, until any backlog
+// must have crossed. F is not called once stop has returned, and must not call it.
+func (l *Liveness) AfterFunc(period time.Duration, f func()) (stop func()) {
+	var (
+		mu      sync.Mutex
+		timer   *time.Timer
+		stopped bool
+	)
+	first := l.moved.Load()
+	previous := first
+	mu.Lock()
+	defer mu.Unlock()
+	timer = time.AfterFunc(period, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		moved := l.moved.Load()
+		busy := float64(moved-previous) >= busyRate*period.Seconds()
+		previous = moved
+		switch {
+		case stopped:
+		case busy && moved-first < maxBacklog:
+			timer.Reset(period)
+		default:
+			f()
+		}
+	})
+	return func() {
+		mu.Lock()
+		defer mu.Unlock()
+		stopped = true
+		timer.Stop()
+	}
+}
+
+// A KeepAlive decides when to ping a peer, and when to give up on it. It has no clock or lock:
+// a stage drives it from its Tick, and blocking code from a timer.
+type KeepAlive struct {
+	Liveness *Liveness
+	// Interval is how long the peer may be silent before each ping, and Timeout in all.
+	Interval, Timeout time.Duration
+	// Always asks for a ping every Interval, even while the peer is sending. Its own pings may
+	// then be stuck behind its data, and it would otherwise get no sign of life.
+	Always bool
+
+	pinged time.Time
+}
+
+// Tick reports whether to send a ping now, and when to call again. The first call starts the
+// clock, and an early one does no harm. The error matches [ErrTimeout], and is final.
+func (k *KeepAlive) Tick(now time.Time) (ping bool, next time.Time, err error) {
+	received := k.Liveness.LastReceived()
+	giveUp := received.Add(k.Timeout)
+	if !now.Before(giveUp) {
+		return false, time.Time{}, fmt.Errorf("%w: silent for %v", ErrTimeout, now.Sub(received).Round(time.Millisecond))
+	}
+	if k.pinged.IsZero() {
+		k.pinged = now
+	}
+	since := k.pinged
+	if !k.Always && received.After(since) {
+		since = received
+	}
+	ping = !now.Before(since.Add(k.Interval))
+	if ping {
+		k.pinged = now
+		since = now
+	}
+	return ping, wait.Earliest(since.Add(k.Interval), giveUp), nil
+}
