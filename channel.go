@@ -23,7 +23,7 @@ func (n *Node) OpenChannel(ctx context.Context, to Addr, protocol string, option
 		return nil, err
 	}
 	c := &Channel{settings: newSettings(protocol, options)}
-	err := n.peers.Use(ctx, to.target(), nil, func(s session.Session) (err error) {
+	err := n.peers.Use(ctx, to.target(), func(s session.Session) (err error) {
 		c.sender, err = s.Private(ctx, c.settings.key)
 		return err
 	})

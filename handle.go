@@ -75,7 +75,7 @@ func (n *Node) register(protocol string, h *session.Handler, options []HandleOpt
 		}
 	}
 	if n.env.Handlers.Set(protocol, h) {
-		for _, s := range n.peers.Sessions(false) {
+		for _, s := range n.peers.Sessions() {
 			s.HandlersChanged()
 		}
 		n.identify.Changed()

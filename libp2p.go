@@ -33,7 +33,7 @@ type PeerInfo struct {
 // Ping returns how long a peer takes to answer libp2p's ping. It dials if needed, and
 // does not count that. Calls made together may share one ping.
 func (n *Node) Ping(ctx context.Context, to Addr) (rtt time.Duration, err error) {
-	err = n.peers.Use(ctx, to.target(), nil, func(s session.Session) (err error) {
+	err = n.peers.Use(ctx, to.target(), func(s session.Session) (err error) {
 		rtt, err = n.pinger.Ping(ctx, s)
 		return err
 	})
@@ -43,7 +43,7 @@ func (n *Node) Ping(ctx context.Context, to Addr) (rtt time.Duration, err error)
 // Identify asks a peer about itself, dialling if needed. No other call waits for this.
 func (n *Node) Identify(ctx context.Context, to Addr) (PeerInfo, error) {
 	var info identify.Info
-	err := n.peers.Use(ctx, to.target(), nil, func(s session.Session) (err error) {
+	err := n.peers.Use(ctx, to.target(), func(s session.Session) (err error) {
 		info, err = n.identify.Ask(ctx, s)
 		return err
 	})
@@ -53,7 +53,7 @@ func (n *Node) Identify(ctx context.Context, to Addr) (PeerInfo, error) {
 // serveBuiltins registers the protocols that libp2p peers expect of every node.
 func (n *Node) serveBuiltins(config *Config) {
 	n.identify.Env, n.identify.Key = &n.env, config.Key
-	n.identify.Open = func(s session.Session) bool { return slices.Contains(n.peers.Sessions(false, s.Identity().Peer), s) }
+	n.identify.Open = func(s session.Session) bool { return slices.Contains(n.peers.Sessions(s.Identity().Peer), s) }
 	n.identify.Heard = func(s session.Session, info identify.Info) {
 		n.publish(Event{Kind: Identified, Peer: s.Identity().Peer, Remote: s.Identity().Remote, Info: new(PeerInfo(info))})
 		if w := n.watcher.Load(); w != nil {

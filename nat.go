@@ -81,6 +81,7 @@ func (n *Node) startTraversal(config *Config) error {
 	relays := n.nat.relays
 	relays.Env, relays.Peers, relays.Changed = &n.env, n.peers, n.reservationChanged
 	relays.Ping = n.pinger.Ping
+	relays.SetAddrs = n.addrs.SetRelayed
 	if !config.NoHolePunching {
 		n.nat.holes = punch.New(punch.Config{Env: &n.env, Peers: n.peers, Identify: n.identify.Ask, Listening: n.listening})
 	}

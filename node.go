@@ -16,6 +16,7 @@ import (
 	"github.com/missive/missive/internal/handler"
 	"github.com/missive/missive/internal/inside"
 	"github.com/missive/missive/internal/peers"
+	"github.com/missive/missive/internal/peers/addrbook"
 	"github.com/missive/missive/internal/service/diagnose"
 	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/service/relay"
@@ -30,6 +31,7 @@ type Node struct {
 	key      crypto.PrivKey
 	env      session.Env
 	peers    *peers.Table
+	addrs    addrbook.Own
 	events   events
 	identify identify.Service
 	pinger   diagnose.Pinger
@@ -83,9 +85,9 @@ func New(config Config) (*Node, error) {
 	n.env.Self = n.id
 	n.env.Context, n.cancel = context.WithCancel(context.Background())
 	n.peers = peers.New(&n.env, peers.Config{
-		Self: n.id, Admit: config.Admit, FindPeer: config.FindPeer, CloseTimeout: config.Limits.CloseTimeout, Notify: n.notify,
+		Addrs: n.addrs.Addrs, Admit: config.Admit, FindPeer: config.FindPeer, CloseTimeout: config.Limits.CloseTimeout, Notify: n.notify,
 		DrainCircuits: n.nat.relays.Drain, Ping: n.pinger.Ping,
-		Stock: libp2p.New(&n.env, config.Limits.PeerTimeout, config.Limits.CloseTimeout),
+		StartLibp2p: libp2p.New(&n.env, config.Limits.PeerTimeout, config.Limits.CloseTimeout).Start,
 	})
 	n.serveBuiltins(&config)
 	if err := n.startTraversal(&config); err != nil {
@@ -95,7 +97,7 @@ func New(config Config) (*Node, error) {
 	if err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
-	n.peers.SetAddrs(addrs)
+	n.addrs.SetDirect(addrs)
 	return n, nil
 }
 
@@ -108,7 +110,7 @@ func (n *Node) Key() crypto.PrivKey { return n.key }
 
 // Addr returns the node's address. A wildcard listener appears once for each interface,
 // and each relay that holds a reservation once for each of its addresses.
-func (n *Node) Addr() Addr { return Addr{n.id, n.peers.Addrs()} }
+func (n *Node) Addr() Addr { return Addr{n.id, n.addrs.Addrs()} }
 
 // Router returns the node's router, with the built-in transports and layers. It can
 // dial and listen for connections that need less than a node's own, such as raw TCP.
@@ -119,10 +121,10 @@ func (n *Node) Router() *route.Router { return n.env.Router }
 // every call dials if it must. Like Send it waits for the peer to authenticate, and not
 // for its [Config.Admit]; [Node.Ping] does.
 func (n *Node) Connect(ctx context.Context, to Addr) error {
-	return n.peers.Use(ctx, to.target(), nil, func(session.Session) error { return nil })
+	return n.peers.Use(ctx, to.target(), func(session.Session) error { return nil })
 }
 
-func (a Addr) target() peers.Target { return peers.Target{ID: a.id, Addrs: a.addrs} }
+func (a Addr) target() peer.AddrInfo { return peer.AddrInfo{ID: a.id, Addrs: a.addrs} }
 
 // Send sends a one-way message. It dials if needed, copies data, and waits while the
 // queue is full. Nil means queued: [Node.Flush] says whether it arrived. An error means

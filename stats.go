@@ -38,7 +38,7 @@ func (r Route) String() string {
 // dialling if needed.
 func (n *Node) Route(ctx context.Context, to Addr, options ...Option) (Route, error) {
 	var r Route
-	err := n.peers.Use(ctx, to.target(), nil, func(s session.Session) (err error) {
+	err := n.peers.Use(ctx, to.target(), func(s session.Session) (err error) {
 		r.Remote = spell(s.Stats().Remote)
 		r.Steps, r.Provides, err = s.Route(newSettings("", options).key.Terms)
 		return err
@@ -78,7 +78,7 @@ type ConnStats struct {
 // Stats returns a snapshot of the node.
 func (n *Node) Stats() Stats {
 	stats := Stats{Drops: n.env.Router.Drops()}
-	for _, s := range n.peers.Sessions(false) {
+	for _, s := range n.peers.Sessions() {
 		id, of := s.Identity(), s.Stats()
 		if of.MTU == message.Unlimited {
 			of.MTU = 0

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -68,40 +67,57 @@ func (n *Node) OpenStreams(ctx context.Context, to Addr, offers []Offer, options
 	if !terms.Require.Has(session.Default) || terms.Expiring {
 		return nil, errors.New("a stream cannot give up a guarantee, or have a lifetime")
 	}
-	firsts := make([]*session.EarlyData, len(offers))
+	early := make([]session.EarlyData, len(offers))
 	for i, offer := range offers {
-		firsts[i] = &session.EarlyData{Key: session.Key{Protocol: offer.Protocol, Terms: terms}, Offer: offer.internal(), IsStream: true}
-		if err := native.CheckOffer(firsts[i].Offer); err != nil {
+		early[i] = session.EarlyData{Key: session.Key{Protocol: offer.Protocol, Terms: terms}, Offer: offer.internal(), IsStream: true}
+		if err := native.CheckOffer(early[i].Offer); err != nil {
 			return nil, err
 		}
 	}
-	leaders := slices.DeleteFunc(slices.Clone(firsts), func(f *session.EarlyData) bool { return !native.FitsHandshake(f) })
-	streams := make([]*Stream, 0, len(offers))
-	err := n.peers.Use(ctx, to.target(), leaders, func(s session.Session) (err error) {
-		for _, f := range firsts[len(streams):] {
-			stream := f.Stream
-			if stream == nil {
-				stream, err = s.OpenStream(ctx, f.Offer, terms)
-				if err != nil {
-					return err
-				}
-			}
-			streams = append(streams, &Stream{stream})
-			if f.Offer.OneWay {
-				if err := stream.Close(); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
-	})
+	results, err := n.peers.OpenEarly(ctx, to.target(), early)
 	if err != nil {
-		for _, s := range streams {
-			err = errors.Join(err, s.Reset())
-		}
 		return nil, err
 	}
+	streams := make([]*Stream, len(offers))
+	for i, result := range results {
+		if result.Stream != nil {
+			streams[i] = &Stream{result.Stream}
+		}
+	}
+	for i, wanted := range early {
+		if streams[i] == nil {
+			streams[i], err = n.openStream(ctx, to, wanted.Offer, terms)
+		}
+		if err == nil && wanted.Offer.OneWay {
+			err = streams[i].Close()
+		}
+		if err != nil {
+			return nil, resetAll(streams, err)
+		}
+	}
 	return streams, nil
+}
+
+func (n *Node) openStream(ctx context.Context, to Addr, offer session.Offer, terms session.Terms) (*Stream, error) {
+	var stream session.Stream
+	err := n.peers.Use(ctx, to.target(), func(s session.Session) (err error) {
+		stream, err = s.OpenStream(ctx, offer, terms)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Stream{stream}, nil
+}
+
+// resetAll resets those of streams that are not nil, and adds any failure to err.
+func resetAll(streams []*Stream, err error) error {
+	for _, s := range streams {
+		if s != nil {
+			err = errors.Join(err, s.Reset())
+		}
+	}
+	return err
 }
 
 // OpenSingleStream dials a connection for one stream alone, with no muxer, to get in

@@ -15,7 +15,6 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/internal/base/netaddr"
-	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/session"
 )
 
@@ -49,7 +48,7 @@ func (h *Host) connect(ctx context.Context, id peer.ID) (*conn, error) {
 }
 
 func (h *Host) session(ctx context.Context, id peer.ID) (s session.Session, dialled bool, err error) {
-	if open := h.parts.Peers.Sessions(false, id); len(open) > 0 {
+	if open := h.parts.Peers.Sessions(id); len(open) > 0 {
 		return open[len(open)-1], false, nil
 	}
 	if noDial, _ := network.GetNoDial(ctx); noDial {
@@ -64,16 +63,15 @@ func (h *Host) session(ctx context.Context, id peer.ID) (s session.Session, dial
 	if err != nil {
 		return nil, false, fmt.Errorf("dial %s: %w", id, err)
 	}
-	to := peers.Target{ID: id, Only: true}
+	to := peer.AddrInfo{ID: id}
 	for _, t := range targets {
 		to.Addrs = append(to.Addrs, t.addr)
 	}
 	var answered netip.Addr
-	err = h.parts.Peers.Use(ctx, to, nil, func(opened session.Session) error {
-		s = opened
+	s, err = h.parts.Peers.ConnectAt(ctx, to)
+	if err == nil {
 		answered, _ = netaddr.IP(s.Identity().Remote)
-		return nil
-	})
+	}
 	h.budget.settle(targets, answered, err != nil && ctx.Err() == nil)
 	return s, true, err
 }

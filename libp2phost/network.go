@@ -43,7 +43,7 @@ func newLinks(h *Host) *links { return &links{h: h, byPeer: map[peer.ID][]*conn{
 
 // adopt takes on the sessions that are older than the host.
 func (l *links) adopt() {
-	for _, s := range l.h.parts.Peers.Sessions(false) {
+	for _, s := range l.h.parts.Peers.Sessions() {
 		l.opened(s)
 		if !l.usable(s) {
 			l.closed(s)
@@ -125,7 +125,7 @@ func (l *links) await(s session.Session) *conn {
 }
 
 func (l *links) usable(s session.Session) bool {
-	return slices.Contains(l.h.parts.Peers.Sessions(false, s.Identity().Peer), s)
+	return slices.Contains(l.h.parts.Peers.Sessions(s.Identity().Peer), s)
 }
 
 func (l *links) all() []*conn {

@@ -1,7 +1,6 @@
 package peers
 
 import (
-	"slices"
 	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -9,29 +8,39 @@ import (
 	"github.com/missive/missive/internal/session"
 )
 
-type outboxKey struct {
-	peer peer.ID
-	session.Key
-}
-
-// An outbox is where the messages to one peer, on one protocol and terms, go. It holds
+// An outbox is where the messages to one peer, with one protocol and the same terms, go. It holds
 // the channel that takes them now. The table's lock guards what is not atomic.
 type outbox struct {
-	key    outboxKey
+	peer   peer.ID
+	key    session.Key
 	sender atomic.Pointer[session.Sender]
 	// former is a channel that was replaced before it had drained.
 	former *session.Sender
 	// doubted is set while the next Send has something to report.
 	doubted atomic.Bool
-	users   int
+	holds   int
 }
 
-// quick returns the outbox's channel, if it has one.
-func (t *Table) quick(id peer.ID, key *session.Key) (*outbox, *session.Sender) {
+// outbox returns the outbox for key, or nil. The record may be nil.
+func (p *record) outbox(key *session.Key) *outbox {
+	if p == nil {
+		return nil
+	}
+	for _, o := range p.outboxes[key.Protocol] {
+		if o.key.Terms == key.Terms {
+			return o
+		}
+	}
+	return nil
+}
+
+// lookUp returns an outbox and its channel. Either may be nil. It is called without the lock,
+// and takes none if the outbox is the one that was used last.
+func (t *Table) lookUp(id peer.ID, key *session.Key) (*outbox, *session.Sender) {
 	o := t.latest.Load()
-	if o == nil || o.key.peer != id || o.key.Protocol != key.Protocol || o.key.Terms != key.Terms {
+	if o == nil || o.peer != id || o.key.Protocol != key.Protocol || o.key.Terms != key.Terms {
 		t.mu.RLock()
-		o = t.outboxes[outboxKey{id, *key}]
+		o = t.peers[id].outbox(key)
 		t.mu.RUnlock()
 		if o == nil {
 			return nil, nil
@@ -43,33 +52,31 @@ func (t *Table) quick(id peer.ID, key *session.Key) (*outbox, *session.Sender) {
 
 // holdOutbox returns the outbox for key, which lasts until releaseOutbox and while it has a channel.
 func (t *Table) holdOutbox(p *record, key session.Key) *outbox {
-	o := t.outboxes[outboxKey{p.id, key}]
+	o := p.outbox(&key)
 	if o == nil {
-		o = &outbox{key: outboxKey{p.id, key}}
-		o.doubted.Store(t.doubts.pending(p.id, key.Protocol))
-		t.outboxes[o.key] = o
+		o = &outbox{peer: p.id, key: key}
+		o.doubted.Store(t.doubts.FailsSend(p.id, key.Protocol))
 		if p.outboxes == nil {
 			p.outboxes = map[string][]*outbox{}
 		}
 		p.outboxes[key.Protocol] = append(p.outboxes[key.Protocol], o)
 	}
-	o.users++
+	o.holds++
 	t.latest.Store(o)
 	return o
 }
 
-func (t *Table) releaseOutbox(p *record, o *outbox) {
-	o.users--
-	t.pruneOutbox(p, o)
+func (p *record) releaseOutbox(o *outbox) {
+	o.holds--
+	p.pruneOutbox(o)
 }
 
-func (t *Table) pruneOutbox(p *record, o *outbox) {
-	if o.users > 0 || o.sender.Load() != nil || o.former != nil {
+func (p *record) pruneOutbox(o *outbox) {
+	if o.holds > 0 || o.sender.Load() != nil || o.former != nil {
 		return
 	}
-	delete(t.outboxes, o.key)
 	protocol := o.key.Protocol
-	p.outboxes[protocol] = slices.DeleteFunc(p.outboxes[protocol], func(other *outbox) bool { return other == o })
+	p.outboxes[protocol] = without(p.outboxes[protocol], o)
 	if len(p.outboxes[protocol]) == 0 {
 		delete(p.outboxes, protocol)
 	}
@@ -77,8 +84,17 @@ func (t *Table) pruneOutbox(p *record, o *outbox) {
 
 // replace makes the outbox's next message go to another channel, once this one has drained.
 func (o *outbox) replace() {
-	if sender := o.sender.Swap(nil); sender != nil {
+	sender := o.sender.Swap(nil)
+	if sender != nil {
 		o.former = sender
+	}
+}
+
+func (p *record) replaceOutboxes() {
+	for _, outboxes := range p.outboxes {
+		for _, o := range outboxes {
+			o.replace()
+		}
 	}
 }
 
@@ -86,7 +102,8 @@ func (o *outbox) replace() {
 func (t *Table) Ended(id peer.ID, key session.Key, c session.Sender) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	o := t.outboxes[outboxKey{id, key}]
+	p := t.peers[id]
+	o := p.outbox(&key)
 	if o == nil {
 		return
 	}
@@ -96,5 +113,5 @@ func (t *Table) Ended(id peer.ID, key session.Key, c session.Sender) {
 	if o.former != nil && *o.former == c {
 		o.former = nil
 	}
-	t.pruneOutbox(t.peers[id], o)
+	p.pruneOutbox(o)
 }

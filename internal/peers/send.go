@@ -4,72 +4,62 @@ package peers
 // to drain, finds or dials a session, and opens the next.
 
 import (
-	"bytes"
 	"context"
 	"errors"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/session/native"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/message"
 )
 
-// A Target is a peer, and the addresses that the caller gave for it.
-type Target struct {
-	ID    peer.ID
-	Addrs []ma.Multiaddr
-	// Only says to dial no other address, learned or found.
-	Only bool
-}
-
 // Send is Node.Send.
-func (t *Table) Send(ctx context.Context, to Target, key *session.Key, data []byte, opts session.PerMessage) error {
+func (t *Table) Send(ctx context.Context, to peer.AddrInfo, key *session.Key, data []byte, opts session.PerMessage) error {
 	var gone *session.Sender
-	if o, sender := t.quick(to.ID, key); sender != nil && !o.doubted.Load() {
+	if o, sender := t.lookUp(to.ID, key); sender != nil && !o.doubted.Load() {
 		if err := (*sender).Send(ctx, data, opts); err != session.ErrGone { //nolint:errorlint // never wrapped, and this is the hot path
 			return err
 		}
 		gone = sender
 	}
-	_, err := t.slowly(ctx, to, &session.EarlyData{Key: *key}, data, opts, gone)
+	_, err := t.slowPath(ctx, to, session.EarlyData{Key: *key}, data, opts, gone)
 	return err
 }
 
 // Request is Node.Request.
-func (t *Table) Request(ctx context.Context, to Target, key *session.Key, data []byte, opts session.PerMessage) ([]byte, error) {
-	_, sender := t.quick(to.ID, key)
+func (t *Table) Request(ctx context.Context, to peer.AddrInfo, key *session.Key, data []byte, opts session.PerMessage) ([]byte, error) {
+	_, sender := t.lookUp(to.ID, key)
 	if sender != nil {
 		if reply, err := (*sender).Request(ctx, data, opts); !errors.Is(err, session.ErrGone) {
 			return reply, err
 		}
 	}
-	return t.slowly(ctx, to, &session.EarlyData{Key: *key, IsRequest: true}, data, opts, sender)
+	return t.slowPath(ctx, to, session.EarlyData{Key: *key, IsRequest: true}, data, opts, sender)
 }
 
-// slowly sends a message or a request when the outbox has no channel, or only gone.
-func (t *Table) slowly(ctx context.Context, to Target, f *session.EarlyData, data []byte, opts session.PerMessage, gone *session.Sender) ([]byte, error) {
-	if err := wire.CheckProtocol(f.Key.Protocol); err != nil {
+// slowPath sends a message or a request when the outbox has a doubt to report, or no channel
+// other than gone.
+func (t *Table) slowPath(ctx context.Context, to peer.AddrInfo, m session.EarlyData, data []byte, opts session.PerMessage, gone *session.Sender) ([]byte, error) {
+	if err := wire.CheckProtocol(m.Key.Protocol); err != nil {
 		return nil, err
 	}
-	f.Offer = session.Offer{Protocol: f.Key.Protocol, Payload: data}
-	var firsts []*session.EarlyData
-	if native.FitsHandshake(f) && opts.Values == (message.Values{}) { // early data passes no layer of a channel
-		f.Offer.Payload, firsts = bytes.Clone(data), []*session.EarlyData{f}
+	m.Offer = session.Offer{Protocol: m.Key.Protocol, Payload: data}
+	var early []session.EarlyData
+	if opts.Values == (message.Values{}) { // values are for a channel's layers, which early data does not pass
+		early = []session.EarlyData{m}
 	}
 	for {
-		sender, err := t.channel(ctx, to, f, firsts, gone)
+		sender, sentEarly, err := t.channelFor(ctx, to, m, early, gone)
 		var reply []byte
 		switch {
 		case err != nil:
 			return nil, err
-		case f.Sent && f.IsRequest:
-			return f.Await(ctx)
-		case f.Sent:
+		case sentEarly != nil && m.IsRequest:
+			return sentEarly.Await(ctx)
+		case sentEarly != nil:
 			return nil, nil
-		case f.IsRequest:
+		case m.IsRequest:
 			reply, err = (*sender).Request(ctx, data, opts)
 		default:
 			err = (*sender).Send(ctx, data, opts)
@@ -81,54 +71,54 @@ func (t *Table) slowly(ctx context.Context, to Target, f *session.EarlyData, dat
 	}
 }
 
-// channel returns the outbox's channel, unless f leaves with a handshake.
-func (t *Table) channel(ctx context.Context, to Target, f *session.EarlyData, firsts []*session.EarlyData, gone *session.Sender) (*session.Sender, error) {
+// channelFor returns the channel on which to send m, or else the result of a dial that has sent
+// early, which is m or nothing.
+func (t *Table) channelFor(ctx context.Context, to peer.AddrInfo, m session.EarlyData, early []session.EarlyData, gone *session.Sender) (*session.Sender, *session.EarlyResult, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.hold(to.ID)
 	defer t.release(p)
-	o := t.holdOutbox(p, f.Key)
-	defer t.releaseOutbox(p, o)
+	o := t.holdOutbox(p, m.Key)
+	defer p.releaseOutbox(o)
 	if gone != nil && o.sender.Load() == gone {
 		o.replace()
 	}
+	// A dial that has sent a message on this channel goes first: it opens the channel, or
+	// reports a doubt. One that may never connect holds up only the use of another session.
+	goesFirst := func(d *dial) bool {
+		return d.carries(m.Key) && (d.state == negotiating || d.state == racing0RTT && p.current() != nil)
+	}
 	for {
-		if err := t.refusal(p); err != nil {
-			return nil, err
+		err := t.refusal(p)
+		if err == nil && o.former == nil && !m.IsRequest {
+			err = t.doubts.TakeForSend(to.ID, m.Key.Protocol)
 		}
-		if o.former != nil {
-			if err := t.drain(ctx, o); err != nil {
-				return nil, err
-			}
-			continue
-		}
-		if !f.IsRequest {
-			if err := t.doubts.forSend(to.ID, f.Key.Protocol); err != nil {
-				return nil, err
-			}
-		}
-		o.doubted.Store(t.doubts.pending(to.ID, f.Key.Protocol))
-		if sender := o.sender.Load(); sender != nil {
-			return sender, nil
-		}
-		var err error
-		switch d, s := p.leader(f.Key), p.current(); {
-		// A message that has left with a dial has its channel, or will be in doubt.
-		case d != nil && (d.won || s != nil):
+		o.doubted.Store(t.doubts.FailsSend(to.ID, m.Key.Protocol))
+		var results []session.EarlyResult
+		switch sender := o.sender.Load(); {
+		case err != nil:
+		case o.former != nil:
+			err = t.drain(ctx, o)
+		case sender != nil:
+			return sender, nil, nil
+		case p.findDial(goesFirst) != nil:
 			err = p.changed.Wait(ctx, &t.mu)
-		case s != nil:
-			err = t.open(ctx, o, s)
+		case p.current() != nil:
+			err = t.open(ctx, o, p.current())
 		default:
-			_, err = t.connect(ctx, p, to, firsts)
+			results, err = t.connect(ctx, p, target{to, anyAddress}, early)
 		}
-		if err != nil || f.Sent {
-			return nil, err
+		if err != nil {
+			return nil, nil, err
+		}
+		if results != nil {
+			return nil, &results[0], nil
 		}
 	}
 }
 
-// drain waits, with the lock let go, for what the outbox's former channel has under way.
-// Nothing may overtake that. Losses come back as doubts.
+// drain waits, with the lock released, for what the outbox's former channel has under way.
+// Nothing may overtake that. The session reports any loss as a doubt.
 func (t *Table) drain(ctx context.Context, o *outbox) error {
 	former := o.former
 	t.mu.Unlock()
@@ -143,10 +133,10 @@ func (t *Table) drain(ctx context.Context, o *outbox) error {
 	return nil
 }
 
-// open gives the outbox a channel on s, with the lock let go, unless s has gone.
+// open gives the outbox a channel on s, with the lock released, unless s has gone.
 func (t *Table) open(ctx context.Context, o *outbox, s session.Session) error {
 	t.mu.Unlock()
-	sender, err := s.Sender(ctx, o.key.Key)
+	sender, err := s.Sender(ctx, o.key)
 	t.mu.Lock()
 	if err == nil && o.former == nil {
 		o.sender.CompareAndSwap(nil, new(sender))
@@ -155,35 +145,4 @@ func (t *Table) open(ctx context.Context, o *outbox, s session.Session) error {
 		return nil
 	}
 	return err
-}
-
-// hold keeps a peer's record until release.
-func (t *Table) hold(id peer.ID) *record {
-	p := t.record(id)
-	p.users++
-	return p
-}
-
-func (t *Table) release(p *record) {
-	p.users--
-	t.prune(p)
-}
-
-// Use calls do with a session to the peer, again if that turns out to be gone.
-// Firsts may leave with the handshake.
-func (t *Table) Use(ctx context.Context, to Target, firsts []*session.EarlyData, do func(session.Session) error) error {
-	for {
-		t.mu.Lock()
-		p := t.hold(to.ID)
-		s, err := t.connect(ctx, p, to, firsts)
-		t.release(p)
-		t.mu.Unlock()
-		if err != nil {
-			return err
-		}
-		if err := do(s); !errors.Is(err, session.ErrGone) {
-			return err
-		}
-		firsts = nil
-	}
 }

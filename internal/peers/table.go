@@ -4,76 +4,79 @@ package peers
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/peers/addrbook"
+	"github.com/missive/missive/internal/peers/doubt"
 	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/session/libp2p"
 	"github.com/missive/missive/route"
+)
+
+var (
+	errNodeClosed   = fmt.Errorf("the node is %w", route.ErrClosed)
+	errDisconnected = fmt.Errorf("the connection is being %w", route.ErrClosed)
 )
 
 // Config is what a table needs of its node.
 type Config struct {
-	Self     peer.ID
 	Admit    func(peer.ID) error
 	FindPeer func(context.Context, peer.ID) ([]ma.Multiaddr, error)
-	// Stock makes the sessions with peers that speak only today's libp2p.
-	Stock *libp2p.Shared
+	// Addrs returns the addresses that the node announces.
+	Addrs func() []ma.Multiaddr
+	// StartLibp2p starts a session with a peer that speaks only libp2p's streams. Either
+	// Table.Opened or failed follows.
+	StartLibp2p func(chain *route.Chain, failed func(error))
 	// Ping measures a round trip on a session.
 	Ping func(context.Context, session.Session) (time.Duration, error)
-	// DrainCircuits waits for what closed sessions last wrote to pass to their relays.
+	// DrainCircuits waits for the final frames of closed sessions to reach their relays.
 	DrainCircuits func(context.Context)
 	// CloseTimeout bounds Close and Disconnect.
 	CloseTimeout time.Duration
-	// Notify hears that a session has opened, or with a cause that it has closed.
-	// It is called under the connection's lock.
+	// Notify is called, under the connection's lock, when a session has opened, and with a
+	// cause when it has closed.
 	Notify func(s session.Session, cause error)
 }
 
 // A Table is a session.Host. Its lock is taken after a connection's, so no session
 // is called under it.
 type Table struct {
-	env      *session.Env
-	config   Config
-	ctx      context.Context
-	cancel   context.CancelCauseFunc
-	dialing  sync.WaitGroup
-	addrs    atomic.Pointer[[]ma.Multiaddr]
-	learned  *lru.Cache[peer.ID, []ma.Multiaddr]
-	given    *lru.Cache[peer.ID, []ma.Multiaddr]
-	wantsTLS *lru.Cache[peer.ID, bool]
-	latest   atomic.Pointer[outbox] // saves a look-up in a loop of Sends
+	env     *session.Env
+	config  Config
+	book    *addrbook.Book
+	ctx     context.Context // ends when Close begins
+	cancel  context.CancelCauseFunc
+	dialing sync.WaitGroup
+	latest  atomic.Pointer[outbox] // saves a look-up in a loop of Sends
 
-	announcing   sync.Mutex
-	own, relayed []ma.Multiaddr // together, addrs
-
-	mu          sync.RWMutex
-	peers       map[peer.ID]*record
-	outboxes    map[outboxKey]*outbox
-	negotiating map[*dial]*record // the dials that have won, until they are done
-	doubts      doubts
+	mu     sync.RWMutex
+	peers  map[peer.ID]*record
+	doubts *doubt.Store
 }
 
-// A record is a peer with a session, or with somebody waiting for one.
+// A record is a peer that has a session, a dial, or a call that holds it.
 type record struct {
-	id       peer.ID
-	sessions []session.Session // until they have finished
-	usable   []session.Session // of those, the ones that take new work; the last is preferred
-	learned  []ma.Multiaddr
-	outboxes map[string][]*outbox // by protocol
-	dials    map[string]*dial
-	changed  wait.Cond
-	users    int
-	leaving  int // calls of Disconnect
+	id          peer.ID
+	sessions    []session.Session    // until they have finished
+	usable      []session.Session    // of those, the ones that take new work; the last is preferred
+	outboxes    map[string][]*outbox // by protocol
+	dials       []*dial              // until they are done
+	changed     wait.Cond            // of usable, dials or disconnects
+	holds       int
+	disconnects int // calls of Disconnect under way
 }
 
+// current returns the session for new work, or nil.
 func (p *record) current() session.Session {
 	if len(p.usable) == 0 {
 		return nil
@@ -81,53 +84,92 @@ func (p *record) current() session.Session {
 	return p.usable[len(p.usable)-1]
 }
 
-func (p *record) allOutboxes(yield func(*outbox) bool) {
-	for _, outboxes := range p.outboxes {
-		for _, o := range outboxes {
-			if !yield(o) {
+// New returns a table, and makes it env's host.
+func New(env *session.Env, config Config) *Table {
+	t := &Table{env: env, config: config, book: addrbook.New(), peers: map[peer.ID]*record{}, doubts: doubt.NewStore()}
+	t.ctx, t.cancel = context.WithCancelCause(context.Background())
+	env.Host = t
+	return t
+}
+
+// hold returns a peer's record, which lasts at least until release.
+func (t *Table) hold(id peer.ID) *record {
+	p := t.peers[id]
+	if p == nil {
+		p = &record{id: id}
+		t.peers[id] = p
+		t.book.Pin(id)
+	}
+	p.holds++
+	return p
+}
+
+func (t *Table) release(p *record) {
+	p.holds--
+	t.prune(p)
+}
+
+// prune deletes a record that nothing needs.
+func (t *Table) prune(p *record) {
+	if len(p.sessions) > 0 || len(p.dials) > 0 || p.holds > 0 {
+		return
+	}
+	p.replaceOutboxes() // t.latest may still point to one
+	t.book.Unpin(p.id)
+	delete(t.peers, p.id)
+}
+
+// records returns the records of the given peers, or all if none is given. It needs the lock.
+func (t *Table) records(ids []peer.ID) iter.Seq[*record] {
+	return func(yield func(*record) bool) {
+		if len(ids) == 0 {
+			maps.Values(t.peers)(yield)
+		}
+		for _, id := range ids {
+			if p := t.peers[id]; p != nil && !yield(p) {
 				return
 			}
 		}
 	}
 }
 
-// New returns a table, and makes it env's host.
-func New(env *session.Env, config Config) *Table {
-	t := &Table{env: env, config: config, peers: map[peer.ID]*record{}, outboxes: map[outboxKey]*outbox{}}
-	t.negotiating = map[*dial]*record{}
-	t.ctx, t.cancel = context.WithCancelCause(context.Background())
-	t.learned, _ = lru.New[peer.ID, []ma.Multiaddr](maxRemembered) // fails only for a size below 1
-	t.given, _ = lru.New[peer.ID, []ma.Multiaddr](maxRemembered)
-	t.wantsTLS, _ = lru.New[peer.ID, bool](maxRemembered)
-	t.addrs.Store(new([]ma.Multiaddr))
-	env.Host = t
-	return t
+// refusal says why no new work is taken for p, or is nil.
+func (t *Table) refusal(p *record) error {
+	switch {
+	case t.env.Closing.Load():
+		return errNodeClosed
+	case p.disconnects > 0:
+		return errDisconnected
+	case p.id == "":
+		return errors.New("the address names no peer")
+	}
+	return nil
 }
 
-func (t *Table) record(id peer.ID) *record {
-	p := t.peers[id]
-	if p == nil {
-		p = &record{id: id}
-		t.peers[id] = p
+// Sessions returns the sessions that take new work: of the given peers, or of all if none is
+// given. A peer's preferred session comes after its others.
+func (t *Table) Sessions(ids ...peer.ID) (usable []session.Session) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for p := range t.records(ids) {
+		usable = append(usable, p.usable...)
 	}
-	return p
+	return usable
 }
 
-func (t *Table) prune(p *record) {
-	if len(p.sessions) > 0 || len(p.dials) > 0 || p.users > 0 || t.peers[p.id] != p {
-		return
-	}
-	for o := range p.allOutboxes {
-		o.sender.Store(nil)
-		delete(t.outboxes, o.key)
-	}
-	t.shelve(p)
-	delete(t.peers, p.id)
+// Addrs implements session.Host.
+func (t *Table) Addrs() []ma.Multiaddr { return t.config.Addrs() }
+
+// Learn implements session.Host.
+func (t *Table) Learn(s session.Session, addrs []ma.Multiaddr) {
+	t.book.Learn(s.Identity().Peer, s.Identity().Remote, addrs)
 }
 
-// Admit implements session.Host.
+// Admit implements session.Host. A peer that we have dialled through a relay may dial back
+// directly, whatever Config.Admit says, because it can reach the same handlers already.
 func (t *Table) Admit(id peer.ID) error {
-	if t.config.Admit == nil || t.invited(id) {
+	dialledViaRelay := func(s session.Session) bool { return isOutbound(s) && isRelayed(s) }
+	if t.config.Admit == nil || slices.ContainsFunc(t.Sessions(id), dialledViaRelay) {
 		return nil
 	}
 	return t.config.Admit(id)
@@ -140,59 +182,22 @@ func (t *Table) Opened(s session.Session) error {
 		t.mu.Unlock()
 		return route.ErrClosed
 	}
-	p := t.record(s.Identity().Peer)
+	p := t.hold(s.Identity().Peer)
 	old := p.current()
-	p.sessions, p.usable = append(p.sessions, s), append(p.usable, s)
+	p.sessions = append(p.sessions, s)
+	p.usable = append(p.usable, s)
 	if old != nil {
 		t.arbitrate(p, old, s)
 	}
-	for _, d := range p.dials {
-		d.opened(s)
+	if d := p.negotiating(); d != nil && isOutbound(s) {
+		t.advance(d, established, nil)
 	}
 	p.changed.Broadcast()
+	t.release(p)
 	t.mu.Unlock()
 	t.env.Logger.Debug("connected", "peer", p.id, "address", s.Identity().Remote)
 	t.config.Notify(s, nil)
 	return nil
-}
-
-// arbitrate decides between a peer's current session and a fresh one, which is
-// preferred unless it says otherwise.
-func (t *Table) arbitrate(p *record, old, fresh session.Session) {
-	was, is := old.Identity(), fresh.Identity()
-	keepOld := func() {
-		n := len(p.usable)
-		p.usable[n-2], p.usable[n-1] = fresh, old
-	}
-	switch wasRelayed, nowRelayed := isRelayed(old), isRelayed(fresh); {
-	case was.Instance != 0 && is.Instance != 0 && was.Instance != is.Instance:
-		// A restart, or a second process with the same key.
-		for o := range p.allOutboxes {
-			o.replace()
-		}
-	case wasRelayed && !nowRelayed:
-		for _, s := range p.usable {
-			if isRelayed(s) {
-				go t.handOver(s, fresh)
-			}
-		}
-		return
-	case nowRelayed && !wasRelayed:
-		keepOld()
-	case was.Outbound == is.Outbound:
-	// Both dialled at once. The connection that the lower id dialled stays, and the
-	// other end gives up its own.
-	case t.config.Self <= p.id:
-		if was.Outbound {
-			keepOld()
-		}
-	case was.Outbound:
-		go old.Retire()
-	default:
-		keepOld()
-		go fresh.Retire()
-	}
-	go old.Probe() // the peer may have dialled because it lost this one
 }
 
 // Retiring implements session.Host.
@@ -200,7 +205,7 @@ func (t *Table) Retiring(s session.Session) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.peers[s.Identity().Peer]
-	p.usable = slices.DeleteFunc(p.usable, func(other session.Session) bool { return other == s })
+	p.usable = without(p.usable, s)
 }
 
 // Closed implements session.Host.
@@ -215,30 +220,11 @@ func (t *Table) Finished(s session.Session) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.peers[s.Identity().Peer]
-	p.sessions = slices.DeleteFunc(p.sessions, func(other session.Session) bool { return other == s })
+	p.sessions = without(p.sessions, s)
 	t.prune(p)
 }
 
-// Sessions returns the sessions of the given peers, or of all if none is given.
-// Unless all is set, it returns only those that take new work.
-func (t *Table) Sessions(all bool, ids ...peer.ID) []session.Session {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	var sessions []session.Session
-	add := func(p *record) {
-		if p != nil && all {
-			sessions = append(sessions, p.sessions...)
-		} else if p != nil {
-			sessions = append(sessions, p.usable...)
-		}
-	}
-	for _, id := range ids {
-		add(t.peers[id])
-	}
-	if len(ids) == 0 {
-		for _, p := range t.peers {
-			add(p)
-		}
-	}
-	return sessions
+// without removes an element from a list, in place.
+func without[E comparable](list []E, element E) []E {
+	return slices.DeleteFunc(list, func(other E) bool { return other == element })
 }

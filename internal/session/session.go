@@ -144,20 +144,22 @@ type Stream interface {
 	Session() Session
 }
 
-// EarlyData is work that waits for a dial, and may leave with the handshake. Either
-// Offer.Protocol is Key.Protocol and Offer.Payload a message, or Stream is asked for.
+// EarlyData is a message, a request or a stream that waits for a dial, and may leave with the
+// handshake. For a message or a request, Offer holds Key.Protocol and the bytes.
 type EarlyData struct {
 	Key       Key
 	Offer     Offer
 	IsRequest bool
 	IsStream  bool
+}
 
-	// Sent is set for the caller once the dial has sent it, and answers for it from then on.
-	Sent bool
-
-	// The session that took it sets these before it calls Host.Opened.
+// An EarlyResult is what a session makes of one EarlyData that it sends.
+type EarlyResult struct {
+	// Sender is the channel of a message or a request.
 	Sender Sender
-	Await  func(context.Context) ([]byte, error) // for a request's reply
+	// Await waits for a request's reply. It must be called exactly once.
+	Await func(context.Context) ([]byte, error)
+	// Stream is the stream that was asked for.
 	Stream Stream
 }
 

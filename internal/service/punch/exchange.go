@@ -11,7 +11,6 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/base/netaddr"
-	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/service/relay"
 	"github.com/missive/missive/internal/session"
@@ -79,7 +78,7 @@ func (v *Service) respond(ctx context.Context, stream session.Stream) error {
 	}
 	p := plan{theirs, time.Since(sent), netconn.Active}
 	return v.start(from.Peer, func(ctx context.Context) error {
-		err := v.attempt(ctx, peers.Target{ID: from.Peer}, p)
+		err := v.attempt(ctx, peer.AddrInfo{ID: from.Peer}, p)
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		v.failures.Add(from.Peer, err)
@@ -116,7 +115,7 @@ func (v *Service) observe(ctx context.Context, id peer.ID) ma.Multiaddr {
 	dialing, cancel := context.WithTimeout(ctx, attemptTime)
 	defer cancel()
 	at := slices.Concat(s.Identity().Remote[:1], info.ListenAddrs[i][1:]) // no host but the relay's own
-	if v.Peers.DialAnother(dialing, peers.Target{ID: id, Addrs: []ma.Multiaddr{at}}, isNative) == nil {
+	if v.Peers.DialAnother(dialing, peer.AddrInfo{ID: id, Addrs: []ma.Multiaddr{at}}, isNative) == nil {
 		info, _ = ask()
 	}
 	return info.ObservedAddr

@@ -84,7 +84,7 @@ func New(config Config) *Service {
 func (v *Service) Opened(s session.Session) {
 	if id := s.Identity(); !id.Outbound && netaddr.IsRelayed(id.Remote) {
 		_ = v.start(id.Peer, func(ctx context.Context) error { // start counts a refusal
-			return v.initiate(ctx, peers.Target{ID: id.Peer}, over(s))
+			return v.initiate(ctx, peer.AddrInfo{ID: id.Peer}, over(s))
 		})
 	}
 }
@@ -132,9 +132,9 @@ func over(s session.Session) opener {
 }
 
 // Connect is Node.ConnectDirect.
-func (v *Service) Connect(ctx context.Context, to peers.Target) error {
+func (v *Service) Connect(ctx context.Context, to peer.AddrInfo) error {
 	circuits := slices.DeleteFunc(slices.Clone(to.Addrs), func(addr ma.Multiaddr) bool { return !netaddr.IsRelayed(addr) })
-	if len(circuits) > 0 && len(v.Peers.Sessions(false, to.ID)) == 0 {
+	if len(circuits) > 0 && len(v.Peers.Sessions(to.ID)) == 0 {
 		err := v.initiate(ctx, to, func(ctx context.Context) (session.Stream, error) {
 			return native.DialSingle(ctx, v.Env, to.ID, circuits, session.Offer{Protocol: wire.Punch})
 		})
@@ -143,7 +143,7 @@ func (v *Service) Connect(ctx context.Context, to peers.Target) error {
 			return err
 		}
 	}
-	return v.Peers.Use(ctx, to, nil, func(s session.Session) error {
+	return v.Peers.Use(ctx, to, func(s session.Session) error {
 		if _, isStock := s.(*libp2p.Session); isStock && s.Identity().Outbound {
 			return v.await(ctx, to.ID)
 		}
@@ -171,7 +171,7 @@ type plan struct {
 	role   netconn.Role
 }
 
-func (v *Service) initiate(ctx context.Context, to peers.Target, open opener) (err error) {
+func (v *Service) initiate(ctx context.Context, to peer.AddrInfo, open opener) (err error) {
 	for i := range attempts {
 		if v.Peers.Direct(to.ID) != nil {
 			return nil
@@ -201,7 +201,7 @@ func (v *Service) initiate(ctx context.Context, to peers.Target, open opener) (e
 
 // attempt dials, and waits for either end to get through. One that fails takes its
 // whole time, so the peer learns nothing of what is at the addresses it named.
-func (v *Service) attempt(ctx context.Context, to peers.Target, p plan) error {
+func (v *Service) attempt(ctx context.Context, to peer.AddrInfo, p plan) error {
 	addrs, refund := v.ration(p.theirs)
 	failure := fmt.Errorf("dialled %v, and %w", addrs, errNoHole)
 	if len(p.theirs) == 0 {
@@ -222,7 +222,7 @@ func (v *Service) attempt(ctx context.Context, to peers.Target, p plan) error {
 		defer dialing.Wait()
 		defer cancel()
 		dialing.Go(func() {
-			if err := v.Peers.DialAnother(netconn.Punching(ctx, p.role), peers.Target{ID: to.ID, Addrs: addrs}, isDirect); err != nil {
+			if err := v.Peers.DialAnother(netconn.Punching(ctx, p.role), peer.AddrInfo{ID: to.ID, Addrs: addrs}, isDirect); err != nil {
 				v.Env.Logger.Debug("a direct dial failed", "peer", to.ID, "error", err)
 			}
 		})

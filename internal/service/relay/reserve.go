@@ -13,7 +13,6 @@ import (
 
 	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/base/wait"
-	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
@@ -28,7 +27,7 @@ const (
 
 // A keeper holds a reservation at one relay. The client's lock guards it.
 type keeper struct {
-	relay   peers.Target
+	relay   peer.AddrInfo
 	addrs   []ma.Multiaddr // ours, while the reservation holds
 	err     error          // why it does not
 	changed wait.Cond
@@ -46,7 +45,7 @@ func (c *Client) keeperOf(relay peer.ID) *keeper {
 }
 
 // Reserve is Node.Reserve.
-func (c *Client) Reserve(ctx context.Context, relay peers.Target) error {
+func (c *Client) Reserve(ctx context.Context, relay peer.AddrInfo) error {
 	if relay.ID == "" || relay.ID == c.Env.Self {
 		return errors.New("a relay's address must name another peer")
 	}
@@ -176,7 +175,7 @@ func (c *Client) hold(ctx context.Context, k *keeper, s session.Session, renewal
 		case <-ctx.Done():
 			return route.ErrClosed
 		case cause := <-k.lost:
-			if !slices.Contains(c.Peers.Sessions(false, relay), s) {
+			if !slices.Contains(c.Peers.Sessions(relay), s) {
 				return fmt.Errorf("relay %s: %w", relay, cause)
 			}
 		case <-use:
@@ -200,7 +199,7 @@ func (c *Client) report(k *keeper, addrs []ma.Multiaddr, cause error) {
 	for _, k := range c.keepers {
 		all = append(all, k.addrs...)
 	}
-	c.Peers.SetRelayedAddrs(all)
+	c.SetAddrs(all)
 	k.changed.Broadcast()
 	c.mu.Unlock()
 	if news && !c.Env.Closing.Load() {

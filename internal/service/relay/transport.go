@@ -31,9 +31,10 @@ import (
 // Set the fields before the first use.
 type Client struct {
 	*netconn.Set
-	Env   *session.Env
-	Peers *peers.Table
-	Ping  func(context.Context, session.Session) (time.Duration, error)
+	Env      *session.Env
+	Peers    *peers.Table
+	Ping     func(context.Context, session.Session) (time.Duration, error)
+	SetAddrs func([]ma.Multiaddr)
 	// Changed hears that a relay has given a reservation, or with a cause that it has not.
 	Changed func(relay peer.ID, cause error)
 
@@ -75,7 +76,7 @@ func (c *Client) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receiver) 
 	if relay == "" || target == "" || relay == target || !via.Equal(circuitAt(at, relay)) {
 		return nil, errors.New("an address through a relay looks like ADDRESS/p2p/RELAY-ID/p2p-circuit/p2p/PEER-ID")
 	}
-	to := peers.Target{ID: relay}
+	to := peer.AddrInfo{ID: relay}
 	if len(at) > 0 {
 		to.Addrs = []ma.Multiaddr{at}
 	}
@@ -87,9 +88,9 @@ func (c *Client) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receiver) 
 }
 
 // hop makes a request of a relay, and returns the stream if that agrees.
-func (c *Client) hop(ctx context.Context, to peers.Target, request *Hop) (stream session.Stream, answer *Hop, err error) {
+func (c *Client) hop(ctx context.Context, to peer.AddrInfo, request *Hop) (stream session.Stream, answer *Hop, err error) {
 	answer = new(Hop)
-	err = c.Peers.Use(ctx, to, nil, func(s session.Session) (err error) {
+	err = c.Peers.Use(ctx, to, func(s session.Session) (err error) {
 		if netaddr.IsRelayed(s.Identity().Remote) {
 			return errIsRelayed
 		}

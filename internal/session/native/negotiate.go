@@ -46,14 +46,16 @@ type negotiation struct {
 	firsts  []*session.EarlyData
 	request *pb.ConnectionRequest // ours, or the peer's
 	muxer   string
+	adopted func([]session.EarlyResult)
 	failed  func(error)
 	opened  func(session.Stream) // takes the stream of a SINGLE_STREAM connection that we dialled
 }
 
 // Dial negotiates on a secured chain as the initiator, and sends firsts with the
 // request. Unless it returns an error, either env.Host.Opened or failed follows.
-func Dial(env *session.Env, chain *route.Chain, firsts []*session.EarlyData, failed func(error)) error {
-	n := &negotiation{s: newSession(env, chain), firsts: firsts, failed: failed}
+// Before Opened, adopted gets a result for each of firsts, if there are any.
+func Dial(env *session.Env, chain *route.Chain, firsts []*session.EarlyData, adopted func([]session.EarlyResult), failed func(error)) error {
+	n := &negotiation{s: newSession(env, chain), firsts: firsts, adopted: adopted, failed: failed}
 	muxers := n.s.muxers()
 	security, _ := route.SecurityKey.Get(chain.Context())
 	if security.Muxer == wire.Multigram && muxers[0] == wire.Multigram && !security.Simultaneous {
@@ -174,11 +176,18 @@ func (n *negotiation) start(chain *route.Chain) error {
 	s.muxer = chain.Top().(multiplex.Muxer)
 	s.muxer.Serve(s)
 	s.hop = chain.Attach(s)
-	for _, f := range firsts {
-		if err := s.adopt(f); err != nil {
+	results := make([]session.EarlyResult, len(firsts))
+	for i, f := range firsts {
+		var err error
+		results[i], err = s.adopt(f)
+		if err != nil {
 			return err
 		}
 	}
+	if len(results) > 0 {
+		n.adopted(results)
+	}
+	n.adopted = nil
 	if s.Conn.Proven() {
 		if err := s.activate(); err != nil {
 			return err

@@ -171,31 +171,30 @@ func (s *Session) createEarly(e endpoint, kind pb.StreamHeader_Kind, key session
 }
 
 // adopt makes the channel that early data has asked for.
-func (s *Session) adopt(f *session.EarlyData) error {
+func (s *Session) adopt(f *session.EarlyData) (session.EarlyResult, error) {
 	if f.IsStream {
 		st := s.newStream(f.Offer)
 		if err := s.createEarly(st, pb.StreamHeader_STREAM, f.Key); err != nil {
-			return err
+			return session.EarlyResult{}, err
 		}
 		if f.Offer.OneWay {
 			st.endWithHeader()
 		}
-		f.Stream = &st.conn
-		return nil
+		return session.EarlyResult{Stream: &st.conn}, nil
 	}
 	c := new(sender)
 	if err := s.createEarly(c, pb.StreamHeader_MESSAGES, f.Key); err != nil {
-		return err
+		return session.EarlyResult{}, err
 	}
 	s.senders[f.Key] = c
-	f.Sender = senderHandle{c}
+	result := session.EarlyResult{Sender: senderHandle{c}}
 	c.sentEarly = !f.IsRequest
 	if f.IsRequest {
 		c.countCall(nil, 1)
 		pending := c.newCall(nil)
-		f.Await = func(ctx context.Context) ([]byte, error) { return c.awaitReply(ctx, pending) }
+		result.Await = func(ctx context.Context) ([]byte, error) { return c.awaitReply(ctx, pending) }
 	}
-	return nil
+	return result, nil
 }
 
 var errChanged = errors.New("somebody else has opened the channel")

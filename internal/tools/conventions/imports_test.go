@@ -25,6 +25,7 @@ var levels = [][]string{
 	{"internal/handler"},
 	{"internal/session"},
 	{"internal/session/"},
+	{"internal/peers/"},
 	{"internal/peers"},
 	{"internal/service/"},
 	{"internal/inside"},

@@ -1,25 +1,22 @@
-package peers
+package doubt
 
-// Doubts that nobody asks for cannot be kept for ever, and must not be lost. So those that
-// make room leave a mark in a Bloom filter, which may claim a loss that never was, but
-// never denies one.
+// Reports that nobody asks for cannot be kept for ever, and must not be lost. So an evicted one
+// is recorded in a Bloom filter. A false positive reports a loss that never happened, but no
+// real loss is missed.
 
 import (
-	"errors"
 	"hash/maphash"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
-// With these, a filter of 2 MiB errs once in 500 million at 50,000 marks, and once in a
+// With these, a filter of 2 MiB errs once in 500 million at 50,000 subjects, and once in a
 // thousand at a million.
 const (
 	filterBits   = 1 << 24
 	filterHashes = 6
 )
-
-var errForgotten = errors.New("the cause was forgotten, for nobody called Flush")
 
 // A subject is whose messages are in doubt. The protocol is "" for any.
 type subject struct {
@@ -31,13 +28,14 @@ type subject struct {
 type filter struct {
 	seed  maphash.Seed
 	words [filterBits / 64]uint64
-	// Bits are shared, and so never cleared. To forget one of these only repeats a report.
+	// taken is the subjects that have been removed. Subjects share bits, so no bit is ever
+	// cleared. If this cache evicts a subject, its report is only repeated.
 	taken *lru.Cache[subject, struct{}]
 }
 
 func newFilter() *filter {
 	f := &filter{seed: maphash.MakeSeed()}
-	f.taken, _ = lru.New[subject, struct{}](maxDoubts) // fails only for a size below 1
+	f.taken, _ = lru.New[subject, struct{}](maxEntries) // fails only for a size below 1
 	return f
 }
 

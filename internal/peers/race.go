@@ -1,0 +1,127 @@
+package peers
+
+// A dial's goroutine finds addresses, races them, and starts a session on the winner.
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/layer/conn/multistream"
+	"github.com/missive/missive/internal/peers/addrbook"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/session/native"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// ErrNoAddress means that a peer is not connected, and no address of it is known.
+var ErrNoAddress = errors.New("no address is known")
+
+// Secured is what every connection of a node starts from. What goes on top depends
+// on what the handshake reveals about the peer.
+var Secured = route.Need{Props: message.Encrypted | message.MergeSplit}
+
+// search races the addresses of one source after another, until a handshake wins.
+func (t *Table) search(ctx context.Context, d *dial, need route.Need) error {
+	id := d.to.ID
+	sources := []func() ([]ma.Multiaddr, error){
+		func() ([]ma.Multiaddr, error) { return d.to.Addrs, nil },
+		func() ([]ma.Multiaddr, error) { return t.book.Addrs(id), nil },
+	}
+	if t.config.FindPeer != nil {
+		sources = append(sources, func() ([]ma.Multiaddr, error) { return t.config.FindPeer(ctx, id) })
+	}
+	if d.to.kind != anyAddress {
+		sources = sources[:1]
+	}
+	var tried []ma.Multiaddr
+	var errs []error
+	for i, source := range sources {
+		addrs, err := source()
+		addrs = addrbook.Without(addrs, tried)
+		if len(addrs) > 0 {
+			tried = append(tried, addrs...)
+			err = t.race(ctx, addrs, need, func(chain *route.Chain) error {
+				if d.to.kind != additional {
+					t.book.Add(id, addrs)
+					if i == 0 {
+						t.book.SetGiven(id, addrs)
+					}
+				}
+				return t.negotiate(d, chain)
+			})
+			if err == nil {
+				return nil
+			}
+		}
+		if ctx.Err() != nil { // also once the dial has failed or become redundant
+			return context.Cause(ctx)
+		}
+		errs = append(errs, err)
+	}
+	if len(tried) == 0 {
+		errs = append(errs, ErrNoAddress)
+	}
+	return errors.Join(errs...)
+}
+
+// race dials with the security protocol that the peer took last time, or else with Noise. The
+// proposal leaves with the handshake, so after a refusal the other protocol needs a new connection.
+func (t *Table) race(ctx context.Context, addrs []ma.Multiaddr, need route.Need, ready route.Ready) error {
+	dial := func(tls bool) error {
+		need.Avoid = nil
+		if tls {
+			need.Avoid = []string{"noise"}
+		}
+		_, err := t.env.Router.Dial(ctx, addrs, need, ready)
+		return err
+	}
+	tls := t.book.WantsTLS(need.Peer) && !slices.ContainsFunc(addrs, netaddr.IsNative) // native UDP has only Noise
+	refused := dial(tls)
+	if !errors.Is(refused, multistream.ErrRefused) {
+		return refused
+	}
+	if err := dial(!tls); err != nil {
+		return errors.Join(refused, err)
+	}
+	t.book.SetWantsTLS(need.Peer, !tls)
+	return nil
+}
+
+// negotiate starts a session on the connection that has won the race, under that connection's
+// lock. Table.Opened then establishes the dial.
+func (t *Table) negotiate(d *dial, chain *route.Chain) error {
+	security, _ := route.SecurityKey.Get(chain.Context())
+	// After a simultaneous open, the peer's connection request may be the one that counts.
+	early, err := t.win(d, !security.Libp2p && !security.Simultaneous)
+	if err != nil {
+		return err
+	}
+	fail := func(cause error) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.advance(d, failed, cause)
+	}
+	if security.Libp2p {
+		t.config.StartLibp2p(chain, fail)
+		return nil
+	}
+	err = native.Dial(t.env, chain, early, func(results []session.EarlyResult) { t.setResults(d, results) }, fail)
+	if err != nil {
+		fail(err)
+	}
+	return err
+}
+
+// Accept starts a session on a connection that a listener has secured.
+func (t *Table) Accept(chain *route.Chain) error {
+	if security, _ := route.SecurityKey.Get(chain.Context()); security.Libp2p {
+		t.config.StartLibp2p(chain, func(error) {})
+		return nil
+	}
+	return native.Accept(t.env, chain)
+}
