@@ -74,7 +74,7 @@ func TestWireBundles(t *testing.T) {
 		for range 1000 {
 			must(p, p.alice.Send(p.ctx, to, proto, []byte("hi")))
 		}
-		s.await(func(h heard) bool {
+		s.await(func(h channelFrame) bool {
 			return slices.ContainsFunc(h.records, func(r []byte) bool { return bytes.HasPrefix(r, []byte("\x05\x02hi\x02hi")) })
 		})
 	})

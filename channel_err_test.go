@@ -9,7 +9,7 @@ import (
 	"github.com/missive/missive/message"
 )
 
-func TestChannelSaysThatItHasEnded(t *testing.T) {
+func TestChannelReportsThatItHasEnded(t *testing.T) {
 	onBoth(t, func(p *pair) {
 		p.bob.Handle(proto, echo)
 		c, err := p.alice.OpenChannel(p.ctx, p.to, proto)

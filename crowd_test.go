@@ -74,7 +74,7 @@ func TestACrowdFromOneAddressOnASlowPath(t *testing.T) {
 	}
 }
 
-func TestACrowdTakesTurns(t *testing.T) {
+func TestACrowdWaitsForHandshakeSlots(t *testing.T) {
 	for _, transport := range []string{"udp", "tcp", "both", "ws", "quic-v1"} {
 		t.Run(transport, func(t *testing.T) {
 			simulate(t, transport, clean, func(p *pair) {
@@ -160,9 +160,9 @@ func (p *pair) flood(transport string, every time.Duration, stallers ...*staller
 }
 
 func TestAFloodOfStalledHandshakesLocksNobodyOut(t *testing.T) {
-	const places, perSource = 8, 4
+	const slots, perSource = 8, 4
 	limits := func(_, bob *missive.Config) {
-		bob.Limits.Handshakes, bob.Limits.HandshakesPerSource = places, perSource
+		bob.Limits.Handshakes, bob.Limits.HandshakesPerSource = slots, perSource
 	}
 	for _, flooded := range []string{"udp", "tcp"} {
 		for _, dialled := range []string{"udp", "tcp"} {
@@ -178,7 +178,7 @@ func TestAFloodOfStalledHandshakesLocksNobodyOut(t *testing.T) {
 						p.Errorf("an honest peer took %v", took)
 					}
 					open := stallers[0].open.Load() + stallers[1].open.Load() + stallers[2].open.Load()
-					if drops := p.bob.Stats().Drops; open > 18*places+8 || drops["handshake_limit"] == 0 { // a few are on their way
+					if drops := p.bob.Stats().Drops; open > 18*slots+8 || drops["handshake_limit"] == 0 { // a few are on their way
 						p.Errorf("%d are held; drops: %v", open, drops)
 					}
 				}, limits)

@@ -9,8 +9,8 @@ import (
 	"github.com/missive/missive/missivetest"
 )
 
-// A loss is reported once, but a Flush that waited for it must never say that all is well.
-func TestEveryWaitingFlushHearsOfALoss(t *testing.T) {
+// A loss is reported once, but a Flush that waited for it must never return nil.
+func TestEveryWaitingFlushReportsALoss(t *testing.T) {
 	onBoth(t, func(p *pair) {
 		collect(p, p.bob, proto)
 		p.send(numbered(0, 8))
@@ -25,14 +25,14 @@ func TestEveryWaitingFlushHearsOfALoss(t *testing.T) {
 		_ = p.alice.Close() // it reports the loss, unless a Flush was quicker
 		for range cap(results) {
 			if _, ok := errors.AsType[*missive.DeliveryError](<-results); !ok {
-				p.Error("a Flush vouched for a message that was lost")
+				p.Error("a Flush returned nil for a message that was lost")
 			}
 		}
 	})
 }
 
-// A message that has been acknowledged is still not the peer's while it waits there for
-// word that an earlier one has expired.
+// A message that has been acknowledged is still not delivered while the peer holds it
+// back, waiting to learn that an earlier one has expired.
 func TestCloseDeliversWhatWaitsBehindAnExpiredMessage(t *testing.T) {
 	simulate(t, "udp", clean, func(p *pair) {
 		s := collect(p, p.bob, proto)

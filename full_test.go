@@ -78,7 +78,7 @@ func TestARefusalByAnotherHostLeavesTheDialRunning(t *testing.T) {
 }
 
 // There is room when each handshake begins, and for only one when they end.
-func TestDialersRaceForTheLastPlace(t *testing.T) {
+func TestDialersRaceForTheLastSlot(t *testing.T) {
 	for _, transport := range everyTransport {
 		for name, options := range map[string][]missive.Option{"plain": nil, "early": {missive.ReplaySafe}} {
 			t.Run(transport+"/"+name, func(t *testing.T) {
@@ -114,9 +114,9 @@ func TestDialersRaceForTheLastPlace(t *testing.T) {
 	}
 }
 
-// Each round trip makes the UDP and TCP attempts overlap in another way. The place must be
+// Each round trip makes the UDP and TCP attempts overlap in another way. The slot must be
 // the winner's, and come free once: neither never, nor twice.
-func TestRacingAttemptsTakeOnePlace(t *testing.T) {
+func TestRacingAttemptsTakeOneSlot(t *testing.T) {
 	for _, delay := range []int{20, 70, 75, 80, 150, 600} {
 		for lostHellos := range 3 {
 			simulate(t, "both", missivetest.Link{Delay: time.Duration(delay) * time.Millisecond}, func(p *pair) {
@@ -167,15 +167,15 @@ func TestRefusalsKeepNothingAndAmplifyNothing(t *testing.T) {
 }
 
 func TestWireFullOnAByteStream(t *testing.T) {
-	const words = "\x13/multistream/1.0.0\n\x0e/missive/full"
+	const refusal = "\x13/multistream/1.0.0\n\x0e/missive/full"
 	simulate(t, "tcp", clean, func(p *pair) {
 		p.bob.Handle("/echo", echo)
 		p.ask()
 		conn, err := p.aliceHost.DialContext(p.ctx, "tcp", p.bobSocket().String())
 		must(p, err)
 		defer conn.Close()
-		if got, err := io.ReadAll(conn); err != nil || string(got) != words {
-			p.Errorf("a full listener said %q: %v", got, err)
+		if got, err := io.ReadAll(conn); err != nil || string(got) != refusal {
+			p.Errorf("a full listener sent %q: %v", got, err)
 		}
 
 		listener, err := p.net.Host().Listen(p.ctx, "tcp", "127.0.0.1:0")
@@ -183,25 +183,25 @@ func TestWireFullOnAByteStream(t *testing.T) {
 		defer listener.Close()
 		at, err := manet.FromNetAddr(listener.Addr())
 		must(p, err)
-		for said, full := range map[string]bool{words: true, words[:len(words)-1]: false, words[:len(words)-1] + "x": false} {
+		for sent, full := range map[string]bool{refusal: true, refusal[:len(refusal)-1]: false, refusal[:len(refusal)-1] + "x": false} {
 			go func() { // a byte at a time
 				conn, _ := listener.Accept()
 				defer conn.Close()
-				for i := range said {
-					conn.Write([]byte{said[i]})
+				for i := range sent {
+					conn.Write([]byte{sent[i]})
 					time.Sleep(time.Millisecond)
 				}
 				conn.Read(make([]byte, 1024))
 			}()
 			err := newNode(p, missive.Config{Network: p.aliceHost}).Connect(p.ctx, missive.AddrOf(p.bob.ID(), at))
 			if !errors.Is(err, missive.ErrPeerClosed) || errors.Is(err, missive.ErrLimit) != full {
-				p.Errorf("after %q: %v", said, err)
+				p.Errorf("after %q: %v", sent, err)
 			}
 		}
 	}, oneConn)
 }
 
-// The last place goes while a handshake with early data waits to be confirmed.
+// The last slot is taken while a handshake with early data waits to be confirmed.
 func TestALateRefusalOutlivesItsGoodbye(t *testing.T) {
 	simulate(t, "udp", clean, func(p *pair) {
 		p.bob.Handle("/echo", echo)

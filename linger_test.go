@@ -12,7 +12,7 @@ import (
 	"github.com/missive/missive/route"
 )
 
-func TestLastWordsOutlastAnOldTimer(t *testing.T) {
+func TestFinalFramesOutlastAnOldTimer(t *testing.T) {
 	simulate(t, "tcp", clean, func(p *pair) {
 		listener, err := p.bobHost.Listen(p.ctx, "tcp", "127.0.0.1:99")
 		must(p, err)

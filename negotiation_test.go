@@ -49,7 +49,7 @@ func (p *pair) resume() {
 	time.Sleep(time.Second)
 }
 
-func TestAOneWayOfferInEarlyDataIsVouchedForOnceItRuns(t *testing.T) {
+func TestAOneWayOfferInEarlyDataIsAcknowledgedOnceItRuns(t *testing.T) {
 	simulate(t, "udp", clean, func(p *pair) {
 		p.bob.HandleStream(proto, func(context.Context, *missive.Stream) error { p.Error("it ran on early data"); return nil })
 		p.resume()
@@ -57,7 +57,7 @@ func TestAOneWayOfferInEarlyDataIsVouchedForOnceItRuns(t *testing.T) {
 		_, err := p.alice.OpenStreams(p.ctx, p.to, []missive.Offer{{Protocol: proto, Payload: []byte("news"), OneWay: true}}, missive.ReplaySafe)
 		must(p, err)
 		if _, inDoubt := errors.AsType[*missive.DeliveryError](p.alice.Flush(p.ctx)); !inDoubt {
-			p.Error("Flush vouched for an offer that never ran")
+			p.Error("Flush returned nil for an offer that never ran")
 		}
 	})
 }
@@ -103,10 +103,10 @@ func TestSingleStreamNegotiation(t *testing.T) {
 		_, err := read(p, p.to)
 		wantIs(p, err, missive.ErrNotAdmitted)
 	}, func(_, bob *missive.Config) { bob.Admit = missive.AllowOnly() })
-	for name, said := range map[string][]byte{"no response": nil, "no header": {2, 0x18, 1}} {
+	for name, sent := range map[string][]byte{"no response": nil, "no header": {2, 0x18, 1}} {
 		onWire(t, name, func(p *pair) {
 			to, accept := p.scriptListens()
-			go func() { accept().conn.Write(said) }()
+			go func() { accept().conn.Write(sent) }()
 			start := time.Now()
 			_, err := read(p, to)
 			wantIs(p, err, missive.ErrTimeout)
@@ -158,9 +158,9 @@ func TestAThousandProtocolsInUseCostTwoBytesOfID(t *testing.T) {
 	})
 }
 
-// The word goes on a stream that may still be opening. On UDP a reset can overtake it,
+// The acknowledgement goes on a stream that may still be opening. On UDP a reset can overtake it,
 // and the offer is then reported as in doubt.
-func TestAOneWayOfferIsVouchedForByANodeThatThenCloses(t *testing.T) {
+func TestAOneWayOfferIsAcknowledgedByANodeThatThenCloses(t *testing.T) {
 	test := func(p *pair) {
 		closed := make(chan error, 1)
 		p.bob.HandleStream(proto, func(context.Context, *missive.Stream) error {

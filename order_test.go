@@ -102,7 +102,7 @@ func TestConcurrentSendersWhileBothDial(t *testing.T) {
 	}
 }
 
-func TestFlushDoesNotVouchForAnUnconfirmedHandshake(t *testing.T) {
+func TestFlushDoesNotSucceedOnAnUnconfirmedHandshake(t *testing.T) {
 	simulate(t, "udp", clean, func(p *pair) {
 		s := collect(p, p.bob, proto)
 		must(p, errors.Join(p.alice.Connect(p.ctx, p.to), p.alice.Disconnect(p.bob.ID())))

@@ -1,6 +1,6 @@
 package missive_test
 
-// Every call has one true outcome, and a loss is reported to each party that is owed it.
+// Every call has one true outcome, and a loss is reported to each call that must report it.
 
 import (
 	"context"
@@ -65,7 +65,7 @@ func TestASendThatFailsAsTheHandshakeEndsHasSentNothing(t *testing.T) {
 // With a choice of muxers, the first message leaves a round trip before the dial ends.
 var choiceOfMuxers = []missive.Muxer{missive.Yamux, missive.Multigram}
 
-func TestASendThatHasLeftSaysNilByItsDeadline(t *testing.T) {
+func TestASendThatHasLeftReturnsNilByItsDeadline(t *testing.T) {
 	simulate(t, "tcp", clean, func(p *pair) {
 		s := collect(p, p.bob, proto)
 		const sends = 20
@@ -102,13 +102,13 @@ func (p *pair) lose(data []byte) {
 	p.heal()
 }
 
-func TestEachPartyIsToldOfAHole(t *testing.T) {
+func TestEachCallReportsALossOnce(t *testing.T) {
 	flush := func(p *pair) error { return p.alice.Flush(p.ctx) }
 	send := func(p *pair) error { return p.alice.Send(p.ctx, p.to, proto, numbered(2, 0)) }
 	disconnect := func(p *pair) error { return p.alice.Disconnect(p.bob.ID()) }
 	type step struct {
-		call func(*pair) error
-		told bool
+		call    func(*pair) error
+		reports bool
 	}
 	for name, steps := range map[string][]step{
 		"Flush, Disconnect, Send": {{flush, true}, {disconnect, false}, {send, true}},
@@ -122,7 +122,7 @@ func TestEachPartyIsToldOfAHole(t *testing.T) {
 				p.flush()
 				p.lose(numbered(1, 0))
 				for _, step := range steps {
-					if err := step.call(p); step.told {
+					if err := step.call(p); step.reports {
 						wantDoubt(p, err, proto)
 					} else {
 						must(p, err)
@@ -157,7 +157,7 @@ func TestDoubtsOutlastTheRoomForThem(t *testing.T) {
 		wantDoubt(p, p.alice.Send(p.ctx, p.to, proto, numbered(2, 0)), proto)
 		p.send(numbered(2, 0))
 		if p.alice.Flush(p.ctx, p.bob.ID()) == nil {
-			p.Error("Flush said nil")
+			p.Error("Flush returned nil")
 		}
 		must(p, p.alice.Flush(p.ctx, p.bob.ID()))
 	})

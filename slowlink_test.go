@@ -202,7 +202,7 @@ func TestSilenceOnASlowLinkTimesOut(t *testing.T) {
 				for e = range events {
 					break
 				}
-				// The last word came at most a quarter of the timeout before the cut.
+				// The last byte came at most a quarter of the timeout before the cut.
 				if took := time.Since(cut); e.Kind != missive.Disconnected || !errors.Is(e.Err, missive.ErrTimeout) || took < 15*time.Second || took > 20*time.Second {
 					p.Errorf("after %v: %v, %v", took, e.Kind, e.Err)
 				}

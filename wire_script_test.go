@@ -63,7 +63,7 @@ func (p *pair) scriptListens() (missive.Addr, func() *script) {
 	return missive.AddrOf(n.ID(), addr), func() *script { return p.scripted(<-conns) }
 }
 
-// tapped returns an address that leads to bob, and a way to get what alice and bob said
+// tapped returns an address that leads to bob, and a way to get what alice and bob sent
 // to each other inside Noise, once the connection has ended.
 func (p *pair) tapped() (missive.Addr, func() (alices, bobs *script)) {
 	addr, accept := p.scriptListens()
@@ -212,15 +212,15 @@ func (s *script) record(id uint64, record string) {
 	s.write(s.chunk(id, append(uv(uint64(len(record))+1), record...)))
 }
 
-// A heard is a header or some records.
-type heard struct {
+// A channelFrame is what the node sent on one channel: a header, or some records.
+type channelFrame struct {
 	id      uint64
 	header  *pb.StreamHeader
 	records [][]byte
 }
 
 // await skips what the node sends until match holds.
-func (s *script) await(match func(heard) bool) heard {
+func (s *script) await(match func(channelFrame) bool) channelFrame {
 	s.Helper()
 	for {
 		frame := s.replaying(s.block())
@@ -235,7 +235,7 @@ func (s *script) await(match func(heard) bool) heard {
 			continue
 		}
 		tag := frame.number()
-		h := heard{id: tag >> 1}
+		h := channelFrame{id: tag >> 1}
 		if tag&1 == 1 {
 			h.header = readMessage(frame, new(pb.StreamHeader))
 			if h.header.GetKind() == pb.StreamHeader_CONTROL {
@@ -251,15 +251,15 @@ func (s *script) await(match func(heard) bool) heard {
 	}
 }
 
-func (s *script) awaitHeader() heard {
+func (s *script) awaitHeader() channelFrame {
 	s.Helper()
-	return s.await(func(h heard) bool { return h.header != nil && h.header.GetKind() != pb.StreamHeader_CONTROL })
+	return s.await(func(h channelFrame) bool { return h.header != nil && h.header.GetKind() != pb.StreamHeader_CONTROL })
 }
 
 // awaitControl returns a control message as it was encoded.
 func (s *script) awaitControl() []byte {
 	s.Helper()
-	return s.await(func(h heard) bool { return h.id == s.control && len(h.records) > 0 }).records[0][1:]
+	return s.await(func(h channelFrame) bool { return h.id == s.control && len(h.records) > 0 }).records[0][1:]
 }
 
 func (s *script) awaitReset() *pb.Reset {
@@ -271,7 +271,7 @@ func (s *script) awaitReset() *pb.Reset {
 
 func (s *script) wantRecord(id uint64, want string) {
 	s.Helper()
-	if got := s.await(func(h heard) bool { return h.id == id && len(h.records) > 0 }).records[0]; string(got) != want {
+	if got := s.await(func(h channelFrame) bool { return h.id == id && len(h.records) > 0 }).records[0]; string(got) != want {
 		s.Fatalf("record %q, want %q", got, want)
 	}
 }

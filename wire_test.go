@@ -151,7 +151,7 @@ func TestWireProtocolIDs(t *testing.T) {
 			p.Helper()
 			time.Sleep(rtt)
 			send(protocol)
-			h := s.await(func(h heard) bool { return h.header != nil && !h.header.GetIsResponse() })
+			h := s.await(func(h channelFrame) bool { return h.header != nil && !h.header.GetIsResponse() })
 			s.wantProto(h.header, messagesOn(want))
 		}
 		s.write(delimited(encoded(extended(&pb.ConnectionResponse{Status: pb.ConnectionResponse_OK.Enum(), Muxer: byStatic(1), Protos: table("/listed", 77)}))))
@@ -195,7 +195,7 @@ func TestWireControlMessages(t *testing.T) {
 		s := p.scriptDials()
 		s.exchange(multigramRequest())
 		p.bob.Handle("/b", echo)
-		h := s.await(func(h heard) bool { return h.header != nil })
+		h := s.await(func(h channelFrame) bool { return h.header != nil })
 		s.wantHex(multigramFrame(h.id, h.header), "0b 0a 0a021004 800103 a00102")
 		s.wantHex(s.awaitControl(), "2215 0a09 0a052f6563686f 1801 0a06 0a022f62 1802 1001") // a complete table
 		p.bob.Handle("/echo", nil)
@@ -221,9 +221,9 @@ func TestWireControlMessages(t *testing.T) {
 		s := p.scriptDials()
 		s.exchange(multigramRequest(messagesOn(byName("/echo")), messagesOn(byName("/wait"))))
 		s.open(control, &pb.StreamHeader{Protocol: byStatic(4), Kind: pb.StreamHeader_CONTROL.Enum()})
-		tell := func(c *pb.Control) { s.record(control, "\x00"+string(encoded(extended(c)))) }
+		sendControl := func(c *pb.Control) { s.record(control, "\x00"+string(encoded(extended(c)))) }
 
-		tell(new(pb.Control))
+		sendControl(new(pb.Control))
 		s.record(control, "\x63record")
 		s.record(echoing, "\x63record")
 		s.write(delimited([]byte{1}, multigramFrame(echoing, nil, []byte("\x63credit"))))
@@ -235,16 +235,16 @@ func TestWireControlMessages(t *testing.T) {
 
 		s.record(waiting, "\x01\x00")
 		time.Sleep(rtt)
-		tell(&pb.Control{Kind: &pb.Control_Cancel{Cancel: extended(&pb.Cancel{Channel: new(uint64(waiting))})}})
+		sendControl(&pb.Control{Kind: &pb.Control_Cancel{Cancel: extended(&pb.Cancel{Channel: new(uint64(waiting))})}})
 		s.wantRecord(waiting, "\x03\x00cancelled")
-		tell(&pb.Control{Kind: &pb.Control_ResetChannel{ResetChannel: extended(&pb.Reset{Channel: new(uint64(waiting)), Reason: new(pb.Reset_Reason(99))})}})
+		sendControl(&pb.Control{Kind: &pb.Control_ResetChannel{ResetChannel: extended(&pb.Reset{Channel: new(uint64(waiting)), Reason: new(pb.Reset_Reason(99))})}})
 		s.wantHex(s.awaitControl(), "0a04 0808 1009")
 		s.wantEcho(echoing)
 
-		tell(&pb.Control{Kind: &pb.Control_GoAway{GoAway: extended(new(pb.GoAway))}})
-		h := s.await(func(h heard) bool { return h.id == s.control && len(h.records) > 0 })
+		sendControl(&pb.Control{Kind: &pb.Control_GoAway{GoAway: extended(new(pb.GoAway))}})
+		h := s.await(func(h channelFrame) bool { return h.id == s.control && len(h.records) > 0 })
 		s.wantHex(slices.Concat(h.records...), "00 1a00  00 1a020801")
-		tell(&pb.Control{Kind: &pb.Control_GoAway{GoAway: extended(&pb.GoAway{Done: new(true)})}})
+		sendControl(&pb.Control{Kind: &pb.Control_GoAway{GoAway: extended(&pb.GoAway{Done: new(true)})}})
 		s.wantEnd(2 * rtt)
 	})
 }
@@ -446,9 +446,9 @@ func TestWireAlternatives(t *testing.T) {
 
 func TestWireStalledPeers(t *testing.T) {
 	request := delimited(encoded(multigramRequest()))
-	for name, said := range map[string][]byte{"after noise": nil, "within its request": request[:len(request)-1]} {
+	for name, sent := range map[string][]byte{"after noise": nil, "within its request": request[:len(request)-1]} {
 		unnoticed(t, name, func(s *script) {
-			s.write(said)
+			s.write(sent)
 			if took := s.ask(); took != rtt {
 				s.Errorf("another peer's request took %v meanwhile", took)
 			}

@@ -130,7 +130,7 @@ func TestRequestsWaitForHandlersThatCallBackWithNoCycle(t *testing.T) {
 	})
 }
 
-func TestOneProtocolCannotTakeEveryPlace(t *testing.T) {
+func TestOneProtocolCannotTakeEveryRequestSlot(t *testing.T) {
 	onBoth(t, func(p *pair) {
 		g := new(gauge)
 		p.bob.Handle(proto, g.of(untilCancelled))
