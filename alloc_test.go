@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/message"
 )
 
 // AllocsPerRun counts the whole process, so the receiver is included. It rounds down,
@@ -39,5 +40,12 @@ func TestOneWayMessagesAllocateNothing(t *testing.T) {
 				t.Errorf("%s, %d bytes: %v allocations for 200 messages", transport, size, counts)
 			}
 		}
+	}
+}
+
+func TestAValueThatIsUsedAgainAllocatesNothing(t *testing.T) {
+	option := missive.WithValue(message.NewKey[int]("class"), 1000)
+	if count := testing.AllocsPerRun(100, func() { missive.Guarantees(option) }); count != 0 {
+		t.Errorf("%v allocations to apply the option", count)
 	}
 }
