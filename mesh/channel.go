@@ -35,8 +35,8 @@ type Channel struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	inbox    *backlog.Queue[func() error]
-	// spreading is held while the channel's outboxes change. It also makes one step of a
-	// local write and its spreading, and of a snapshot and the frame that gives its hash.
+	// spreading is held while the channel's outboxes change. It makes a local write atomic
+	// with queueing its gossip, and a snapshot atomic with queueing the frame that has its hash.
 	spreading sync.Mutex
 }
 
@@ -105,16 +105,22 @@ func (c *Channel) check(data []byte) error {
 	return nil
 }
 
-// later queues work that calls the user's code, and holds size bytes.
-func (c *Channel) later(size int, job func() error) error {
+// enqueue queues a job for the channel's goroutine, which runs the user's code. The job
+// counts as size bytes against the inbox's limit.
+func (c *Channel) enqueue(size int, job func() error) error {
 	if !c.inbox.Put(job, size+itemCost) {
 		return errQueueFull
 	}
 	return nil
 }
 
+// work is the channel's goroutine.
 func (c *Channel) work() {
-	for job, ok := c.inbox.Next(c.ctx); ok; job, ok = c.inbox.Next(c.ctx) {
+	for {
+		job, ok := c.inbox.Next(c.ctx)
+		if !ok {
+			return
+		}
 		if c.ctx.Err() != nil {
 			c.mesh.drop(errNoHandler)
 		} else {

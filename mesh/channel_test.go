@@ -20,7 +20,7 @@ import (
 func TestPeersRelayChannelsThatTheyDoNotKnow(t *testing.T) {
 	simulate(t, clean, func(c *cluster) {
 		peers := c.chain(5)
-		c.join(peers[3], peers[1]) // a loop, among peers that cannot tell what is news
+		c.join(peers[3], peers[1]) // a loop, among peers that cannot tell what is new
 		for _, p := range peers[1:4] {
 			c.must(p.channel.Close())
 		}

@@ -1,8 +1,8 @@
 package mesh
 
-// A peer dials for two reasons. A contact is dialled while it is not a member, which
-// joins a mesh and heals a partition. And while the peer has too few neighbours it
-// dials members at random, which keeps paths short.
+// A peer dials for two reasons. A contact (a seed given to Join, or a peer that was lost)
+// is dialled while it is not a member, which joins a mesh and heals a partition. And while
+// the peer has too few neighbours it dials members at random, which keeps paths short.
 
 import (
 	"context"
@@ -24,8 +24,9 @@ const (
 
 	// maxDials bounds the dials to seeds, and those to lost peers.
 	maxDials = 8
-	// After this many refusals by a full peer, we ask it to make room.
-	needyAlone, needy = 2, 6
+	// After this many refusals by a full peer, we ask it to make room. With no neighbour
+	// at all, we ask sooner.
+	maxRefusals, maxRefusalsAlone = 6, 2
 )
 
 type dialer struct {
@@ -42,9 +43,9 @@ type dialer struct {
 type contact struct {
 	backoff
 	addr     missive.Addr
-	seed     bool // given to Join, and kept for good
+	seed     bool // given to Join, and never forgotten
 	lostAt   time.Time
-	standing time.Duration // how long it had been a member by then
+	tenure   time.Duration // how long it had been a member by then
 	refusals int
 	err      error // of the last attempt
 }
@@ -79,14 +80,14 @@ func (m *Mesh) Join(ctx context.Context, addrs ...missive.Addr) error {
 		}
 	}
 	maps.Copy(m.dialer.contacts, seeds)
-	m.stir()
+	m.signal()
 	for !m.closed {
 		var errs []error
 		for id := range seeds {
 			if m.isMember(id) {
 				return nil
 			}
-			if c := m.dialer.contacts[id]; c.err != nil && (!errors.Is(c.err, errFull) || c.refusals > needy) {
+			if c := m.dialer.contacts[id]; c.err != nil && (!errors.Is(c.err, errFull) || c.refusals > maxRefusals) {
 				errs = append(errs, fmt.Errorf("join %s: %w", id, c.err))
 			}
 		}
@@ -147,11 +148,12 @@ func (m *Mesh) planDials(now time.Time) (next time.Time) {
 	return wait.Earliest(next, m.discover(now), m.searchLost(now, longLost))
 }
 
+// discover dials members while we have too few neighbours, or returns when it next may.
 func (m *Mesh) discover(now time.Time) time.Time {
 	d := &m.dialer
 	underWay := 0
 	for id := range d.dialing {
-		if m.isMember(id) { // any other is likely to fail, and slowly
+		if m.isMember(id) { // a dial to any other is likely to fail, and slowly
 			underWay++
 		}
 	}
@@ -185,11 +187,11 @@ func (m *Mesh) discover(now time.Time) time.Time {
 	return time.Time{}
 }
 
-// hasRoom supposes that the peer's limit is like ours.
+// hasRoom assumes that the peer's MaxNeighbours is the same as ours.
 func (m *Mesh) hasRoom(r *graph.Record) bool { return len(r.Links) < m.config.MaxNeighbours }
 
 // canMakeRoom reports whether the peer has a neighbour that can spare its link. One that
-// could not would take another's in turn, without end.
+// could not would then evict another's link, and so on without end.
 func (m *Mesh) canMakeRoom(r *graph.Record) bool {
 	return slices.ContainsFunc(r.Links, func(tag graph.Tag) bool {
 		neighbour := m.table.Get(tag)
@@ -198,7 +200,7 @@ func (m *Mesh) canMakeRoom(r *graph.Record) bool {
 }
 
 func (m *Mesh) dialContact(c *contact) {
-	addr, needed := c.addr, c.refusals >= needy || c.refusals >= needyAlone && len(m.links) == 0
+	addr, needed := c.addr, c.refusals >= maxRefusals || c.refusals >= maxRefusalsAlone && len(m.links) == 0
 	if r := m.table.Get(graph.TagOf(addr.ID())); r != nil && c.seed { // it may have moved
 		addr = missive.AddrOf(addr.ID(), slices.Concat(addr.Multiaddrs(), r.Addrs())...)
 	}
@@ -217,7 +219,7 @@ func (m *Mesh) dialContact(c *contact) {
 	})
 }
 
-// startDial calls done under the lock.
+// startDial runs dial in a goroutine, and then calls done under the lock.
 func (m *Mesh) startDial(id peer.ID, dial func() error, done func(now time.Time, err error)) {
 	m.dialer.dialing[id] = true
 	m.running.Go(func() {
@@ -229,7 +231,7 @@ func (m *Mesh) startDial(id peer.ID, dial func() error, done func(now time.Time,
 		defer m.mu.Unlock()
 		delete(m.dialer.dialing, id)
 		done(time.Now(), err)
-		m.tellProgress()
-		m.stir()
+		m.signalProgress()
+		m.signal()
 	})
 }

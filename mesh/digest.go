@@ -27,7 +27,7 @@ func (l *link) sendDigest(channel string, hash []byte) {
 	l.send(wire.Append(nil, &wire.Frame{Kind: &wire.Frame_Digest{Digest: &wire.Digest{Channel: channel, Hash: hash}}}))
 }
 
-func (m *Mesh) takeDigest(l *link, d *wire.Digest) error {
+func (m *Mesh) onDigest(l *link, d *wire.Digest) error {
 	if err := checkBody(d.GetChannel(), nil); err != nil {
 		return err
 	}
@@ -45,7 +45,7 @@ func (c *Channel) answerDigest(l *link, hash []byte) error {
 	if c.config.State == nil {
 		return nil
 	}
-	return c.later(len(hash), func() error {
+	return c.enqueue(len(hash), func() error {
 		if c.isTransferring(l) {
 			return nil
 		}

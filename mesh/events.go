@@ -16,13 +16,13 @@ import (
 const (
 	// eventQueue has room for every member to leave and join twice.
 	eventQueue = 4 * graph.MaxRecords
-	// grace is how long a member may be out of reach before it has left. Records come in
-	// any order while links are rebuilt. And peers notice one failure up to a heartbeat
-	// apart, 5 s, so one that has noticed can hear of the lost again from one that has not.
-	grace = 6 * time.Second
+	// leaveGrace is how long a member may be out of reach before it is reported as Left. Records
+	// come in any order while links are rebuilt. And peers notice one failure up to a heartbeat
+	// apart, 5 s, so one that has noticed can be offered the lost member again by one that has not.
+	leaveGrace = 6 * time.Second
 )
 
-// An Event is news of another member.
+// An Event reports that another member has joined or left.
 type Event struct {
 	Kind EventKind
 	Peer peer.ID
@@ -89,31 +89,32 @@ func (m *Mesh) Events(ctx context.Context) iter.Seq[Event] {
 	}
 }
 
-// notify tells of a change, or holds it back for the time of grace.
+// notify emits the events for a change of membership. A loss with no goodbye is held back
+// for leaveGrace.
 func (m *Mesh) notify(now time.Time, c graph.Change) {
 	_, wasMissing := m.missing[c.ID]
 	delete(m.missing, c.ID)
 	switch {
 	case !c.Joined && (c.Left || c.Restarted):
-		m.tell(Event{Kind: Left, Peer: c.ID, Graceful: c.Left})
+		m.emit(Event{Kind: Left, Peer: c.ID, Graceful: c.Left})
 	case !c.Joined:
-		m.missing[c.ID] = now.Add(grace)
+		m.missing[c.ID] = now.Add(leaveGrace)
 	case !wasMissing:
-		m.tell(Event{Kind: Joined, Peer: c.ID, Restarted: c.Restarted})
+		m.emit(Event{Kind: Joined, Peer: c.ID, Restarted: c.Restarted})
 	case c.Restarted:
-		m.tell(Event{Kind: Left, Peer: c.ID})
-		m.tell(Event{Kind: Joined, Peer: c.ID, Restarted: true})
+		m.emit(Event{Kind: Left, Peer: c.ID})
+		m.emit(Event{Kind: Joined, Peer: c.ID, Restarted: true})
 	}
 }
 
-// giveUpMissing tells of those whose grace is over, or whose goodbye has come after all.
-// It returns when the next is due.
-func (m *Mesh) giveUpMissing(now time.Time) (next time.Time) {
+// expireMissing emits Left for the missing members whose leaveGrace is over, or whose goodbye
+// has come after all. It returns when the next is due.
+func (m *Mesh) expireMissing(now time.Time) (next time.Time) {
 	for id, due := range m.missing {
 		r := m.table.Get(graph.TagOf(id))
 		if graceful := r != nil && r.Left; graceful || !now.Before(due) {
 			delete(m.missing, id)
-			m.tell(Event{Kind: Left, Peer: id, Graceful: graceful})
+			m.emit(Event{Kind: Left, Peer: id, Graceful: graceful})
 		} else {
 			next = wait.Earliest(next, due)
 		}
@@ -121,7 +122,7 @@ func (m *Mesh) giveUpMissing(now time.Time) (next time.Time) {
 	return next
 }
 
-func (m *Mesh) tell(e Event) {
+func (m *Mesh) emit(e Event) {
 	for queue := range m.subscribers {
 		if !queue.Put(e, 1) {
 			m.drop(errQueueFull)

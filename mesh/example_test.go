@@ -12,7 +12,7 @@ import (
 )
 
 func Example() {
-	ctx, secret, heard := context.Background(), mesh.NewSecret(), make(chan string, 2)
+	ctx, secret, received := context.Background(), mesh.NewSecret(), make(chan string, 2)
 	var seed missive.Addr
 	var news *mesh.Channel
 	for i := range 3 {
@@ -28,7 +28,7 @@ func Example() {
 		defer m.Close()
 		news, err = m.Open("news", mesh.ChannelConfig{
 			OnBroadcast: func(_ context.Context, _ peer.ID, data []byte) error {
-				heard <- string(data)
+				received <- string(data)
 				return nil
 			},
 		})
@@ -45,6 +45,6 @@ func Example() {
 	if err := news.Broadcast(ctx, []byte("hello")); err != nil {
 		log.Panic(err)
 	}
-	fmt.Println(<-heard, <-heard)
+	fmt.Println(<-received, <-received)
 	// Output: hello hello
 }

@@ -73,7 +73,7 @@ func TestFirstReleaseIsUnderstood(t *testing.T) {
 			c.Errorf("events: %v", got)
 		}
 		if want := []letter{{alice.ID(), "to you"}, {alice.ID(), "to all"}}; !slices.Equal(bob.letters(), want) || !bob.state.has("news") || len(bob.Stats().Drops) > 0 {
-			c.Errorf("heard %v, with %+v", bob.letters(), bob.Stats())
+			c.Errorf("received %v, with %+v", bob.letters(), bob.Stats())
 		}
 	})
 }

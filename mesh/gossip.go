@@ -1,6 +1,6 @@
 package mesh
 
-// An update is merged into the channel's state, and what was news goes to the other
+// An update is merged into the channel's state, and the part that was new goes to the other
 // neighbours. If an earlier update still waits for a link the two are merged, so a slow
 // neighbour's backlog is bounded by the size of the state.
 
@@ -22,10 +22,10 @@ import (
 // same result whatever the order, and however often an update comes. Its methods may be
 // called concurrently, and must not call the channel's Gossip.
 type State interface {
-	// Merge takes in an update, and returns the part that was news, itself an update,
+	// Merge takes in an update, and returns the part that was new, itself an update,
 	// or nothing if there was none. It must not alter update, but may keep or return
 	// it. An update that it refuses is not passed on.
-	Merge(update []byte) (news []byte, err error)
+	Merge(update []byte) (changes []byte, err error)
 	// Snapshot returns updates that add up to the whole state, each within
 	// [MaxMessageSize]. Equal states should give equal bytes, and states that differ
 	// little should give bytes that differ little, since repair sends the difference.
@@ -54,23 +54,23 @@ func (c *Channel) Gossip(update []byte) error {
 	return nil
 }
 
-// merge takes in an update that came by a link, and spreads what was news.
+// merge takes in an update that came by a link, and spreads the part that was new.
 func (c *Channel) merge(envelope *wire.Frame, update []byte, skip func(*link) bool) error {
-	news, err := c.config.State.Merge(update)
-	if err != nil || len(news) == 0 {
+	changes, err := c.config.State.Merge(update)
+	if err != nil || len(changes) == 0 {
 		return err
 	}
 	c.spreading.Lock()
 	defer c.spreading.Unlock()
-	c.spread(envelope, news, skip)
+	c.spread(envelope, changes, skip)
 	return nil
 }
 
-// spread has news wait for every link that is not to be skipped. The caller holds c.spreading.
-func (c *Channel) spread(envelope *wire.Frame, news []byte, skip func(*link) bool) {
+// spread adds changes to the outbox of every link that is not skipped. The caller holds c.spreading.
+func (c *Channel) spread(envelope *wire.Frame, changes []byte, skip func(*link) bool) {
 	for _, l := range c.mesh.neighbours() {
 		if !skip(l) {
-			c.post(l, func(o *outbox) { o.add(envelope, news) })
+			c.updateOutbox(l, func(o *outbox) { o.add(envelope, changes) })
 		}
 	}
 }
@@ -81,7 +81,7 @@ func (m *Mesh) neighbours() []*link {
 	return slices.Collect(maps.Values(m.links))
 }
 
-func (m *Mesh) takeGossip(l *link, f *wire.Frame) error {
+func (m *Mesh) onGossip(l *link, f *wire.Frame) error {
 	name, payload := f.GetGossip().GetChannel(), f.GetGossip().GetPayload()
 	if err := checkBody(name, payload); err != nil {
 		return err
@@ -92,15 +92,16 @@ func (m *Mesh) takeGossip(l *link, f *wire.Frame) error {
 	}
 	envelope := f.Carrying(nil)
 	c.inbox.Pace(l.ctx)
-	return c.later(proto.Size(f), func() error {
+	return c.enqueue(proto.Size(f), func() error {
 		if r := c.round(l); r != nil {
-			r.hear(payload)
+			r.keepGossip(payload)
 		}
 		return c.merge(envelope, payload, func(to *link) bool { return to == l })
 	})
 }
 
-// relayGossip cannot tell what is news, so it passes on what it has not seen lately.
+// relayGossip is for a channel that has no state here, and so no way to tell what is new.
+// It passes on what it has not seen lately.
 func (m *Mesh) relayGossip(from *link, f *wire.Frame) error {
 	hash := sha256.Sum256(slices.Concat([]byte(f.GetGossip().GetChannel()), []byte{0}, f.GetGossip().GetPayload()))
 	m.mu.Lock()

@@ -17,7 +17,8 @@ import (
 
 const helloTimeout = 15 * time.Second
 
-// dial makes a link. It returns nil too if there turns out to be one already.
+// dial makes a link. It returns nil too if there turns out to be one already. If needed
+// is set, it asks a full peer to make room.
 func (m *Mesh) dial(to missive.Addr, needed bool) error {
 	if err := m.config.Admit(to.ID()); err != nil || to.ID() == m.node.ID() {
 		return errors.Join(errors.New("this peer does not admit it"), err)
@@ -29,8 +30,8 @@ func (m *Mesh) dial(to missive.Addr, needed bool) error {
 		return err
 	}
 	l := newLink(m, stream, true)
-	stop := context.AfterFunc(ctx, func() { _ = stream.Reset() }) // an unanswered greeting is owed to nobody
-	refusal, err := l.greet(needed)
+	stop := context.AfterFunc(ctx, func() { _ = stream.Reset() }) // no data is lost with an unanswered hello
+	refusal, err := l.exchangeHellos(needed)
 	if !stop() {
 		err = fmt.Errorf("no hello: %w", context.Cause(ctx))
 	}
@@ -51,13 +52,14 @@ func (m *Mesh) dial(to missive.Addr, needed bool) error {
 	return err
 }
 
-// greet is the dialer's side. The only refusal that is no error is DUPLICATE.
-func (l *link) greet(needed bool) (wire.Hello_Refusal, error) {
+// exchangeHellos is the dialer's side of the exchange of hellos. Every refusal but DUPLICATE
+// is returned as an error.
+func (l *link) exchangeHellos(needed bool) (wire.Hello_Refusal, error) {
 	var hello *wire.Hello
 	var proven bool
-	err := l.sayHello(&wire.Hello{Needed: needed, Repair: true})
+	err := l.sendHello(&wire.Hello{Needed: needed, Repair: true})
 	if err == nil { // a refusal of the protocol may show at the write or at the read
-		hello, proven, err = l.hearHello()
+		hello, proven, err = l.readHello()
 	}
 	switch refusal := hello.GetRefusal(); {
 	case errors.Is(err, missive.ErrUnsupported):
@@ -67,7 +69,7 @@ func (l *link) greet(needed bool) (wire.Hello_Refusal, error) {
 	case refusal == wire.Hello_NOT_ADMITTED:
 		return 0, fmt.Errorf("%w: check the secret and its allow list", missive.ErrNotAdmitted)
 	case !proven:
-		l.mesh.drop(errStranger)
+		l.mesh.drop(errNotAdmitted)
 		return 0, errors.New("it did not prove the secret")
 	case refusal == wire.Hello_NONE || refusal == wire.Hello_DUPLICATE:
 		return refusal, nil
@@ -87,13 +89,13 @@ func (m *Mesh) accept(_ context.Context, stream *missive.Stream) error {
 	if err := stream.SetReadDeadline(time.Now().Add(helloTimeout)); err != nil {
 		return err
 	}
-	hello, proven, err := l.hearHello()
+	hello, proven, err := l.readHello()
 	err = cmp.Or(err, stream.SetReadDeadline(time.Time{}))
 	if err != nil {
 		return err
 	}
 	if !proven || l.peer == m.node.ID() || m.config.Admit(l.peer) != nil {
-		m.drop(errStranger)
+		m.drop(errNotAdmitted)
 		_, err := stream.Write(wire.Append(nil, &wire.Frame{Kind: &wire.Frame_Hello{Hello: &wire.Hello{Refusal: wire.Hello_NOT_ADMITTED}}}))
 		return err
 	}
@@ -101,14 +103,14 @@ func (m *Mesh) accept(_ context.Context, stream *missive.Stream) error {
 	if answer.GetRefusal() == wire.Hello_FULL {
 		answer.Referrals = m.refer(l)
 	}
-	err = l.sayHello(answer)
+	err = l.sendHello(answer)
 	if answer.GetRefusal() == wire.Hello_NONE {
 		l.run() // which meets the same error, if there was one
 	}
 	return err
 }
 
-func (l *link) sayHello(hello *wire.Hello) (err error) {
+func (l *link) sendHello(hello *wire.Hello) (err error) {
 	m := l.mesh
 	hello.Proof, err = m.config.Secret.prove(m.protocol, m.node.ID(), l.stream.Binding())
 	if err != nil {
@@ -121,8 +123,9 @@ func (l *link) sayHello(hello *wire.Hello) (err error) {
 	return err
 }
 
-// hearHello counts a proof as wrong if only one end has a secret.
-func (l *link) hearHello() (hello *wire.Hello, proven bool, err error) {
+// readHello reads the peer's hello, and checks its proof of the secret. The proof counts as
+// wrong if only one end has a secret.
+func (l *link) readHello() (hello *wire.Hello, proven bool, err error) {
 	f, err := wire.Read(l.in, wire.MaxHeader)
 	hello = f.GetHello()
 	if err == nil && hello == nil {
@@ -134,7 +137,8 @@ func (l *link) hearHello() (hello *wire.Hello, proven bool, err error) {
 	if err != nil {
 		return nil, false, fmt.Errorf("hello: %w", err)
 	}
-	l.exchange.Incarnation, l.hasRepair = hello.GetIncarnation(), hello.GetRepair()
+	l.exchange.Incarnation = hello.GetIncarnation()
+	l.hasRepair = hello.GetRepair()
 	proof, err := l.mesh.config.Secret.prove(l.mesh.protocol, l.peer, l.stream.Binding())
 	return hello, hmac.Equal(proof, hello.GetProof()), err
 }
@@ -163,9 +167,10 @@ func (m *Mesh) install(l *link, needed bool) wire.Hello_Refusal {
 	m.links[l.exchange.Tag] = l
 	l.ctx, l.cancel = context.WithCancel(m.ctx)
 	m.linked.Add(1)
-	m.self.changed, m.table.Changed = true, true
+	m.self.changed = true
+	m.table.Changed = true
 	m.compare(l)
-	m.stir()
+	m.signal()
 	return wire.Hello_NONE
 }
 

@@ -41,7 +41,7 @@ type set struct {
 
 func (*set) Empty() mesh.State { return &set{words: map[string]bool{}} }
 
-func (s *set) Merge(update []byte) (news []byte, err error) {
+func (s *set) Merge(update []byte) (changes []byte, err error) {
 	s.merges.Add(1)
 	switch string(update) {
 	case "refuse":
@@ -53,10 +53,10 @@ func (s *set) Merge(update []byte) (news []byte, err error) {
 	defer s.mu.Unlock()
 	for word := range strings.FieldsSeq(string(update)) {
 		if !s.words[word] {
-			s.words[word], news = true, fmt.Append(news, word, " ")
+			s.words[word], changes = true, fmt.Append(changes, word, " ")
 		}
 	}
-	return news, nil
+	return changes, nil
 }
 
 func (s *set) Snapshot() (parts [][]byte) {
@@ -93,9 +93,9 @@ type member struct {
 	channel *mesh.Channel
 	state   *set
 
-	mu     sync.Mutex
-	heard  []letter
-	events []mesh.Event
+	mu       sync.Mutex
+	received []letter
+	events   []mesh.Event
 }
 
 type letter struct {
@@ -142,13 +142,13 @@ func (c *cluster) start(host *missivetest.Host, key crypto.PrivKey, config mesh.
 	p.Mesh, err = mesh.New(p.node, config)
 	c.must(err)
 	c.Cleanup(func() { p.node.Close() })
-	hear := func(_ context.Context, origin peer.ID, data []byte) error {
+	receive := func(_ context.Context, origin peer.ID, data []byte) error {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.heard = append(p.heard, letter{origin, string(data)})
+		p.received = append(p.received, letter{origin, string(data)})
 		return nil
 	}
-	p.channel, err = p.Open("test", mesh.ChannelConfig{State: p.state, OnUnicast: hear, OnBroadcast: hear})
+	p.channel, err = p.Open("test", mesh.ChannelConfig{State: p.state, OnUnicast: receive, OnBroadcast: receive})
 	c.must(err)
 	return p
 }
@@ -291,7 +291,7 @@ func one(b bool) int {
 func (p *member) letters() []letter {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.heard
+	return p.received
 }
 
 func (p *member) count(origin peer.ID, text string) (n int) {

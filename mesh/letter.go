@@ -16,8 +16,8 @@ import (
 	"github.com/missive/missive/mesh/internal/wire"
 )
 
-// A sequence numbers our letters of one kind. A caller holds it until its letter is queued,
-// since one that was held up meanwhile could be overtaken by more than receivers allow.
+// A sequence numbers our letters of one kind. A caller keeps it locked until its letter is
+// queued. Otherwise a delayed letter could be overtaken by more than receivers allow.
 type sequence struct {
 	held chan struct{}
 	last uint64
@@ -105,7 +105,9 @@ func (c *Channel) Broadcast(ctx context.Context, data []byte) error {
 func (c *Channel) sign(purpose wire.Purpose, letter *wire.Letter) (*wire.Signed, error) {
 	m := c.mesh
 	m.mu.Lock()
-	letter.Key, letter.Incarnation, letter.Channel = m.publicKey, m.self.incarnation, c.name
+	letter.Key = m.publicKey
+	letter.Incarnation = m.self.incarnation
+	letter.Channel = c.name
 	m.mu.Unlock()
 	return purpose.Sign(m.node.Key(), letter)
 }
@@ -128,7 +130,9 @@ func (m *Mesh) route(to peer.ID) *link {
 // called under the lock, which keeps each origin's broadcasts in order.
 func (m *Mesh) flood(from *link, frame []byte) (taken bool) {
 	for _, l := range m.links {
-		taken = l != from && l.send(frame) || taken
+		if l != from && l.send(frame) {
+			taken = true
+		}
 	}
 	return taken
 }
@@ -142,7 +146,7 @@ func openLetter(signed *wire.Signed) (*wire.Letter, wire.Claim, error) {
 	return letter, claim, err
 }
 
-func (m *Mesh) takeUnicast(from *link, f *wire.Frame) error {
+func (m *Mesh) onUnicast(from *link, f *wire.Frame) error {
 	letter, claim, err := openLetter(f.GetUnicast())
 	if err == nil {
 		err = m.check(claim, m.purposes.unicast)
@@ -158,10 +162,10 @@ func (m *Mesh) takeUnicast(from *link, f *wire.Frame) error {
 		l.send(wire.Append(nil, f))
 		return nil
 	}
-	c := m.paced(from, letter)
+	c := m.awaitChannel(from, letter)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.note(claim.Author, unicast, letter); err != nil {
+	if err := m.markSeen(claim.Author, unicast, letter); err != nil {
 		return err
 	}
 	if c == nil || c.config.OnUnicast == nil {
@@ -170,7 +174,7 @@ func (m *Mesh) takeUnicast(from *link, f *wire.Frame) error {
 	return c.deliver(c.config.OnUnicast, claim.Author, letter.GetPayload())
 }
 
-func (m *Mesh) takeBroadcast(from *link, f *wire.Frame) error {
+func (m *Mesh) onBroadcast(from *link, f *wire.Frame) error {
 	letter, claim, err := openLetter(f.GetBroadcast())
 	if err != nil {
 		return err
@@ -181,10 +185,10 @@ func (m *Mesh) takeBroadcast(from *link, f *wire.Frame) error {
 	if err := m.check(claim, m.purposes.broadcast); err != nil {
 		return err
 	}
-	c, frame := m.paced(from, letter), wire.Append(nil, f)
+	c, frame := m.awaitChannel(from, letter), wire.Append(nil, f)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.note(claim.Author, broadcast, letter); err != nil {
+	if err := m.markSeen(claim.Author, broadcast, letter); err != nil {
 		return err
 	}
 	m.flood(from, frame)
@@ -194,8 +198,9 @@ func (m *Mesh) takeBroadcast(from *link, f *wire.Frame) error {
 	return c.deliver(c.config.OnBroadcast, claim.Author, letter.GetPayload())
 }
 
-// paced returns a letter's channel, or nil, once its handlers have room or have stalled.
-func (m *Mesh) paced(from *link, letter *wire.Letter) *Channel {
+// awaitChannel waits until the inbox of a letter's channel has room or has stalled, and returns
+// that channel, or nil if it is not open.
+func (m *Mesh) awaitChannel(from *link, letter *wire.Letter) *Channel {
 	c := m.channel(letter.GetChannel())
 	if c != nil {
 		c.inbox.Pace(from.ctx)
@@ -204,5 +209,5 @@ func (m *Mesh) paced(from *link, letter *wire.Letter) *Channel {
 }
 
 func (c *Channel) deliver(h Handler, author peer.ID, payload []byte) error {
-	return c.later(len(payload), func() error { return h(c.ctx, author, payload) })
+	return c.enqueue(len(payload), func() error { return h(c.ctx, author, payload) })
 }

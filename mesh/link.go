@@ -46,7 +46,7 @@ type link struct {
 	exchange  graph.Exchange
 	outboxes  map[*Channel]*outbox
 	transfers map[*Channel][]*wire.Frame // a state or its patches, on their way out
-	rounds    map[*Channel]*round        // in which we ask
+	rounds    map[*Channel]*round        // repairs in which we are the asker
 }
 
 func newLink(m *Mesh, stream *missive.Stream, outbound bool) *link {
@@ -86,18 +86,22 @@ func (l *link) run() {
 	m.mu.Lock()
 	if m.links[l.exchange.Tag] == l {
 		delete(m.links, l.exchange.Tag)
-		m.self.changed, m.table.Changed = true, true
-		m.remember(time.Now(), m.table.Get(l.exchange.Tag), l.outbound)
-		m.stir()
+		m.self.changed = true
+		m.table.Changed = true
+		m.addLostContact(time.Now(), m.table.Get(l.exchange.Tag), l.outbound)
+		m.signal()
 	}
 	m.mu.Unlock()
 	m.config.Logger.Debug("link ended", "peer", l.peer, "error", errors.Join(err, <-written))
-	for _, ok := l.queue.Take(); ok; _, ok = l.queue.Take() {
+	for {
+		if _, ok := l.queue.Take(); !ok {
+			return
+		}
 		m.drop(errLinkLost)
 	}
 }
 
-// skipped reports whether err is of one frame, and leaves the link whole.
+// skipped reports whether err concerns one frame only, so that the link can go on.
 func skipped(err error) bool {
 	return errors.Is(err, wire.ErrMalformed) || errors.Is(err, wire.ErrTooLarge)
 }
@@ -106,7 +110,7 @@ func (l *link) read() error {
 	for {
 		f, err := wire.Read(l.in, wire.MaxFrame)
 		if err == nil {
-			err = l.mesh.take(l, f)
+			err = l.mesh.onFrame(l, f)
 		} else if !skipped(err) {
 			return err
 		}
@@ -114,37 +118,37 @@ func (l *link) read() error {
 	}
 }
 
-// take acts on a frame, or says why it is dropped.
-func (m *Mesh) take(l *link, f *wire.Frame) error {
+// onFrame acts on a frame, or says why it is dropped.
+func (m *Mesh) onFrame(l *link, f *wire.Frame) error {
 	if f.GetHops() >= maxHops {
 		return errHopLimit
 	}
 	f.Hops++
 	switch kind := f.GetKind().(type) {
 	case *wire.Frame_Topology:
-		m.takeTopology(l, kind.Topology)
+		m.onTopology(l, kind.Topology)
 		return nil
 	case *wire.Frame_Digest:
-		return m.takeDigest(l, kind.Digest)
+		return m.onDigest(l, kind.Digest)
 	case *wire.Frame_Repair:
-		return m.takeRepair(l, f)
+		return m.onRepair(l, f)
 	case *wire.Frame_Gossip:
-		return m.takeGossip(l, f)
+		return m.onGossip(l, f)
 	case *wire.Frame_Unicast:
-		return m.takeUnicast(l, f)
+		return m.onUnicast(l, f)
 	case *wire.Frame_Broadcast:
-		return m.takeBroadcast(l, f)
+		return m.onBroadcast(l, f)
 	}
 	return errUnknownFrame
 }
 
-// write returns nil once the link has ended, or has sent its last after Close.
+// write returns nil once the link has ended, or has sent its final frames after Close.
 func (l *link) write() error {
 	for {
 		batch, closing := l.gather()
 		switch {
 		case len(batch) > 0:
-			if err := l.writeSteadily(batch); err != nil {
+			if err := l.writeInPieces(batch); err != nil {
 				return err
 			}
 		case closing:
@@ -155,8 +159,9 @@ func (l *link) write() error {
 	}
 }
 
-// writeSteadily tells a slow neighbour from a stalled one, however large the batch.
-func (l *link) writeSteadily(batch []byte) error {
+// writeInPieces gives each piece of the batch a deadline of its own, so that a slow neighbour
+// is not taken for a stalled one.
+func (l *link) writeInPieces(batch []byte) error {
 	for piece := range slices.Chunk(batch, batchSize) {
 		if err := l.stream.SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
 			return err
@@ -176,7 +181,7 @@ func (l *link) gather() (batch []byte, closing bool) {
 	m.mu.Lock()
 	closing = m.closed
 	if l.exchange.Pending() {
-		topology = m.table.Tell(&l.exchange)
+		topology = m.table.TakePending(&l.exchange)
 	}
 	if len(l.outboxes) > 0 { // a new map, since ranging over one costs as much as it ever held
 		outboxes, l.outboxes = l.outboxes, map[*Channel]*outbox{}
@@ -203,7 +208,8 @@ func (l *link) gather() (batch []byte, closing bool) {
 	return batch, closing
 }
 
-// takeTransfers returns a frame of each, up to a batch, so that large states hold nothing up.
+// takeTransfers returns the next frame of each transfer, up to batchSize in all, so that a
+// large state delays nothing else.
 func (l *link) takeTransfers() (taken []*wire.Frame) {
 	size := 0
 	for c, frames := range l.transfers {

@@ -14,7 +14,7 @@ import (
 type Member struct {
 	// Addr is the peer, at the addresses that it announces.
 	Addr missive.Addr
-	// Neighbours are those with which it has a link, by the word of both, in order.
+	// Neighbours are those with which it has a link that both ends report, in order.
 	Neighbours []peer.ID
 }
 

@@ -53,7 +53,7 @@ type Mesh struct {
 
 	ctx     context.Context
 	cancel  context.CancelFunc
-	stirred chan struct{}  // wakes the goroutine that tends the mesh
+	wakeup  chan struct{}  // wakes maintain
 	linked  sync.WaitGroup // links' readers
 	running sync.WaitGroup // all other goroutines
 
@@ -66,19 +66,19 @@ type Mesh struct {
 	dialer      dialer
 	channels    map[string]*Channel
 	origins     origins
-	relayed     seen.Hashes // gossip for which we have no state
+	relayed     seen.Hashes // gossip that we passed on, having no state to merge it into
 	subscribers map[*backlog.Queue[Event]]struct{}
-	missing     map[peer.ID]time.Time // out of reach, and when subscribers are to be told
+	missing     map[peer.ID]time.Time // members out of reach, and when each is to be reported as Left
 
 	dropsMu sync.Mutex
 	drops   map[string]uint64
 }
 
-// taken holds the seat of each open mesh. A second on one seat would take the first's
-// streams from it, in silence.
-var taken sync.Map
+// openMeshes holds the key of each open mesh. A second mesh with the same key would
+// replace the first one's stream handler, with no error.
+var openMeshes sync.Map
 
-type seat struct {
+type meshKey struct {
 	node *missive.Node
 	name string
 }
@@ -93,7 +93,7 @@ func New(node *missive.Node, config Config) (*Mesh, error) {
 	m := &Mesh{
 		node: node, config: config, protocol: "/missive/mesh/1/" + config.Name, tag: graph.TagOf(node.ID()),
 		unicasts: newSequence(), broadcasts: newSequence(), origins: newOrigins(),
-		stirred: make(chan struct{}, 1), progress: make(chan struct{}),
+		wakeup: make(chan struct{}, 1), progress: make(chan struct{}),
 		links: map[graph.Tag]*link{}, channels: map[string]*Channel{},
 		subscribers: map[*backlog.Queue[Event]]struct{}{}, missing: map[peer.ID]time.Time{}, drops: map[string]uint64{},
 		dialer: dialer{contacts: map[peer.ID]*contact{}, dialing: map[peer.ID]bool{}},
@@ -112,13 +112,13 @@ func New(node *missive.Node, config Config) (*Mesh, error) {
 	}
 	m.survey(time.Now())
 
-	if _, was := taken.LoadOrStore(seat{node, config.Name}, nil); was {
+	if _, exists := openMeshes.LoadOrStore(meshKey{node, config.Name}, nil); exists {
 		return nil, fmt.Errorf("the node is in a mesh named %q already", config.Name)
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	node.HandleStream(m.protocol, m.accept)
 	events := node.Events(m.ctx)
-	m.running.Go(m.tend)
+	m.running.Go(m.maintain)
 	go func() {
 		for range events { // until either the node or the mesh closes
 		}
@@ -144,18 +144,19 @@ func (m *Mesh) Close() error {
 	}
 	m.mu.Unlock()
 	m.node.HandleStream(m.protocol, nil)
-	taken.Delete(seat{m.node, m.config.Name})
-	if !finishes(&m.linked) {
-		err = errors.Join(err, fmt.Errorf("not every neighbour heard the goodbye: %w", context.DeadlineExceeded))
+	openMeshes.Delete(meshKey{m.node, m.config.Name})
+	if !doneInTime(&m.linked) {
+		err = errors.Join(err, fmt.Errorf("not every neighbour received the goodbye: %w", context.DeadlineExceeded))
 	}
 	m.cancel()
-	if !finishes(&m.running) {
+	if !doneInTime(&m.running) {
 		err = errors.Join(err, fmt.Errorf("a handler is still running: %w", context.DeadlineExceeded))
 	}
 	return err
 }
 
-func finishes(group *sync.WaitGroup) bool {
+// doneInTime reports whether group was done within closeTimeout.
+func doneInTime(group *sync.WaitGroup) bool {
 	done := make(chan struct{})
 	go func() {
 		group.Wait()

@@ -1,8 +1,8 @@
 package mesh
 
-// To take each letter once, a peer keeps the numbers that it has had from each origin. It
-// has room for all members. When it must forget a peer that has gone, it keeps a mark of
-// that run, and refuses what it can no longer tell from a repeat.
+// To accept each letter once, a peer keeps the numbers that it has had from each origin. It
+// has room for all members. When it must forget a peer that has gone, it keeps that peer's
+// incarnation, and refuses what it can no longer tell from a repeat.
 
 import (
 	"math"
@@ -43,16 +43,17 @@ func newOrigins() origins {
 	return origins{limit: maxOrigins, known: known, marks: map[graph.Tag]uint64{}}
 }
 
-// keep notes an origin's latest record.
+// keep stores an origin's latest record.
 func (s *origins) keep(r *graph.Record) {
 	if o, ok := s.known.Peek(r.ID); ok && (o.record == nil || o.record.Version < r.Version) {
 		o.record = r
 	}
 }
 
-// recall gives the table back a record that is later than r, if it has forgotten one. The
-// author's clock has gone back, and its letters are too late until it outbids that record.
-func (m *Mesh) recall(r *graph.Record) {
+// restoreLaterRecord gives the table back a record that is later than r, if it has forgotten one. The
+// author's clock has gone back, and its letters are refused until it sees that record and
+// supersedes it.
+func (m *Mesh) restoreLaterRecord(r *graph.Record) {
 	if o, ok := m.origins.known.Peek(r.ID); ok && o.record != nil && o.record.Incarnation > r.Incarnation && m.table.Get(r.Tag) == nil {
 		m.drop(m.table.Put(o.record, nil))
 	}
@@ -71,8 +72,8 @@ func (m *Mesh) checkNew(author peer.ID, letter *wire.Letter) error {
 	return nil
 }
 
-// note takes note of a letter, or says why it is not new.
-func (m *Mesh) note(author peer.ID, kind letterKind, letter *wire.Letter) error {
+// markSeen records a letter's number, or says why it is not new.
+func (m *Mesh) markSeen(author peer.ID, kind letterKind, letter *wire.Letter) error {
 	tag, incarnation := graph.TagOf(author), letter.GetIncarnation()
 	record := m.table.Get(tag)
 	if record != nil && record.Incarnation > incarnation { // it has restarted since
@@ -93,7 +94,7 @@ func (m *Mesh) note(author peer.ID, kind letterKind, letter *wire.Letter) error 
 	return o.numbers[kind].Add(incarnation, letter.GetNumber())
 }
 
-// makeRoomForOrigin forgets the one that was heard least lately, of those that are not members.
+// makeRoomForOrigin forgets the least recently used origin that is not a member.
 func (m *Mesh) makeRoomForOrigin() {
 	s := &m.origins
 	for s.known.Len() >= s.limit {

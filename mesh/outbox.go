@@ -10,13 +10,14 @@ import (
 const maxMarkers = 256
 
 // An outbox is what one channel has waiting for one link: gossip, which is merged, and
-// markers, which are frames that no gossip may cross.
+// markers, which are repair frames. Gossip is never merged or reordered across a marker.
 type outbox struct {
 	channel *Channel
 	marked  []marked
 	latest  update // follows the last marker
 }
 
+// A marked is a marker, with the gossip that precedes it.
 type marked struct {
 	before update
 	marker *wire.Frame
@@ -29,8 +30,8 @@ type update struct {
 	merged   State // in place of only, once there are two
 }
 
-// post changes a link's outbox. The caller holds c.spreading.
-func (c *Channel) post(l *link, change func(*outbox)) {
+// updateOutbox changes a link's outbox. The caller holds c.spreading.
+func (c *Channel) updateOutbox(l *link, change func(*outbox)) {
 	// The outbox is taken away meanwhile, so that the user's code runs under no lock of the mesh's.
 	m := c.mesh
 	m.mu.Lock()
@@ -47,17 +48,17 @@ func (c *Channel) post(l *link, change func(*outbox)) {
 	l.queue.Wake()
 }
 
-func (o *outbox) add(envelope *wire.Frame, news []byte) {
+func (o *outbox) add(envelope *wire.Frame, changes []byte) {
 	u := &o.latest
 	if u.envelope == nil {
-		u.only = news
+		u.only = changes
 	} else {
-		o.channel.try(func() error { return u.merge(o.channel.config.State, news) })
+		o.channel.try(func() error { return u.merge(o.channel.config.State, changes) })
 	}
 	u.envelope = envelope
 }
 
-func (u *update) merge(like State, news []byte) error {
+func (u *update) merge(like State, changes []byte) error {
 	if u.merged == nil {
 		merged := like.Empty()
 		if _, err := merged.Merge(u.only); err != nil {
@@ -65,7 +66,7 @@ func (u *update) merge(like State, news []byte) error {
 		}
 		u.merged, u.only = merged, nil
 	}
-	_, err := u.merged.Merge(news)
+	_, err := u.merged.Merge(changes)
 	return err
 }
 

@@ -138,7 +138,7 @@ func TestOldPeersBetweenNewOnes(t *testing.T) {
 		}
 		for i, p := range old {
 			if p.count(near.id, "broadcast") != 1 || p.count(near.id, "to an old peer") != one(i == 1) || !p.state.has("word") {
-				c.Fatalf("peer %d heard %v", i, p.letters())
+				c.Fatalf("peer %d received %v", i, p.letters())
 			}
 		}
 		if s := old[0].Stats(); s.Drops["unknown_frame"] != 1 || s.Neighbours != 2 {

@@ -1,7 +1,7 @@
 package mesh
 
 // A full peer refers a newcomer to members that have room. Any of those may have crashed
-// in the last 20 s with nobody the wiser, so the newcomer waits long for none of them.
+// in the last 20 s without being noticed, so the newcomer waits only briefly for each.
 
 import (
 	"cmp"
@@ -25,15 +25,15 @@ const (
 
 var errFull = fmt.Errorf("%w: no room for another neighbour", missive.ErrLimit)
 
-// A fullError is a peer's refusal for want of room, with the members to try instead.
+// A fullError is a peer's refusal for lack of room, with the members to try instead.
 type fullError struct{ referrals []missive.Addr }
 
 func (*fullError) Error() string { return errFull.Error() }
 
 func (*fullError) Unwrap() error { return errFull }
 
-// refer picks members at random, but last the one of longest standing, which is the
-// likeliest to be there still.
+// refer picks members that have room, at random. The last is the one of longest tenure,
+// which is the likeliest to be there still.
 func (m *Mesh) refer(l *link) (addrs []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -41,7 +41,7 @@ func (m *Mesh) refer(l *link) (addrs []string) {
 	if len(picks) > referrals {
 		now := time.Now()
 		oldest := slices.MaxFunc(picks[referrals-1:], func(a, b *graph.Record) int {
-			return cmp.Compare(m.table.Standing(now, a.Tag), m.table.Standing(now, b.Tag))
+			return cmp.Compare(m.table.Tenure(now, a.Tag), m.table.Tenure(now, b.Tag))
 		})
 		picks = append(picks[:referrals-1], oldest)
 	}
@@ -54,8 +54,8 @@ func (m *Mesh) refer(l *link) (addrs []string) {
 }
 
 // dialOrReferrals dials a contact, and returns its answer. If it is full, this walks from
-// one full peer to the next until one has room. If it meets silence and no room, the contact
-// is asked to make some.
+// one full peer to the next until one has room. If none has, and some did not answer, the
+// contact is asked to make room.
 func (m *Mesh) dialOrReferrals(contact missive.Addr, needed bool) error {
 	start := time.Now()
 	refusal := m.dial(contact, needed)

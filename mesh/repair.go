@@ -10,7 +10,7 @@ package mesh
 // While peers write, two hashes seldom match, though nothing is amiss. So each hash is a
 // marker in the link's gossip, as in Chandy and Lamport's snapshots. If nothing was missed,
 // the holder's state at its marker is the asker's at its own, merged with the gossip that
-// the asker heard from the holder between the two.
+// the asker received from the holder between the two.
 //
 // All but the routing runs on the channel's goroutine.
 
@@ -25,10 +25,11 @@ import (
 	"github.com/missive/missive/mesh/internal/wire"
 )
 
-// repair compares all that we hold with the neighbour whose turn it is.
-func (m *Mesh) repair(turn int) {
+// repair compares the topology and every channel's state with one neighbour. A rising
+// count n goes round them all.
+func (m *Mesh) repair(n int) {
 	if tags := slices.Sorted(maps.Keys(m.links)); len(tags) > 0 {
-		m.compare(m.links[tags[turn%len(tags)]])
+		m.compare(m.links[tags[n%len(tags)]])
 	}
 }
 
@@ -45,7 +46,7 @@ func (c *Channel) compare(l *link) {
 	if c.config.State == nil {
 		return
 	}
-	c.mesh.drop(c.later(0, func() error {
+	c.mesh.drop(c.enqueue(0, func() error {
 		if l.hasRepair {
 			c.ask(l)
 		} else {
@@ -73,9 +74,9 @@ func (c *Channel) ask(l *link) {
 	})
 }
 
-// mark sends a step in its place among the link's gossip. The caller holds c.spreading.
+// mark queues a step as a marker, in order with the link's gossip. The caller holds c.spreading.
 func (c *Channel) mark(l *link, step *wire.Repair) {
-	c.post(l, func(o *outbox) { o.mark(step.Frame()) })
+	c.updateOutbox(l, func(o *outbox) { o.mark(step.Frame()) })
 }
 
 func (c *Channel) answerAsk(l *link, ask *wire.Repair) {
@@ -88,13 +89,13 @@ func (c *Channel) answerAsk(l *link, ask *wire.Repair) {
 	c.mark(l, answer)
 }
 
-// takeAnswer acts on a step that has come back to the asker, or says why it is dropped.
-func (c *Channel) takeAnswer(l *link, answer *wire.Repair) error {
+// onAnswer acts on a step that has come back to the asker, or says why it is dropped.
+func (c *Channel) onAnswer(l *link, answer *wire.Repair) error {
 	r := c.round(l)
 	if r == nil || r.id != answer.GetRound() || r.phase == postponed {
 		return delta.ErrLost
 	}
-	r.heardAt = time.Now()
+	r.lastReceived = time.Now()
 	switch step := answer.GetStep().(type) {
 	case *wire.Repair_Hash:
 		if r.phase != asking {
@@ -110,7 +111,7 @@ func (c *Channel) takeAnswer(l *link, answer *wire.Repair) error {
 		}
 		return nil
 	case *wire.Repair_Patch:
-		return c.takePatch(l, r, step.Patch)
+		return c.onPatch(l, r, step.Patch)
 	}
 	c.endRound(l)
 	return c.answerDigest(l, nil)
@@ -133,7 +134,9 @@ func (c *Channel) withGossip(r *round) [][]byte {
 }
 
 func (c *Channel) sendSignature(l *link, r *round, route []graph.Tag, parts [][]byte, inReturn bool) {
-	r.phase, r.parts, r.gossip, r.basis = patching, nil, nil, delta.NewBasis(parts)
+	r.phase = patching
+	r.parts, r.gossip = nil, nil
+	r.basis = delta.NewBasis(parts)
 	signature := r.basis.Signature(r.id)
 	signature.InReturn = inReturn
 	step := &wire.Repair{Channel: c.name, Round: r.id, Route: route, Step: &wire.Repair_Signature{Signature: signature}}
@@ -175,13 +178,14 @@ func (c *Channel) answerSignature(l *link, asked *wire.Repair) error {
 	return nil
 }
 
-func (c *Channel) takePatch(l *link, r *round, patch *wire.Patch) error {
+func (c *Channel) onPatch(l *link, r *round, patch *wire.Patch) error {
 	if r.phase == asking { // there is nothing to repair
 		c.endRound(l)
 		return nil
 	}
 	parts, err := r.basis.Apply(patch)
-	// A postponed round will give its neighbour what that lacks, which of a large state is seldom all.
+	// A postponed round will give its neighbour what that lacks, so a large state is
+	// not gossiped to it as well.
 	large := patch.GetNumber() > 0 || !patch.GetLast()
 	skip := func(to *link) bool {
 		r := c.round(to)

@@ -18,7 +18,7 @@ import (
 // maxSearchHops bounds an ask's search. Then the asker gossips its whole state.
 const maxSearchHops = 48
 
-func (m *Mesh) takeRepair(from *link, f *wire.Frame) error {
+func (m *Mesh) onRepair(from *link, f *wire.Frame) error {
 	step := f.GetRepair()
 	if !from.hasRepair || step.GetStep() == nil {
 		return errUnknownFrame
@@ -49,14 +49,14 @@ func (m *Mesh) takeRepair(from *link, f *wire.Frame) error {
 		return ErrNoRoute
 	}
 	c.inbox.Pace(from.ctx)
-	return c.later(proto.Size(f), func() error {
+	return c.enqueue(proto.Size(f), func() error {
 		switch {
 		case step.GetAsk() != nil:
 			c.answerAsk(l, step)
 		case outward:
 			m.drop(c.answerSignature(l, step))
 		default:
-			m.drop(c.takeAnswer(l, step))
+			m.drop(c.onAnswer(l, step))
 		}
 		return nil
 	})
@@ -74,7 +74,8 @@ func (m *Mesh) search(f *wire.Frame) error {
 		return m.passOn(back, step.End().Frame())
 	}
 	if len(untried) == 0 {
-		step.Route, ask.DeadEnds = before, append(ask.DeadEnds, m.tag)
+		step.Route = before
+		ask.DeadEnds = append(ask.DeadEnds, m.tag)
 		return m.passOn(back, f)
 	}
 	next := untried[rand.N(len(untried))]

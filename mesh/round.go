@@ -8,10 +8,10 @@ import (
 )
 
 // A round waits while another gets patches, so that a newcomer gets a state once and not
-// from each neighbour. It does not wait for one that has been silent for patchesDue.
-const patchesDue = 2 * time.Second
+// from each neighbour. It does not wait for one that has been silent for patchTimeout.
+const patchTimeout = 2 * time.Second
 
-// A phase is how far a round has come. It can end in any.
+// A phase is how far a round has come. A round can end in any phase.
 //
 //	asking ──▶ patching
 //	   └─────▶ postponed, and then another round
@@ -30,8 +30,8 @@ type round struct {
 	phase phase
 	// A round that is silent for this long gives way to the next, which waits twice as
 	// long, so that even the slowest link is repaired.
-	timeout time.Duration
-	heardAt time.Time
+	timeout      time.Duration
+	lastReceived time.Time
 
 	// While asking:
 	parts, gossip [][]byte
@@ -40,8 +40,9 @@ type round struct {
 	basis *delta.Basis
 }
 
-// hear keeps gossip that may explain the holder's hash. Without it, patches do.
-func (r *round) hear(update []byte) {
+// keepGossip keeps gossip that may explain why the holder's hash differs. Past the limit it
+// keeps none, and the round goes on to patches.
+func (r *round) keepGossip(update []byte) {
 	if r.phase == asking && r.gossipCost < queueLimit {
 		r.gossip = append(r.gossip, update)
 		r.gossipCost += len(update) + itemCost
@@ -59,10 +60,10 @@ func (c *Channel) beginRound(l *link) *round {
 	c.mesh.mu.Lock()
 	defer c.mesh.mu.Unlock()
 	old := l.rounds[c]
-	if c.ctx.Err() != nil || old != nil && time.Since(old.heardAt) < old.timeout {
+	if c.ctx.Err() != nil || old != nil && time.Since(old.lastReceived) < old.timeout {
 		return nil
 	}
-	r := &round{id: rand.Uint64(), timeout: stallTimeout, heardAt: time.Now()}
+	r := &round{id: rand.Uint64(), timeout: stallTimeout, lastReceived: time.Now()}
 	if old != nil {
 		c.mesh.drop(delta.ErrLost)
 		r.timeout = 2 * old.timeout
@@ -79,10 +80,11 @@ func (c *Channel) endRound(l *link) {
 
 // postpone has r wait for the patches of another round to end or stall.
 func (c *Channel) postpone(l *link, r *round) {
-	r.phase, r.parts, r.gossip = postponed, nil, nil
-	time.AfterFunc(patchesDue, func() {
+	r.phase = postponed
+	r.parts, r.gossip = nil, nil
+	time.AfterFunc(patchTimeout, func() {
 		if c.round(l) == r && l.ctx.Err() == nil {
-			c.mesh.drop(c.later(0, func() error {
+			c.mesh.drop(c.enqueue(0, func() error {
 				c.resume(l)
 				return nil
 			}))
@@ -101,7 +103,7 @@ func (c *Channel) resume(l *link) {
 // isPatching reports whether any round is getting patches.
 func (c *Channel) isPatching() bool {
 	for _, l := range c.mesh.neighbours() {
-		if r := c.round(l); r != nil && r.phase == patching && time.Since(r.heardAt) < patchesDue {
+		if r := c.round(l); r != nil && r.phase == patching && time.Since(r.lastReceived) < patchTimeout {
 			return true
 		}
 	}

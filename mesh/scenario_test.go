@@ -57,11 +57,11 @@ func TestNoLinkIsTakenFromAPeerThatNeedsIt(t *testing.T) {
 	simulate(t, clean, func(c *cluster) {
 		peers := c.crowd(5, mesh.Config{MinNeighbours: 3, MaxNeighbours: 3})
 		c.agree(peers...)
-		settled := peers[0].Members()
+		before := peers[0].Members()
 		for range 60 {
 			time.Sleep(time.Second)
-			if now := peers[0].Members(); !sameGraph(now, settled) {
-				c.Fatalf("the links went from %v to %v", settled, now)
+			if now := peers[0].Members(); !sameGraph(now, before) {
+				c.Fatalf("the links went from %v to %v", before, now)
 			}
 		}
 	})

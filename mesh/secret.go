@@ -46,7 +46,8 @@ func (s Secret) Text() string {
 	return hex.EncodeToString(s.key())
 }
 
-// prove returns what shows that prover holds the secret, on one connection alone.
+// prove returns the proof that prover holds the secret. It is valid only on the connection
+// with that binding.
 func (s Secret) prove(protocol string, prover peer.ID, binding []byte) ([]byte, error) {
 	if s.key == nil {
 		return nil, nil

@@ -9,7 +9,7 @@ import (
 // Reasons for a drop, beside those of packages wire, graph and seen.
 var (
 	errUnknownFrame  = errors.New("unknown frame")
-	errStranger      = errors.New("not admitted")
+	errNotAdmitted   = errors.New("not admitted")
 	errOriginLimit   = errors.New("origin limit")
 	errHopLimit      = errors.New("hop limit")
 	errQueueFull     = errors.New("queue full")

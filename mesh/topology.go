@@ -1,7 +1,8 @@
 package mesh
 
-// One goroutine tends the mesh: it publishes our record, surveys the table, dials and
-// repairs. Each is done at once when the mesh is quiet, and in batches when it is not.
+// One goroutine maintains the mesh: it publishes our record, surveys the table (finds out
+// anew who can be reached), dials and repairs. Each is done at once when the mesh is quiet,
+// and in batches when it is not.
 
 import (
 	"maps"
@@ -21,7 +22,8 @@ const (
 	minSurveyGap, surveyGapPerMember, maxSurveyGap = 10 * time.Millisecond, time.Millisecond, time.Second
 )
 
-// self is the state of our own record.
+// self is the state of our own record. An incarnation is one run of a peer, and is named
+// by the version that the run began with.
 type self struct {
 	incarnation, version uint64
 	changed              bool
@@ -31,24 +33,27 @@ type self struct {
 }
 
 func (s *self) begin(incarnation uint64) {
-	s.incarnation, s.version, s.changed = incarnation, incarnation, true
+	s.incarnation, s.version = incarnation, incarnation
+	s.changed = true
 }
 
-func (m *Mesh) stir() {
+// signal wakes maintain.
+func (m *Mesh) signal() {
 	select {
-	case m.stirred <- struct{}{}:
+	case m.wakeup <- struct{}{}:
 	default:
 	}
 }
 
-func (m *Mesh) tend() {
+func (m *Mesh) maintain() {
 	var surveyAt time.Time
-	repairAt, turn := time.Now().Add(jitter(m.config.RepairInterval)), 0
+	repairAt := time.Now().Add(jitter(m.config.RepairInterval))
+	repairs := 0
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
 		select {
-		case <-m.stirred:
+		case <-m.wakeup:
 		case <-timer.C:
 		case <-m.ctx.Done():
 			return
@@ -60,11 +65,12 @@ func (m *Mesh) tend() {
 		}
 		now := time.Now()
 		if !now.Before(repairAt) {
-			repairAt, turn = now.Add(jitter(m.config.RepairInterval)), turn+1
-			m.repair(turn)
+			repairAt = now.Add(jitter(m.config.RepairInterval))
+			repairs++
+			m.repair(repairs)
 		}
-		next := wait.Earliest(repairAt, m.outbid(now))
-		if !m.self.rival.leads() {
+		next := wait.Earliest(repairAt, m.supersede(now))
+		if !m.self.rival.isAhead() {
 			next = wait.Earliest(next, m.republish(now))
 		}
 		if m.table.Changed && !now.Before(surveyAt) {
@@ -74,10 +80,10 @@ func (m *Mesh) tend() {
 		switch {
 		case m.table.Changed:
 			next = wait.Earliest(next, surveyAt)
-		case m.self.rival.leads():
-			next = wait.Earliest(next, m.giveUpMissing(now))
+		case m.self.rival.isAhead():
+			next = wait.Earliest(next, m.expireMissing(now))
 		default:
-			next = wait.Earliest(next, m.giveUpMissing(now), m.planDials(now))
+			next = wait.Earliest(next, m.expireMissing(now), m.planDials(now))
 		}
 		m.mu.Unlock()
 		timer.Reset(next.Sub(now))
@@ -145,62 +151,63 @@ func (m *Mesh) survey(now time.Time) {
 	}
 	// A few of us, whatever our number, look for each peer that vanished.
 	if rand.N(m.table.Len()) < searchers*len(lost) {
-		m.remember(now, lost[rand.N(len(lost))], false)
+		m.addLostContact(now, lost[rand.N(len(lost))], false)
 	}
 	for _, l := range m.links {
 		if l.exchange.Pending() {
 			l.queue.Wake()
 		}
 	}
-	m.tellProgress()
+	m.signalProgress()
 }
 
-func (m *Mesh) tellProgress() {
+// signalProgress wakes the callers of Join.
+func (m *Mesh) signalProgress() {
 	close(m.progress)
 	m.progress = make(chan struct{})
 }
 
-func (m *Mesh) takeTopology(l *link, said *wire.Topology) {
-	var news []*graph.Record
-	for _, signed := range said.GetRecords() {
+func (m *Mesh) onTopology(l *link, topology *wire.Topology) {
+	var newer []*graph.Record
+	for _, signed := range topology.GetRecords() {
 		record, claim, err := graph.Parse(signed)
-		if err == nil && m.isNews(l, record) {
+		if err == nil && m.isNewer(l, record) {
 			err = m.check(claim, m.purposes.record)
 			if err == nil {
-				news = append(news, record)
+				newer = append(newer, record)
 			}
 		}
 		m.drop(err)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, r := range news {
+	for _, r := range newer {
 		if r.Tag != m.tag {
 			m.drop(m.table.Put(r, &l.exchange))
 		} else if r.ID == m.node.ID() && r.Version > m.self.version {
-			m.meetRival(time.Now(), r)
+			m.onLaterRecord(time.Now(), r)
 		}
 	}
-	m.table.Hear(time.Now(), &l.exchange, said)
+	m.table.Receive(time.Now(), &l.exchange, topology)
 	if l.exchange.Pending() {
 		l.queue.Wake()
 	}
 	if m.table.Changed {
-		m.stir()
+		m.signal()
 	}
 }
 
-func (m *Mesh) isNews(l *link, r *graph.Record) bool {
+func (m *Mesh) isNewer(l *link, r *graph.Record) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.recall(r)
-	return m.table.IsNews(&l.exchange, r.Tag, r.Version)
+	m.restoreLaterRecord(r)
+	return m.table.IsNewer(&l.exchange, r.Tag, r.Version)
 }
 
-// check says why a signed body is not to be believed.
+// check returns an error unless a body's author is admitted, and its signature is valid.
 func (m *Mesh) check(claim wire.Claim, purpose wire.Purpose) error {
 	if claim.Author != m.node.ID() && m.config.Admit(claim.Author) != nil {
-		return errStranger
+		return errNotAdmitted
 	}
 	return claim.Check(purpose)
 }

@@ -8,19 +8,19 @@ import (
 	"time"
 )
 
-// patience is how long a consumer may take nothing before nobody waits for it.
-const patience = time.Second
+// stallTimeout is how long a consumer may take nothing before producers stop waiting for it.
+const stallTimeout = time.Second
 
 // A Queue has one consumer. Each item has a cost, and the total has a limit.
 type Queue[T any] struct {
 	limit int
 	ready chan struct{}
 
-	mu    sync.Mutex
-	items []item[T]
-	cost  int
-	moved time.Time     // when one was last taken, or put in an empty queue
-	eased chan struct{} // closed when the cost is down to half of what producers wait at
+	mu      sync.Mutex
+	items   []item[T]
+	cost    int
+	movedAt time.Time     // when one was last taken, or put in an empty queue
+	drained chan struct{} // closed when the cost is down to half of what producers wait at
 }
 
 type item[T any] struct {
@@ -39,29 +39,30 @@ func (q *Queue[T]) Put(value T, cost int) bool {
 		return false
 	}
 	if len(q.items) == 0 {
-		q.moved = time.Now()
+		q.movedAt = time.Now()
 		q.Wake()
 	}
-	q.items, q.cost = append(q.items, item[T]{value, cost}), q.cost+cost
+	q.items = append(q.items, item[T]{value, cost})
+	q.cost += cost
 	return true
 }
 
-// Pace waits while the queue is over a sixteenth full, which leaves the rest to those
-// who cannot wait. It gives up when ctx ends or the consumer has stalled.
+// Pace waits while the queue is over a sixteenth full, which leaves the rest to producers
+// that cannot wait. It gives up when ctx ends or the consumer has stalled.
 func (q *Queue[T]) Pace(ctx context.Context) {
 	for ctx.Err() == nil {
 		q.mu.Lock()
-		if q.cost <= q.limit/16 || time.Since(q.moved) >= patience {
+		if q.cost <= q.limit/16 || time.Since(q.movedAt) >= stallTimeout {
 			q.mu.Unlock()
 			return
 		}
-		if q.eased == nil {
-			q.eased = make(chan struct{})
+		if q.drained == nil {
+			q.drained = make(chan struct{})
 		}
-		eased, stalled := q.eased, time.After(patience-time.Since(q.moved))
+		drained, stalled := q.drained, time.After(stallTimeout-time.Since(q.movedAt))
 		q.mu.Unlock()
 		select {
-		case <-eased:
+		case <-drained:
 		case <-stalled:
 		case <-ctx.Done():
 		}
@@ -77,10 +78,12 @@ func (q *Queue[T]) Take() (value T, ok bool) {
 	}
 	first := q.items[0]
 	q.items[0] = item[T]{}
-	q.items, q.cost, q.moved = q.items[1:], q.cost-first.cost, time.Now()
-	if q.eased != nil && q.cost <= q.limit/32 {
-		close(q.eased)
-		q.eased = nil
+	q.items = q.items[1:]
+	q.cost -= first.cost
+	q.movedAt = time.Now()
+	if q.drained != nil && q.cost <= q.limit/32 {
+		close(q.drained)
+		q.drained = nil
 	}
 	return first.value, true
 }

@@ -1,6 +1,6 @@
 // Package delta sends a state to a peer that has one like it, by sending what differs.
 //
-// As in rsync, the peer names the chunks that it has, and gets the other state as runs of
+// As in rsync, the peer lists the chunks that it has, and gets the other state as runs of
 // those and new bytes. The content decides where a chunk ends, so a change moves only the
 // ends near it. Nothing here knows what a part means. The formats are in mesh.proto.
 package delta
@@ -56,8 +56,8 @@ func split(text []byte, sizeBits uint32) (chunks [][]byte) {
 	return chunks
 }
 
-// name is salted, so that nobody can write two chunks that share one.
-func name(salt uint64, chunk []byte) uint64 {
+// hashChunk returns a chunk's hash. It is salted, so that nobody can write two chunks that collide.
+func hashChunk(salt uint64, chunk []byte) uint64 {
 	hash := sha256.New()
 	hash.Write(binary.BigEndian.AppendUint64(nil, salt))
 	hash.Write(chunk)
@@ -81,11 +81,11 @@ func NewBasis(parts [][]byte) *Basis {
 	return &Basis{sizeBits: sizeBits, parts: sorted, chunks: chunks[:min(len(chunks), maxChunks)]}
 }
 
-// Signature names the basis's chunks.
+// Signature lists the hashes of the basis's chunks.
 func (b *Basis) Signature(salt uint64) *wire.Signature {
 	signature := &wire.Signature{Bits: b.sizeBits}
 	for _, chunk := range b.chunks {
-		signature.Chunks = append(signature.Chunks, name(salt, chunk))
+		signature.Chunks = append(signature.Chunks, hashChunk(salt, chunk))
 	}
 	return signature
 }
@@ -97,27 +97,27 @@ func Diff(parts [][]byte, signature *wire.Signature, salt uint64) (patches []*wi
 		return nil, false, wire.ErrMalformed
 	}
 	theirs := signature.GetChunks()
-	places, shared := make(map[uint64]uint32, len(theirs)), map[uint64]bool{}
+	indexes, shared := make(map[uint64]uint32, len(theirs)), map[uint64]bool{}
 	for i, chunk := range theirs {
-		places[chunk] = uint32(i)
+		indexes[chunk] = uint32(i)
 	}
 	text, _ := join(parts)
 	out := patcher{patches: []*wire.Patch{{}}}
 	for _, chunk := range split(text, signature.GetBits()) {
-		id := name(salt, chunk)
-		place, has := places[id]
+		id := hashChunk(salt, chunk)
+		index, has := indexes[id]
 		if int(out.next) < len(theirs) && theirs[out.next] == id { // of equal chunks, the one that goes on with the run
-			place = out.next
+			index = out.next
 		}
 		if has {
 			shared[id] = true
-			out.refer(place, len(chunk))
+			out.addReference(index, len(chunk))
 		} else {
-			out.quote(chunk)
+			out.addLiteral(chunk)
 		}
 	}
 	out.patches[len(out.patches)-1].Last = true
-	return out.patches, len(shared) < len(places), nil
+	return out.patches, len(shared) < len(indexes), nil
 }
 
 // A patcher writes patches.
@@ -140,19 +140,21 @@ func (p *patcher) piece(suits func(*wire.Patch_Piece) bool) *wire.Patch_Piece {
 	return patch.Pieces[len(patch.Pieces)-1]
 }
 
-func (p *patcher) refer(chunk uint32, size int) {
+func (p *patcher) addReference(chunk uint32, size int) {
 	piece := p.piece(func(last *wire.Patch_Piece) bool { return len(last.Literal) == 0 && chunk == p.next })
 	if piece.Count == 0 {
 		piece.First = chunk
 	}
 	piece.Count++
-	p.text, p.next = p.text+size, chunk+1
+	p.text += size
+	p.next = chunk + 1
 }
 
-func (p *patcher) quote(chunk []byte) {
+func (p *patcher) addLiteral(chunk []byte) {
 	piece := p.piece(func(*wire.Patch_Piece) bool { return true })
 	piece.Literal = append(piece.Literal, chunk...)
-	p.size, p.text = p.size+len(chunk), p.text+len(chunk)
+	p.size += len(chunk)
+	p.text += len(chunk)
 }
 
 // Apply takes the next patch, and returns the parts that it completes, but for those that
@@ -182,7 +184,8 @@ func (b *Basis) Apply(patch *wire.Patch) (parts [][]byte, err error) {
 	if patch.GetLast() && len(text) > 0 {
 		return nil, wire.ErrMalformed
 	}
-	b.patches, b.unfinished = b.patches+1, text
+	b.patches++
+	b.unfinished = text
 	return parts, nil
 }
 

@@ -1,6 +1,6 @@
 package graph
 
-// A few changed records are sent outright, which is quickest. Many are offered by tag
+// A few changed records are sent whole, which is quickest. Many are offered by tag
 // and version, and each is then asked of one neighbour alone. What waits for a link is
 // only a set of tags, so it is bounded, and always yields the latest record.
 
@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	maxOutright = 8
-	maxBatch    = 256 << 10 // bytes of records in a frame
-	// askAgain is how long a neighbour has to give a record before another is asked.
-	askAgain = 2 * time.Second
+	maxSentWhole = 8
+	maxBatch     = 256 << 10 // bytes of records in a frame
+	// requestTimeout is how long a neighbour has to give a record before another is asked.
+	requestTimeout = 2 * time.Second
 )
 
-// An Exchange is what is left to tell one neighbour.
+// An Exchange is what waits to be sent to one neighbour.
 type Exchange struct {
 	Tag         Tag
 	Incarnation uint64
@@ -46,45 +46,45 @@ type request struct {
 // Repair has the neighbour offer all its members, if they differ from ours.
 func (x *Exchange) Repair() { x.digest = true }
 
-// Pending reports whether there is something to tell.
+// Pending reports whether there is something to send.
 func (x *Exchange) Pending() bool { return x.digest || len(x.offer)+len(x.give)+len(x.want) > 0 }
 
-// IsNews takes note that a neighbour has a version of a record, and reports whether
+// IsNewer records that a neighbour has a version of a record, and reports whether
 // that is later than ours.
-func (t *Table) IsNews(x *Exchange, tag Tag, version uint64) bool {
+func (t *Table) IsNewer(x *Exchange, tag Tag, version uint64) bool {
 	e := t.entries[tag]
-	if e != nil && e.doubted && e.Version == version {
-		e.vouch()
+	if e != nil && e.unconfirmed && e.Version == version {
+		e.confirm()
 		t.Changed = true
 	}
 	if e == nil || e.Version <= version {
 		delete(x.offer, tag)
 	} else if !e.member {
 		// No survey will offer it. Its author may have restarted with a slow clock, and
-		// must see it to outbid it.
+		// must see it to supersede it.
 		x.give.add(tag)
 	}
 	return e == nil || e.Version < version
 }
 
-// Hear takes all that a neighbour says but the records themselves.
-func (t *Table) Hear(now time.Time, x *Exchange, said *wire.Topology) {
-	for offers := said.GetOffers(); len(offers) >= 2; offers = offers[2:] {
+// Receive handles a neighbour's offers, wants and digest. Its records go to Put.
+func (t *Table) Receive(now time.Time, x *Exchange, received *wire.Topology) {
+	for offers := received.GetOffers(); len(offers) >= 2; offers = offers[2:] {
 		tag, version := offers[0], offers[1]
-		if !t.IsNews(x, tag, version) {
+		if !t.IsNewer(x, tag, version) {
 			continue
 		}
-		if asked := t.asked[tag]; asked.version < version || now.Sub(asked.at) >= askAgain {
+		if asked := t.asked[tag]; asked.version < version || now.Sub(asked.at) >= requestTimeout {
 			x.want.add(tag)
 			if len(t.asked) < MaxRecords {
 				t.asked[tag] = request{version, now}
 			}
 		}
 	}
-	for _, tag := range said.GetWants() {
+	for _, tag := range received.GetWants() {
 		x.give.add(tag)
 	}
-	if said.Digest != nil && said.GetDigest() != t.digest {
+	if received.Digest != nil && received.GetDigest() != t.digest {
 		for _, e := range t.members {
 			x.offer.add(e.Tag)
 		}
@@ -92,37 +92,37 @@ func (t *Table) Hear(now time.Time, x *Exchange, said *wire.Topology) {
 }
 
 func (t *Table) expireRequests(now time.Time) {
-	maps.DeleteFunc(t.asked, func(_ Tag, r request) bool { return now.Sub(r.at) >= askAgain })
+	maps.DeleteFunc(t.asked, func(_ Tag, r request) bool { return now.Sub(r.at) >= requestTimeout })
 }
 
-// Tell returns what is pending for a neighbour, or as much as fits in a frame.
-func (t *Table) Tell(x *Exchange) *wire.Topology {
-	say := new(wire.Topology)
+// TakePending removes and returns what is pending for a neighbour, or as much as fits in a frame.
+func (t *Table) TakePending(x *Exchange) *wire.Topology {
+	out := new(wire.Topology)
 	if x.digest {
-		say.Digest = new(t.digest)
+		out.Digest = new(t.digest)
 	}
 	for tag := range x.want {
-		say.Wants = append(say.Wants, tag)
+		out.Wants = append(out.Wants, tag)
 	}
 	for tag := range x.offer {
-		if len(x.offer) <= maxOutright {
+		if len(x.offer) <= maxSentWhole {
 			x.give.add(tag)
 		} else if e := t.entries[tag]; e != nil {
-			say.Offers = append(say.Offers, tag, e.Version)
+			out.Offers = append(out.Offers, tag, e.Version)
 		}
 	}
 	x.digest, x.want, x.offer = false, nil, nil
 	size := 0
 	for tag := range x.give {
 		if size >= maxBatch {
-			return say
+			return out
 		}
 		if e := t.entries[tag]; e != nil {
-			say.Records = append(say.Records, e.signed)
+			out.Records = append(out.Records, e.signed)
 			size += len(e.signed.GetBody()) + len(e.signed.GetSignature()) + len(e.signed.ProtoReflect().GetUnknown())
 		}
 		delete(x.give, tag)
 	}
 	x.give = nil
-	return say
+	return out
 }

@@ -38,12 +38,12 @@ func TestDigestKeepsItsValue(t *testing.T) {
 	table.Put(&Record{Tag: neighbour.Tag, Version: 7}, nil)
 	table.Survey(time.Now(), []*Exchange{neighbour})
 	neighbour.Repair()
-	if got := table.Tell(neighbour).GetDigest(); got != 0xeeeeeeeeeeeeeef3 {
+	if got := table.TakePending(neighbour).GetDigest(); got != 0xeeeeeeeeeeeeeef3 {
 		t.Fatalf("%#x", got)
 	}
 }
 
-func TestLostMemberReturnsOnlyWhenVouchedFor(t *testing.T) {
+func TestLostMemberReturnsOnlyWhenConfirmed(t *testing.T) {
 	table, now, neighbour := New(1), time.Now(), &Exchange{Tag: 2}
 	put := func(tag Tag, version uint64, links ...Tag) []Change {
 		table.Put(&Record{Tag: tag, Incarnation: 1, Version: version, Links: links}, neighbour)
@@ -55,24 +55,24 @@ func TestLostMemberReturnsOnlyWhenVouchedFor(t *testing.T) {
 	if changes := put(2, 2, 1); len(changes) != 1 || changes[0].Joined {
 		t.Fatal(changes)
 	}
-	if changes := put(2, 3, 1, 3); len(changes) != 0 || table.Tell(neighbour).Digest == nil {
+	if changes := put(2, 3, 1, 3); len(changes) != 0 || table.TakePending(neighbour).Digest == nil {
 		t.Fatal(changes)
 	}
-	table.Hear(now, neighbour, &wire.Topology{Offers: []uint64{3, 1}})
+	table.Receive(now, neighbour, &wire.Topology{Offers: []uint64{3, 1}})
 	if changes := table.Survey(now, []*Exchange{neighbour}); len(changes) != 1 || !changes[0].Joined {
 		t.Fatal(changes)
 	}
 
-	// While a partition is being noticed, one neighbour vouches for what another has
-	// given up. That word must not last until the partition heals.
+	// While a partition is being noticed, one neighbour confirms what another has
+	// given up. That confirmation must not last until the partition heals.
 	put(2, 4, 1)
-	table.Hear(now, neighbour, &wire.Topology{Offers: []uint64{3, 1}})
+	table.Receive(now, neighbour, &wire.Topology{Offers: []uint64{3, 1}})
 	table.Survey(now, []*Exchange{neighbour})
 	now = now.Add(time.Minute)
 	if changes := put(2, 5, 1, 3); len(changes) != 0 {
 		t.Fatal(changes)
 	}
-	table.Hear(now, neighbour, &wire.Topology{Offers: []uint64{3, 1}})
+	table.Receive(now, neighbour, &wire.Topology{Offers: []uint64{3, 1}})
 	if changes := table.Survey(now, []*Exchange{neighbour}); len(changes) != 1 || !changes[0].Joined {
 		t.Fatal(changes)
 	}
@@ -110,10 +110,10 @@ func FuzzTopology(f *testing.F) {
 			}
 		}
 		if frame.GetTopology() != nil {
-			table.Hear(time.Now(), x, frame.GetTopology())
+			table.Receive(time.Now(), x, frame.GetTopology())
 		}
 		table.Survey(time.Now(), []*Exchange{x})
-		table.Tell(x)
+		table.TakePending(x)
 		if len(slices.Collect(table.Members())) > len(table.entries) {
 			t.Fatal("a member is counted twice")
 		}

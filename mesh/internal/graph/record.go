@@ -1,5 +1,5 @@
 // Package graph is a peer's picture of its mesh: one signed record for each peer, who
-// can be reached by them, and what to tell each neighbour. It has no lock, goroutine or clock.
+// can be reached by them, and what to send each neighbour. It has no lock, goroutine or clock.
 //
 // A record names only its author's neighbours, so its size does not grow with the mesh,
 // and a link counts only if both ends name it.
@@ -32,7 +32,7 @@ func TagOf(id peer.ID) Tag {
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-// A Record is what a peer has said of itself. It never changes.
+// A Record is what a peer has published about itself. It never changes.
 type Record struct {
 	ID                   peer.ID
 	Tag                  Tag

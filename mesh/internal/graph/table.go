@@ -11,8 +11,8 @@ import (
 const (
 	// forgetAfter is how long the record of a peer that cannot be reached is kept.
 	forgetAfter = time.Hour
-	// trustFor is how long a neighbour's word for a lost member's record holds.
-	trustFor = 5 * time.Second
+	// confirmedFor is how long a neighbour's confirmation of a lost member's record is valid.
+	confirmedFor = 5 * time.Second
 )
 
 // ErrFull means that there is no room for another peer's record.
@@ -37,24 +37,27 @@ type Table struct {
 type entry struct {
 	*Record
 	source *Exchange // who gave us the record
-	// doubted is set when a member is lost, until a neighbour vouches for its record.
-	// Outdated ones would otherwise bring back the dead while a partition heals.
-	doubted bool
-	// trusted is when a lost member's record was found to be in no doubt. It is zero from
-	// a neighbour's word until the next survey.
-	trusted time.Time
+	// unconfirmed is set when a member is lost, until a neighbour offers the same record again.
+	// Outdated records would otherwise make failed peers members again while a partition heals.
+	unconfirmed bool
+	// confirmedAt is the time of the first survey after a lost member's record was confirmed.
+	// It is zero between the confirmation and that survey.
+	confirmedAt time.Time
 
 	// As of the last survey:
-	reached   uint64 // that survey's number, if a member
-	via       Tag    // the neighbour on a shortest path
-	member    bool
-	joinedAs  uint64 // the incarnation, now or when last a member
-	announced uint64 // the version, while a member
-	absent    time.Time
-	since     time.Time // when it first became a member
+	reached     uint64 // that survey's number, if a member
+	via         Tag    // the neighbour on a shortest path
+	member      bool
+	joinedAs    uint64 // the incarnation, now or when last a member
+	announced   uint64 // the version, while a member
+	absentSince time.Time
+	memberSince time.Time // when it first became a member
 }
 
-func (e *entry) vouch() { e.doubted, e.trusted = false, time.Time{} }
+func (e *entry) confirm() {
+	e.unconfirmed = false
+	e.confirmedAt = time.Time{}
+}
 
 // New returns an empty table for the peer with that tag.
 func New(self Tag) *Table {
@@ -69,7 +72,7 @@ func (t *Table) Get(tag Tag) *Record {
 	return nil
 }
 
-// Put keeps a record that has been checked, unless it is no news. The source is nil
+// Put keeps a record that has been checked, unless the table has one as recent. The source is nil
 // for the owner's own.
 func (t *Table) Put(r *Record, source *Exchange) error {
 	switch e := t.entries[r.Tag]; {
@@ -79,7 +82,7 @@ func (t *Table) Put(r *Record, source *Exchange) error {
 		t.entries[r.Tag] = &entry{Record: r, source: source}
 	case e.Version < r.Version:
 		e.Record, e.source = r, source
-		e.vouch()
+		e.confirm()
 	}
 	t.Changed = true
 	return nil
@@ -90,7 +93,7 @@ func (t *Table) Put(r *Record, source *Exchange) error {
 func (t *Table) forgetOne() bool {
 	var longest *entry
 	for _, e := range t.entries {
-		if !e.absent.IsZero() && (longest == nil || e.absent.Before(longest.absent)) {
+		if !e.absentSince.IsZero() && (longest == nil || e.absentSince.Before(longest.absentSince)) {
 			longest = e
 		}
 	}
@@ -124,10 +127,10 @@ func (t *Table) Route(to Tag) (via Tag, isMember bool) {
 	return 0, false
 }
 
-// Standing returns the time since a peer first became a member, or zero if it never has.
-func (t *Table) Standing(now time.Time, tag Tag) time.Duration {
-	if e := t.entries[tag]; e != nil && !e.since.IsZero() {
-		return now.Sub(e.since)
+// Tenure returns the time since a peer first became a member, or zero if it never has.
+func (t *Table) Tenure(now time.Time, tag Tag) time.Duration {
+	if e := t.entries[tag]; e != nil && !e.memberSince.IsZero() {
+		return now.Sub(e.memberSince)
 	}
 	return 0
 }
@@ -157,16 +160,17 @@ type Change struct {
 	Restarted bool // it was a member before, or until now, as another incarnation
 }
 
-// Survey finds the members anew, given the owner's links, and offers their news on
+// Survey finds the members anew, given the owner's links, and offers their changed records on
 // each link. Records of peers that cannot be reached go no further, unless to say that
 // they have left.
 func (t *Table) Survey(now time.Time, links []*Exchange) (changes []Change) {
-	if doubts := t.search(now, links); doubts {
+	if blocked := t.search(now, links); blocked {
 		for _, x := range links {
 			x.Repair()
 		}
 	}
-	t.Changed, t.digest = false, 0
+	t.Changed = false
+	t.digest = 0
 	for tag, e := range t.entries {
 		was := e.member
 		e.member = e.reached == t.surveys
@@ -184,19 +188,21 @@ func (t *Table) Survey(now time.Time, links []*Exchange) (changes []Change) {
 		}
 		switch {
 		case e.member:
-			e.joinedAs, e.absent = e.Incarnation, time.Time{}
-			if e.since.IsZero() {
-				e.since = now
+			e.joinedAs = e.Incarnation
+			e.absentSince = time.Time{}
+			if e.memberSince.IsZero() {
+				e.memberSince = now
 			}
-			e.vouch()
+			e.confirm()
 			t.digest += tag * (e.Version<<1 | 1)
-		case e.absent.IsZero():
-			e.absent, e.doubted = now, was && e.source == nil // a record that has just come is in no doubt
-		case now.Sub(e.absent) > forgetAfter:
+		case e.absentSince.IsZero():
+			e.absentSince = now
+			e.unconfirmed = was && e.source == nil // a record that has just come needs no confirming
+		case now.Sub(e.absentSince) > forgetAfter:
 			delete(t.entries, tag)
 		}
-		if !e.member && e.joinedAs != 0 && e.trusted.IsZero() {
-			e.trusted = now
+		if !e.member && e.joinedAs != 0 && e.confirmedAt.IsZero() {
+			e.confirmedAt = now
 		}
 	}
 	t.expireRequests(now)
@@ -212,12 +218,13 @@ func (e *entry) announce(links []*Exchange) {
 			x.offer.add(e.Tag)
 		}
 	}
-	e.announced, e.source = e.Version, nil
+	e.announced = e.Version
+	e.source = nil
 }
 
 // search is breadth first. The owner's own links count at once, whatever records say.
-// It reports whether a doubted record was in its way.
-func (t *Table) search(now time.Time, links []*Exchange) (doubts bool) {
+// It reports whether an unconfirmed record was in its way.
+func (t *Table) search(now time.Time, links []*Exchange) (blocked bool) {
 	t.surveys++
 	t.members = t.members[:0]
 	reach := func(e *entry, via Tag) {
@@ -235,13 +242,13 @@ func (t *Table) search(now time.Time, links []*Exchange) (doubts bool) {
 		from := t.members[i]
 		for _, tag := range from.Links {
 			if e := t.entries[tag]; open(e) && slices.Contains(e.Links, from.Tag) {
-				e.doubted = e.doubted || !e.trusted.IsZero() && now.Sub(e.trusted) > trustFor
-				doubts = doubts || e.doubted
-				if !e.doubted {
+				e.unconfirmed = e.unconfirmed || !e.confirmedAt.IsZero() && now.Sub(e.confirmedAt) > confirmedFor
+				blocked = blocked || e.unconfirmed
+				if !e.unconfirmed {
 					reach(e, from.via)
 				}
 			}
 		}
 	}
-	return doubts
+	return blocked
 }

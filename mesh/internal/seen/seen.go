@@ -19,11 +19,11 @@ var (
 	ErrDuplicate = errors.New("duplicate")
 	// ErrTooLate means that there is no telling whether it has come before.
 	ErrTooLate = errors.New("too late")
-	// ErrFull means that there is no room to note it.
+	// ErrFull means that there is no room to record it.
 	ErrFull = errors.New("relay limit")
 )
 
-// Numbers is those of one origin's messages. Whatever is older than the ones it keeps,
+// Numbers holds the numbers seen from one origin. Whatever is older than the ones it keeps,
 // or from an earlier incarnation, is refused.
 type Numbers struct {
 	incarnation, floor uint64
@@ -45,7 +45,7 @@ func (n *Numbers) Check(incarnation, number uint64) error {
 	return nil
 }
 
-// Add notes a message, or says why it is not new.
+// Add records a message, or says why it is not new.
 func (n *Numbers) Add(incarnation, number uint64) error {
 	if err := n.Check(incarnation, number); err != nil {
 		return err
@@ -67,27 +67,28 @@ func (n *Numbers) Add(incarnation, number uint64) error {
 // Incarnation returns the latest that has been seen.
 func (n *Numbers) Incarnation() uint64 { return n.incarnation }
 
-// Hashes is those of the last 5 to 10 seconds, for messages that have no number. It
-// forgets none sooner, since that message could then go round a loop.
+// Hashes holds the hashes seen in the last 5 to 10 seconds, for messages that have no number.
+// It forgets none sooner, since that message could then go round a loop.
 type Hashes struct {
-	young, old map[uint64]bool
-	born       time.Time
+	current, previous map[uint64]bool
+	rotatedAt         time.Time
 }
 
-// Add notes a hash, or says why not. Seeing one again does not prolong it.
+// Add records a hash, or says why not. Seeing one again does not prolong it.
 func (h *Hashes) Add(now time.Time, hash uint64) error {
-	if age := now.Sub(h.born); age >= hashLife {
-		h.old, h.young, h.born = h.young, map[uint64]bool{}, now
+	if age := now.Sub(h.rotatedAt); age >= hashLife {
+		h.previous, h.current = h.current, map[uint64]bool{}
+		h.rotatedAt = now
 		if age >= 2*hashLife {
-			h.old = nil
+			h.previous = nil
 		}
 	}
 	switch {
-	case h.young[hash] || h.old[hash]:
+	case h.current[hash] || h.previous[hash]:
 		return ErrDuplicate
-	case len(h.young) == hashesKept:
+	case len(h.current) == hashesKept:
 		return ErrFull
 	}
-	h.young[hash] = true
+	h.current[hash] = true
 	return nil
 }

@@ -24,11 +24,11 @@ func TestEachNumberIsNewOnce(t *testing.T) {
 
 func TestHashesAreForgottenInTimeAndNotForRoom(t *testing.T) {
 	var h Hashes
-	now, news, refused := time.Now(), 0, 0
+	now, added, refused := time.Now(), 0, 0
 	for range 25 {
 		now = now.Add(time.Second)
 		if h.Add(now, 0) == nil {
-			news++
+			added++
 		}
 	}
 	for i := range uint64(3 * hashesKept) {
@@ -36,7 +36,7 @@ func TestHashesAreForgottenInTimeAndNotForRoom(t *testing.T) {
 			refused++
 		}
 	}
-	if news != 3 || refused != 2*hashesKept || !errors.Is(h.Add(now, 1), ErrDuplicate) {
-		t.Fatalf("new %d times, and %d refused", news, refused)
+	if added != 3 || refused != 2*hashesKept || !errors.Is(h.Add(now, 1), ErrDuplicate) {
+		t.Fatalf("new %d times, and %d refused", added, refused)
 	}
 }

@@ -34,7 +34,7 @@ type Body interface {
 }
 
 // A Claim is a signed body that has been decoded, and not yet checked. Checking is
-// dear, so it waits until the body is known to be news.
+// costly, so it waits until the body is known to be new.
 type Claim struct {
 	Author peer.ID
 	key    crypto.PubKey
