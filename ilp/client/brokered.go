@@ -17,20 +17,20 @@ import (
 )
 
 // Carrier returns the carrier that reaches the ledger's other accounts through the
-// ledger, which vouches for each sender by its login.
-func (c *Client) Carrier() Carrier { return brokered{c.line, wire.LedgerMail, c.Address()} }
+// ledger, which authenticates each sender by its login.
+func (c *Client) Carrier() Carrier { return brokered{c.server, wire.LedgerMail, c.Address()} }
 
 // Via returns the carrier by which self reaches the other members of the hub at addr.
 func Via(node *missive.Node, addr missive.Addr, self ilp.Address) Carrier {
-	return brokered{&line{node: node, addr: addr}, wire.HubMail, self}
+	return brokered{&server{node: node, addr: addr}, wire.HubMail, self}
 }
 
-// ServeHub makes node an intermediary for members, until stop is called. It vouches for
+// ServeHub makes node an intermediary for members, until stop is called. It authenticates
 // each sender by its peer ID. A node serves one hub.
 func ServeHub(node *missive.Node, members map[ilp.Address]peer.ID) (stop func()) {
 	members = maps.Clone(members)
-	life, stop := context.WithCancel(context.Background())
-	wire.HubMail.Serve(life, node, new(exchange.Exchange), slog.Default(), func(_ context.Context, sender wire.Sender, e *envelope.Envelope) error {
+	lifetime, stop := context.WithCancel(context.Background())
+	wire.HubMail.Serve(lifetime, node, new(exchange.Exchange), slog.Default(), func(_ context.Context, sender wire.Sender, e *envelope.Envelope) error {
 		return checkSender(e.From, members[e.From], sender.Peer)
 	})
 	return stop
@@ -45,24 +45,24 @@ func checkSender(from ilp.Address, owner, sender peer.ID) error {
 
 // brokered is a carrier through an intermediary.
 type brokered struct {
-	line *line
-	mail wire.Mail
-	self ilp.Address
+	server *server
+	mail   wire.Mail
+	self   ilp.Address
 }
 
 func (b brokered) Send(ctx context.Context, e envelope.Envelope) error {
-	if err := stamp(&e, b.self, false); err != nil {
+	if err := complete(&e, b.self, false); err != nil {
 		return err
 	}
-	_, err := call(ctx, b.line, b.mail.Post(), e)
+	_, err := call(ctx, b.server, b.mail.Post(), e)
 	return err
 }
 
 func (b brokered) Request(ctx context.Context, e envelope.Envelope) (envelope.Envelope, error) {
-	if err := stamp(&e, b.self, true); err != nil {
+	if err := complete(&e, b.self, true); err != nil {
 		return envelope.Envelope{}, err
 	}
-	reply, err := call(ctx, b.line, b.mail.Ask(), e)
+	reply, err := call(ctx, b.server, b.mail.Ask(), e)
 	if err != nil {
 		return envelope.Envelope{}, err
 	}
@@ -73,20 +73,20 @@ func (b brokered) Request(ctx context.Context, e envelope.Envelope) (envelope.En
 }
 
 func (b brokered) Listen(ctx context.Context, delivery Delivery, handler Handler) (stop func(), err error) {
-	node := b.line.node
+	node := b.server.node
 	lease := wire.Lease{Address: b.self, Inbox: rand.Text(), Encoding: delivery.encoding(), Events: delivery.Events}
 	node.Handle(lease.Protocol(), func(ctx context.Context, m *missive.Message) error { return b.receive(ctx, m, lease, handler) })
-	if _, err := call(ctx, b.line, b.mail.Listen(), lease); err != nil {
+	if _, err := call(ctx, b.server, b.mail.Listen(), lease); err != nil {
 		node.Handle(lease.Protocol(), nil)
 		return nil, err
 	}
-	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	lifetime, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var renewing sync.WaitGroup
 	renewing.Go(func() {
-		for pause(life, wire.RenewEvery) {
+		for pause(lifetime, wire.RenewEvery) {
 			// A renewal is never cancelled, so that it cannot overtake the lease's end.
-			if err := b.renew(context.WithoutCancel(life), lease); err != nil && !passing(err) {
-				slog.WarnContext(life, "no longer listening for Interledger messages", "address", b.self, "error", err)
+			if err := b.renew(context.WithoutCancel(lifetime), lease); err != nil && !isTemporary(err) {
+				slog.WarnContext(lifetime, "no longer listening for Interledger messages", "address", b.self, "error", err)
 				return
 			}
 		}
@@ -96,7 +96,7 @@ func (b brokered) Listen(ctx context.Context, delivery Delivery, handler Handler
 		renewing.Wait()
 		last := lease
 		last.End = true
-		_ = b.renew(context.WithoutCancel(life), last) // otherwise it lapses
+		_ = b.renew(context.WithoutCancel(lifetime), last) // otherwise it lapses
 		node.Handle(lease.Protocol(), nil)
 	}), nil
 }
@@ -104,12 +104,12 @@ func (b brokered) Listen(ctx context.Context, delivery Delivery, handler Handler
 func (b brokered) renew(ctx context.Context, lease wire.Lease) error {
 	ctx, cancel := context.WithTimeout(ctx, wire.RenewEvery)
 	defer cancel()
-	_, err := call(ctx, b.line, b.mail.Listen(), lease)
+	_, err := call(ctx, b.server, b.mail.Listen(), lease)
 	return err
 }
 
 func (b brokered) receive(ctx context.Context, m *missive.Message, lease wire.Lease, handler Handler) error {
-	if m.Peer() != b.line.addr.ID() {
+	if m.Peer() != b.server.addr.ID() {
 		return ilp.ErrForbidden.Errorf("only its intermediary delivers to this inbox")
 	}
 	e, err := lease.Encoding.Unmarshal(m.Data())

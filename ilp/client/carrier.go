@@ -51,8 +51,8 @@ func (d Delivery) encoding() wire.Encoding {
 	return wire.Binary
 }
 
-// stamp completes and checks an envelope that is about to leave.
-func stamp(e *envelope.Envelope, self ilp.Address, wantReply bool) error {
+// complete fills in and checks an envelope that is about to leave.
+func complete(e *envelope.Envelope, self ilp.Address, wantReply bool) error {
 	e.From = cmp.Or(e.From, self)
 	if e.ID == "" {
 		e.ID = uuid.NewString()
@@ -66,7 +66,7 @@ func stamp(e *envelope.Envelope, self ilp.Address, wantReply bool) error {
 	return nil
 }
 
-// answer runs h, and returns the reply that a request is owed.
+// answer runs h, and returns the reply to send if e is a request.
 func (h Handler) answer(ctx context.Context, e envelope.Envelope) (reply envelope.Envelope) {
 	defer func() {
 		if cause := recover(); cause != nil {

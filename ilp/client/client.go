@@ -3,7 +3,7 @@
 // or directly.
 //
 // Errors that match [ilp.ErrUnavailable] leave the outcome open. Every change is
-// idempotent, so repeat the call, with the same transfer ID, to settle it.
+// idempotent, so repeat the call, with the same transfer ID, to learn it.
 package client
 
 import (
@@ -25,18 +25,18 @@ import (
 // A Client is one account's session with a ledger. It is safe for concurrent use,
 // outlives restarts of the ledger, and holds nothing that needs closing.
 type Client struct {
-	line    *line
+	server  *server
 	session wire.Session
 }
 
 // Dial logs in to the ledger at addr. Many clients may share a node.
 func Dial(ctx context.Context, node *missive.Node, addr missive.Addr, name, password string) (*Client, error) {
-	l := &line{node: node, addr: addr}
+	l := &server{node: node, addr: addr}
 	session, err := l.login(ctx, wire.Credentials{Name: name, Password: password})
 	if err != nil {
 		return nil, err
 	}
-	return &Client{line: l, session: session}, nil
+	return &Client{server: l, session: session}, nil
 }
 
 // Address returns the address of the client's account.
@@ -51,26 +51,26 @@ func (c *Client) Info() ilp.Info {
 
 // Connectors asks the ledger whom it recommends for quotes.
 func (c *Client) Connectors(ctx context.Context) ([]ilp.Address, error) {
-	info, err := call(ctx, c.line, wire.Info, wire.Nothing{})
+	info, err := call(ctx, c.server, wire.Info, wire.Nothing{})
 	return info.Connectors, err
 }
 
 // Account returns the named account, or the client's own if name is empty. Only the
 // admin sees another's.
 func (c *Client) Account(ctx context.Context, name string) (ilp.Account, error) {
-	return call(ctx, c.line, wire.Account, cmp.Or(name, c.name()))
+	return call(ctx, c.server, wire.Account, cmp.Or(name, c.name()))
 }
 
 // Accounts returns all accounts as of one moment. It is for the admin.
 func (c *Client) Accounts(ctx context.Context) ([]ilp.Account, error) {
-	return call(ctx, c.line, wire.Accounts, wire.Nothing{})
+	return call(ctx, c.server, wire.Accounts, wire.Nothing{})
 }
 
 // PutAccount creates or changes an account.
 func (c *Client) PutAccount(ctx context.Context, change ilp.AccountChange) (ilp.Account, error) {
-	account, err := call(ctx, c.line, wire.PutAccount, change)
+	account, err := call(ctx, c.server, wire.PutAccount, change)
 	if err == nil && change.Password != "" && account.Name == c.name() {
-		_, err = c.line.login(ctx, wire.Credentials{Name: account.Name, Password: change.Password})
+		_, err = c.server.login(ctx, wire.Credentials{Name: account.Name, Password: change.Password})
 	}
 	return account, err
 }
@@ -87,7 +87,7 @@ func (c *Client) Prepare(ctx context.Context, t ilp.Transfer) (ilp.Transfer, err
 	if t.ID == "" {
 		t.ID = uuid.NewString()
 	}
-	prepared, err := call(ctx, c.line, wire.Prepare, t)
+	prepared, err := call(ctx, c.server, wire.Prepare, t)
 	if err != nil {
 		return t, err
 	}
@@ -96,7 +96,7 @@ func (c *Client) Prepare(ctx context.Context, t ilp.Transfer) (ilp.Transfer, err
 
 // Fulfill releases a held transfer to its payee. data, up to 32 KiB, goes to the payer.
 func (c *Client) Fulfill(ctx context.Context, id string, fulfillment ilp.Fulfillment, data []byte) (ilp.Transfer, error) {
-	return call(ctx, c.line, wire.Fulfill, wire.Fulfilling{ID: id, Fulfillment: fulfillment, Data: data})
+	return call(ctx, c.server, wire.Fulfill, wire.Fulfilling{ID: id, Fulfillment: fulfillment, Data: data})
 }
 
 // Reject returns an incoming transfer to its payer. Empty fields of reason default to
@@ -105,18 +105,18 @@ func (c *Client) Reject(ctx context.Context, id string, reason ilp.Rejection) (i
 	reason.Code = cmp.Or(reason.Code, "F99")
 	reason.Name = cmp.Or(reason.Name, "Application Error")
 	reason.TriggeredBy = cmp.Or(reason.TriggeredBy, c.Address())
-	return call(ctx, c.line, wire.Reject, wire.Rejecting{ID: id, Reason: reason})
+	return call(ctx, c.server, wire.Reject, wire.Rejecting{ID: id, Reason: reason})
 }
 
 // Transfer returns a transfer that the client is a party to.
 func (c *Client) Transfer(ctx context.Context, id string) (ilp.Transfer, error) {
-	return call(ctx, c.line, wire.Transfer, id)
+	return call(ctx, c.server, wire.Transfer, id)
 }
 
 // Pending returns the account's prepared transfers, incoming and outgoing.
 func (c *Client) Pending(ctx context.Context) (all []ilp.Transfer, err error) {
 	for after := ""; ; after = all[len(all)-1].ID {
-		page, err := call(ctx, c.line, wire.Pending, after)
+		page, err := call(ctx, c.server, wire.Pending, after)
 		if err != nil {
 			return nil, err
 		}
@@ -134,8 +134,8 @@ func (c *Client) DeriveID(purpose string) string {
 	return uuid.NewSHA1(uuid.Nil, auth.MAC(c.session.Secret, purpose)).String()
 }
 
-// A line leads to a ledger or a hub. A hub needs no login.
-type line struct {
+// A server is a ledger or a hub that the client calls. A hub needs no login.
+type server struct {
 	node    *missive.Node
 	addr    missive.Addr
 	current atomic.Pointer[login]
@@ -146,7 +146,7 @@ type login struct {
 	token string
 }
 
-func (l *line) login(ctx context.Context, credentials wire.Credentials) (wire.Session, error) {
+func (l *server) login(ctx context.Context, credentials wire.Credentials) (wire.Session, error) {
 	session, err := wire.Login.Call(ctx, l.node, l.addr, "", credentials)
 	if err == nil {
 		l.current.Store(&login{credentials, session.Token})
@@ -155,7 +155,7 @@ func (l *line) login(ctx context.Context, credentials wire.Credentials) (wire.Se
 }
 
 // call performs op, and logs in again if the token has expired.
-func call[In, Out any](ctx context.Context, l *line, op wire.Op[In, Out], in In) (Out, error) {
+func call[In, Out any](ctx context.Context, l *server, op wire.Op[In, Out], in In) (Out, error) {
 	current := l.current.Load()
 	if current == nil {
 		return op.Call(ctx, l.node, l.addr, "", in)

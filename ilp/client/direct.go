@@ -47,7 +47,7 @@ func (d *direct) Request(ctx context.Context, e envelope.Envelope) (envelope.Env
 }
 
 func (d *direct) carry(ctx context.Context, e envelope.Envelope, wantReply bool) (reply envelope.Envelope, err error) {
-	if err := stamp(&e, d.self, wantReply); err != nil {
+	if err := complete(&e, d.self, wantReply); err != nil {
 		return reply, err
 	}
 	addr, known := d.peers[e.To]
@@ -90,10 +90,10 @@ func (d *direct) Listen(ctx context.Context, delivery Delivery, handler Handler)
 	if d.listening.Swap(true) {
 		return nil, ilp.ErrConflict.Errorf("%s is already listening", d.self)
 	}
-	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	go box.Drain(life, func(letter exchange.Letter) { // until stop
-		if reply := handler.answer(life, letter.Envelope); letter.Envelope.IsRequest() {
-			_ = x.Post(life, exchange.Letter{Envelope: reply}) // fails only if the asker has given up
+	lifetime, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	go box.Drain(lifetime, func(letter exchange.Letter) { // until stop
+		if reply := handler.answer(lifetime, letter.Envelope); letter.Envelope.IsRequest() {
+			_ = x.Post(lifetime, exchange.Letter{Envelope: reply}) // fails only if the asker has given up
 		}
 	})
 	encoding := delivery.encoding()

@@ -28,7 +28,7 @@ const (
 	Failed       EventKind = "error"        // the ledger refused with Err, or the node closed; nothing follows
 )
 
-// An Event is news from the ledger.
+// An Event reports a change of a transfer, or of the connection to the ledger.
 type Event struct {
 	Kind     EventKind
 	Transfer ilp.Transfer // as this change left it
@@ -40,7 +40,7 @@ type Event struct {
 // a transfer comes once and in order, also those made while the client was
 // disconnected, or slow to read.
 func (c *Client) Subscribe(ctx context.Context) (iter.Seq[Event], error) {
-	cursor, err := call(ctx, c.line, wire.Cursor, wire.Nothing{})
+	cursor, err := call(ctx, c.server, wire.Cursor, wire.Nothing{})
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func (c *Client) Subscribe(ctx context.Context) (iter.Seq[Event], error) {
 func (c *Client) Resume(ctx context.Context, cursor int64) iter.Seq[Event] {
 	return func(yield func(Event) bool) {
 		var state EventKind
-		become := func(next EventKind, err error) (more bool) {
+		setState := func(next EventKind, err error) (more bool) {
 			changed := state != next
 			state = next
 			return !changed || yield(Event{Kind: next, Err: err, Cursor: cursor})
@@ -63,7 +63,7 @@ func (c *Client) Resume(ctx context.Context, cursor int64) iter.Seq[Event] {
 			case ctx.Err() != nil:
 				return
 			case err == nil:
-				if !become(Connected, nil) {
+				if !setState(Connected, nil) {
 					return
 				}
 				for _, event := range page.Events {
@@ -73,12 +73,12 @@ func (c *Client) Resume(ctx context.Context, cursor int64) iter.Seq[Event] {
 					}
 				}
 				cursor = page.Next
-			case passing(err):
-				if !become(Disconnected, err) || !pause(ctx, retryPause) {
+			case isTemporary(err):
+				if !setState(Disconnected, err) || !pause(ctx, retryPause) {
 					return
 				}
 			default:
-				become(Failed, err)
+				setState(Failed, err)
 				return
 			}
 		}
@@ -88,11 +88,11 @@ func (c *Client) Resume(ctx context.Context, cursor int64) iter.Seq[Event] {
 func (c *Client) poll(ctx context.Context, poll wire.Poll) (wire.Page, error) {
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	return call(ctx, c.line, wire.Events, poll)
+	return call(ctx, c.server, wire.Events, poll)
 }
 
-// passing reports whether trying again can help.
-func passing(err error) bool {
+// isTemporary reports whether trying again can help.
+func isTemporary(err error) bool {
 	return errors.Is(err, ilp.ErrUnavailable) && !errors.Is(err, missive.ErrClosed) || errors.Is(err, ilp.ErrTooManyRequests)
 }
 

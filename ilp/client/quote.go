@@ -71,8 +71,8 @@ func (c *Client) Quote(ctx context.Context, question ilp.QuoteRequest) (ilp.Quot
 		return ilp.Quote{}, errors.Join(refusals...)
 	}
 	return slices.MinFunc(quotes, func(a, b ilp.Quote) int {
-		dearer, _ := a.SourceAmount.Compare(b.SourceAmount) // RequestQuote has checked the amounts
-		poorer, _ := b.DestinationAmount.Compare(a.DestinationAmount)
-		return cmp.Or(dearer, poorer)
+		byCost, _ := a.SourceAmount.Compare(b.SourceAmount) // RequestQuote has checked the amounts
+		byDelivered, _ := b.DestinationAmount.Compare(a.DestinationAmount)
+		return cmp.Or(byCost, byDelivered)
 	}), nil
 }

@@ -2,7 +2,7 @@
 // payments between them, and forwards each payment under the payer's own condition,
 // so that it is paid exactly when it has paid.
 //
-// It stores nothing: the ledgers are its memory. Run one connector for each set of
+// It stores nothing: all its state is in the ledgers. Run one connector for each set of
 // accounts.
 package connector
 
@@ -29,13 +29,13 @@ type Connector struct {
 	window, maxHold time.Duration
 	log             *slog.Logger
 
-	life    context.Context
-	stop    context.CancelCauseFunc
-	workers sync.WaitGroup
+	lifetime context.Context
+	stop     context.CancelCauseFunc
+	workers  sync.WaitGroup
 
 	mu       sync.Mutex
-	payments map[string]chan struct{} // by outgoing id; signalled when that is final
-	carrying sync.WaitGroup           // counts those payments
+	payments map[string]chan struct{} // by outgoing id; signalled when that transfer is final
+	inFlight sync.WaitGroup           // counts those payments
 	draining bool                     // no more are taken
 }
 
@@ -53,7 +53,7 @@ func Start(ctx context.Context, config Config) (*Connector, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.life, c.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	c.lifetime, c.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	if err := c.start(ctx, config.Carriers); err != nil {
 		return nil, errors.Join(err, c.Shutdown(ctx))
 	}
@@ -101,7 +101,7 @@ func (c *Connector) drain(ctx context.Context, cause error) error {
 	c.mu.Lock()
 	c.draining = true
 	c.mu.Unlock()
-	go func() { c.carrying.Wait(); cancel() }() // at the latest, until stop
+	go func() { c.inFlight.Wait(); cancel() }() // at the latest, until stop
 	<-ctx.Done()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -114,27 +114,27 @@ func (c *Connector) drain(ctx context.Context, cause error) error {
 // Wait returns when the connector has stopped: nil after Shutdown, and otherwise the
 // reason, such as a ledger that no longer accepts its password.
 func (c *Connector) Wait() error {
-	<-c.life.Done()
+	<-c.lifetime.Done()
 	c.workers.Wait()
-	if err := context.Cause(c.life); !errors.Is(err, context.Canceled) {
+	if err := context.Cause(c.lifetime); !errors.Is(err, context.Canceled) {
 		return err
 	}
 	return nil
 }
 
-// attach subscribes before it looks for open transfers, so that none falls between.
+// attach subscribes before it looks for open transfers, so that it misses none.
 func (c *Connector) attach(l *ledger) error {
-	events, err := l.Subscribe(c.life)
+	events, err := l.Subscribe(c.lifetime)
 	if err != nil {
 		return err
 	}
-	pending, err := l.Pending(c.life)
+	pending, err := l.Pending(c.lifetime)
 	if err != nil {
 		return err
 	}
 	for _, t := range pending {
 		if t.To == l.Address() {
-			c.take(l, t, true)
+			c.startPayment(l, t, true)
 		}
 	}
 	c.workers.Go(func() { c.follow(l, events) })
@@ -142,9 +142,9 @@ func (c *Connector) attach(l *ledger) error {
 }
 
 func (c *Connector) listen(carrier client.Carrier) error {
-	stop, err := carrier.Listen(c.life, client.Delivery{}, c.answer)
+	stop, err := carrier.Listen(c.lifetime, client.Delivery{}, c.answer)
 	if err == nil {
-		c.workers.Go(func() { <-c.life.Done(); stop() })
+		c.workers.Go(func() { <-c.lifetime.Done(); stop() })
 	}
 	return err
 }
@@ -161,12 +161,12 @@ func (c *Connector) follow(l *ledger, events iter.Seq[client.Event]) {
 			c.log.Warn("lost a ledger", "ledger", l.info.Prefix, "error", event.Err)
 		case client.Failed: // payments between the other ledgers can still be settled
 			l.connected.Store(false)
-			if err := c.drain(c.life, fmt.Errorf("ledger %s: %w", l.info.Prefix, event.Err)); err != nil {
+			if err := c.drain(c.lifetime, fmt.Errorf("ledger %s: %w", l.info.Prefix, event.Err)); err != nil {
 				c.log.Error("stopped", "error", err)
 			}
 		case client.Changed:
 			if t.To == l.Address() && (t.State == ilp.Prepared || t.Condition == ilp.Condition{}) {
-				c.take(l, t, false)
+				c.startPayment(l, t, false)
 			} else if t.State != ilp.Prepared {
 				c.wake(t.ID)
 			}

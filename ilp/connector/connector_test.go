@@ -62,11 +62,11 @@ func abandon(c *connector.Connector) error {
 }
 
 // send prepares a transfer from alice to connie.
-func (w *world) send(amount ilp.Amount, memo string, life time.Duration) ilp.Transfer {
+func (w *world) send(amount ilp.Amount, memo string, lifetime time.Duration) ilp.Transfer {
 	w.t.Helper()
 	transfer := ilp.Transfer{To: w.connie[0].Address(), Amount: amount, Condition: w.secret.Condition(), Memo: []byte(memo)}
-	if life > 0 {
-		transfer.ExpiresAt = time.Now().Add(life)
+	if lifetime > 0 {
+		transfer.ExpiresAt = time.Now().Add(lifetime)
 	}
 	transfer, err := w.alice.Prepare(w.t.Context(), transfer)
 	ilptest.Check(w.t, err)
@@ -174,10 +174,10 @@ func TestPaymentsAndRejections(t *testing.T) {
 
 	bob := w.bob.Address()
 	for _, c := range []struct {
-		code   string
-		amount ilp.Amount
-		memo   string
-		life   time.Duration
+		code     string
+		amount   ilp.Amount
+		memo     string
+		lifetime time.Duration
 	}{
 		{"R01", "9.99", header(bob, "10"), time.Minute},
 		{"F00", "10", header(bob, "-10"), time.Minute},
@@ -187,7 +187,7 @@ func TestPaymentsAndRejections(t *testing.T) {
 		{"F02", "10", header("example.usd-ledger.nobody", "10"), time.Minute},
 		{"T04", "600", header(bob, "600"), time.Minute},
 	} {
-		w.send(c.amount, c.memo, c.life)
+		w.send(c.amount, c.memo, c.lifetime)
 		if got := ilptest.Await(t, w.aliceSees, ilp.Rejected).Rejection; got.Code != c.code || got.TriggeredBy != w.connie[0].Address() {
 			t.Errorf("%+v was rejected with %+v", c, got)
 		}
@@ -211,16 +211,16 @@ func TestPaymentsAndRejections(t *testing.T) {
 
 func TestExpiries(t *testing.T) {
 	w := newWorld(t)
-	rejection := func(hold, life time.Duration) string {
+	rejection := func(hold, lifetime time.Duration) string {
 		defer abandon(w.start(connector.Config{Window: time.Minute, MaxHold: hold}))
-		w.send("1", header(w.bob.Address(), "1"), life)
+		w.send("1", header(w.bob.Address(), "1"), lifetime)
 		return ilptest.Await(t, w.aliceSees, ilp.Rejected).Rejection.Code
 	}
 	if got := rejection(time.Hour, time.Minute); got != "R02" {
 		t.Errorf("with no more than the window to live: %s", got)
 	}
 	got := "R02" // as long as the hold is over before this machine has prepared it
-	for hold := 200 * time.Millisecond; got == "R02" && hold < ilptest.Patience; hold *= 2 {
+	for hold := 200 * time.Millisecond; got == "R02" && hold < ilptest.Timeout; hold *= 2 {
 		got = rejection(hold, time.Hour)
 	}
 	if got != "R00" {

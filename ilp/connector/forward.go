@@ -49,13 +49,13 @@ type payment struct {
 	in    ilp.Transfer
 	outID string
 	final chan struct{}
-	// doubt means that an outgoing transfer may have been sent, with no answer seen.
-	doubt bool
+	// inDoubt means that an outgoing transfer may have been sent, with no answer seen.
+	inDoubt bool
 }
 
-// take starts on an incoming transfer, unless it is for the connector itself or already
+// startPayment starts forwarding an incoming transfer, unless it is for the connector itself or already
 // under way. An inherited one was prepared before this run began.
-func (c *Connector) take(from *ledger, in ilp.Transfer, inherited bool) {
+func (c *Connector) startPayment(from *ledger, in ilp.Transfer, inherited bool) {
 	header, headerErr := ilqp.ReadHeader(in.Memo)
 	if headerErr == nil && (header == nil || from.owns(header.Account)) {
 		return
@@ -64,21 +64,21 @@ func (c *Connector) take(from *ledger, in ilp.Transfer, inherited bool) {
 		c.log.Warn("kept a transfer that has no condition, and so cannot be forwarded", "from", in.From, "id", in.ID, "amount", in.Amount)
 		return
 	}
-	p := &payment{Connector: c, from: from, in: in, outID: from.DeriveID("forward " + in.ID), final: make(chan struct{}, 1), doubt: inherited}
+	p := &payment{Connector: c, from: from, in: in, outID: from.DeriveID("forward " + in.ID), final: make(chan struct{}, 1), inDoubt: inherited}
 	c.mu.Lock()
 	skip := c.payments[p.outID] != nil || c.draining // the next run will find it
-	crowded := len(c.payments) >= maxPayments && !inherited
-	if !skip && !crowded {
+	full := len(c.payments) >= maxPayments && !inherited
+	if !skip && !full {
 		c.payments[p.outID] = p.final
-		c.carrying.Add(1)
+		c.inFlight.Add(1)
 	}
 	c.mu.Unlock()
 	if skip {
 		return
 	}
-	if crowded {
+	if full {
 		// One short try, since events wait behind it. Failing that, the transfer expires.
-		ctx, cancel := context.WithTimeout(c.life, retryPause)
+		ctx, cancel := context.WithTimeout(c.lifetime, retryPause)
 		defer cancel()
 		if _, err := from.Reject(ctx, in.ID, *busy.because("too many payments at once")); err != nil {
 			c.log.Warn("too busy for a payment", "id", in.ID, "error", err)
@@ -86,8 +86,8 @@ func (c *Connector) take(from *ledger, in ilp.Transfer, inherited bool) {
 		return
 	}
 	c.workers.Go(func() {
-		defer c.carrying.Done()
-		if err := p.carry(header, headerErr); err != nil && c.life.Err() == nil {
+		defer c.inFlight.Done()
+		if err := p.forward(header, headerErr); err != nil && c.lifetime.Err() == nil {
 			c.log.Error("could not settle a payment", "ledger", from.info.Prefix, "id", in.ID, "outgoing", p.outID, "error", err)
 		}
 		c.mu.Lock()
@@ -106,18 +106,18 @@ func (c *Connector) wake(id string) {
 	}
 }
 
-func (p *payment) carry(header *ilqp.Header, headerErr error) error {
+func (p *payment) forward(header *ilqp.Header, headerErr error) error {
 	// The event may be old, or the repeat of one that has been dealt with.
-	if now, err := p.look(p.from, p.in.ID); err != nil || now.State != ilp.Prepared {
+	if now, err := p.lookUp(p.from, p.in.ID); err != nil || now.State != ilp.Prepared {
 		return err
 	}
 	h, out, reason := p.plan(header, headerErr)
-	if p.doubt { // an earlier run may have forwarded it, under other rates and routes
+	if p.inDoubt { // an earlier run may have forwarded it, under other rates and routes
 		for _, l := range slices.Concat([]*ledger{h.ledger}, p.ledgers) {
 			if l == nil {
 				continue
 			}
-			switch out, err := p.look(l, p.outID); {
+			switch out, err := p.lookUp(l, p.outID); {
 			case err == nil && out.From == l.Address():
 				return p.conclude(l, out)
 			case err != nil && !errors.Is(err, ilp.ErrNotFound):
@@ -163,14 +163,14 @@ func (p *payment) plan(header *ilqp.Header, headerErr error) (h hop, out ilp.Tra
 	amount := h.ledger.scale.Floor(worth)
 	if h.last {
 		due := header.Due(h.ledger.scale)
-		if err := h.ledger.holds(due, ilp.ErrInvalidAmount); err != nil {
+		if err := h.ledger.checkAmount(due, ilp.ErrInvalidAmount); err != nil {
 			return h, out, badRequest.because(jsonx.Refusal(err).Message)
 		}
 		if number, _ := money.Parse(due); number.Cmp(worth) > 0 {
 			return h, out, tooLittleMoney.because(fmt.Sprintf("%s %s buys only %s %s", p.in.Amount, p.from.info.Currency, amount, h.ledger.info.Currency))
 		}
 		amount = due
-	} else if err := h.ledger.holds(amount, ilp.ErrUnacceptableAmount); err != nil {
+	} else if err := h.ledger.checkAmount(amount, ilp.ErrUnacceptableAmount); err != nil {
 		return h, out, tooLittleMoney.because(jsonx.Refusal(err).Message)
 	}
 	expiry := p.in.ExpiresAt.Add(-p.window)
@@ -184,18 +184,18 @@ func (p *payment) plan(header *ilqp.Header, headerErr error) (h hop, out ilp.Tra
 }
 
 // send prepares out. While an earlier attempt is in doubt a refusal proves nothing, since
-// that attempt may yet arrive and succeed; only expiry ends the doubt.
+// that attempt may yet arrive and succeed; only expiry rules it out.
 func (p *payment) send(to *ledger, out ilp.Transfer) (ilp.Transfer, error) {
-	return p.persist(func(ctx context.Context) (ilp.Transfer, error) {
+	return p.retry(func(ctx context.Context) (ilp.Transfer, error) {
 		sent, err := to.Prepare(ctx, out)
-		p.doubt = p.doubt || errors.Is(err, ilp.ErrUnavailable) || errors.Is(err, ilp.ErrConflict)
+		p.inDoubt = p.inDoubt || errors.Is(err, ilp.ErrUnavailable) || errors.Is(err, ilp.ErrConflict)
 		if errors.Is(err, ilp.ErrConflict) { // an earlier run's attempt, with its own deadline
 			sent, err = to.Transfer(ctx, out.ID)
 			if err == nil && sent.From != to.Address() {
 				return sent, ilp.ErrConflict.Errorf("the outgoing id is taken")
 			}
 		}
-		if p.doubt && err != nil && !errors.Is(err, ilp.ErrExpired) {
+		if p.inDoubt && err != nil && !errors.Is(err, ilp.ErrExpired) {
 			err = fmt.Errorf("%w: %w", ilp.ErrUnavailable, err)
 		}
 		return sent, err
@@ -208,17 +208,17 @@ func (p *payment) conclude(to *ledger, out ilp.Transfer) (err error) {
 		select {
 		case <-p.final:
 		case <-time.After(max(time.Until(out.ExpiresAt), retryPause)): // in case events are slow
-		case <-p.life.Done():
+		case <-p.lifetime.Done():
 			return nil
 		}
-		out, err = p.look(to, out.ID)
+		out, err = p.lookUp(to, out.ID)
 		if err != nil {
 			return err
 		}
 	}
 	switch {
 	case out.Fulfillment != nil:
-		_, err = p.persist(func(ctx context.Context) (ilp.Transfer, error) {
+		_, err = p.retry(func(ctx context.Context) (ilp.Transfer, error) {
 			return p.from.Fulfill(ctx, p.in.ID, *out.Fulfillment, out.FulfillmentData)
 		})
 		if err != nil {
@@ -236,32 +236,32 @@ func (p *payment) conclude(to *ledger, out ilp.Transfer) (err error) {
 
 func (p *payment) reject(reason *ilp.Rejection) error {
 	p.log.Debug("rejected a payment", "from", p.in.From, "id", p.in.ID, "code", reason.Code, "reason", reason.Message)
-	_, err := p.persist(func(ctx context.Context) (ilp.Transfer, error) { return p.from.Reject(ctx, p.in.ID, *reason) })
+	_, err := p.retry(func(ctx context.Context) (ilp.Transfer, error) { return p.from.Reject(ctx, p.in.ID, *reason) })
 	if errors.Is(err, ilp.ErrExpired) { // the payer has the money back either way
 		return nil
 	}
 	return err
 }
 
-func (p *payment) look(l *ledger, id string) (ilp.Transfer, error) {
-	return p.persist(func(ctx context.Context) (ilp.Transfer, error) { return l.Transfer(ctx, id) })
+func (p *payment) lookUp(l *ledger, id string) (ilp.Transfer, error) {
+	return p.retry(func(ctx context.Context) (ilp.Transfer, error) { return l.Transfer(ctx, id) })
 }
 
-// persist repeats an idempotent call until the ledger answers, the connector stops, or
+// retry repeats an idempotent call until the ledger answers, the connector stops, or
 // the incoming transfer has expired, after which no answer could help.
-func (p *payment) persist(call func(context.Context) (ilp.Transfer, error)) (ilp.Transfer, error) {
+func (p *payment) retry(call func(context.Context) (ilp.Transfer, error)) (ilp.Transfer, error) {
 	for {
-		ctx, cancel := context.WithTimeout(p.life, callTimeout)
+		ctx, cancel := context.WithTimeout(p.lifetime, callTimeout)
 		t, err := call(ctx)
 		cancel()
-		// A login that is renewed can meet the limit on strangers' guesses.
-		passing := errors.Is(err, ilp.ErrUnavailable) || errors.Is(err, ilp.ErrTooManyRequests)
-		if !passing || !p.in.ExpiresAt.IsZero() && time.Since(p.in.ExpiresAt) > p.window {
+		// A login that is renewed can hit the limit on wrong passwords from other sources.
+		temporary := errors.Is(err, ilp.ErrUnavailable) || errors.Is(err, ilp.ErrTooManyRequests)
+		if !temporary || !p.in.ExpiresAt.IsZero() && time.Since(p.in.ExpiresAt) > p.window {
 			return t, err
 		}
 		select {
 		case <-time.After(retryPause):
-		case <-p.life.Done():
+		case <-p.lifetime.Done():
 			return t, err
 		}
 	}

@@ -69,11 +69,11 @@ func (c *Connector) quote(ctx context.Context, from *ledger, question ilp.QuoteR
 		DestinationAmount: question.DestinationAmount, Slippage: "0",
 	}
 	if question.SourceAmount != "" {
-		if err := from.holds(question.SourceAmount, ilp.ErrInvalidAmount); err != nil {
+		if err := from.checkAmount(question.SourceAmount, ilp.ErrInvalidAmount); err != nil {
 			return quote, err
 		}
 		onward.SourceAmount = h.ledger.scale.Floor(product(fixed, h.rate, unslipped))
-		if err := h.ledger.holds(onward.SourceAmount, ilp.ErrUnacceptableAmount); err != nil {
+		if err := h.ledger.checkAmount(onward.SourceAmount, ilp.ErrUnacceptableAmount); err != nil {
 			return quote, err
 		}
 	}
@@ -98,7 +98,7 @@ func (c *Connector) quote(ctx context.Context, from *ledger, question ilp.QuoteR
 	}
 	quote.Connector, quote.SourceLedger = from.Address(), from.info.Prefix
 	quote.SourceAmount, quote.SourceExpiryDuration = from.scale.Ceil(source), ilqp.Seconds(sourceHold)
-	return quote, from.holds(quote.SourceAmount, ilp.ErrUnacceptableAmount)
+	return quote, from.checkAmount(quote.SourceAmount, ilp.ErrUnacceptableAmount)
 }
 
 // planHolds sets the one duration that the rest of the path must keep to, and returns
@@ -142,7 +142,7 @@ func (h hop) rest(ctx context.Context, onward ilp.QuoteRequest, hops int) (ilp.Q
 		return ilqp.Ask(ctx, h.ledger.Carrier().Request, h.to, onward, hops+1)
 	}
 	amount := cmp.Or(onward.SourceAmount, onward.DestinationAmount)
-	if err := h.ledger.holds(amount, ilp.ErrInvalidAmount); err != nil {
+	if err := h.ledger.checkAmount(amount, ilp.ErrInvalidAmount); err != nil {
 		return ilp.Quote{}, err
 	}
 	hold := cmp.Or(onward.SourceExpiryDuration, onward.DestinationExpiryDuration)
@@ -152,8 +152,8 @@ func (h hop) rest(ctx context.Context, onward ilp.QuoteRequest, hops int) (ilp.Q
 	}, nil
 }
 
-// holds refuses, as code, an amount that no transfer on l could carry.
-func (l *ledger) holds(amount ilp.Amount, code ilp.Code) error {
+// checkAmount returns an error of the kind code for an amount that no transfer on l could carry.
+func (l *ledger) checkAmount(amount ilp.Amount, code ilp.Code) error {
 	units, err := l.scale.Units(amount)
 	if err != nil {
 		return code.Errorf("on %s, %s", l.info.Prefix, jsonx.Refusal(err).Message)

@@ -91,18 +91,18 @@ func (a api) connect(who string) socket {
 	ilptest.Check(a.t, err)
 	a.t.Cleanup(func() { conn.CloseNow() })
 	s := socket{a, conn}
-	s.hears(`{"jsonrpc":"2.0","id":null,"method":"connect"}`)
+	s.wantFrame(`{"jsonrpc":"2.0","id":null,"method":"connect"}`)
 	return s
 }
 
 func (s socket) read() (string, error) {
-	ctx, cancel := context.WithTimeout(s.t.Context(), ilptest.Patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), ilptest.Timeout)
 	defer cancel()
 	_, data, err := s.conn.Read(ctx)
 	return string(data), err
 }
 
-func (s socket) hears(parts ...string) {
+func (s socket) wantFrame(parts ...string) {
 	s.t.Helper()
 	frame, err := s.read()
 	ilptest.Check(s.t, err)
@@ -112,7 +112,7 @@ func (s socket) hears(parts ...string) {
 func (s socket) says(frame, answer string) socket {
 	s.t.Helper()
 	ilptest.Check(s.t, s.conn.Write(s.t.Context(), websocket.MessageText, []byte(s.expand(frame))))
-	s.hears(answer)
+	s.wantFrame(answer)
 	return s
 }
 
@@ -179,12 +179,12 @@ func TestBothAPIsShareTransfers(t *testing.T) {
 	a.contains(a.do("alice", "PUT "+path, transfer), `201 `, `"state":"prepared"`, `"expires_at":"2999-01-02T03:04:05.678Z"`, condition)
 	a.contains(a.do("alice", "PUT "+path, "\ufeff"+transfer+"\r\n"), `200 `)
 	a.contains(a.do("eve", "GET "+path, ""), `403 `)
-	alice.hears(`{"jsonrpc":"2.0","id":null,"method":"notify","params":{"event":"transfer.create"`)
+	alice.wantFrame(`{"jsonrpc":"2.0","id":null,"method":"notify","params":{"event":"transfer.create"`)
 
 	_, err := a.bob.Fulfill(t.Context(), id, ilp.Fulfillment{}, []byte{1, 2, 3})
 	ilptest.Check(t, err)
 	for _, s := range []socket{alice, admin} {
-		s.hears(`"event":"transfer.update"`, `"executed_at"`, `{"execution_condition_fulfillment":"`+fulfillment+`","fulfillment_data":"AQID"}`)
+		s.wantFrame(`"event":"transfer.update"`, `"executed_at"`, `{"execution_condition_fulfillment":"`+fulfillment+`","fulfillment_data":"AQID"}`)
 	}
 	a.contains(a.do("bob", "PUT "+path+"/fulfillment", fulfillment+"\n"), "200 "+fulfillment)
 	a.contains(a.do("eve", "GET "+path+"/fulfillment", ""), `403 `)
@@ -195,7 +195,7 @@ func TestBothAPIsShareTransfers(t *testing.T) {
 	a.contains(a.do("bob", "PUT /transfers/"+second.ID+"/rejection", "no"), "201 no")
 	a.contains(a.do("bob", "GET /transfers/"+second.ID, ""), `"rejection_message":"bm8="`)
 	a.contains(a.do("alice", "GET /transfers/"+second.ID, ""), `"rejection_message":{"code":"F99"`)
-	admin.hears(second.ID) // and not the first again, though it follows both parties
+	admin.wantFrame(second.ID) // and not the first again, though it follows both parties
 	ilptest.Funds(t, a.bob, "10", "0")
 }
 
@@ -230,8 +230,8 @@ func TestEachRecipientGetsItsOwnForm(t *testing.T) {
 	modern := a.connect("alice").says(subscribe(`"accounts":["@alice"],"messageFormat":"envelope"`), `"result":1`)
 	const note = `{"id":"1","to":"example.red.alice","from":"example.red.bob","type":"note","data":[7],"ttl":3}`
 	a.contains(a.do("bob", "POST /messages", note), `201 {"id":"1"}`)
-	modern.hears(`"resource":` + note)
-	old.hears(`"resource":{"account":"@bob","data":{"custom":{"data":[7],`, `"id":"1","method":"note"`, `"ttl":3,"type":"note"},"from":"@bob","ledger":"`+a.url+`","to":"@alice"}`)
+	modern.wantFrame(`"resource":` + note)
+	old.wantFrame(`"resource":{"account":"@bob","data":{"custom":{"data":[7],`, `"id":"1","method":"note"`, `"ttl":3,"type":"note"},"from":"@bob","ledger":"`+a.url+`","to":"@alice"}`)
 
 	stop, err := a.bob.Carrier().Listen(t.Context(), client.Delivery{}, func(_ context.Context, e envelope.Envelope) (json.RawMessage, error) {
 		return e.Data, nil
@@ -241,10 +241,10 @@ func TestEachRecipientGetsItsOwnForm(t *testing.T) {
 	// A request to a synchronous recipient is answered in the HTTP response too.
 	a.contains(a.do("alice", "POST /messages", `{"id":"2","to":"@bob","type":"quote_request","data":{"n":2}}`),
 		`201 {"id":"2","to":"example.red.alice","from":"example.red.bob","type":"quote_response","data":{"n":2}}`)
-	old.hears(`"id":"2","method":"quote_response"`)
+	old.wantFrame(`"id":"2","method":"quote_response"`)
 	for _, data := range []string{`{"id":"3","method":"quote_request","data":{"n":3}}`, `{"id":"3","custom":{"method":"quote_request","data":{"n":3}}}`} {
 		a.contains(a.do("alice", "POST /messages", `{"account":"@bob","data":`+data+`}`), `201 `)
-		old.hears(`"custom":{"data":{"n":3}`, `"id":"3","method":"quote_response"`)
+		old.wantFrame(`"custom":{"data":{"n":3}`, `"id":"3","method":"quote_response"`)
 	}
 
 	replies := make(chan envelope.Envelope, 1)
@@ -252,7 +252,7 @@ func TestEachRecipientGetsItsOwnForm(t *testing.T) {
 		reply, _ := a.bob.Carrier().Request(t.Context(), envelope.Envelope{ID: "4", To: a.alice.Address(), Type: "quote_request", Data: []byte(`{}`)})
 		replies <- reply
 	}()
-	old.hears(`"id":"4","method":"quote_request"`)
+	old.wantFrame(`"id":"4","method":"quote_request"`)
 	a.do("alice", "POST /messages", `{"to":"@bob","data":{"id":"4","method":"quote_response","data":{"n":4}}}`)
 	if reply := ilptest.Next(t, replies); reply.Type != "quote_response" || string(reply.Data) != `{"n":4}` {
 		t.Errorf("an old client's reply arrived as %+v", reply)

@@ -56,7 +56,7 @@ func (c *call) postMessage() error {
 	if err != nil {
 		return err
 	}
-	if err := c.books.Vouch(c.caller, &letter.Envelope); err != nil {
+	if err := c.books.CheckSender(c.caller, &letter.Envelope); err != nil {
 		return err
 	}
 	var answer *envelope.Envelope

@@ -57,7 +57,7 @@ func (s *socket) subscribe(params json.RawMessage, everybody bool) (int, *rpcFau
 	if failure := sub.read(params, everybody); failure != nil {
 		return 0, failure
 	}
-	ctx, stop := context.WithCancel(s.life)
+	ctx, stop := context.WithCancel(s.lifetime)
 	sub.stop = stop
 	if err := sub.open(ctx); err != nil {
 		sub.end()

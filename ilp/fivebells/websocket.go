@@ -56,7 +56,7 @@ func fault(code int, message string) *rpcFault {
 type socket struct {
 	*call
 	conn         *websocket.Conn
-	life         context.Context
+	lifetime     context.Context
 	subscription *subscription
 }
 
@@ -71,17 +71,17 @@ func (c *call) websocket() error {
 		return nil // Accept has answered
 	}
 	conn.SetReadLimit(jsonx.MaxBody)
-	life, cancel := context.WithCancel(c.books.Life())
-	s := &socket{call: c, conn: conn, life: life}
+	lifetime, cancel := context.WithCancel(c.books.Lifetime())
+	s := &socket{call: c, conn: conn, lifetime: lifetime}
 	defer func() {
 		cancel()
 		s.subscription.end()
 		_ = conn.CloseNow()
 	}()
-	go s.keepAlive() // until life ends
+	go s.keepAlive() // until lifetime ends
 	s.send(frame{Method: "connect"})
 	for {
-		_, data, err := conn.Read(life)
+		_, data, err := conn.Read(lifetime)
 		if err != nil {
 			return nil // the socket is gone, and nobody is left to tell
 		}
@@ -91,7 +91,7 @@ func (c *call) websocket() error {
 
 func (s *socket) keepAlive() {
 	for s.pause(pingEvery) {
-		ctx, cancel := context.WithTimeout(s.life, pingEvery)
+		ctx, cancel := context.WithTimeout(s.lifetime, pingEvery)
 		if s.conn.Ping(ctx) != nil {
 			_ = s.conn.CloseNow()
 		}
@@ -103,7 +103,7 @@ func (s *socket) pause(d time.Duration) (alive bool) {
 	select {
 	case <-time.After(d):
 		return true
-	case <-s.life.Done():
+	case <-s.lifetime.Done():
 		return false
 	}
 }
@@ -115,7 +115,7 @@ func (s *socket) send(f frame) {
 
 // write sends one frame, or closes the socket, which its reader then notices.
 func write[Frame any](s *socket, f Frame) {
-	ctx, cancel := context.WithTimeout(s.life, writeTimeout)
+	ctx, cancel := context.WithTimeout(s.lifetime, writeTimeout)
 	defer cancel()
 	if err := s.books.Recheck(ctx, s.caller); err != nil && !errors.Is(err, ilp.ErrUnavailable) {
 		_ = s.conn.Close(websocket.StatusPolicyViolation, "the login has been revoked")

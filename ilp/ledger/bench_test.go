@@ -61,10 +61,10 @@ func BenchmarkTransfers(b *testing.B) {
 	const round = 10_000 // transfers, so that the pause between rounds does not count for much
 	for b.Loop() {
 		var started atomic.Int64
-		var lanes sync.WaitGroup
+		var workers sync.WaitGroup
 		for i, payer := range clients {
 			payee := clients[(i+1)%len(clients)]
-			lanes.Go(func() {
+			workers.Go(func() {
 				for started.Add(1) <= round {
 					secret := ilp.NewFulfillment()
 					t, err := payer.Prepare(b.Context(), ilp.Transfer{
@@ -80,7 +80,7 @@ func BenchmarkTransfers(b *testing.B) {
 				}
 			})
 		}
-		lanes.Wait()
+		workers.Wait()
 	}
 	b.ReportMetric(float64(b.N*round)/b.Elapsed().Seconds(), "transfers/s")
 	b.ReportMetric(float64(events/2), "stored-before")

@@ -44,12 +44,12 @@ func (l *Ledger) Serve(node *missive.Node) {
 	handle(b, node, wire.Cursor, func(ctx context.Context, _ books.Caller, _ wire.Nothing) (int64, error) { return b.Cursor(ctx) })
 	handle(b, node, wire.Events, l.events)
 
-	wire.LedgerMail.Serve(b.Life(), node, b.Exchange(), b.Log(), func(ctx context.Context, sender wire.Sender, e *envelope.Envelope) error {
+	wire.LedgerMail.Serve(b.Lifetime(), node, b.Exchange(), b.Log(), func(ctx context.Context, sender wire.Sender, e *envelope.Envelope) error {
 		caller, err := b.Authenticate(ctx, auth.Token(sender.Token))
 		if err != nil {
 			return err
 		}
-		return b.Vouch(caller, e)
+		return b.CheckSender(caller, e)
 	})
 }
 

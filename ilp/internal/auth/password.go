@@ -92,14 +92,15 @@ func (g *Guard) Verify(ctx context.Context, account string, hash []byte, passwor
 		return err
 	}
 	defer g.release()
-	if decided, err := g.judge(account, hash, digest, source, nil); decided { // things change in a queue
+	if decided, err := g.judge(account, hash, digest, source, nil); decided { // other guesses may have come while this one waited
 		return err
 	}
 	_, err := g.judge(account, hash, digest, source, new(Matches(hash, password)))
 	return err
 }
 
-// judge decides a guess if the allowance, the remembered password or matched can.
+// judge decides a guess without hashing it: by the allowance, by the remembered password,
+// or by matched, the result of a hash already made. It reports whether it could.
 func (g *Guard) judge(account string, hash, digest []byte, source string, matched *bool) (decided bool, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -55,7 +55,7 @@ func (b *Books) Account(ctx context.Context, caller Caller, name string) (ilp.Ac
 	account, err := b.store.Account(ctx, name)
 	switch {
 	case err != nil:
-		return ilp.Account{}, b.outward(err)
+		return ilp.Account{}, b.clientError(err)
 	case account == nil:
 		return ilp.Account{}, errNoAccount(ilp.ErrNotFound, name)
 	case !caller.ActsFor(name):
@@ -74,7 +74,7 @@ func (b *Books) Accounts(ctx context.Context, caller Caller) ([]ilp.Account, err
 	for i, row := range rows {
 		accounts[i] = b.showAccount(row)
 	}
-	return accounts, b.outward(err)
+	return accounts, b.clientError(err)
 }
 
 func (b *Books) showAccount(a store.Account) ilp.Account {
@@ -113,7 +113,7 @@ func (b *Books) PutAccount(ctx context.Context, caller Caller, change ilp.Accoun
 		}
 		edit(&account)
 		if account.Balance+account.Held > money.MaxUnits {
-			return errTooRich(name)
+			return errBalanceLimit(name)
 		}
 		tx.PutAccount(account, caller.Name)
 		if change.Password != "" {
@@ -122,7 +122,7 @@ func (b *Books) PutAccount(ctx context.Context, caller Caller, change ilp.Accoun
 		shown = b.showAccount(account)
 		return nil
 	})
-	return shown, created, b.outward(err)
+	return shown, created, b.clientError(err)
 }
 
 // readChange does the slow and fallible part of a change, outside the commit.
@@ -172,13 +172,13 @@ func set[T any](field, value *T) {
 	}
 }
 
-func errTooRich(name string) error {
+func errBalanceLimit(name string) error {
 	return ilp.ErrUnprocessable.Errorf("the balance of %s would have more than %d digits", name, money.Precision)
 }
 
-// appointAdmin makes the configured password the admin's. One that is unchanged keeps
+// setAdminPassword makes the configured password the admin's. One that is unchanged keeps
 // its hash, and with that its tokens.
-func (b *Books) appointAdmin(ctx context.Context, password string) error {
+func (b *Books) setAdminPassword(ctx context.Context, password string) error {
 	admin, err := b.store.Account(ctx, adminName)
 	switch {
 	case err != nil:

@@ -1,5 +1,5 @@
 // Package books is a ledger's rules: who may do what to accounts and transfers, and
-// who hears of it. The native API and the Five Bells API are both thin layers on it.
+// who is notified. The native API and the Five Bells API are both thin layers on it.
 package books
 
 import (
@@ -52,22 +52,22 @@ type Books struct {
 	guard       *auth.Guard
 	credentials credentials
 	feed        feed
-	complaints  rate.Sometimes
+	faultLogs   rate.Sometimes
 
-	life    context.Context
-	stop    context.CancelFunc
-	workers sync.WaitGroup
-	closed  func() error
+	lifetime context.Context
+	stop     context.CancelFunc
+	workers  sync.WaitGroup
+	closed   func() error
 }
 
 // Open opens the database, refunds the holds that expired while it was closed, and
 // keeps doing so until Close.
 func Open(ctx context.Context, config Config) (*Books, error) {
 	b := &Books{
-		log:        cmp.Or(config.Logger, slog.Default()),
-		scale:      money.Scale(config.Scale),
-		guard:      auth.NewGuard(),
-		complaints: rate.Sometimes{Interval: time.Second},
+		log:       cmp.Or(config.Logger, slog.Default()),
+		scale:     money.Scale(config.Scale),
+		guard:     auth.NewGuard(),
+		faultLogs: rate.Sometimes{Interval: time.Second},
 	}
 	if err := b.describe(config); err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func Open(ctx context.Context, config Config) (*Books, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the ledger's database: %w", err)
 	}
-	b.life, b.stop = context.WithCancel(context.WithoutCancel(ctx))
+	b.lifetime, b.stop = context.WithCancel(context.WithoutCancel(ctx))
 	b.closed = sync.OnceValue(func() error {
 		b.stop()
 		b.workers.Wait()
@@ -116,7 +116,7 @@ func (b *Books) start(ctx context.Context, adminPassword string) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := b.appointAdmin(ctx, adminPassword); err != nil {
+	if err := b.setAdminPassword(ctx, adminPassword); err != nil {
 		return err
 	}
 	if err := b.expire(ctx); err != nil {
@@ -129,8 +129,8 @@ func (b *Books) start(ctx context.Context, adminPassword string) (err error) {
 	}
 	b.workers.Go(func() {
 		for b.pause() {
-			if err := errors.Join(b.expire(b.life), b.follow(b.life)); err != nil {
-				b.complain(err)
+			if err := errors.Join(b.expire(b.lifetime), b.follow(b.lifetime)); err != nil {
+				b.logFault(err)
 			}
 		}
 	})
@@ -141,7 +141,7 @@ func (b *Books) pause() (alive bool) {
 	select {
 	case <-time.After(tick):
 		return true
-	case <-b.life.Done():
+	case <-b.lifetime.Done():
 		return false
 	}
 }
@@ -149,8 +149,8 @@ func (b *Books) pause() (alive bool) {
 // Close waits for the commit under way and releases the database.
 func (b *Books) Close() error { return b.closed() }
 
-// Life ends when the books close.
-func (b *Books) Life() context.Context { return b.life }
+// Lifetime ends when the books close.
+func (b *Books) Lifetime() context.Context { return b.lifetime }
 
 // Log returns the ledger's logger.
 func (b *Books) Log() *slog.Logger { return b.log }
@@ -165,20 +165,21 @@ func (b *Books) Info() ilp.Info {
 // Secret returns 32 bytes that depend only on the database and on purpose.
 func (b *Books) Secret(purpose string) []byte { return auth.MAC(b.store.Secret, "secret "+purpose) }
 
-// outward passes a refusal, and turns a fault of the database into ErrUnavailable.
-func (b *Books) outward(err error) error {
+// clientError returns the error to give a client. It keeps a refusal, and turns a fault
+// of the database into ErrUnavailable.
+func (b *Books) clientError(err error) error {
 	if _, refusal := errors.AsType[*ilp.Error](err); refusal || err == nil {
 		return err
 	}
-	if b.life.Err() != nil {
+	if b.lifetime.Err() != nil {
 		return ilp.ErrUnavailable.Errorf("the ledger is shutting down")
 	}
-	b.complain(err)
+	b.logFault(err)
 	return ilp.ErrUnavailable.Errorf("the ledger cannot use its database; its log says why")
 }
 
-func (b *Books) complain(err error) {
-	if b.life.Err() == nil && !errors.Is(err, context.Canceled) {
-		b.complaints.Do(func() { b.log.Error("the ledger's database failed", "error", err) })
+func (b *Books) logFault(err error) {
+	if b.lifetime.Err() == nil && !errors.Is(err, context.Canceled) {
+		b.faultLogs.Do(func() { b.log.Error("the ledger's database failed", "error", err) })
 	}
 }

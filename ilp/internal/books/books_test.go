@@ -112,17 +112,17 @@ func (b testBooks) history(caller Caller, after int64, n int) (all []Event) {
 }
 
 // hold is a conditional transfer from alice to bob.
-func hold(amount ilp.Amount, life time.Duration) Transfer {
+func hold(amount ilp.Amount, lifetime time.Duration) Transfer {
 	return Transfer{Transfer: ilp.Transfer{
 		ID: uuid.NewString(), From: "example.red.alice", To: "example.red.bob", Amount: amount,
-		Condition: secret.Condition(), ExpiresAt: time.Now().Add(life),
+		Condition: secret.Condition(), ExpiresAt: time.Now().Add(lifetime),
 	}}
 }
 
 // shortHold prepares a hold that expires soon, however slow the machine.
 func (b testBooks) shortHold() Transfer {
-	for life := 100 * time.Millisecond; ; life *= 2 {
-		t, _, err := b.Prepare(b.t.Context(), alice, hold("1", life))
+	for lifetime := 100 * time.Millisecond; ; lifetime *= 2 {
+		t, _, err := b.Prepare(b.t.Context(), alice, hold("1", lifetime))
 		if !errors.Is(err, ilp.ErrExpired) {
 			check(b.t, err)
 			return t
@@ -286,11 +286,11 @@ func TestAFulfilmentRacesTheDeadline(t *testing.T) {
 func TestTheDeadlineItselfIsInTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, ctx := funded(t, dbtest.SQLite(t)), t.Context()
-		const life = tick / 2 // so that the fulfilment decides, and not the sweep
-		punctual, late := hold("1", life), hold("2", life)
+		const lifetime = tick / 2 // so that the fulfilment decides, and not the sweep
+		punctual, late := hold("1", lifetime), hold("2", lifetime)
 		b.want(ilp.Prepared, true)(b.Prepare(ctx, alice, punctual))
 		b.want(ilp.Prepared, true)(b.Prepare(ctx, alice, late))
-		time.Sleep(life)
+		time.Sleep(lifetime)
 		if got := b.want(ilp.Executed, true)(b.Fulfill(ctx, bob, punctual.ID, secret, nil)); !got.SettledAt.Equal(got.ExpiresAt) {
 			t.Errorf("settled at %v, with the deadline %v", got.SettledAt, got.ExpiresAt)
 		}

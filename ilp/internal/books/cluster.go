@@ -5,31 +5,35 @@ import (
 	"sync"
 )
 
-// joinCluster returns once this process hears the others, and keeps it so.
+// joinCluster returns once this process receives the others' notices. It reconnects
+// until the books close.
 func (b *Books) joinCluster(ctx context.Context) error {
 	b.exchange.Join(func(ctx context.Context, notice []byte) (int, error) {
 		others, err := b.store.Bus.Publish(ctx, notice)
-		return others, b.outward(err)
+		return others, b.clientError(err)
 	})
 	receive := func(notice []byte) {
 		var err error
 		if len(notice) == 0 {
-			err = b.follow(b.life)
+			err = b.follow(b.lifetime)
 		} else {
-			err = b.exchange.Receive(b.life, notice)
+			err = b.exchange.Receive(b.lifetime, notice)
 		}
 		if err != nil {
-			b.complain(err)
+			b.logFault(err)
 		}
 	}
 	first := make(chan error, 1)
 	var once sync.Once
 	report := func(err error) { once.Do(func() { first <- err }) }
 	b.workers.Go(func() {
-		for again := true; again; again = b.pause() {
-			err := b.store.Bus.Listen(b.life, func() { report(nil) }, receive)
+		for {
+			err := b.store.Bus.Listen(b.lifetime, func() { report(nil) }, receive)
 			report(err)
-			b.complain(err)
+			b.logFault(err)
+			if !b.pause() {
+				return
+			}
 		}
 	})
 	select {

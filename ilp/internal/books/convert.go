@@ -102,7 +102,7 @@ func (b *Books) show(caller Caller, t *store.Transfer) Transfer {
 	if t.Rejection != nil {
 		shown.Rejection = new(ilp.Rejection)
 		if err := json.Unmarshal(t.Rejection, shown.Rejection); err != nil {
-			b.complain(err)
+			b.logFault(err)
 		}
 	}
 	return Transfer{Transfer: shown, Annex: t.Annex}

@@ -28,7 +28,7 @@ type Event struct {
 // Cursor returns the number of the newest event on disk.
 func (b *Books) Cursor(ctx context.Context) (int64, error) {
 	cursor, err := b.store.LastEvent(ctx)
-	return cursor, b.outward(err)
+	return cursor, b.clientError(err)
 }
 
 // Events returns the events of the named account that follow the cursor after, and the
@@ -40,7 +40,7 @@ func (b *Books) Events(ctx context.Context, caller Caller, name string, after in
 	}
 	if after > b.feed.newest() { // the cursor may come from another process, or another database
 		if err := b.follow(ctx); err != nil {
-			return nil, after, b.outward(err)
+			return nil, after, b.clientError(err)
 		}
 	}
 	if after < 0 || after > b.feed.newest() {
@@ -48,17 +48,17 @@ func (b *Books) Events(ctx context.Context, caller Caller, name string, after in
 	}
 	waiting, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	defer context.AfterFunc(b.life, cancel)()
+	defer context.AfterFunc(b.lifetime, cancel)()
 	rows, next, inMemory := b.feed.await(waiting, name, after)
-	if b.life.Err() != nil {
-		return nil, after, b.outward(store.ErrClosed)
+	if b.lifetime.Err() != nil {
+		return nil, after, b.clientError(store.ErrClosed)
 	}
 	if !inMemory {
 		var err error
 		next = min(next, after+scanLimit)
 		rows, err = b.store.Events(ctx, name, after, next, pageSize)
 		if err != nil {
-			return nil, after, b.outward(err)
+			return nil, after, b.clientError(err)
 		}
 	}
 	if len(rows) == pageSize {
@@ -90,14 +90,14 @@ type feed struct {
 	head    int64
 	recent  []store.Event // the events up to head, without gaps
 	bytes   int
-	waiting map[string]*bell // by account
+	waiting map[string]*notifier // by account
 }
 
-// A bell wakes those who wait for an account's next event.
-type bell struct {
-	rung    chan struct{}
-	before  int64 // the cursor just before that event
-	waiters int
+// A notifier wakes those who wait for an account's next event.
+type notifier struct {
+	signalled chan struct{}
+	before    int64 // the cursor just before that event
+	waiters   int
 }
 
 func (f *feed) newest() int64 {
@@ -118,22 +118,22 @@ func (f *feed) publish(events []store.Event) {
 		for _, name := range []string{event.Transfer.Payer, event.Transfer.Payee, ""} {
 			if b := f.waiting[name]; b != nil {
 				b.before = f.head
-				close(b.rung)
+				close(b.signalled)
 				delete(f.waiting, name)
 			}
 		}
 		f.head++
 		f.recent = append(f.recent, event)
-		f.bytes += weight(&event.Transfer)
+		f.bytes += sizeOf(&event.Transfer)
 	}
 	for f.bytes > recentBytes {
-		f.bytes -= weight(&f.recent[0].Transfer)
+		f.bytes -= sizeOf(&f.recent[0].Transfer)
 		f.recent[0] = store.Event{}
 		f.recent = f.recent[1:]
 	}
 }
 
-func weight(t *store.Transfer) int {
+func sizeOf(t *store.Transfer) int {
 	return eventBytes + len(t.Memo) + len(t.Note) + len(t.Annex) + len(t.FulfillmentData) + len(t.Rejection)
 }
 
@@ -148,20 +148,20 @@ func (f *feed) await(ctx context.Context, name string, after int64) (page []stor
 	b := f.waiting[name]
 	if b == nil {
 		if f.waiting == nil {
-			f.waiting = map[string]*bell{}
+			f.waiting = map[string]*notifier{}
 		}
-		b = &bell{rung: make(chan struct{})}
+		b = &notifier{signalled: make(chan struct{})}
 		f.waiting[name] = b
 	}
 	b.waiters++
 	f.mu.Unlock()
 	select {
-	case <-b.rung:
+	case <-b.signalled:
 	case <-ctx.Done():
 	}
 	f.mu.Lock()
 	b.waiters--
-	if f.waiting[name] == b { // not rung: nothing up to head is for name
+	if f.waiting[name] == b { // not signalled: nothing up to head is for name
 		if b.waiters == 0 {
 			delete(f.waiting, name)
 		}

@@ -26,7 +26,7 @@ type Caller struct {
 // ActsFor reports whether c is the named account, or the admin.
 func (c Caller) ActsFor(name string) bool { return c.Admin || c.Name == name }
 
-// Login checks a password. source tells one guesser from another.
+// Login checks a password. source identifies the client, for the limit on wrong guesses.
 func (b *Books) Login(ctx context.Context, name, password, source string) (Caller, error) {
 	name, err := CheckName(name)
 	if err != nil {
@@ -34,7 +34,7 @@ func (b *Books) Login(ctx context.Context, name, password, source string) (Calle
 	}
 	account, err := b.store.Account(ctx, name)
 	if err != nil {
-		return Caller{}, b.outward(err)
+		return Caller{}, b.clientError(err)
 	}
 	if account == nil || account.Password == nil {
 		return Caller{}, auth.ErrWrongPassword
@@ -42,7 +42,7 @@ func (b *Books) Login(ctx context.Context, name, password, source string) (Calle
 	if err := b.guard.Verify(ctx, name, account.Password, password, source); err != nil {
 		return Caller{}, err
 	}
-	return admit(account)
+	return callerOf(account)
 }
 
 // Token returns a token that stands for caller.
@@ -52,38 +52,38 @@ func (b *Books) Token(caller Caller) auth.Token {
 
 // Authenticate checks a token.
 func (b *Books) Authenticate(ctx context.Context, token auth.Token) (Caller, error) {
-	return b.recognise(ctx, token.Account(), func(hash []byte) bool { return token.Valid(b.store.Secret, hash) })
+	return b.identify(ctx, token.Account(), func(hash []byte) bool { return token.Valid(b.store.Secret, hash) })
 }
 
 // Recheck tells a long-lived connection whether caller's login still stands.
 func (b *Books) Recheck(ctx context.Context, caller Caller) error {
-	now, err := b.recognise(ctx, caller.Name, func(hash []byte) bool { return bytes.Equal(hash, caller.password) })
+	now, err := b.identify(ctx, caller.Name, func(hash []byte) bool { return bytes.Equal(hash, caller.password) })
 	if err == nil && caller.Admin && !now.Admin {
 		return errBadToken
 	}
 	return err
 }
 
-func (b *Books) recognise(ctx context.Context, name string, proves func(hash []byte) bool) (Caller, error) {
+func (b *Books) identify(ctx context.Context, name string, proves func(hash []byte) bool) (Caller, error) {
 	account, generation := b.credentials.get(name)
 	if account != nil && !account.Disabled && proves(account.Password) {
-		return admit(account)
+		return callerOf(account)
 	}
 	if _, err := CheckName(name); err != nil {
 		return Caller{}, errBadToken
 	}
 	account, err := b.store.Account(ctx, name)
 	if err != nil {
-		return Caller{}, b.outward(err)
+		return Caller{}, b.clientError(err)
 	}
 	if account == nil || !proves(account.Password) {
 		return Caller{}, errBadToken
 	}
 	b.credentials.put(account, generation)
-	return admit(account)
+	return callerOf(account)
 }
 
-func admit(account *store.Account) (Caller, error) {
+func callerOf(account *store.Account) (Caller, error) {
 	if account.Disabled {
 		return Caller{}, ilp.ErrForbidden.Errorf("the account %s is disabled", account.Name)
 	}
@@ -103,7 +103,8 @@ func (c *credentials) get(name string) (account *store.Account, generation int) 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if time.Since(c.since) > credentialsAge {
-		c.accounts, c.since = map[string]*store.Account{}, time.Now()
+		c.accounts = map[string]*store.Account{}
+		c.since = time.Now()
 		c.generation++
 	}
 	return c.accounts[name], c.generation

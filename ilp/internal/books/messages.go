@@ -6,12 +6,12 @@ import (
 	"github.com/missive/missive/ilp/internal/exchange"
 )
 
-// Exchange carries the messages between the ledger's clients. Vouch for each first.
+// Exchange carries the messages between the ledger's clients. Call CheckSender on each first.
 func (b *Books) Exchange() *exchange.Exchange { return &b.exchange }
 
-// Vouch checks that caller may send e through this ledger, and spells its addresses
-// as the ledger does.
-func (b *Books) Vouch(caller Caller, e *envelope.Envelope) error {
+// CheckSender checks that caller may send e through this ledger, and rewrites its
+// addresses in the ledger's canonical form.
+func (b *Books) CheckSender(caller Caller, e *envelope.Envelope) error {
 	from, err := b.Name(e.From)
 	if err != nil {
 		return err

@@ -22,7 +22,7 @@ const pageSize = 100
 // always be able to pass the data on, or it would not be paid.
 const maxFulfillmentData = 32 << 10
 
-// A Transfer is the public transfer, and what only the Five Bells API has a place for.
+// A Transfer is the public transfer, and what only the Five Bells API has a field for.
 type Transfer struct {
 	ilp.Transfer
 	Annex json.RawMessage
@@ -51,7 +51,7 @@ func (b *Books) Prepare(ctx context.Context, caller Caller, request Transfer) (s
 		return nil
 	})
 	if err != nil {
-		return shown, false, b.outward(err)
+		return shown, false, b.clientError(err)
 	}
 	return b.show(caller, t), fresh, nil
 }
@@ -72,12 +72,14 @@ func prepare(tx *store.Tx, t *store.Transfer) error {
 	if payer.Balance-t.Amount < max(payer.Minimum, -money.MaxUnits) {
 		return ilp.ErrInsufficientFunds.Errorf("%s has insufficient funds", t.Payer)
 	}
-	t.PreparedAt, t.Outcome = tx.Now, store.Held
+	t.PreparedAt = tx.Now
+	t.Outcome = store.Held
 	if t.Condition == nil {
 		if err := credit(tx, t); err != nil {
 			return err
 		}
-		t.State, t.SettledAt = ilp.Executed, tx.Now
+		t.State = ilp.Executed
+		t.SettledAt = tx.Now
 	} else {
 		payer.Held += t.Amount
 	}
@@ -93,7 +95,7 @@ func credit(tx *store.Tx, t *store.Transfer) error {
 		return errNoAccount(ilp.ErrUnprocessable, t.Payee)
 	}
 	if payee.Balance+payee.Held+t.Amount > money.MaxUnits {
-		return errTooRich(t.Payee)
+		return errBalanceLimit(t.Payee)
 	}
 	payee.Balance += t.Amount
 	return nil
@@ -211,7 +213,7 @@ func (b *Books) conclude(ctx context.Context, caller Caller, id string, outcome 
 		}
 	})
 	if err != nil {
-		return shown, false, b.outward(err)
+		return shown, false, b.clientError(err)
 	}
 	return b.show(caller, t), fresh, nil
 }
@@ -232,7 +234,7 @@ func (b *Books) find(ctx context.Context, caller Caller, id string) (*store.Tran
 	}
 	t, err := b.store.Transfer(ctx, key)
 	if err != nil {
-		return nil, b.outward(err)
+		return nil, b.clientError(err)
 	}
 	return t, mayView(caller, key, t)
 }
@@ -251,7 +253,7 @@ func (b *Books) Pending(ctx context.Context, caller Caller, after string) (page 
 	for _, row := range rows {
 		page = append(page, b.show(caller, &row).Transfer)
 	}
-	return page, b.outward(err)
+	return page, b.clientError(err)
 }
 
 func mayView(caller Caller, id uuid.UUID, t *store.Transfer) error {

@@ -25,7 +25,7 @@ import (
 var kills = flag.Int("kills", 6, "how many times each test kills a process")
 
 const (
-	lanes   = 16
+	workers = 16
 	million = 1_000_000
 )
 
@@ -39,13 +39,13 @@ func insist[T any](t *testing.T, call func(context.Context) (T, error)) (T, erro
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		result, err := call(ctx)
 		cancel()
-		if !errors.Is(err, ilp.ErrUnavailable) || time.Since(start) > ilptest.Patience || t.Context().Err() != nil {
+		if !errors.Is(err, ilp.ErrUnavailable) || time.Since(start) > ilptest.Timeout || t.Context().Err() != nil {
 			return result, err
 		}
 	}
 }
 
-// underLoad runs work in every lane, and meanwhile calls crash, each time after some
+// underLoad runs work in every worker, and meanwhile calls crash, each time after some
 // more work has been done. It returns when all work has finished.
 func underLoad(t *testing.T, work func() error, crash func(round int)) {
 	var (
@@ -55,7 +55,7 @@ func underLoad(t *testing.T, work func() error, crash func(round int)) {
 	)
 	defer running.Wait()
 	defer stop.Store(true)
-	for range lanes {
+	for range workers {
 		running.Go(func() {
 			for !stop.Load() {
 				if err := work(); err != nil {
@@ -67,7 +67,7 @@ func underLoad(t *testing.T, work func() error, crash func(round int)) {
 		})
 	}
 	for round := 0; round < *kills && !t.Failed(); round++ {
-		for goal := done.Load() + lanes + rand.Int64N(2*lanes); done.Load() < goal && !t.Failed(); {
+		for goal := done.Load() + workers + rand.Int64N(2*workers); done.Load() < goal && !t.Failed(); {
 			time.Sleep(time.Millisecond)
 		}
 		crash(round)
@@ -114,7 +114,7 @@ func TestKillingTheLedger(t *testing.T) {
 		for range paid.Load() {
 			id := ilptest.Await(t, events, ilp.Executed).ID
 			if seen[id] {
-				t.Fatalf("bob heard of %s twice", id)
+				t.Fatalf("bob was notified of %s twice", id)
 			}
 			seen[id] = true
 		}

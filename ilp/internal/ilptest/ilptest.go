@@ -21,8 +21,8 @@ import (
 // Password is every test account's.
 const Password = "correct horse"
 
-// Patience is how long a test waits for what must happen.
-const Patience = 30 * time.Second
+// Timeout is how long a test waits for what must happen.
+const Timeout = 30 * time.Second
 
 // A Ledger is being served until Stop, or until its test ends.
 type Ledger struct {
@@ -61,8 +61,10 @@ func LastingAddr(t testing.TB) (addr string) {
 func StartAt(t testing.TB, listen string, config ledger.Config) *Ledger {
 	t.Helper()
 	config.Database = cmp.Or(config.Database, dbtest.SQLite(t))
-	config.Prefix, config.Currency = cmp.Or(config.Prefix, "example.red."), cmp.Or(config.Currency, "USD")
-	config.Scale, config.AdminPassword = cmp.Or(config.Scale, 2), Password
+	config.Prefix = cmp.Or(config.Prefix, "example.red.")
+	config.Currency = cmp.Or(config.Currency, "USD")
+	config.Scale = cmp.Or(config.Scale, 2)
+	config.AdminPassword = Password
 	l := &Ledger{t: t, config: config, listen: listen}
 	l.Restart()
 	t.Cleanup(l.Stop)
@@ -167,7 +169,7 @@ func Next[T any](t testing.TB, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		t.Fatalf("no %T came", value)
 	}
 	return value
@@ -187,7 +189,7 @@ func Await(t testing.TB, events <-chan client.Event, state ilp.State) ilp.Transf
 func Eventually(t testing.TB, try func() error) {
 	t.Helper()
 	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
-		if err := try(); err == nil || time.Since(start) > Patience {
+		if err := try(); err == nil || time.Since(start) > Timeout {
 			Check(t, err)
 			return
 		}

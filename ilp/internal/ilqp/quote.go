@@ -103,5 +103,5 @@ func Duration(seconds string) (time.Duration, error) {
 	return time.Duration(units) * time.Millisecond, nil
 }
 
-// Seconds spells a duration.
+// Seconds formats a duration as decimal seconds.
 func Seconds(d time.Duration) string { return string(milliseconds.Amount(d.Milliseconds())) }

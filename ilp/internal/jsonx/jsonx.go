@@ -80,7 +80,7 @@ func tree(data []byte) (value any) {
 }
 
 // Refusal returns the form of err that a peer may see. The text of any error that
-// is not an *ilp.Error stays at home.
+// is not an *ilp.Error is withheld.
 func Refusal(err error) *ilp.Error {
 	if refusal, ok := errors.AsType[*ilp.Error](err); ok {
 		return refusal

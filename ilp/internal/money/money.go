@@ -53,13 +53,13 @@ func (s Scale) Units(amount ilp.Amount) (int64, error) {
 	return units.Int64(), nil
 }
 
-// Amount spells units without trailing zeros.
-func (s Scale) Amount(units int64) ilp.Amount { return s.spell(big.NewInt(units)) }
+// Amount formats units without trailing zeros.
+func (s Scale) Amount(units int64) ilp.Amount { return s.format(big.NewInt(units)) }
 
 // Floor rounds number down to whole units.
 func (s Scale) Floor(number *big.Rat) ilp.Amount {
 	units, _ := s.floor(number)
-	return s.spell(units)
+	return s.format(units)
 }
 
 // Ceil rounds number up to whole units.
@@ -68,7 +68,7 @@ func (s Scale) Ceil(number *big.Rat) ilp.Amount {
 	if !exact {
 		units.Add(units, big.NewInt(1))
 	}
-	return s.spell(units)
+	return s.format(units)
 }
 
 func (s Scale) floor(number *big.Rat) (units *big.Int, exact bool) {
@@ -77,7 +77,7 @@ func (s Scale) floor(number *big.Rat) (units *big.Int, exact bool) {
 	return units, rest.Sign() == 0
 }
 
-func (s Scale) spell(units *big.Int) ilp.Amount {
+func (s Scale) format(units *big.Int) ilp.Amount {
 	text := new(big.Rat).SetFrac(units, s.unitsPerWhole()).FloatString(int(s))
 	if s > 0 {
 		text = strings.TrimSuffix(strings.TrimRight(text, "0"), ".")

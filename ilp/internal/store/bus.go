@@ -35,7 +35,7 @@ func (b *Bus) announcement() string { return fmt.Sprintf("NOTIFY %s, '%s 0 '", b
 
 // Publish sends notice to the other processes, and returns how many are listening.
 func (b *Bus) Publish(ctx context.Context, notice []byte) (others int, err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, dbTimeout)
 	defer cancel()
 	var chunks []string
 	left := (len(notice) - 1) / chunkSize

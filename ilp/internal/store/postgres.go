@@ -31,11 +31,11 @@ func (s *Store) openPostgres(source, prefix string) error {
 		return err
 	}
 	if config.ConnectTimeout == 0 {
-		config.ConnectTimeout = patience
+		config.ConnectTimeout = dbTimeout
 	}
 	config.RuntimeParams["synchronous_commit"] = "on"
 	// A process that freezes in a transaction must not stop the others for ever.
-	config.RuntimeParams["idle_in_transaction_session_timeout"] = strconv.FormatInt(patience.Milliseconds(), 10)
+	config.RuntimeParams["idle_in_transaction_session_timeout"] = strconv.FormatInt(dbTimeout.Milliseconds(), 10)
 	s.db = stdlib.OpenDB(*config)
 	s.db.SetMaxOpenConns(postgresConnections)
 	s.db.SetMaxIdleConns(postgresConnections)
@@ -54,7 +54,7 @@ func (s *Store) openPostgres(source, prefix string) error {
 		// in commit order. Group commit makes up for the lost parallelism.
 		begin: fmt.Sprintf("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(%d, %d)", writerLock, key),
 		bound: func(ctx context.Context) (context.Context, context.CancelFunc) {
-			return context.WithTimeout(ctx, patience)
+			return context.WithTimeout(ctx, dbTimeout)
 		},
 	}
 	return nil

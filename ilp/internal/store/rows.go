@@ -27,7 +27,7 @@ type Transfer struct {
 	Condition    []byte
 	ExpiresAt    int64
 	Memo, Note   []byte
-	Annex        []byte // what only the Five Bells API has a place for
+	Annex        []byte // what only the Five Bells API has a field for
 	PreparedAt   int64
 	Outcome
 }

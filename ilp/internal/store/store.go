@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// patience bounds each piece of work that a silent database server could stall.
-const patience = 10 * time.Second
+// dbTimeout bounds each piece of work that a silent database server could stall.
+const dbTimeout = 10 * time.Second
 
 // Identity is fixed when a database is created: the stored amounts mean nothing
 // without it.

@@ -22,7 +22,7 @@ type cache struct {
 }
 
 // A Tx is a change's view of the database. Its methods return no errors: after a
-// failure they find and write nothing, and the change's verdict is replaced.
+// failure they find and write nothing, and the change's result is replaced by the failure.
 type Tx struct {
 	// Now is the change's one clock reading, in Unix milliseconds, taken under the lock.
 	Now int64
@@ -54,7 +54,8 @@ func (tx *Tx) Account(name string) *Account {
 		return nil
 	}
 	if _, inUse := tx.stored[account]; !inUse {
-		tx.accounts[name], tx.stored[account] = account, funds{account.Balance, account.Held}
+		tx.accounts[name] = account
+		tx.stored[account] = funds{account.Balance, account.Held}
 	}
 	return account
 }

@@ -32,7 +32,7 @@ type change struct {
 }
 
 // Update runs apply with every other writer excluded, and returns once its work is
-// on disk. An error from apply is a verdict and undoes nothing, so apply must check
+// on disk. An error from apply is only its result and undoes nothing, so apply must check
 // before it writes. If the database fails, the whole group fails with that error.
 func (s *Store) Update(ctx context.Context, apply func(*Tx) error) error {
 	c := &change{apply: apply, done: make(chan struct{})}
@@ -43,7 +43,7 @@ func (s *Store) Update(ctx context.Context, apply func(*Tx) error) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	select { // ctx is past helping: apply may be running, and shares the caller's variables
+	select { // too late to give up with ctx: apply may be running, and shares the caller's variables
 	case <-c.done:
 	case <-s.closing:
 		s.done.Wait()
@@ -168,7 +168,7 @@ func (s *Store) dropWriter() {
 	s.writer = nil
 }
 
-// discard closes conn for good, which rolls back whatever it left open.
+// discard closes conn instead of pooling it, which rolls back whatever it left open.
 func discard(conn *sql.Conn) {
 	_ = conn.Raw(func(any) error { return driver.ErrBadConn })
 }

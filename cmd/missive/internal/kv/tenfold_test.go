@@ -46,8 +46,8 @@ func BenchmarkTenfold(b *testing.B) {
 	}
 }
 
-// settle waits until the network is quiet.
-func (c *cluster) settle() {
+// awaitQuiet waits until the network is quiet.
+func (c *cluster) awaitQuiet() {
 	for before := int64(-1); before != c.sent.Load(); time.Sleep(500 * time.Millisecond) {
 		before = c.sent.Load()
 	}
@@ -61,12 +61,12 @@ func measure(b *testing.B, channels, keys int, costs map[string]cost) {
 		runtime.GC()
 		start, sent := processorTime(), c.sent.Load()
 		do()
-		c.settle()
+		c.awaitQuiet()
 		costs[name] = cost{costs[name].seconds + (processorTime() - start).Seconds(), costs[name].bytes + float64(c.sent.Load()-sent)}
 	}
 	config := mesh.Config{RepairInterval: time.Hour}
 	first, second := c.add(channels, config), c.add(channels, config)
-	c.settle()
+	c.awaitQuiet()
 	step("write", func() {
 		for i := range channels * keys {
 			c.must(first.channels[i%channels].Gossip(c.update(first, i%channels, fmt.Sprint("key ", i), "a value")))

@@ -16,16 +16,16 @@ import (
 
 const maxInbox = 64
 
-// Vouch checks that sender may use e.From, and may respell the addresses.
-type Vouch func(ctx context.Context, sender Sender, e *envelope.Envelope) error
+// CheckSender checks that sender may use e.From, and may rewrite the addresses in canonical form.
+type CheckSender func(ctx context.Context, sender Sender, e *envelope.Envelope) error
 
-// An office is an intermediary's side of Mail.
-type office struct {
-	life     context.Context
-	node     *missive.Node
-	exchange *exchange.Exchange
-	log      *slog.Logger
-	vouch    Vouch
+// A broker is the intermediary's side of Mail.
+type broker struct {
+	lifetime    context.Context
+	node        *missive.Node
+	exchange    *exchange.Exchange
+	log         *slog.Logger
+	checkSender CheckSender
 
 	mu        sync.Mutex
 	listeners map[listenerKey]*listener
@@ -38,30 +38,30 @@ type listenerKey struct {
 
 type listener struct {
 	Lease
-	key   listenerKey
-	box   *exchange.Mailbox
-	lapse *time.Timer
-	stop  context.CancelFunc
+	key    listenerKey
+	box    *exchange.Mailbox
+	expiry *time.Timer
+	stop   context.CancelFunc
 }
 
-// Serve carries envelopes between node's clients through x, until life ends.
-func (m Mail) Serve(life context.Context, node *missive.Node, x *exchange.Exchange, log *slog.Logger, vouch Vouch) {
-	o := &office{life: life, node: node, exchange: x, log: log, vouch: vouch, listeners: map[listenerKey]*listener{}}
+// Serve carries envelopes between node's clients through x, until lifetime ends.
+func (m Mail) Serve(lifetime context.Context, node *missive.Node, x *exchange.Exchange, log *slog.Logger, checkSender CheckSender) {
+	o := &broker{lifetime: lifetime, node: node, exchange: x, log: log, checkSender: checkSender, listeners: map[listenerKey]*listener{}}
 	m.Post().Handle(node, func(ctx context.Context, sender Sender, e envelope.Envelope) (Nothing, error) {
-		if err := o.admit(ctx, sender, &e); err != nil {
+		if err := o.check(ctx, sender, &e); err != nil {
 			return Nothing{}, err
 		}
 		return Nothing{}, x.Post(ctx, exchange.Letter{Envelope: e})
 	})
 	m.Ask().Handle(node, func(ctx context.Context, sender Sender, e envelope.Envelope) (*envelope.Envelope, error) {
-		if err := o.admit(ctx, sender, &e); err != nil {
+		if err := o.check(ctx, sender, &e); err != nil {
 			return nil, err
 		}
 		return x.Ask(ctx, exchange.Letter{Envelope: e})
 	})
 	m.Listen().Handle(node, func(ctx context.Context, sender Sender, lease Lease) (Nothing, error) {
 		own := envelope.Envelope{From: lease.Address, To: lease.Address} // who may send as an address may listen as it
-		if err := o.admit(ctx, sender, &own); err != nil {
+		if err := o.check(ctx, sender, &own); err != nil {
 			return Nothing{}, err
 		}
 		lease.Address = own.To
@@ -69,14 +69,14 @@ func (m Mail) Serve(life context.Context, node *missive.Node, x *exchange.Exchan
 	})
 }
 
-func (o *office) admit(ctx context.Context, sender Sender, e *envelope.Envelope) error {
-	if o.life.Err() != nil {
+func (o *broker) check(ctx context.Context, sender Sender, e *envelope.Envelope) error {
+	if o.lifetime.Err() != nil {
 		return ilp.ErrUnavailable.Errorf("the intermediary has closed")
 	}
-	return o.vouch(ctx, sender, e)
+	return o.checkSender(ctx, sender, e)
 }
 
-func (o *office) lease(key listenerKey, lease Lease) error {
+func (o *broker) lease(key listenerKey, lease Lease) error {
 	if len(lease.Inbox) > maxInbox || lease.Encoding != Binary && lease.Encoding != JSON {
 		return ilp.ErrInvalidBody.Errorf("a lease has an inbox of at most %d bytes, and the encoding json or binary", maxInbox)
 	}
@@ -88,38 +88,38 @@ func (o *office) lease(key listenerKey, lease Lease) error {
 	case l != nil && lease.End:
 		o.endLocked(l)
 	case l != nil:
-		l.lapse.Reset(leaseTime)
+		l.expiry.Reset(leaseTime)
 	case !lease.End:
 		box, err := o.exchange.Open(lease.Address, !lease.Events)
 		if err != nil {
 			return err
 		}
-		ctx, stop := context.WithCancel(o.life)
+		ctx, stop := context.WithCancel(o.lifetime)
 		l = &listener{Lease: lease, key: key, box: box, stop: stop}
-		l.lapse = time.AfterFunc(leaseTime, func() { o.end(l) })
+		l.expiry = time.AfterFunc(leaseTime, func() { o.end(l) })
 		o.listeners[key] = l
 		go box.Drain(ctx, func(letter exchange.Letter) { o.push(ctx, l, letter.Envelope) }) // until l ends
 	}
 	return nil
 }
 
-func (o *office) end(l *listener) (others bool) {
+func (o *broker) end(l *listener) (others bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.endLocked(l)
 }
 
-func (o *office) endLocked(l *listener) (others bool) {
+func (o *broker) endLocked(l *listener) (others bool) {
 	if o.listeners[l.key] == l {
 		delete(o.listeners, l.key)
 	}
-	l.lapse.Stop()
+	l.expiry.Stop()
 	l.stop()
 	return o.exchange.Close(l.box)
 }
 
 // push routes e by its type: a request as a call, anything else as an event.
-func (o *office) push(ctx context.Context, l *listener, e envelope.Envelope) {
+func (o *broker) push(ctx context.Context, l *listener, e envelope.Envelope) {
 	call := e.IsRequest() && !l.Events
 	data, err := l.Encoding.Marshal(e)
 	if err != nil {
@@ -149,7 +149,7 @@ func (o *office) push(ctx context.Context, l *listener, e envelope.Envelope) {
 }
 
 // fail tells whoever asked that no reply will come, and logs a lost notification.
-func (o *office) fail(e envelope.Envelope, err error) {
+func (o *broker) fail(e envelope.Envelope, err error) {
 	if e.IsRequest() {
 		o.post(e.Refuse(err))
 	} else {
@@ -157,8 +157,8 @@ func (o *office) fail(e envelope.Envelope, err error) {
 	}
 }
 
-func (o *office) post(reply envelope.Envelope) {
-	if err := o.exchange.Post(o.life, exchange.Letter{Envelope: reply}); err != nil {
+func (o *broker) post(reply envelope.Envelope) {
+	if err := o.exchange.Post(o.lifetime, exchange.Letter{Envelope: reply}); err != nil {
 		o.log.Debug("a reply was not delivered", "id", reply.ID, "to", reply.To, "error", err)
 	}
 }
