@@ -35,7 +35,7 @@ func idle(connections, maxRuns int, peers []string) trial.Work {
 			Unit: "kB each", LowerIsBetter: true,
 		}},
 		Run: func(ctx context.Context, r trial.Run) ([]float64, error) {
-			ctx, cancel := context.WithTimeoutCause(ctx, 6*patience, errStuck)
+			ctx, cancel := context.WithTimeoutCause(ctx, 6*overrunLimit, errStuck)
 			defer cancel()
 			h, err := startHub(ctx, r.Peer)
 			if err != nil {
@@ -83,7 +83,7 @@ func (h *hub) close() error { return errors.Join(h.in.Close(), h.process.Wait())
 
 // weighConnections returns the bytes that each of n connections adds. One more
 // is made beforehand, so that what is set up once is not shared out among them.
-func (h *hub) weighConnections(ctx context.Context, n int, settle time.Duration) (each float64, err error) {
+func (h *hub) weighConnections(ctx context.Context, n int, quietTime time.Duration) (each float64, err error) {
 	clients := make([]io.Closer, 1+n)
 	defer func() {
 		made := slices.DeleteFunc(clients, func(c io.Closer) bool { return c == nil })
@@ -96,7 +96,7 @@ func (h *hub) weighConnections(ctx context.Context, n int, settle time.Duration)
 			return 0, err
 		}
 		connected += len(batch)
-		time.Sleep(settle)
+		time.Sleep(quietTime)
 		weights[i], err = h.weigh(connected)
 		if err != nil {
 			return 0, err

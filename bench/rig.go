@@ -16,8 +16,8 @@ import (
 	"github.com/missive/missive/bench/internal/trial"
 )
 
-// patience is how far a run may overrun before it counts as stuck.
-const patience = 20 * time.Second
+// overrunLimit is how far a run may overrun before it counts as stuck.
+const overrunLimit = 20 * time.Second
 
 var errStuck = errors.New("stuck: the run outlasted its time limit")
 
@@ -36,7 +36,7 @@ type rig struct {
 // onRig makes a work's Run from a function that needs a listening server.
 func onRig(measure func(*rig) ([]float64, error)) func(context.Context, trial.Run) ([]float64, error) {
 	return func(ctx context.Context, run trial.Run) ([]float64, error) {
-		ctx, cancel := context.WithTimeoutCause(ctx, 4*run.Time+patience, errStuck)
+		ctx, cancel := context.WithTimeoutCause(ctx, 4*run.Time+overrunLimit, errStuck)
 		defer cancel()
 		r := &rig{Run: run, sink: new(stack.Sink)}
 		r.ctx, r.fail = context.WithCancelCause(ctx)

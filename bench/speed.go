@@ -35,7 +35,7 @@ func fanIn(senders int, peers []string) trial.Work {
 		Name: "fanin", Peers: peers,
 		Measures: []report.Measure{{Name: "fanin", Title: fmt.Sprint(senders, " peers sending 64 B messages to one"), Unit: "M msg/s"}},
 		Run: onRig(func(r *rig) ([]float64, error) {
-			r.Time *= 2 // many queues take longer to settle
+			r.Time *= 2 // many queues take longer to reach a steady state
 			w, err := flood(r, senders, size, stack.Messenger.Messages)
 			return []float64{w.count() / size / w.seconds / 1e6}, err
 		}),

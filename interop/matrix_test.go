@@ -180,7 +180,7 @@ func towardsHost(ctx context.Context, t *testing.T, n *missive.Node, h host.Host
 func towardsNode(ctx context.Context, t *testing.T, h host.Host, n *missive.Node) {
 	// The host keeps whichever it reads last, of this answer and a push.
 	eventually(t, "identify", func() bool { agent, _ := h.Peerstore().Get(n.ID(), "AgentVersion"); return agent == "missive" })
-	// Both are new to the host, which must hear of them by a push.
+	// Both are new to the host, which must learn of them by a push.
 	arrived := new(log).handle(n)
 	n.Handle("/echo", func(_ context.Context, m *missive.Message) error {
 		if m.Peer() != h.ID() {

@@ -61,16 +61,16 @@ func TestClosingASingleStreamLosesNothing(t *testing.T) {
 
 func TestASingleStreamOneWay(t *testing.T) {
 	onSingle(t, func(t *testing.T, open func(missive.Offer, func(*missive.Stream)) *missive.Stream) {
-		heard := make(chan error, 1)
+		received := make(chan error, 1)
 		open(missive.Offer{Payload: []byte("news"), OneWay: true}, func(s *missive.Stream) {
 			s.SetDeadline(time.Now().Add(time.Second))
 			got, err := io.ReadAll(s)
-			heard <- err
+			received <- err
 			if string(got) != "news" {
-				t.Errorf("heard %q", got)
+				t.Errorf("received %q", got)
 			}
 		})
-		check(t, <-heard)
+		check(t, <-received)
 	})
 }
 

@@ -30,7 +30,7 @@ import (
 	"github.com/missive/missive"
 )
 
-// maxPeers bounds the peers with series of their own, for anybody can make up an id.
+// maxPeers bounds the peers with series of their own, since anybody can make up an id.
 const maxPeers = 256
 
 // Config says how much detail a collector gives.

@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// A clock is a network's lock and its diary of things to come. Events run under
+// A clock is a network's lock and its queue of scheduled events. Events run under
 // the lock, in order, on whichever goroutine next takes or releases it once they
-// are due; a single timer sees to it that one does.
+// are due; a single timer ensures that one does.
 type clock struct {
 	mu     sync.Mutex
 	epoch  time.Time

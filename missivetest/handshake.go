@@ -18,7 +18,7 @@ type listener struct {
 	waiting []*conn
 }
 
-func (l *life) listenTCP(at netip.AddrPort) (net.Listener, error) {
+func (l *incarnation) listenTCP(at netip.AddrPort) (net.Listener, error) {
 	ln := &listener{}
 	ln.init(l, "tcp")
 	return ln, bind(&ln.socket, at, l.host.tcp, ln)
@@ -38,10 +38,10 @@ func (ln *listener) Accept() (net.Conn, error) {
 func (ln *listener) Close() error {
 	return ln.whileOpen("close", func() {
 		ln.markClosed()
-		if ln.life.over() {
+		if ln.incarnation.killed() {
 			return
 		}
-		delete(ln.life.host.tcp, ln.local.Port())
+		delete(ln.incarnation.host.tcp, ln.local.Port())
 		for _, c := range ln.waiting {
 			c.abort()
 		}
@@ -50,18 +50,18 @@ func (ln *listener) Close() error {
 }
 
 // dialTCP sends a SYN, if it has anywhere to go, and waits for the answer.
-func (l *life) dialTCP(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+func (l *incarnation) dialTCP(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	h := l.host
 	c := newConn(l, netip.AddrPortFrom(h.ip, h.freshPort()), to)
-	if far := h.network.reachable(h, to.Addr()); far != nil && !l.over() {
+	if far := h.network.reachable(h, to.Addr()); far != nil && !l.killed() {
 		from := c.local
 		if h.leavesNAT(to.Addr()) {
 			from = netip.AddrPortFrom(h.nat.ip, h.nat.ports.next())
 		}
-		c.peer = newConn(far.life, to, from)
+		c.peer = newConn(far.incarnation, to, from)
 		c.peer.peer = c
 		c.link, c.peer.link = h.network.between(h, far), h.network.between(far, h)
 		c.send(segment{kind: syn})
@@ -93,9 +93,9 @@ func (l *life) dialTCP(ctx context.Context, to netip.AddrPort) (net.Conn, error)
 	return c, nil
 }
 
-// shake takes one of the three steps of the handshake.
-func (c *conn) shake(step segmentKind) {
-	ln := c.life.host.tcp[c.local.Port()]
+// onHandshake handles one of the three steps of the handshake.
+func (c *conn) onHandshake(step segmentKind) {
+	ln := c.incarnation.host.tcp[c.local.Port()]
 	switch {
 	case step == synAck:
 		c.established = true

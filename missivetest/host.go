@@ -21,12 +21,12 @@ type Host struct {
 	ip      netip.Addr
 	nat     *NAT // nil on the open network
 
-	life       *life
-	down       bool // killed, and silent until it opens a socket again
-	udpBlocked bool
-	udp        map[uint16]*packetConn
-	tcp        map[uint16]*listener
-	ports      portCounter
+	incarnation *incarnation
+	down        bool // killed, and silent until it opens a socket again
+	udpBlocked  bool
+	udp         map[uint16]*packetConn
+	tcp         map[uint16]*listener
+	ports       portCounter
 }
 
 var _ route.Network = (*Host)(nil)
@@ -44,7 +44,7 @@ func (n *Network) addHost(last *netip.Addr, nat *NAT) *Host {
 }
 
 func (h *Host) reset() {
-	h.life = &life{h}
+	h.incarnation = &incarnation{h}
 	h.udp, h.tcp = map[uint16]*packetConn{}, map[uint16]*listener{}
 }
 
@@ -56,9 +56,9 @@ func (h *Host) BlockUDP(blocked bool) {
 	h.network.change(func() { h.udpBlocked = blocked })
 }
 
-// Kill pulls the plug. Every open socket goes silent for good, with no goodbye
+// Kill acts as a loss of power. Every open socket goes silent for ever, with no FIN
 // and no error, and its port is free again. The host answers nothing until it next
-// opens a socket; from then on it resets the TCP connections of its past.
+// opens a socket; from then on it resets its earlier TCP connections.
 func (h *Host) Kill() {
 	h.network.change(func() {
 		h.reset()
@@ -84,29 +84,29 @@ func (h *Host) DialContext(ctx context.Context, network, address string) (net.Co
 	return h.current().DialContext(ctx, network, address)
 }
 
-func (h *Host) current() *life {
+func (h *Host) current() *incarnation {
 	h.network.clock.Lock()
 	defer h.network.clock.Unlock()
-	return h.life
+	return h.incarnation
 }
 
-// A life is a host until it is next killed. Sockets belong to one, and those of
-// a life that is over reach nobody.
-type life struct{ host *Host }
+// An incarnation is one run of a host, which lasts until the host is next killed. Each
+// socket belongs to one, and reaches nobody once that has been killed.
+type incarnation struct{ host *Host }
 
-func (l *life) over() bool { return l.host.life != l }
+func (l *incarnation) killed() bool { return l.host.incarnation != l }
 
-func (l *life) ListenPacket(_ context.Context, network, address string) (net.PacketConn, error) {
+func (l *incarnation) ListenPacket(_ context.Context, network, address string) (net.PacketConn, error) {
 	return open(l, "listen", "udp", network, address, func(at netip.AddrPort) (net.PacketConn, error) {
 		return l.listenUDP(at)
 	})
 }
 
-func (l *life) Listen(_ context.Context, network, address string) (net.Listener, error) {
+func (l *incarnation) Listen(_ context.Context, network, address string) (net.Listener, error) {
 	return open(l, "listen", "tcp", network, address, l.listenTCP)
 }
 
-func (l *life) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+func (l *incarnation) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	if network == "udp" || network == "udp4" {
 		return open(l, "dial", "udp", network, address, l.dialUDP)
 	}
@@ -116,7 +116,7 @@ func (l *life) DialContext(ctx context.Context, network, address string) (net.Co
 }
 
 // open checks the arguments of a call that makes a socket, and makes it under the clock.
-func open[S any](l *life, op, protocol, network, address string, create func(netip.AddrPort) (S, error)) (S, error) {
+func open[S any](l *incarnation, op, protocol, network, address string, create func(netip.AddrPort) (S, error)) (S, error) {
 	var none S
 	h := l.host
 	if network != protocol && network != protocol+"4" {
@@ -128,7 +128,7 @@ func open[S any](l *life, op, protocol, network, address string, create func(net
 	}
 	h.network.clock.Lock()
 	defer h.network.clock.Unlock()
-	if h.down && !l.over() {
+	if h.down && !l.killed() {
 		h.down = false
 		h.network.retryStalled()
 	}
@@ -173,7 +173,7 @@ func (h *Host) resolve(a netip.AddrPort) (netip.AddrPort, error) {
 // bind gives s the address at, or a fresh port for port zero, in one of the
 // host's port tables.
 func bind[S any](s *socket, at netip.AddrPort, table map[uint16]*S, owner *S) error {
-	h := s.life.host
+	h := s.incarnation.host
 	if at.Addr() != h.ip {
 		return syscall.EADDRNOTAVAIL
 	}
@@ -185,7 +185,7 @@ func bind[S any](s *socket, at netip.AddrPort, table map[uint16]*S, owner *S) er
 		return syscall.EADDRINUSE
 	}
 	s.local = netip.AddrPortFrom(h.ip, port)
-	if !s.life.over() {
+	if !s.incarnation.killed() {
 		table[port] = owner
 	}
 	return nil

@@ -16,11 +16,11 @@ type Link struct {
 	Delay, Jitter time.Duration
 
 	// The chances, from 0 to 1, that a datagram is lost, arrives twice, is
-	// overtaken, or has one bit flipped. Of these, TCP feels only Loss.
+	// overtaken, or has one bit flipped. Of these, only Loss affects TCP.
 	Loss, Repeat, Reorder, Corrupt float64
 
 	// LossBurst is how many datagrams in a row are lost at a time, on average.
-	// Loss stays the share of them all. Zero makes each loss a matter of its own.
+	// Loss stays the share of them all. Zero makes losses independent.
 	LossBurst int
 
 	// ReorderDepth is the most datagrams that overtake one; zero means 3. If too
@@ -31,7 +31,7 @@ type Link struct {
 	// BitsPerSecond is the rate, IP and UDP or TCP headers included; zero is unlimited.
 	BitsPerSecond int
 
-	// Buffer is how many bytes may wait for their turn at that rate; a datagram
+	// Buffer is how many bytes may queue at that rate; a datagram
 	// that does not fit is dropped. Zero means a round trip's worth, and at least 64 KiB.
 	Buffer int
 
@@ -47,7 +47,7 @@ type Link struct {
 	MTU int
 
 	// Seed decides every chance. Each direction of each pair draws its own
-	// sequence from it, so the same packets meet the same fate in every run.
+	// sequence from it, so the same packets are treated alike in every run.
 	Seed uint64
 }
 
@@ -55,13 +55,13 @@ type Link struct {
 type Traffic struct {
 	Sent int
 	// Dropped is how many of them the link had no room for: its buffer, CoDel or
-	// its policer refused them. Lost is how many fell to [Link.Loss].
+	// its policer refused them. Lost is how many were lost to [Link.Loss].
 	Dropped, Lost int
 }
 
 const udpHeaders = 20 + 8
 
-// A link is a Link at work: a queue that drains at its rate, then a delay.
+// A link is the running state of a Link: a queue that drains at its rate, then a delay.
 type link struct {
 	Link
 	network *Network
@@ -79,7 +79,7 @@ type link struct {
 // A straggler is a datagram that waits at the far end to be overtaken.
 type straggler struct {
 	Packet
-	places int
+	overtakes int // how many more are to overtake it
 }
 
 func (k *link) set(l Link) {
@@ -96,7 +96,7 @@ func (k *link) set(l Link) {
 
 func (k *link) chance(p float64) bool { return p > 0 && k.random.Float64() < p }
 
-// loses decides the next datagram's fate. Bursts follow Gilbert's model: a lost
+// loses reports whether the next datagram is lost. Bursts follow Gilbert's model: a lost
 // datagram is followed by another, or ends its burst.
 func (k *link) loses() bool {
 	length := float64(k.LossBurst)
@@ -121,7 +121,7 @@ func (k *link) enqueue(size int) time.Duration {
 	return k.lastAt
 }
 
-// carry takes a datagram across, or not.
+// carry drops a datagram, or schedules its arrival.
 func (k *link) carry(p Packet) {
 	size := len(p.Data) + udpHeaders
 	k.traffic.Sent++
@@ -149,28 +149,28 @@ func (k *link) carry(p Packet) {
 }
 
 func (k *link) schedule(p Packet, at time.Duration) {
-	places := 0
+	overtakes := 0
 	if k.chance(k.Reorder) {
-		places = 1 + k.random.IntN(k.ReorderDepth)
+		overtakes = 1 + k.random.IntN(k.ReorderDepth)
 	}
-	k.network.clock.at(at, func() { k.arrive(p, places) })
+	k.network.clock.at(at, func() { k.arrive(p, overtakes) })
 }
 
-// arrive delivers p once so many later datagrams have arrived, and with it the
+// arrive delivers p once that many later datagrams have arrived, and with it the
 // stragglers that were waiting for p.
-func (k *link) arrive(p Packet, places int) {
-	if places == 0 {
+func (k *link) arrive(p Packet, overtakes int) {
+	if overtakes == 0 {
 		k.network.deliver(p)
 	}
 	k.release(func(s *straggler) bool {
-		s.places--
-		return s.places == 0
+		s.overtakes--
+		return s.overtakes == 0
 	})
-	if places > 0 {
-		late := &straggler{p, places}
+	if overtakes > 0 {
+		late := &straggler{p, overtakes}
 		k.held = append(k.held, late)
-		patience := max(time.Millisecond, k.Delay/2, k.queue.timeFor(k.ReorderDepth*(len(p.Data)+udpHeaders)))
-		k.network.clock.after(patience, func() {
+		maxHold := max(time.Millisecond, k.Delay/2, k.queue.timeFor(k.ReorderDepth*(len(p.Data)+udpHeaders)))
+		k.network.clock.after(maxHold, func() {
 			k.release(func(s *straggler) bool { return s == late })
 		})
 	}

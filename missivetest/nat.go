@@ -26,13 +26,13 @@ type NAT struct {
 	byPort map[uint16]*mapping
 }
 
-// A flow is what gets a port of its own. Only a symmetric NAT minds the destination.
+// A flow is what gets a port of its own. The destination counts only for a symmetric NAT.
 type flow struct{ inside, to netip.AddrPort }
 
 type mapping struct {
 	flow
 	port    uint16
-	invited map[netip.AddrPort]bool
+	allowed map[netip.AddrPort]bool
 }
 
 // NAT adds a NAT with a fresh public address.
@@ -72,26 +72,26 @@ func (nat *NAT) outbound(inside, to netip.AddrPort) netip.AddrPort {
 	}
 	m := nat.byFlow[f]
 	if m == nil {
-		m = &mapping{flow: f, port: nat.ports.next(), invited: map[netip.AddrPort]bool{}}
+		m = &mapping{flow: f, port: nat.ports.next(), allowed: map[netip.AddrPort]bool{}}
 		if oldest := nat.byPort[m.port]; oldest != nil {
 			delete(nat.byFlow, oldest.flow)
 		}
 		nat.byFlow[f], nat.byPort[m.port] = m, m
 	}
-	m.invited[nat.invitation(to)] = true
+	m.allowed[nat.filterKey(to)] = true
 	return netip.AddrPortFrom(nat.ip, m.port)
 }
 
 // inbound returns the socket inside that a datagram goes to, or zero.
 func (nat *NAT) inbound(from netip.AddrPort, port uint16) netip.AddrPort {
-	if m := nat.byPort[port]; m != nil && m.invited[nat.invitation(from)] {
+	if m := nat.byPort[port]; m != nil && m.allowed[nat.filterKey(from)] {
 		return m.inside
 	}
 	return netip.AddrPort{}
 }
 
-// invitation returns as much of an outside address as the NAT minds.
-func (nat *NAT) invitation(outside netip.AddrPort) netip.AddrPort {
+// filterKey returns the part of an outside address that the NAT filters on.
+func (nat *NAT) filterKey(outside netip.AddrPort) netip.AddrPort {
 	switch nat.kind {
 	case FullCone:
 		return netip.AddrPort{}

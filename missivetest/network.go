@@ -25,7 +25,7 @@ type Network struct {
 	filtering sync.Mutex // held while the filter runs; never taken under the clock
 
 	clock       clock // guards all below, and every host, NAT, link and socket
-	standard    Link
+	defaultLink Link
 	links       map[ends]*link
 	hosts       map[netip.Addr]*Host
 	nats        map[netip.Addr]*NAT
@@ -49,7 +49,7 @@ type ends struct{ from, to netip.Addr }
 // each direction. All their sockets share it, so their flows compete.
 func NewNetwork(l Link) *Network {
 	n := &Network{
-		standard:    l,
+		defaultLink: l,
 		links:       map[ends]*link{},
 		hosts:       map[netip.Addr]*Host{},
 		nats:        map[netip.Addr]*NAT{},
@@ -64,7 +64,7 @@ func NewNetwork(l Link) *Network {
 // Packets already on their way are not affected.
 func (n *Network) SetDefaultLink(l Link) {
 	n.change(func() {
-		n.standard = l
+		n.defaultLink = l
 		for _, k := range n.links {
 			if !k.custom {
 				k.set(l)
@@ -101,7 +101,8 @@ func (n *Network) SetBottleneck(senders, receivers []*Host, l Link) {
 					continue
 				}
 				k := n.between(from, to)
-				k.custom, k.queue = true, shared
+				k.custom = true
+				k.queue = shared
 				k.set(l)
 			}
 		}
@@ -125,8 +126,8 @@ func (n *Network) setCut(a, b *Host, cut bool) {
 	n.change(func() { n.between(a, b).cut, n.between(b, a).cut = cut, cut })
 }
 
-// SetFilter shows f everything that a host sends, before a link has its way with
-// it. A datagram is dropped if f returns false; TCP bytes cannot be dropped.
+// SetFilter shows f everything that a host sends, before a link delays, drops or
+// alters it. A datagram is dropped if f returns false; TCP bytes cannot be dropped.
 // A new filter replaces the old, and nil removes it.
 //
 // Calls to f are made one at a time, by the sender. It may keep Data, and may
@@ -198,7 +199,7 @@ func (n *Network) link(from *Host, to netip.Addr) *link {
 		if k.custom {
 			k.set(Link{}) // loopback is perfect
 		} else {
-			k.set(n.standard)
+			k.set(n.defaultLink)
 		}
 		n.links[e] = k
 	}

@@ -12,18 +12,21 @@ const (
 	fullFrame     = 1500
 )
 
-// A queue is where packets wait for their turn at a link's rate. It holds none
-// of them: as it is first in, first out, each one's fate is known when it comes.
+// A queue is where packets wait to be sent at a link's rate. It stores none of them: as it
+// is first in, first out, a packet's departure time, or its drop, is known when it arrives.
 type queue struct {
 	rate, buffer, bucket int
-	managed              bool
+	useCoDel             bool
 
 	idleAt time.Duration // when it will be empty, or a policer's bucket full
 	codel  codel
 }
 
 func (q *queue) set(l Link) {
-	q.rate, q.buffer, q.bucket, q.managed = l.BitsPerSecond, l.Buffer, l.Bucket, l.CoDel
+	q.rate = l.BitsPerSecond
+	q.buffer = l.Buffer
+	q.bucket = l.Bucket
+	q.useCoDel = l.CoDel
 	if q.buffer == 0 {
 		q.buffer = max(q.bytesIn(2*l.Delay), 64<<10)
 	}
@@ -50,7 +53,7 @@ func (q *queue) drops(now time.Duration, size int) bool {
 	case ahead > 0 && ahead+size > q.buffer:
 		return true
 	}
-	return q.managed && q.codel.drops(now+wait, wait > max(codelTarget, q.timeFor(fullFrame)))
+	return q.useCoDel && q.codel.drops(now+wait, wait > max(codelTarget, q.timeFor(fullFrame)))
 }
 
 // add takes size bytes, and returns when they will have left.
@@ -71,11 +74,12 @@ type codel struct {
 	count, lastCount int
 }
 
-// drops judges a packet at the moment when it leaves the queue.
+// drops reports whether a packet is dropped, given when it leaves the queue.
 func (c *codel) drops(at time.Duration, overTarget bool) bool {
 	switch {
 	case !overTarget:
-		c.dropFrom, c.dropping = 0, false
+		c.dropFrom = 0
+		c.dropping = false
 		return false
 	case c.dropFrom == 0:
 		c.dropFrom = at + codelInterval
@@ -98,5 +102,7 @@ func (c *codel) begin(at time.Duration) {
 	if needed > 1 && at-c.dropNext < 16*codelInterval {
 		c.count = needed
 	}
-	c.dropping, c.dropNext, c.lastCount = true, at, c.count
+	c.dropping = true
+	c.dropNext = at
+	c.lastCount = c.count
 }

@@ -8,7 +8,7 @@ import (
 
 // A socket is what UDP sockets, TCP connections and listeners have in common.
 type socket struct {
-	life          *life
+	incarnation   *incarnation
 	network       *Network
 	protocol      string
 	local, remote netip.AddrPort // remote is zero unless connected
@@ -16,8 +16,10 @@ type socket struct {
 	closed        bool
 }
 
-func (s *socket) init(l *life, protocol string) {
-	s.life, s.network, s.protocol = l, l.host.network, protocol
+func (s *socket) init(l *incarnation, protocol string) {
+	s.incarnation = l
+	s.network = l.host.network
+	s.protocol = protocol
 	s.reads.L, s.writes.L = &s.network.clock, &s.network.clock
 }
 

@@ -48,7 +48,7 @@ type conn struct {
 	established bool
 	broken      bool // reset, by either end
 
-	writing   bool // a Write is under way; others wait their turn
+	writing   bool // a Write is under way; others wait for it
 	unsent    bytes.Buffer
 	inFlight  int
 	room      int // what is left of the peer's window
@@ -62,7 +62,7 @@ type conn struct {
 	eof    bool
 }
 
-func newConn(l *life, local, remote netip.AddrPort) *conn {
+func newConn(l *incarnation, local, remote netip.AddrPort) *conn {
 	c := &conn{room: receiveWindow}
 	c.init(l, "tcp")
 	c.local, c.remote = local, remote
@@ -125,7 +125,7 @@ func (c *conn) Write(b []byte) (int, error) {
 // CloseWrite ends the stream once all that was written has been sent.
 func (c *conn) CloseWrite() error { return c.whileOpen("close", c.finish) }
 
-// Close is as harsh as Linux's: bytes that are unread, or arrive later, reset
+// Close behaves as Linux's does: bytes that are unread, or arrive later, reset
 // the connection, and what was not yet sent is lost.
 func (c *conn) Close() error {
 	return c.whileOpen("close", func() {
@@ -144,7 +144,7 @@ func (c *conn) finish() {
 	c.writes.Broadcast()
 }
 
-func (c *conn) alive() bool { return !c.broken && !c.life.over() }
+func (c *conn) alive() bool { return !c.broken && !c.incarnation.killed() }
 
 func (c *conn) abort() {
 	c.broken = true
@@ -186,13 +186,13 @@ func (c *conn) send(s segment) {
 		s.due += c.roundTrip()
 	}
 	c.wire = append(c.wire, s)
-	c.network.clock.at(s.due, c.cross)
+	c.network.clock.at(s.due, c.deliverDue)
 }
 
-// cross hands the peer the segments that are due, or stalls until the network changes.
-func (c *conn) cross() {
+// deliverDue hands the peer the segments that are due, or stalls until the network changes.
+func (c *conn) deliverDue() {
 	for !c.stalled && len(c.wire) > 0 && c.wire[0].due <= c.network.clock.now {
-		if c.link.cut || c.link.Loss >= 1 || c.peer.life.host.down {
+		if c.link.cut || c.link.Loss >= 1 || c.peer.incarnation.host.down {
 			c.stalled = true
 			c.network.stalled = append(c.network.stalled, c)
 			return
@@ -203,26 +203,26 @@ func (c *conn) cross() {
 
 func (c *conn) resume() {
 	c.stalled = false
-	if c.life.over() { // nobody is left to send them again, but its host may have answered
+	if c.incarnation.killed() { // a killed socket retransmits nothing, but its host may have sent a reset
 		c.wire = slices.DeleteFunc(c.wire, func(s segment) bool { return s.kind != reset })
 	}
-	c.cross()
+	c.deliverDue()
 }
 
 func (c *conn) receive(s segment) {
 	if s.kind == syn {
-		c.life = c.life.host.life // it is answered by whoever is there by now
+		c.incarnation = c.incarnation.host.incarnation // the host may have restarted since the SYN left
 	}
 	if !c.alive() || c.closed && s.kind == payload {
 		if s.kind <= fin {
-			c.broken = !c.life.over() // the dead hear nothing, not even their host's reset
+			c.broken = !c.incarnation.killed() // a killed socket never sees an error
 			c.send(segment{kind: reset})
 		}
 		return
 	}
 	switch s.kind {
 	case syn, synAck, synDone:
-		c.shake(s.kind)
+		c.onHandshake(s.kind)
 	case payload:
 		c.unread.Write(s.data)
 		c.send(segment{kind: ack, count: len(s.data)})

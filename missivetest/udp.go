@@ -20,13 +20,13 @@ type packetConn struct {
 	queued, limit int
 }
 
-func (l *life) listenUDP(at netip.AddrPort) (*packetConn, error) {
+func (l *incarnation) listenUDP(at netip.AddrPort) (*packetConn, error) {
 	c := &packetConn{limit: defaultReadBuffer}
 	c.init(l, "udp")
 	return c, bind(&c.socket, at, l.host.udp, c)
 }
 
-func (l *life) dialUDP(to netip.AddrPort) (net.Conn, error) {
+func (l *incarnation) dialUDP(to netip.AddrPort) (net.Conn, error) {
 	c, err := l.listenUDP(netip.AddrPortFrom(l.host.ip, 0))
 	c.remote = to
 	return c, err
@@ -53,7 +53,7 @@ func (c *packetConn) ReadFromUDPAddrPort(b []byte) (int, netip.AddrPort, error) 
 }
 
 func (c *packetConn) WriteToUDPAddrPort(b []byte, to netip.AddrPort) (int, error) {
-	n, h := c.network, c.life.host
+	n, h := c.network, c.incarnation.host
 	if !to.IsValid() {
 		return 0, c.fail("write", syscall.EDESTADDRREQ)
 	}
@@ -71,7 +71,7 @@ func (c *packetConn) WriteToUDPAddrPort(b []byte, to netip.AddrPort) (int, error
 	if err := c.await("write", &c.writes, func() bool { return true }); err != nil {
 		return 0, err
 	}
-	if c.life.over() || h.udpBlocked {
+	if c.incarnation.killed() || h.udpBlocked {
 		return len(b), nil
 	}
 	if h.leavesNAT(to.Addr()) {
@@ -114,8 +114,8 @@ func (c *packetConn) Close() error {
 	return c.whileOpen("close", func() {
 		c.markClosed()
 		c.inbox = nil
-		if !c.life.over() {
-			delete(c.life.host.udp, c.local.Port())
+		if !c.incarnation.killed() {
+			delete(c.incarnation.host.udp, c.local.Port())
 		}
 	})
 }

@@ -281,7 +281,7 @@ func TestUDPSocket(t *testing.T) {
 		}
 		wantWithin(t, "kept", len(b.drain()), 400, 420)
 	})
-	bubble(t, "a connected socket hears only its peer", func(t *testing.T) {
+	bubble(t, "a connected socket receives only from its peer", func(t *testing.T) {
 		_, a, b := udpPair(t, Link{})
 		c := must(a.host.DialContext(t.Context(), "udp", b.addr.String()))
 		defer c.Close()

@@ -70,7 +70,7 @@ func cross[A, B any](t *testing.T, name string, config typed.Config, sent *A, wa
 
 			for i := range 2 { // with the definitions, and without
 				must(p, message.Send(p.Context(), p.to, sent))
-				settle()
+				letArrive()
 				if want != nil {
 					check("message", messages.all()[i], nil)
 				} else {
@@ -153,7 +153,7 @@ func typesEvolve[T any](t *testing.T, config typed.Config, value *T) {
 		}
 		late := collect[T](p.server, "new") // its definition was kept
 		must(p, fresh.Send(p.Context(), p.to, value))
-		settle()
+		letArrive()
 		if len(got.all()) != 2 || len(unused.all()) != 0 || len(late.all()) != 1 || !same(late.all()[0], value) {
 			p.Fatalf("handled %v, %v and %v", got.all(), unused.all(), late.all())
 		}

@@ -104,7 +104,7 @@ func (gobCodec) Decoder(description []byte) (func([]byte, any) error, error) {
 }
 
 // isGobValue reports whether data is one value. Gob would also take definitions, and
-// keep them for good, and would allocate for a length that data does not have.
+// keep them for ever, and would allocate for a length that data does not have.
 func isGobValue(data []byte) bool {
 	size, data := gobUint(data)
 	id, _ := gobUint(data)

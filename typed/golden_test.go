@@ -36,19 +36,19 @@ type exchange struct{ frame, reply string }
 
 // callerSays has the server be a script, and returns a check that it has been played through.
 func (p *pair) callerSays(script []exchange) (check func()) {
-	var heard list[[]byte]
+	var received list[[]byte]
 	p.bob.Handle(protocol, func(_ context.Context, m *missive.Message) error {
-		heard.add(bytes.Clone(m.Data()))
-		if i := len(heard.all()) - 1; i < len(script) && script[i].reply != "-" {
+		received.add(bytes.Clone(m.Data()))
+		if i := len(received.all()) - 1; i < len(script) && script[i].reply != "-" {
 			return m.Reply(unhex(script[i].reply))
 		}
 		return nil
 	})
 	return func() {
 		p.Helper()
-		settle()
-		if !slices.EqualFunc(heard.all(), script, func(got []byte, want exchange) bool { return bytes.Equal(got, unhex(want.frame)) }) {
-			p.Errorf("the caller said %x, want %v", heard.all(), script)
+		letArrive()
+		if !slices.EqualFunc(received.all(), script, func(got []byte, want exchange) bool { return bytes.Equal(got, unhex(want.frame)) }) {
+			p.Errorf("the caller sent %x, want %v", received.all(), script)
 		}
 	}
 }
@@ -68,7 +68,7 @@ func (p *pair) serverSays(script []exchange) {
 			p.Errorf("%s was answered with %x, want %s: %v", e.frame, got, e.reply, err)
 		}
 	}
-	settle()
+	letArrive()
 }
 
 var protobufScript = []exchange{

@@ -74,7 +74,7 @@ func wantText(t testing.TB, err error, text string) {
 	}
 }
 
-func settle() { time.Sleep(time.Second) }
+func letArrive() { time.Sleep(time.Second) }
 
 type list[T any] struct {
 	mu    sync.Mutex

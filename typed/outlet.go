@@ -16,8 +16,8 @@ import (
 const (
 	// An outlet unused for this long is closed, so that its connection can be too.
 	idleTime = time.Minute
-	// Past this many peers, only the node's Flush tells of lost messages.
-	maxDoubts = 16384
+	// Past this many peers, only the node's Flush reports lost messages.
+	maxDeliveryErrors = 16384
 )
 
 // An outlet is the protocol's own channel to one peer. It ends with its connection.
@@ -33,14 +33,16 @@ type outlet struct {
 	types    sync.Map // *entry to *sentType
 }
 
-// use returns the peer's outlet, whose ended the caller must add to. Messages that
-// the last one left in doubt are an error, once, if report is set.
+// use returns the peer's outlet, opening one if need be. The caller must add one to its
+// ended count when done. If report is set, and the previous outlet left messages in doubt,
+// it returns that error instead, once.
 func (p *Protocol) use(ctx context.Context, to missive.Addr, report bool) (*outlet, error) {
-	for opened := false; ; opened = true {
+	opened := false
+	for {
 		p.mu.RLock()
 		o, closed := p.outlets[to.ID()], p.closed
-		doubted := report && p.doubts[to.ID()] != nil
-		if o != nil && !doubted {
+		mustReport := report && p.deliveryErrors[to.ID()] != nil
+		if o != nil && !mustReport {
 			o.begun.Add(1)
 		}
 		p.mu.RUnlock()
@@ -48,7 +50,7 @@ func (p *Protocol) use(ctx context.Context, to missive.Addr, report bool) (*outl
 			return nil, fmt.Errorf("protocol %s is %w", p.name, missive.ErrClosed)
 		}
 		var ended error
-		if o != nil && !doubted {
+		if o != nil && !mustReport {
 			ended = o.channel.Err()
 			if ended == nil {
 				return o, nil
@@ -56,7 +58,7 @@ func (p *Protocol) use(ctx context.Context, to missive.Addr, report bool) (*outl
 			p.discard(o)
 		}
 		if report {
-			if err := p.takeDoubt(to.ID()); err != nil {
+			if err := p.takeDeliveryError(to.ID()); err != nil {
 				return nil, err
 			}
 		}
@@ -66,6 +68,7 @@ func (p *Protocol) use(ctx context.Context, to missive.Addr, report bool) (*outl
 		if err := p.open(ctx, to); err != nil {
 			return nil, err
 		}
+		opened = true
 	}
 }
 
@@ -86,7 +89,7 @@ func (p *Protocol) open(ctx context.Context, to missive.Addr) error {
 	return nil
 }
 
-// checkIdle retires an outlet that has begun no call since seen.
+// checkIdle closes an outlet that has begun no call since seen.
 func (p *Protocol) checkIdle(o *outlet, seen *uint64) {
 	idle := func() bool { return o.begun.Load() == *seen && o.ended.Load() == *seen }
 	drained := !p.numbered
@@ -101,34 +104,35 @@ func (p *Protocol) checkIdle(o *outlet, seen *uint64) {
 	switch {
 	case p.outlets[o.peer] != o:
 	case idle() && (drained || o.channel.Err() != nil):
-		p.retire(o)
+		p.closeOutlet(o)
 	default:
 		*seen = o.begun.Load()
 		o.idle.Reset(idleTime)
 	}
 }
 
-// discard retires an outlet that has ended.
+// discard removes an outlet that has ended.
 func (p *Protocol) discard(o *outlet) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.outlets[o.peer] == o {
-		p.retire(o)
+		p.closeOutlet(o)
 	}
 }
 
-func (p *Protocol) retire(o *outlet) {
-	if doubt, ok := errors.AsType[*missive.DeliveryError](o.channel.Err()); ok && len(p.doubts) < maxDoubts {
-		p.doubts[o.peer] = doubt
+// closeOutlet closes an outlet, and keeps its report of messages in doubt. The caller holds p.mu.
+func (p *Protocol) closeOutlet(o *outlet) {
+	if undelivered, ok := errors.AsType[*missive.DeliveryError](o.channel.Err()); ok && len(p.deliveryErrors) < maxDeliveryErrors {
+		p.deliveryErrors[o.peer] = undelivered
 	}
 	delete(p.outlets, o.peer)
 	o.idle.Stop()
 	o.channel.Close()
 }
 
-func (p *Protocol) takeDoubt(id peer.ID) error {
+func (p *Protocol) takeDeliveryError(id peer.ID) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	defer delete(p.doubts, id)
-	return p.doubts[id]
+	defer delete(p.deliveryErrors, id)
+	return p.deliveryErrors[id]
 }

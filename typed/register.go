@@ -12,7 +12,7 @@ import (
 	"github.com/missive/missive"
 )
 
-// An entry is a registered type, with Go's knowledge of it erased.
+// An entry is a registered type, without its type parameters.
 type entry struct {
 	protocol *Protocol
 	name     string
@@ -130,7 +130,8 @@ func (p *Protocol) register(e *entry) *entry {
 		panic(fmt.Sprintf("typed: type %q: a protocol holds %d types, described in %d bytes", e.name, maxTypes, maxDescription))
 	}
 	p.described += len(e.value.description)
-	e.protocol, p.types[e.name] = p, e
+	e.protocol = p
+	p.types[e.name] = e
 	return e
 }
 

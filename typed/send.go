@@ -33,7 +33,7 @@ func recycle(buffer *[]byte) {
 	}
 }
 
-// define tells the peer of a type, unless it has been told.
+// define sends a type's definition to the peer, unless that has been done.
 func (o *outlet) define(ctx context.Context, e *entry) (*sentType, error) {
 	if t, ok := o.types.Load(e); ok {
 		return t.(*sentType), nil
@@ -94,7 +94,7 @@ func (e *entry) send(ctx context.Context, to missive.Addr, value any) error {
 	}
 	if err != nil && o.channel.Err() != nil {
 		e.protocol.discard(o)
-		return cmp.Or(e.protocol.takeDoubt(o.peer), err)
+		return cmp.Or(e.protocol.takeDeliveryError(o.peer), err)
 	}
 	return err
 }

@@ -45,7 +45,7 @@ type Config struct {
 	// messages reliable and ordered. Those that are a [missive.Term] apply to
 	// handlers too.
 	Options []missive.Option
-	// OnError, if set, hears of each message that was received and could not be
+	// OnError, if set, is called for each message that was received and could not be
 	// decoded. It may be called concurrently.
 	OnError func(from peer.ID, err error)
 }
@@ -62,7 +62,7 @@ type Protocol struct {
 	types           map[string]*entry
 	described       int // bytes
 	outlets         map[peer.ID]*outlet
-	doubts          map[peer.ID]error // what the next Send is to report
+	deliveryErrors  map[peer.ID]error // what the next Send is to report
 	stats           Stats
 	serving, closed bool
 }
@@ -88,7 +88,7 @@ func New(node *missive.Node, name string, config Config) (*Protocol, error) {
 	p := &Protocol{
 		node: node, name: name, config: config,
 		numbered: missive.Guarantees(config.Options...).Has(message.Reliable | message.Ordered),
-		types:    map[string]*entry{}, outlets: map[peer.ID]*outlet{}, doubts: map[peer.ID]error{},
+		types:    map[string]*entry{}, outlets: map[peer.ID]*outlet{}, deliveryErrors: map[peer.ID]error{},
 		stats: Stats{Unknown: map[string]uint64{}},
 	}
 	// Register would find this too, but can only panic.
@@ -98,8 +98,8 @@ func New(node *missive.Node, name string, config Config) (*Protocol, error) {
 	return p, nil
 }
 
-// serve waits for the first handler, since a node that only dials keeps its
-// connections open for as long as it serves anything.
+// serve registers the protocol with the node. That is put off until a type has a handler, since
+// a node that only dials keeps its connections open for as long as it serves anything.
 func (p *Protocol) serve() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -133,9 +133,10 @@ func (p *Protocol) Close() error {
 	if p.serving {
 		p.node.Handle(p.name, nil)
 	}
-	p.serving, p.closed = false, true
+	p.serving = false
+	p.closed = true
 	for _, o := range p.outlets {
-		p.retire(o)
+		p.closeOutlet(o)
 	}
 	return nil
 }

@@ -42,13 +42,13 @@ func TestTypeInformationCrossesOnceForEachConnection(t *testing.T) {
 			for range 100 {
 				must(p, greeting.Send(p.Context(), p.to, &base{"a", 1}))
 			}
-			settle()
+			letArrive()
 			all := strings.Join(frames.all(), "")
 			if len(frames.all()) != 101*connection || strings.Count(all, "greeting") != connection || strings.Count(all, "Count") != connection {
 				p.Fatalf("after %d connections: %q", connection, all)
 			}
 			must(p, p.bob.Disconnect(p.alice.ID()))
-			settle()
+			letArrive()
 		}
 	})
 }
@@ -97,12 +97,12 @@ func TestRestartedPeerStartsAfresh(t *testing.T) {
 		bob := newNode(p, missive.Config{Network: p.bobHost, Listen: []string{"127.0.0.1:4001"}, Key: p.bob.Key()})
 		got := collect[reordered](newProtocol(p, bob, gobConfig), "m")
 		must(p, m.Send(p.Context(), p.to, &base{"lost", 2}))
-		settle()
+		letArrive()
 		if _, inDoubt := errors.AsType[*missive.DeliveryError](m.Send(p.Context(), p.to, &base{"refused", 3})); !inDoubt {
 			p.Fatal("the loss was not reported")
 		}
 		must(p, m.Send(p.Context(), p.to, &base{"next", 4}))
-		settle()
+		letArrive()
 		if all := got.all(); len(all) != 1 || *all[0] != (reordered{4, "next"}) {
 			p.Fatalf("got %v", all)
 		}
@@ -114,11 +114,11 @@ func TestProtocolMadeAgainKnowsWhatWasDefined(t *testing.T) {
 		collect[base](p.server, "m")
 		m := typed.Register[base](p.client, "m")
 		must(p, m.Send(p.Context(), p.to, &base{"first", 1}))
-		settle()
+		letArrive()
 		must(p, p.server.Close())
 		got := collect[reordered](newProtocol(p, p.bob, gobConfig), "m")
 		must(p, m.Send(p.Context(), p.to, &base{"next", 2}))
-		settle()
+		letArrive()
 		if all := got.all(); len(all) != 1 || *all[0] != (reordered{2, "next"}) {
 			p.Fatalf("got %v", all)
 		}
@@ -224,7 +224,7 @@ func TestBadFramesAreCountedAndSkipped(t *testing.T) {
 		} {
 			must(p, c.Send(p.Context(), data))
 		}
-		settle()
+		letArrive()
 		if s := p.server.Stats(); s.Malformed != 5 || s.Incompatible != 3 || s.Unknown[""] != 1 || len(got.all()) != 1 {
 			p.Fatalf("%+v, and %d handled: %v", s, len(got.all()), p.errors.all())
 		}

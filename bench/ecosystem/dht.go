@@ -16,7 +16,7 @@ import (
 
 const roundTrip = 40 * time.Millisecond
 
-// query is one step of a look-up: the DHT has heard of a peer, has never met it, and
+// query is one step of a look-up: the DHT has learned of a peer, has never met it, and
 // asks it for the peers closest to a key.
 func query(virtual Clock) trial.Work {
 	return trial.Work{

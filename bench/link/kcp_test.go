@@ -16,7 +16,7 @@ func TestKCPTimesOutInVirtualTime(t *testing.T) {
 		if err != nil {
 			return nil, err
 		}
-		for range 50 { // for its estimate of the round trip to settle
+		for range 50 { // for its estimate of the round trip to converge
 			if _, err := s.timeRequest(f); err != nil {
 				return nil, err
 			}

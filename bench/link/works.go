@@ -25,7 +25,7 @@ func (m *meter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// goodputs lets the flows settle for half of d, then meters them for d, in Mbit/s.
+// goodputs lets the flows warm up for half of d, then meters them for d, in Mbit/s.
 func goodputs(d time.Duration, meters ...*meter) []float64 {
 	time.Sleep(d / 2)
 	for _, m := range meters {

@@ -52,10 +52,10 @@ func (c countedConn) Write(b []byte) (int, error) {
 	return c.Conn.Write(b)
 }
 
-// updates is those that a node has had.
+// updates holds those that a node has had.
 type updates struct{ sync.Map }
 
-func (u *updates) add(update []byte) (isNews bool) {
+func (u *updates) add(update []byte) (isNew bool) {
 	_, had := u.LoadOrStore(string(update), nil)
 	return !had
 }

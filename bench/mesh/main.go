@@ -27,8 +27,8 @@ import (
 
 type options struct {
 	nodes, size, rounds int
-	// settle lets the traffic of joining die down, and is how long idle traffic is watched.
-	settle time.Duration
+	// warmup lets the traffic of joining die down, and is how long idle traffic is watched.
+	warmup time.Duration
 }
 
 func main() {
@@ -36,7 +36,7 @@ func main() {
 	flag.IntVar(&o.nodes, "nodes", 100, "nodes in each cluster")
 	flag.IntVar(&o.size, "size", 64, "bytes in an update, from 16 to 1,000")
 	flag.IntVar(&o.rounds, "rounds", 5, "updates of each kind, each from another node")
-	flag.DurationVar(&o.settle, "settle", 5*time.Second, "how long to let the clusters settle, and then to watch them idle")
+	flag.DurationVar(&o.warmup, "warmup", 5*time.Second, "how long to let the clusters warm up, and then to watch them idle")
 	flag.Parse()
 	if err := run(context.Background(), o, os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, "mesh:", err)
@@ -44,7 +44,7 @@ func main() {
 	}
 }
 
-// A cluster counts what its nodes send, and the updates that are news to them.
+// A cluster counts what its nodes send, and the updates that are new to them.
 type cluster struct {
 	bytes   atomic.Int64
 	arrived chan time.Time
@@ -55,7 +55,7 @@ type way struct {
 	name string
 	*cluster
 	send func(from int, update []byte) error
-	// tail is how long copies and acknowledgements go on after the last node has heard.
+	// tail is how long copies and acknowledgements go on after the last node has the update.
 	tail time.Duration
 
 	idle         float64 // bytes a second
@@ -63,8 +63,8 @@ type way struct {
 }
 
 func run(ctx context.Context, o options, out io.Writer) error {
-	if o.nodes < 2 || o.size < 16 || o.size > 1000 || o.rounds < 1 || o.settle <= 0 {
-		return fmt.Errorf("%+v: it takes two nodes, a round, time to settle, and a size that fits memberlist's packets", o)
+	if o.nodes < 2 || o.size < 16 || o.size > 1000 || o.rounds < 1 || o.warmup <= 0 {
+		return fmt.Errorf("%+v: it takes two nodes, a round, time to warm up, and a size that fits memberlist's packets", o)
 	}
 	ours, stopOurs, err := startMesh(ctx, o.nodes)
 	defer stopOurs()
@@ -77,13 +77,13 @@ func run(ctx context.Context, o options, out io.Writer) error {
 		return err
 	}
 	ways := slices.Concat(ours, []*way{theirs})
-	time.Sleep(o.settle)
+	time.Sleep(o.warmup)
 	for _, w := range ways {
 		w.bytes.Store(0)
 	}
-	time.Sleep(o.settle)
+	time.Sleep(o.warmup)
 	for _, w := range ways {
-		w.idle = float64(w.bytes.Load()) / o.settle.Seconds()
+		w.idle = float64(w.bytes.Load()) / o.warmup.Seconds()
 	}
 	for round := range o.rounds {
 		for _, w := range ways {
@@ -106,16 +106,16 @@ func (w *way) measure(o options, from int) error {
 	}
 	var last time.Time
 	timeout := time.After(10 * time.Second)
-	for heard := 1; heard < o.nodes; heard++ {
+	for reached := 1; reached < o.nodes; reached++ {
 		select {
 		case last = <-w.arrived:
 		case <-timeout:
-			return fmt.Errorf("only %d of %d nodes have the update", heard, o.nodes)
+			return fmt.Errorf("only %d of %d nodes have the update", reached, o.nodes)
 		}
 	}
 	time.Sleep(w.tail)
 	if len(w.arrived) > 0 {
-		return fmt.Errorf("the update was news %d times too often", len(w.arrived))
+		return fmt.Errorf("the update was new %d times too often", len(w.arrived))
 	}
 	w.times = append(w.times, last.Sub(start).Seconds()*1000)
 	w.costs = append(w.costs, float64(w.bytes.Load()-before)-w.idle*time.Since(start).Seconds())

@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/memberlist"
 )
 
-// A gossiper passes on each update that is news, as Serf does with a user event.
+// A gossiper passes on each update that is new, as Serf does with a user event.
 type gossiper struct {
 	updates
 	cluster *cluster
@@ -26,12 +26,12 @@ func (broadcast) Invalidates(memberlist.Broadcast) bool { return false }
 func (b broadcast) Message() []byte                     { return b }
 func (broadcast) Finished()                             {}
 
-func (g *gossiper) spread(update []byte) (isNews bool) {
-	isNews = g.add(update)
-	if isNews {
+func (g *gossiper) spread(update []byte) (isNew bool) {
+	isNew = g.add(update)
+	if isNew {
 		g.queue.QueueBroadcast(broadcast(bytes.Clone(update)))
 	}
-	return isNews
+	return isNew
 }
 
 func (g *gossiper) NotifyMsg(update []byte) {
@@ -79,9 +79,15 @@ func startMemberlist(n int) (w *way, stop func(), err error) {
 		}
 		config := memberlist.DefaultLANConfig()
 		gossipers[i] = &gossiper{cluster: c}
-		gossipers[i].queue.NumNodes, gossipers[i].queue.RetransmitMult = func() int { return n }, config.RetransmitMult
-		config.Name, config.SecretKey, config.Logger, config.Delegate = fmt.Sprint("node", i), secret, logger, gossipers[i]
-		config.Transport, config.AdvertiseAddr, config.AdvertisePort = countedTransport{transport, c}, "127.0.0.1", transport.GetAutoBindPort()
+		gossipers[i].queue.NumNodes = func() int { return n }
+		gossipers[i].queue.RetransmitMult = config.RetransmitMult
+		config.Name = fmt.Sprint("node", i)
+		config.SecretKey = secret
+		config.Logger = logger
+		config.Delegate = gossipers[i]
+		config.Transport = countedTransport{transport, c}
+		config.AdvertiseAddr = "127.0.0.1"
+		config.AdvertisePort = transport.GetAutoBindPort()
 		list, err := memberlist.Create(config)
 		if err != nil {
 			return nil, stop, err

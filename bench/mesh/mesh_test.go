@@ -8,7 +8,7 @@ import (
 
 func TestEveryWayReachesEveryNode(t *testing.T) {
 	var out strings.Builder
-	if err := run(t.Context(), options{nodes: 3, size: 64, rounds: 1, settle: 100 * time.Millisecond}, &out); err != nil {
+	if err := run(t.Context(), options{nodes: 3, size: 64, rounds: 1, warmup: 100 * time.Millisecond}, &out); err != nil {
 		t.Fatal(err)
 	}
 	for _, name := range []string{"Missive broadcast", "Missive gossip", "memberlist"} {

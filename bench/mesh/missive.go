@@ -64,7 +64,8 @@ func startMesh(ctx context.Context, n int) (ways []*way, stop func(), err error)
 		if err != nil {
 			return nil, stop, err
 		}
-		meshes, states[i] = append(meshes, m), &state{arrived: c.arrived}
+		meshes = append(meshes, m)
+		states[i] = &state{arrived: c.arrived}
 		channels[i], err = m.Open("bench", mesh.ChannelConfig{State: states[i], OnBroadcast: func(context.Context, peer.ID, []byte) error {
 			c.arrived <- time.Now()
 			return nil

@@ -26,7 +26,7 @@ type member struct {
 	host *missivetest.Host
 
 	lives int
-	close func() // closes its node, and settles what it leaves open
+	close func() // closes its node, and records what Close reports
 }
 
 type cluster struct {
@@ -36,7 +36,7 @@ type cluster struct {
 	members []*member
 	flows   []*flow
 	verdict verdict
-	chores  sync.WaitGroup
+	repairs sync.WaitGroup
 }
 
 func newCluster(o options, out io.Writer) (*cluster, error) {
@@ -61,8 +61,9 @@ func newCluster(o options, out io.Writer) (*cluster, error) {
 			// A third of the pairs start over TCP. Any may learn the other transport.
 			at := fmt.Sprint("/ip4/", to.host.IP(), []string{"/tcp/4001", "/udp/4001/noise"}[min((i+j)%3, 1)])
 			f := &flow{index: len(c.flows), from: from, to: to, addr: missive.AddrOf(to.id, ma.StringCast(at))}
-			f.name, f.verdict = fmt.Sprintf("%d to %d", i, j), &c.verdict
-			f.fates = make([]fate, 0, o.rate*int((o.time+patience)/time.Second))
+			f.name = fmt.Sprintf("%d to %d", i, j)
+			f.verdict = &c.verdict
+			f.statuses = make([]status, 0, o.rate*int((o.time+callTimeout)/time.Second))
 			c.flows = append(c.flows, f)
 		}
 	}
@@ -81,7 +82,7 @@ func (c *cluster) link(loss float64) missivetest.Link {
 	}
 }
 
-func (c *cluster) say(format string, args ...any) {
+func (c *cluster) logf(format string, args ...any) {
 	if c.verbose {
 		c.log.Printf(format, args...)
 	}
@@ -101,9 +102,9 @@ func (c *cluster) start(m *member) error {
 	for _, f := range c.flows {
 		if f.from == m {
 			senders.Go(func() {
-				told := f.send(c, node, life)
+				sendReported := f.send(c, node, life)
 				<-closed
-				f.settle(!told && !doubts(undelivered, f.to.id))
+				f.onFlushed(!sendReported && !reportsLoss(undelivered, f.to.id))
 			})
 		}
 	}
@@ -115,22 +116,22 @@ func (c *cluster) start(m *member) error {
 	return nil
 }
 
-// torment causes faults for a time, and returns how many of each kind.
-func (c *cluster) torment(d time.Duration) map[string]int {
+// injectFaults causes faults for a time, and returns how many of each kind.
+func (c *cluster) injectFaults(d time.Duration) map[string]int {
 	pick, counts := rand.New(rand.NewPCG(c.seed, 0)), map[string]int{}
 	upTo := func(d time.Duration) time.Duration { return time.Duration(pick.Int64N(int64(d))) }
 	for end := time.Now().Add(d); ; {
 		time.Sleep(min(upTo(2*c.calm), time.Until(end)))
 		if time.Until(end) <= 0 {
-			c.chores.Wait()
+			c.repairs.Wait()
 			return counts
 		}
 		two := pick.Perm(len(c.members))
 		a, b, lasting := c.members[two[0]], c.members[two[1]], upTo(2*limits.PeerTimeout)
-		meanwhile := func(undo func()) { c.chores.Go(func() { time.Sleep(lasting); undo() }) }
+		meanwhile := func(undo func()) { c.repairs.Go(func() { time.Sleep(lasting); undo() }) }
 		kind := []string{"partition", "partition", "heavy loss", "restart", "crash"}[pick.IntN(5)]
 		counts[kind]++
-		c.say("%s: %d, %d, %v", kind, two[0], two[1], lasting)
+		c.logf("%s: %d, %d, %v", kind, two[0], two[1], lasting)
 		switch kind {
 		case "partition":
 			c.net.Partition(a.host, b.host)
@@ -151,13 +152,13 @@ func (c *cluster) torment(d time.Duration) map[string]int {
 	}
 }
 
-// awaitRecovery waits until each flow has had more messages vouched for.
+// awaitRecovery waits until each flow has had more messages acknowledged.
 func (c *cluster) awaitRecovery() {
 	before := make([]int, len(c.flows))
 	for i, f := range c.flows {
 		before[i] = f.progress()
 	}
-	end := time.Now().Add(patience / 2)
+	end := time.Now().Add(callTimeout / 2)
 	for i, f := range c.flows {
 		for f.progress() == before[i] && time.Now().Before(end) {
 			time.Sleep(10 * time.Millisecond)

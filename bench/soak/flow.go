@@ -19,27 +19,27 @@ const (
 	protocol = "/soak/1"
 	// A message begins with a checksum of the rest, its flow, its sender's life and its number.
 	header = 16
-	// patience is far longer than any call should take.
-	patience = time.Minute
+	// callTimeout is far longer than any call should take.
+	callTimeout = time.Minute
 )
 
 var errStuck = errors.New("the call is stuck")
 
 // A flow is the messages from one member to another.
 type flow struct {
-	ledger
+	tracker
 	index    int
 	from, to *member
 	addr     missive.Addr
 }
 
 // send sends batches and flushes each, until the node closes. It reports whether Send
-// has told of a loss in the batch that is left open, for Close will not do so again.
-func (f *flow) send(c *cluster, node *missive.Node, life int) (told bool) {
+// has reported a loss in the batch that is left open, since Close will not do so again.
+func (f *flow) send(c *cluster, node *missive.Node, life int) (sendReported bool) {
 	random := rand.NewChaCha8([32]byte{byte(f.index), byte(life)})
 	pick := rand.New(random)
 	for {
-		told = false
+		sendReported = false
 		for range 1 + pick.IntN(c.rate) {
 			time.Sleep(time.Second / time.Duration(c.rate))
 			n, data := f.next(), make([]byte, header+pick.IntN(1500))
@@ -52,10 +52,10 @@ func (f *flow) send(c *cluster, node *missive.Node, life int) (told bool) {
 			}
 			binary.BigEndian.PutUint32(data, crc32.ChecksumIEEE(data[4:]))
 			err := f.call(func(ctx context.Context) error { return node.Send(ctx, f.addr, protocol, data) })
-			if doubts(err, f.to.id) {
-				c.say("%s: Send of %d: %v", f.name, n, err)
+			if reportsLoss(err, f.to.id) {
+				c.logf("%s: Send of %d: %v", f.name, n, err)
 				f.reportInstead(n)
-				told = true
+				sendReported = true
 				continue
 			}
 			if err != nil {
@@ -65,12 +65,12 @@ func (f *flow) send(c *cluster, node *missive.Node, life int) (told bool) {
 		}
 		switch err := f.call(func(ctx context.Context) error { return node.Flush(ctx, f.to.id) }); {
 		case err == nil:
-			f.settle(true)
-		case doubts(err, f.to.id):
-			c.say("%s: Flush: %v", f.name, err)
-			f.settle(false)
+			f.onFlushed(true)
+		case reportsLoss(err, f.to.id):
+			c.logf("%s: Flush: %v", f.name, err)
+			f.onFlushed(false)
 		case errors.Is(err, missive.ErrClosed):
-			return told
+			return sendReported
 		default:
 			f.verdict.fail("%s: Flush named no message: %v", f.name, err)
 		}
@@ -78,7 +78,7 @@ func (f *flow) send(c *cluster, node *missive.Node, life int) (told bool) {
 }
 
 func (f *flow) call(do func(context.Context) error) error {
-	ctx, cancel := context.WithTimeoutCause(context.Background(), patience, errStuck)
+	ctx, cancel := context.WithTimeoutCause(context.Background(), callTimeout, errStuck)
 	defer cancel()
 	err := do(ctx)
 	if ctx.Err() != nil {
@@ -87,13 +87,13 @@ func (f *flow) call(do func(context.Context) error) error {
 	return err
 }
 
-// doubts reports whether err, which may join several, names messages to a peer.
-func doubts(err error, id peer.ID) bool {
+// reportsLoss reports whether err, which may join several, names messages to a peer.
+func reportsLoss(err error, id peer.ID) bool {
 	switch err := err.(type) { //nolint:errorlint // errors.As would stop at another peer's
 	case *missive.DeliveryError:
 		return err.Peer == id
 	case interface{ Unwrap() []error }:
-		return slices.ContainsFunc(err.Unwrap(), func(err error) bool { return doubts(err, id) })
+		return slices.ContainsFunc(err.Unwrap(), func(err error) bool { return reportsLoss(err, id) })
 	}
 	return false
 }

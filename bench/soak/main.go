@@ -2,7 +2,7 @@
 // reorders and corrupts packets, while it cuts links and restarts
 // nodes, with and without a goodbye. Each node sends to every other. It fails unless:
 //
-//   - every message that Flush or Close vouched for arrived;
+//   - every message that Flush or Close reported as acknowledged arrived;
 //   - none arrived twice, damaged, out of order, or though Send said that it sent nothing;
 //   - no message followed a lost one unless Send or Flush had reported a loss in between;
 //   - every pair works again once the faults stop;
@@ -63,7 +63,7 @@ func run(o options, out io.Writer) error {
 	}
 	heaps := make(chan []uint64)
 	go func() { heaps <- sampleHeap(o.time) }()
-	faults := c.torment(o.time)
+	faults := c.injectFaults(o.time)
 	samples := <-heaps
 	c.awaitRecovery()
 	c.stop()
@@ -75,14 +75,14 @@ func run(o options, out io.Writer) error {
 	quarter := len(samples) / 4
 	early, late := slices.Min(samples[quarter:2*quarter]), slices.Min(samples[3*quarter:])
 	fmt.Fprintf(out, "faults: %v\n", faults)
-	fmt.Fprintf(out, "messages: %d vouched for; %d reported in doubt, of which %d arrived; %d refused by Send\n",
-		total.vouched, total.doubted, total.doubtedArrived, total.refused)
+	fmt.Fprintf(out, "messages: %d acknowledged; %d reported in doubt, of which %d arrived; %d refused by Send\n",
+		total.acked, total.doubted, total.doubtedArrived, total.refused)
 	fmt.Fprintf(out, "heap: at least %d KiB in the second quarter, and %d KiB in the last\n", early>>10, late>>10)
 	if late > early+heapSlack {
 		c.verdict.fail("the heap grew by %d KiB", (late-early)>>10)
 	}
 	for start := time.Now(); runtime.NumGoroutine() > goroutines; time.Sleep(10 * time.Millisecond) {
-		if time.Since(start) > patience {
+		if time.Since(start) > callTimeout {
 			c.verdict.fail("%d goroutines outlived the nodes", runtime.NumGoroutine()-goroutines)
 			break
 		}

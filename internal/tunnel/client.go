@@ -127,7 +127,8 @@ func (f *flows) number(source net.Addr) uint32 {
 	n, known := f.numbers.Get(name)
 	if !known {
 		f.last++
-		n, f.sources[f.last] = f.last, source
+		n = f.last
+		f.sources[f.last] = source
 		f.numbers.Add(name, n)
 	}
 	return n

@@ -26,7 +26,7 @@ var (
 	errTarget     = errors.New("the tunnel cannot reach its target")
 )
 
-// A Server is the end of a tunnel that reaches the target. No peer has a say in that.
+// A Server is the end of a tunnel that reaches the target. No peer can choose another target.
 type Server struct {
 	// Target is a host:port.
 	Target   string
@@ -43,7 +43,7 @@ type Server struct {
 
 	mu    sync.Mutex
 	flows map[flowID]net.Conn
-	full  bool // and that has been said
+	full  bool // and that has been logged
 }
 
 type flowID struct {
@@ -54,8 +54,11 @@ type flowID struct {
 // Start serves the tunnel on a node until stop is called.
 func (s *Server) Start(node *missive.Node) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	s.node, s.ctx, s.flows = node, ctx, map[flowID]net.Conn{}
-	s.Network, s.Logger = osnet.Or(s.Network), orDefault(s.Logger)
+	s.node = node
+	s.ctx = ctx
+	s.flows = map[flowID]net.Conn{}
+	s.Network = osnet.Or(s.Network)
+	s.Logger = orDefault(s.Logger)
 	node.Handle(helloProtocol, func(_ context.Context, m *missive.Message) error { return s.check(m.Peer()) })
 	if s.TCP {
 		node.HandleStream(streamProtocol, s.serveStream)
@@ -74,7 +77,7 @@ func (s *Server) Start(node *missive.Node) (stop func()) {
 	}
 }
 
-// check is needed beside Config.Admit, which does not hear of peers that the node
+// check is needed beside Config.Admit, which is not asked about peers that the node
 // dialled, such as its relays.
 func (s *Server) check(id peer.ID) error {
 	if !slices.Contains(s.Allow, id) {

@@ -207,13 +207,13 @@ async function check () {
   await step('disconnect', async () => { await A.disconnect(); await event(alice, 'disconnect'); await B.disconnect() })
 }
 
-// Prepared-and-fulfilled transfers a second: each lane is its own pair of accounts, one transfer in flight.
+// Prepared-and-fulfilled transfers a second: each payer has its own pair of accounts, one transfer in flight.
 async function bench (seconds) {
   meta = (await api('GET', '/')).body
-  for (const lanes of [1, 8]) {
+  for (const payers of [1, 8]) {
     const pairs = []
-    for (let i = 0; i < lanes; i++) {
-      const pair = [await account(`s${lanes}x${i}`, 1000000), await account(`r${lanes}x${i}`, 0)]
+    for (let i = 0; i < payers; i++) {
+      const pair = [await account(`s${payers}x${i}`, 1000000), await account(`r${payers}x${i}`, 0)]
       for (const a of pair) await a.plugin.connect()
       pairs.push(pair)
     }
@@ -227,7 +227,7 @@ async function bench (seconds) {
         try { await a.plugin.sendTransfer(t); await b.plugin.fulfillCondition(t.id, s.fulfillment); done++ } catch (e) { failed++; errors[e.name] = (errors[e.name] || 0) + 1 }
       }
     }))
-    console.log(`${lanes} lane(s): ${(done * 1000 / (Date.now() - start)).toFixed(1)} transfers/s, ${done} done, errors ${JSON.stringify(errors)}`)
+    console.log(`${payers} payer(s): ${(done * 1000 / (Date.now() - start)).toFixed(1)} transfers/s, ${done} done, errors ${JSON.stringify(errors)}`)
   }
 }
 

@@ -28,14 +28,14 @@ var specialScenarios = []scenario{
 	{"no-muxer", echo, requestRefused(missive.ErrNoMuxer)},
 }
 
-// lastWords are what a peer sends just before it leaves.
-var lastWords = append(burst(1000), payload(0, 1<<20))
+// finalMessages are what a peer sends just before it leaves.
+var finalMessages = append(burst(1000), payload(0, 1<<20))
 
 // leave ends the connection with no Flush. An orderly goodbye from the other end lets
-// that finish before its time limit. The test sees whether the last words arrived.
+// that finish before its time limit. The test sees whether the final messages arrived.
 func leave(end func(target) error) func(context.Context, target) error {
 	return func(ctx context.Context, t target) error {
-		if err := t.sendAll(ctx, lastWords); err != nil {
+		if err := t.sendAll(ctx, finalMessages); err != nil {
 			return err
 		}
 		return promptly(func() error { return end(t) })
@@ -43,7 +43,7 @@ func leave(end func(target) error) func(context.Context, target) error {
 }
 
 // closeTimeout is the nodes' limit for a goodbye, which only a failure reaches.
-const closeTimeout = patience / 2
+const closeTimeout = waitLimit / 2
 
 func promptly(end func() error) error {
 	began := time.Now()

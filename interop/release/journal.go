@@ -61,7 +61,7 @@ func (j *journal) read(topic string) (entries []string, changed <-chan struct{})
 
 // Await answers a query of the peer's journal.
 func (p *Peer) Await(q Query, entries *[]string) error {
-	ctx, cancel := withPatience()
+	ctx, cancel := withWaitLimit()
 	defer cancel()
 	found, err := p.journal.await(ctx, q)
 	*entries = append(*entries, found...)

@@ -40,7 +40,7 @@ func (v version) startLedger(t *testing.T, database string) *ledger {
 	check(t, err)
 	l.node, err = missive.New(missive.Config{Limits: missive.Limits{CloseTimeout: time.Millisecond}})
 	check(t, err)
-	ctx, cancel := withPatience()
+	ctx, cancel := withWaitLimit()
 	l.ctx = ctx
 	t.Cleanup(func() {
 		cancel()

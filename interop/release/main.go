@@ -17,8 +17,8 @@ import (
 	"time"
 )
 
-// patience bounds every wait. Only a failure takes that long.
-const patience = time.Minute
+// waitLimit bounds every wait. Only a failure takes that long.
+const waitLimit = time.Minute
 
 func main() {
 	if err := rpc.Register(new(Peer)); err != nil {
@@ -35,6 +35,6 @@ type duplex struct {
 // None is the argument or result of a method that has none.
 type None struct{}
 
-func withPatience() (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(context.Background(), patience, fmt.Errorf("still waiting after %v", patience))
+func withWaitLimit() (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(context.Background(), waitLimit, fmt.Errorf("still waiting after %v", waitLimit))
 }

@@ -18,7 +18,7 @@ import (
 // The journal's topics for the mesh.
 const (
 	membersTopic   = "members"   // "joined ID", "left ID gracefully" and "left ID"
-	gossipTopic    = "gossip"    // each word of the shared set, when it is news
+	gossipTopic    = "gossip"    // each word of the shared set, when it is new
 	broadcastTopic = "broadcast" // as [signed] has it
 	unicastTopic   = "unicast"
 )
@@ -102,7 +102,7 @@ type Post struct {
 
 // Post sends unicasts, or broadcasts.
 func (p *Peer) Post(post Post, _ *None) (err error) {
-	ctx, cancel := withPatience()
+	ctx, cancel := withWaitLimit()
 	defer cancel()
 	for _, size := range post.Sizes {
 		if post.To == "" {
@@ -131,15 +131,15 @@ func (s *wordSet) Empty() mesh.State {
 func (s *wordSet) Merge(update []byte) ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var news []string
+	var added []string
 	for word := range strings.FieldsSeq(string(update)) {
 		if !s.words[word] {
 			s.words[word] = true
 			s.journal.add(gossipTopic, word)
-			news = append(news, word)
+			added = append(added, word)
 		}
 	}
-	return []byte(strings.Join(news, " ")), nil
+	return []byte(strings.Join(added, " ")), nil
 }
 
 func (s *wordSet) Snapshot() (parts [][]byte) {

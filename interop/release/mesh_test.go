@@ -73,17 +73,17 @@ func TestMeshMessages(t *testing.T) {
 		members := startChain(t, a, b, a, b)
 		sizes := []int{0, 1, 2, 3, 5000, mesh.MaxMessageSize}
 		var words []string
-		heard := map[*remote][]string{}
+		received := map[*remote][]string{}
 		for _, from := range members {
 			words = append(words, gossip(from, "word", 50)...)
 			from.do("Post", Post{Sizes: sizes})
 			for _, to := range others(members, from) {
 				from.do("Post", Post{To: to.id, Sizes: sizes})
 				for _, size := range sizes {
-					heard[to] = append(heard[to], signed(from.id, payload(0, size)))
+					received[to] = append(received[to], signed(from.id, payload(0, size)))
 				}
-				to.wantNoted(broadcastTopic, heard[to]...)
-				to.wantNoted(unicastTopic, heard[to]...)
+				to.wantNoted(broadcastTopic, received[to]...)
+				to.wantNoted(unicastTopic, received[to]...)
 			}
 		}
 		wantWords(words, members...)

@@ -18,7 +18,7 @@ var messageScenarios = []scenario{
 	{"send/urgent", noteMessages, sendInOrder(burst(200), missive.Urgent)},
 	{"send/background", noteMessages, sendInOrder(burst(200), missive.Background)},
 	{"send/redundant", noteMessages, sendInOrder(burst(200), missive.Redundant)},
-	{"send/lifetime", noteMessages, sendInOrder(burst(200), missive.Lifetime(patience))},
+	{"send/lifetime", noteMessages, sendInOrder(burst(200), missive.Lifetime(waitLimit))},
 	{"send/unordered", noteMessages, sendUnordered},
 	{"send/unreliable", noteMessages, sendUnreliable(missive.Unreliable)},
 	{"send/unreliable-unordered", noteMessages, sendUnreliable(missive.Unreliable, missive.Unordered)},

@@ -31,7 +31,7 @@ type Settings struct {
 	Muxers         []missive.Muxer
 	Table          missive.Table
 	NoHolePunching bool
-	// Relay is where to reserve a place, if anywhere.
+	// Relay is where to make a reservation, if anywhere.
 	Relay string
 	// RefuseAll admits nobody.
 	RefuseAll bool
@@ -41,7 +41,7 @@ type Settings struct {
 
 func (s *Settings) config() (missive.Config, error) {
 	config := missive.Config{Listen: s.Listen, Muxers: s.Muxers, Table: s.Table, NoHolePunching: s.NoHolePunching}
-	config.Limits = missive.Limits{HandshakeTimeout: patience / 2, CloseTimeout: closeTimeout}
+	config.Limits = missive.Limits{HandshakeTimeout: waitLimit / 2, CloseTimeout: closeTimeout}
 	if s.RefuseAll {
 		config.Admit = missive.AllowOnly()
 	}
@@ -96,7 +96,7 @@ func withAddr(text string, use func(context.Context, missive.Addr) error) error 
 	if err != nil {
 		return err
 	}
-	ctx, cancel := withPatience()
+	ctx, cancel := withWaitLimit()
 	defer cancel()
 	return use(ctx, addr)
 }

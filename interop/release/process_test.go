@@ -107,7 +107,7 @@ func (v version) run(t *testing.T, args ...string) string {
 // await waits for one of the process's outputs to contain text, and returns all of it.
 func (p *process) await(o *output, text string) string {
 	p.t.Helper()
-	timeout := time.After(patience)
+	timeout := time.After(waitLimit)
 	for ended := false; !strings.Contains(o.String(), text); {
 		if ended {
 			p.t.Fatalf("%s did not print %.200q, but %.500q", p.name, text, o)
@@ -139,7 +139,7 @@ func (p *process) exits(status int) string {
 	p.stdin.Close()
 	select {
 	case <-p.exited:
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		p.t.Fatalf("%s is still running", p.name)
 	}
 	if got := p.cmd.ProcessState.ExitCode(); got != status {
@@ -190,7 +190,7 @@ func (r *remote) try(method string, argument, result any) error {
 	select {
 	case call := <-r.rpc.Go("Peer."+method, argument, result, nil).Done:
 		return call.Error
-	case <-time.After(2 * patience):
+	case <-time.After(2 * waitLimit):
 		return context.DeadlineExceeded
 	}
 }

@@ -19,7 +19,7 @@ var streamScenarios = []scenario{
 	{"stream/unsupported", nil, streamEnding(func(err error) error { return wantError(err, missive.ErrUnsupported) })},
 	{"stream/alternatives", echoStream, streamWithAlternatives},
 	{"stream/one-way", noteStream, streamOneWay},
-	{"stream/binding", tellBinding, compareBinding},
+	{"stream/binding", sendBinding, compareBinding},
 }
 
 // trailer is what echoStream writes after the opener has closed its direction.
@@ -210,7 +210,7 @@ func streamOneWay(ctx context.Context, t target) error {
 	return t.wantNoted(ctx, summary(offer.Payload))
 }
 
-func tellBinding(s server) {
+func sendBinding(s server) {
 	s.HandleStream(s.protocol, func(_ context.Context, stream *missive.Stream) error { return writeAll(stream, stream.Binding()) })
 }
 

@@ -85,7 +85,7 @@ func converse(dialer, listener *remote, route string) {
 	listener.wantNoted(connectionsWith(dialer.id), "connected")
 
 	dialer.run("disconnect", listener.addr)
-	listener.wantNoted(protocolOf("disconnect"), summaries(lastWords)...)
+	listener.wantNoted(protocolOf("disconnect"), summaries(finalMessages)...)
 	for _, s := range openingScenarios {
 		awaitParting(dialer, listener)
 		dialer.run(s.name, listener.addr)
@@ -97,7 +97,7 @@ func converse(dialer, listener *remote, route string) {
 	dialer.do("CheckDrops", None{})
 	listener.do("CheckDrops", None{})
 	listener.run("close", dialer.addr)
-	dialer.wantNoted(protocolOf("close"), summaries(lastWords)...)
+	dialer.wantNoted(protocolOf("close"), summaries(finalMessages)...)
 	dialer.awaitDisconnected(listener)
 }
 
@@ -140,7 +140,7 @@ func loopbackCertificate(t *testing.T) (certificate, key []byte) {
 		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
 }
 
-// The listener's handler must run although the dialer has heard nothing from it.
+// The listener's handler must run although the dialer has received nothing from it.
 func TestEarlyData(t *testing.T) {
 	bothWays(t, func(t *testing.T, dialing, listening version) {
 		dialer, listener := dialing.startPeer(t, Settings{}), listening.startPeer(t, Settings{Listen: []string{onUDP}})

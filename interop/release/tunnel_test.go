@@ -29,7 +29,7 @@ func TestTunnelCarriesTCP(t *testing.T) {
 			conn, err := net.Dial("tcp", local)
 			check(t, err)
 			defer conn.Close()
-			conn.SetDeadline(time.Now().Add(patience))
+			conn.SetDeadline(time.Now().Add(waitLimit))
 			data := payload(seed, 2<<20)
 			go func() {
 				conn.Write(data)
@@ -59,7 +59,7 @@ func TestTunnelCarriesUDP(t *testing.T) {
 
 func askUntilAnswered(t *testing.T, conn net.Conn, question []byte) []byte {
 	answer := make([]byte, 1500)
-	for began := time.Now(); time.Since(began) < patience; {
+	for began := time.Now(); time.Since(began) < waitLimit; {
 		_, err := conn.Write(question)
 		check(t, err)
 		conn.SetReadDeadline(time.Now().Add(200 * time.Millisecond))

@@ -33,7 +33,7 @@ func (k KCP) tune(s *kcp.UDPSession) error {
 	s.SetACKNoDelay(k.CongestionControl)
 
 	// A receive window that fills stalls KCP for half a second, and a session
-	// begins with a small one. So each end waits to hear that the other is ready.
+	// begins with a small one. So each end waits to learn that the other is ready.
 	ready := make([]byte, 1)
 	if _, err := s.Write(ready); err != nil {
 		return err

@@ -16,9 +16,9 @@ import (
 )
 
 var (
-	virtualTiming = timing{grace: time.Minute, patience: 2 * time.Minute, quiet: 5 * time.Second}
+	virtualTiming = timing{grace: time.Minute, requestTimeout: 2 * time.Minute, quiet: 5 * time.Second}
 	// These are ample, for the race detector on a busy machine. Only a failure waits for them.
-	realTiming = timing{slack: 5 * time.Second, grace: 15 * time.Second, patience: 30 * time.Second, quiet: 100 * time.Millisecond}
+	realTiming = timing{slack: 5 * time.Second, grace: 15 * time.Second, requestTimeout: 30 * time.Second, quiet: 100 * time.Millisecond}
 )
 
 func TestVirtualTime(t *testing.T) {

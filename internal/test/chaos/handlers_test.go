@@ -85,7 +85,7 @@ func (p *process) perform(ctx context.Context, c call) bool {
 		<-ctx.Done()
 		return false
 	case c.task == callBack && c.depth > 0 && c.need != "":
-		p.request(ctx, call{protocol: c.protocol, size: idSize, task: callBack, depth: c.depth - 1, need: c.need}, p.patience)
+		p.request(ctx, call{protocol: c.protocol, size: idSize, task: callBack, depth: c.depth - 1, need: c.need}, p.requestTimeout)
 	case c.task == callBack && c.depth > 0 && stormy:
 		r := p.diceFor(c)
 		back := p.message(r)

@@ -28,7 +28,7 @@ type node struct{ side, life int }
 
 func (n node) String() string { return fmt.Sprintf("%c%d", 'A'+n.side, n.life) }
 
-// A moment has a place in the order of all others, which clocks cannot give: in virtual
+// A moment has a position in the order of all others, which clocks cannot give: in virtual
 // time many share an instant. The zero moment never came.
 type moment struct {
 	seq int

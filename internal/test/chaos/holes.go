@@ -1,7 +1,7 @@
 package chaos
 
 // A hole is a reliable message that Send accepted and that never reached the peer's node.
-// Two parties are owed a report of it: whoever flushes, and whoever sends next.
+// It must be reported both to whoever flushes and to whoever sends next.
 
 import (
 	"fmt"
@@ -35,13 +35,15 @@ func (k *checker) checkHoles() {
 		}
 		s, evidence := suspect{message: m}, moment{}
 		if i := slices.IndexFunc(controls, func(c call) bool { return hides(c, m, controls) }); i >= 0 {
-			s.breaks, evidence = append(s.breaks, hiding(m, controls[i], controls)), controls[i].end
+			s.breaks = append(s.breaks, hiding(m, controls[i], controls))
+			evidence = controls[i].end
 		}
 		var next run
 		if n, ok := k.successor(m, lanes[m.lane()]); ok {
 			next = k.runsOf[n.id][0]
 			if !reportedBy(controls, m, n.end, send) {
-				s.breaks, evidence = append(s.breaks, passing(m, n, controls)), n.end
+				s.breaks = append(s.breaks, passing(m, n, controls))
+				evidence = n.end
 			}
 		}
 		switch {
@@ -64,7 +66,7 @@ func (k *checker) checkHoles() {
 	}
 }
 
-// hides reports whether c owed a report of the lost message m, and gave none.
+// hides reports whether c should have reported the lost message m, and did not.
 func hides(c, m call, controls []call) bool {
 	if c.node != m.node || !m.end.before(c.begin) || !c.end.came() {
 		return false
@@ -87,7 +89,7 @@ func hiding(m, c call, controls []call) violation {
 	return v
 }
 
-// reportedBy reports whether one of methods may have told of m's loss by then.
+// reportedBy reports whether one of methods may have reported m's loss by then.
 func reportedBy(controls []call, m call, then moment, methods ...method) bool {
 	return slices.ContainsFunc(controls, func(c call) bool {
 		return c.node == m.node && c.touches(m.begin, then) && slices.Contains(c.reported, m.protocol) && slices.Contains(methods, c.method)
@@ -95,7 +97,7 @@ func reportedBy(controls []call, m call, then moment, methods ...method) bool {
 }
 
 // successor returns the first Send to return of those that came after m in order, and
-// were handled. Whatever is owed by its end is owed by that of the others.
+// were handled. A report that is due by its end is due by the end of the others.
 func (k *checker) successor(m call, lane []call) (first call, ok bool) {
 	if m.mode != ordered {
 		return call{}, false
@@ -120,8 +122,8 @@ func passing(m, n call, controls []call) violation {
 	return v
 }
 
-// couldDrop reports whether m's turn at a receiver may have come during gap. There it
-// came before that of next, its successor's run, if it has one.
+// couldDrop reports whether m may have been due for its handler at a receiver during gap.
+// There it was due before next, its successor's run, if it has one.
 func couldDrop(m call, receiver node, gap span, next run) bool {
 	if receiver.side == m.node.side {
 		return false

@@ -122,7 +122,7 @@ func (l *loopback) target(m *machine) *machine {
 	return nil
 }
 
-// passes decides the fate of a packet between a and b.
+// passes reports whether a packet between a and b gets through.
 func (l *loopback) passes(a, b *machine) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

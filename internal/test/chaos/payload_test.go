@@ -7,16 +7,16 @@ import (
 	"math/rand/v2"
 )
 
-// A payload is its call's id, and then noise from a place that depends on the id and
+// A payload is its call's id, and then noise from an offset that depends on the id and
 // on the direction. So any end can tell what it should have got.
 const (
 	idSize  = 8
 	maxSize = 512 << 10
-	places  = 1 << 16
+	offsets = 1 << 16
 )
 
 var noise = func() []byte {
-	b := make([]byte, maxSize+places)
+	b := make([]byte, maxSize+offsets)
 	rand.NewChaCha8([32]byte{}).Read(b)
 	return b
 }()
@@ -27,7 +27,7 @@ func (c call) reply() []byte { return c.bytes(1) }
 
 func (c call) bytes(direction int) []byte {
 	b := binary.BigEndian.AppendUint64(make([]byte, 0, c.size), uint64(c.id))
-	return append(b, noise[(2*c.id+direction)%places:][:c.size-idSize]...)
+	return append(b, noise[(2*c.id+direction)%offsets:][:c.size-idSize]...)
 }
 
 // write writes data in pieces of random size.

@@ -35,8 +35,8 @@ type network interface {
 // timing is how long things may take, on one kind of clock.
 type timing struct {
 	slack, grace time.Duration // see history
-	// patience is the deadline of a request on the healed network.
-	patience time.Duration
+	// requestTimeout is the deadline of a request on the healed network.
+	requestTimeout time.Duration
 	// quiet is how long stragglers are waited for, when nothing seems to be running.
 	quiet time.Duration
 }
@@ -155,7 +155,7 @@ func (w *world) join() {
 	}()
 	select {
 	case <-done:
-	case <-time.After(w.duration + 2*w.patience):
+	case <-time.After(w.duration + 2*w.requestTimeout):
 	}
 }
 
@@ -219,8 +219,8 @@ func (w *world) inflict(f fault, r dice) {
 	}
 }
 
-// settle waits for the handlers to end, or for long enough to show that they will not.
-func (w *world) settle() {
+// awaitHandlers waits for the handlers to end, or for long enough to show that they will not.
+func (w *world) awaitHandlers() {
 	time.Sleep(w.quiet)
 	for start := time.Now(); !w.recorder.idle() && time.Since(start) <= w.grace; {
 		time.Sleep(w.quiet)
@@ -231,13 +231,13 @@ func (w *world) settle() {
 // requests at once that call back, and back again.
 func (w *world) probe() {
 	ctx := context.Background()
-	w.settle()
+	w.awaitHandlers()
 	for side := range w.current {
 		p := w.current[side].Load()
 		for _, protocol := range protocols {
 			// The first tries may find a connection that the storm has killed.
 			for _, n := range []need{"", "", needReply} {
-				o := p.request(ctx, call{protocol: protocol, size: idSize, need: n}, w.patience)
+				o := p.request(ctx, call{protocol: protocol, size: idSize, need: n}, w.requestTimeout)
 				if o.err == "" {
 					break
 				}
@@ -250,11 +250,11 @@ func (w *world) probe() {
 	p := w.current[0].Load()
 	for range w.nested {
 		w.group.Go(func() {
-			p.request(ctx, call{protocol: protocols[0], size: idSize, task: callBack, depth: 2, need: needOutcome}, w.patience)
+			p.request(ctx, call{protocol: protocols[0], size: idSize, task: callBack, depth: 2, need: needOutcome}, w.requestTimeout)
 		})
 	}
 	w.join()
-	w.settle()
+	w.awaitHandlers()
 }
 
 func (w *world) finish() {
@@ -262,7 +262,7 @@ func (w *world) finish() {
 		p := w.current[side].Load()
 		w.group.Go(func() {
 			if w.seed%3 != 0 { // otherwise the report is Close's to give
-				p.flush(context.Background(), w.patience, true)
+				p.flush(context.Background(), w.requestTimeout, true)
 			}
 			p.close()
 		})
