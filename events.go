@@ -15,14 +15,14 @@ import (
 // eventQueue is how many events wait for a subscriber before more are dropped.
 const eventQueue = 1024
 
-// An Event is news of one connection. A peer may have more than one at a time.
+// An Event reports a change in one connection. A peer may have more than one at a time.
 type Event struct {
 	Kind   EventKind
 	Peer   peer.ID
 	Remote ma.Multiaddr
 	// Err is why the connection ended.
 	Err error
-	// Info is what an identified peer said.
+	// Info is what an identified peer claims.
 	Info *PeerInfo
 }
 
@@ -34,7 +34,7 @@ const (
 	Connected EventKind = iota + 1
 	Disconnected
 	// Identified follows [Node.Identify], and each change that the peer pushes from then
-	// on. A peer that speaks only today's libp2p is identified unasked.
+	// on. A peer that speaks only libp2p is identified as soon as it connects.
 	Identified
 	// Reserved and Unreserved say that the relay Peer has given a reservation, or with
 	// Err that it has not. [Node.Addr] has changed to match.
@@ -65,22 +65,42 @@ func (n *Node) Events(ctx context.Context) iter.Seq[Event] {
 	}
 }
 
-func (n *Node) notify(s session.Session, cause error) {
-	e := Event{Kind: Connected, Peer: s.Identity().Peer, Remote: s.Identity().Remote, Err: cause}
-	if cause != nil {
-		e.Kind = Disconnected
+// onOpened runs for each new session, under its connection's lock.
+func (n *Node) onOpened(s session.Session) {
+	id := s.Identity()
+	n.publish(Event{Kind: Connected, Peer: id.Peer, Remote: id.Remote})
+	if w := n.watcher.Load(); w != nil {
+		w.Opened(s)
+	} else if id.Libp2p { // it has no other way to announce its addresses
+		n.identifyInBackground(s)
 	}
-	n.publish(e)
-	n.keepIdentified(s, cause == nil)
-	n.nat.follow(s, cause)
+	if n.nat.holes != nil {
+		n.nat.holes.Opened(s)
+	}
+}
+
+// onClosed runs for each session whose connection has ended, under that connection's lock.
+func (n *Node) onClosed(s session.Session, cause error) {
+	id := s.Identity()
+	n.publish(Event{Kind: Disconnected, Peer: id.Peer, Remote: id.Remote, Err: cause})
+	n.identify.Forget(s)
+	if w := n.watcher.Load(); w != nil {
+		w.Closed(s)
+	}
+	n.nat.relays.Disconnected(id.Peer, cause)
+	if n.nat.service != nil {
+		n.nat.service.Disconnected(id.Peer)
+	}
 }
 
 func (n *Node) publish(e Event) {
-	for range n.events.publish(e) {
+	dropped := n.events.publish(e)
+	for range dropped {
 		n.env.Router.Drop(drop.SlowSubscriber)
 	}
 }
 
+// events is the subscribers of [Node.Events].
 type events struct {
 	mu     sync.Mutex
 	queues map[chan Event]struct{}
@@ -131,5 +151,6 @@ func (e *events) close() {
 	for queue := range e.queues {
 		close(queue)
 	}
-	e.queues, e.closed = nil, true
+	e.queues = nil
+	e.closed = true
 }

@@ -78,6 +78,6 @@ func (n *Node) register(protocol string, h *session.Handler, options []HandleOpt
 		for _, s := range n.peers.Sessions() {
 			s.HandlersChanged()
 		}
-		n.identify.Changed()
+		n.announceChange()
 	}
 }

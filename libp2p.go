@@ -2,21 +2,21 @@ package missive
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/record"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/service/diagnose"
 	"github.com/missive/missive/internal/service/identify"
+	"github.com/missive/missive/internal/service/perf"
+	"github.com/missive/missive/internal/service/ping"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
 )
 
-// PeerInfo is what a peer says of itself through libp2p's identify. Only the key and
-// the record's signature are checked: the rest is the peer's word.
+// PeerInfo is what a peer claims about itself through libp2p's identify. Only the key and
+// the record's signature are checked.
 type PeerInfo struct {
 	// Agent names the peer's software.
 	Agent string
@@ -25,7 +25,8 @@ type PeerInfo struct {
 	ListenAddrs []ma.Multiaddr
 	// ObservedAddr is where it sees our end of the connection, or nil.
 	ObservedAddr ma.Multiaddr
-	PublicKey    crypto.PubKey
+	// PublicKey is nil if neither the connection's security layer nor the peer has given it.
+	PublicKey crypto.PubKey
 	// SignedRecord holds a *peer.PeerRecord of its addresses, or is nil.
 	SignedRecord *record.Envelope
 }
@@ -52,44 +53,37 @@ func (n *Node) Identify(ctx context.Context, to Addr) (PeerInfo, error) {
 
 // serveBuiltins registers the protocols that libp2p peers expect of every node.
 func (n *Node) serveBuiltins(config *Config) {
-	n.identify.Env, n.identify.Key = &n.env, config.Key
-	n.identify.Open = func(s session.Session) bool { return slices.Contains(n.peers.Sessions(s.Identity().Peer), s) }
-	n.identify.Heard = func(s session.Session, info identify.Info) {
-		n.publish(Event{Kind: Identified, Peer: s.Identity().Peer, Remote: s.Identity().Remote, Info: new(PeerInfo(info))})
-		if w := n.watcher.Load(); w != nil {
-			w.Identified(s, info)
-		}
-	}
-	n.identify.Changing = func() {
-		if w := n.watcher.Load(); w != nil {
-			w.Changed()
-		}
-	}
 	handlers := n.env.Handlers
 	handlers.Builtin(wire.Identify, n.identify.Serve)
 	handlers.Builtin(wire.IdentifyPush, n.identify.ServePush)
-	handlers.Builtin(wire.Ping, diagnose.NewPingServer(n.env.Router).Serve)
+	handlers.Builtin(wire.Ping, ping.NewServer(backend{n}).Serve)
 	if config.ServePerf {
-		handlers.Builtin(wire.Perf, diagnose.ServePerf)
+		handlers.Builtin(wire.Perf, perf.Serve)
 	}
 }
 
-// keepIdentified follows a session's opening or closing. A stock peer has no other way
-// to tell us its addresses.
-func (n *Node) keepIdentified(s session.Session, opened bool) {
-	switch w := n.watcher.Load(); {
-	case !opened:
-		n.identify.Forget(s)
-		if w != nil {
-			w.Closed(s)
-		}
-	case w != nil:
-		w.Opened(s)
-	case s.Identity().Libp2p:
-		go func() {
-			if _, err := n.identify.Ask(context.Background(), s); err != nil { // it ends with the session
-				n.env.Logger.Debug("identify failed", "peer", s.Identity().Peer, "error", err)
-			}
-		}()
+func (b backend) Identified(s session.Session, info identify.Info) {
+	n := b.n
+	n.peers.Learn(s, info.ListenAddrs)
+	n.publish(Event{Kind: Identified, Peer: s.Identity().Peer, Remote: s.Identity().Remote, Info: new(PeerInfo(info))})
+	if w := n.watcher.Load(); w != nil {
+		w.Identified(s, info)
 	}
+}
+
+// announceChange follows a change of the node's protocols or addresses.
+func (n *Node) announceChange() {
+	if w := n.watcher.Load(); w != nil {
+		w.Changed()
+	}
+	n.identify.Changed()
+}
+
+// identifyInBackground asks the peer of a new session about itself. It ends with the session.
+func (n *Node) identifyInBackground(s session.Session) {
+	go func() {
+		if _, err := n.identify.Ask(context.Background(), s); err != nil {
+			n.env.Logger.Debug("identify failed", "peer", s.Identity().Peer, "error", err)
+		}
+	}()
 }

@@ -46,7 +46,7 @@ func (n *Node) listen(config *Config) ([]ma.Multiaddr, error) {
 			return nil, fmt.Errorf("announce %q: %w", text, err)
 		}
 		for _, addr := range slices.Concat(groups...) {
-			announced = append(announced, spell(addr))
+			announced = append(announced, netaddr.Spell(addr))
 		}
 	}
 	return announced, nil
@@ -64,7 +64,7 @@ func (n *Node) bind(group []ma.Multiaddr) ([]ma.Multiaddr, error) {
 		return nil, err
 	}
 	if len(group) == 1 {
-		return []ma.Multiaddr{spell(first)}, nil
+		return []ma.Multiaddr{netaddr.Spell(first)}, nil
 	}
 	port, err := ma.NewComponent("udp", first[len(first)-1].Value())
 	if err != nil {
@@ -77,7 +77,7 @@ func (n *Node) bind(group []ma.Multiaddr) ([]ma.Multiaddr, error) {
 	if err != nil {
 		return nil, err
 	}
-	return []ma.Multiaddr{spell(second), first}, nil
+	return []ma.Multiaddr{netaddr.Spell(second), first}, nil
 }
 
 // quicPorts returns the ports that QUIC is to listen on, but for those that the system chooses.
@@ -91,9 +91,6 @@ func quicPorts(listen ...string) []string {
 	}
 	return ports
 }
-
-// spell adds to a UDP address what listens there.
-func spell(addr ma.Multiaddr) ma.Multiaddr { return netaddr.Spell(addr) }
 
 // parseListen returns a multiaddr as a group of one, and "host:port" as a group of
 // UDP and TCP for each IP family that it means.

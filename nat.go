@@ -16,7 +16,7 @@ import (
 	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/service/punch"
 	"github.com/missive/missive/internal/service/relay"
-	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire"
 )
 
 // RelayLimits bound what a relay spends on others; see [Config.ServeRelay]. A peer that
@@ -39,8 +39,8 @@ type traversal struct {
 	service *relay.Service // nil unless the node is a relay
 	holes   *punch.Service // nil if the node punches none
 
-	mu     sync.Mutex
-	unseen []ma.Multiaddr // listeners that are only for punching
+	mu          sync.Mutex
+	unannounced []ma.Multiaddr // listeners that are only for punching
 }
 
 // Reserve asks a relay to pass on connections to this node, and returns its
@@ -78,33 +78,23 @@ func (n *Node) ConnectDirect(ctx context.Context, to Addr) error {
 }
 
 func (n *Node) startTraversal(config *Config) error {
-	relays := n.nat.relays
-	relays.Env, relays.Peers, relays.Changed = &n.env, n.peers, n.reservationChanged
-	relays.Ping = n.pinger.Ping
-	relays.SetAddrs = n.addrs.SetRelayed
 	if !config.NoHolePunching {
-		n.nat.holes = punch.New(punch.Config{Env: &n.env, Peers: n.peers, Identify: n.identify.Ask, Listening: n.listening})
+		n.nat.holes = punch.New(n.env.Context, backend{n})
+		n.env.Handlers.Builtin(wire.Punch, n.nat.holes.Serve)
 	}
 	if _, err := n.env.Router.Listen(ma.StringCast("/p2p-circuit"), peers.Secured, n.peers.Accept); err != nil {
 		return err
 	}
-	var err error
-	if config.ServeRelay != nil {
-		n.nat.service, err = relay.Serve(&n.env, n.peers, config.Key, relay.Limits(*config.ServeRelay))
+	if config.ServeRelay == nil {
+		return nil
 	}
-	return err
-}
-
-// follow hears that a session has opened, or with a cause that it has closed.
-func (t *traversal) follow(s session.Session, cause error) {
-	if cause != nil {
-		t.relays.Disconnected(s.Identity().Peer, cause)
-		if t.service != nil {
-			t.service.Disconnected(s.Identity().Peer)
-		}
-	} else if t.holes != nil {
-		t.holes.Opened(s)
+	service, err := relay.NewService(backend{n}, config.Key, relay.Limits(*config.ServeRelay))
+	if err != nil {
+		return err
 	}
+	n.nat.service = service
+	n.env.Handlers.Builtin(wire.RelayHop, service.Serve)
+	return nil
 }
 
 func (t *traversal) wait() {
@@ -114,29 +104,34 @@ func (t *traversal) wait() {
 	}
 }
 
-func (n *Node) reservationChanged(at peer.ID, cause error) {
+func (b backend) SetRelayedAddrs(addrs []ma.Multiaddr) { b.n.addrs.SetRelayed(addrs) }
+
+func (b backend) ReservationChanged(at peer.ID, cause error) {
+	n := b.n
 	e := Event{Kind: Reserved, Peer: at, Err: cause}
 	if cause != nil {
 		e.Kind = Unreserved
 	}
 	n.env.Logger.Debug(e.Kind.String(), "relay", at, "error", cause)
 	n.publish(e)
-	n.identify.Changed()
+	n.announceChange()
 }
 
-func (n *Node) listening() []ma.Multiaddr {
+func (b backend) ListenAddrs() []ma.Multiaddr {
+	n := b.n
 	n.nat.mu.Lock()
 	defer n.nat.mu.Unlock()
-	return slices.Concat(n.peers.Addrs(), n.nat.unseen)
+	return slices.Concat(n.addrs.Addrs(), n.nat.unannounced)
 }
 
+// listenForHoles opens a UDP listener for hole punching, if the node needs one and has none.
 func (n *Node) listenForHoles(relay Addr) error {
 	accepts := func(addr ma.Multiaddr) bool {
 		return len(addr) == 3 && addr[2].Code() == ma.P_NOISE && !manet.IsIPLoopback(addr)
 	}
 	n.nat.mu.Lock()
 	defer n.nat.mu.Unlock()
-	if n.nat.holes == nil || len(n.nat.unseen) > 0 || slices.ContainsFunc(n.peers.Addrs(), accepts) {
+	if n.nat.holes == nil || len(n.nat.unannounced) > 0 || slices.ContainsFunc(n.addrs.Addrs(), accepts) {
 		return nil
 	}
 	at := "/ip4/0.0.0.0/udp/0"
@@ -147,6 +142,6 @@ func (n *Node) listenForHoles(relay Addr) error {
 	if err != nil {
 		return fmt.Errorf("listen for hole punching: %w", err)
 	}
-	n.nat.unseen = append(n.nat.unseen, netaddr.Spell(bound))
+	n.nat.unannounced = append(n.nat.unannounced, netaddr.Spell(bound))
 	return nil
 }

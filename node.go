@@ -14,11 +14,11 @@ import (
 
 	"github.com/missive/missive/internal/base/keys"
 	"github.com/missive/missive/internal/handler"
-	"github.com/missive/missive/internal/inside"
+	"github.com/missive/missive/internal/hostbridge"
 	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/peers/addrbook"
-	"github.com/missive/missive/internal/service/diagnose"
 	"github.com/missive/missive/internal/service/identify"
+	"github.com/missive/missive/internal/service/ping"
 	"github.com/missive/missive/internal/service/relay"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/session/libp2p"
@@ -33,12 +33,12 @@ type Node struct {
 	peers    *peers.Table
 	addrs    addrbook.Own
 	events   events
-	identify identify.Service
-	pinger   diagnose.Pinger
+	identify *identify.Service
+	pinger   ping.Pinger
 	nat      traversal
 	cancel   context.CancelFunc
 	closed   atomic.Bool
-	watcher  atomic.Pointer[inside.Watcher]
+	watcher  atomic.Pointer[hostbridge.Watcher]
 }
 
 // Listen returns a node with a fresh key that listens on addrs, each "host:port" or
@@ -77,15 +77,16 @@ func New(config Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n.nat.relays = relay.NewClient()
+	n.env.Self = n.id
+	n.env.Context, n.cancel = context.WithCancel(context.Background())
+	n.identify = identify.New(backend{n}, config.Key)
+	n.nat.relays = relay.NewClient(n.env.Context, backend{n}, config.Limits.IdleTimeout)
 	n.env.Router, err = newRouter(&config, n.nat.relays)
 	if err != nil {
 		return nil, err
 	}
-	n.env.Self = n.id
-	n.env.Context, n.cancel = context.WithCancel(context.Background())
 	n.peers = peers.New(&n.env, peers.Config{
-		Addrs: n.addrs.Addrs, Admit: config.Admit, FindPeer: config.FindPeer, CloseTimeout: config.Limits.CloseTimeout, Notify: n.notify,
+		Addrs: n.addrs.Addrs, Admit: config.Admit, FindPeer: config.FindPeer, CloseTimeout: config.Limits.CloseTimeout, OnOpened: n.onOpened, OnClosed: n.onClosed,
 		DrainCircuits: n.nat.relays.Drain, Ping: n.pinger.Ping,
 		StartLibp2p: libp2p.New(&n.env, config.Limits.PeerTimeout, config.Limits.CloseTimeout).Start,
 	})
@@ -172,7 +173,8 @@ func (n *Node) Disconnect(id peer.ID) error { return n.peers.Disconnect(id) }
 // return, up to [Limits.CloseTimeout]. Then it cancels what is left, releases
 // everything, and reports what was not delivered. Closing again does nothing.
 func (n *Node) Close() error {
-	if n.closed.Swap(true) {
+	wasClosed := n.closed.Swap(true)
+	if wasClosed {
 		return nil
 	}
 	err := errors.Join(n.peers.Close(), n.env.Router.Close())

@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -39,7 +40,7 @@ func (r Route) String() string {
 func (n *Node) Route(ctx context.Context, to Addr, options ...Option) (Route, error) {
 	var r Route
 	err := n.peers.Use(ctx, to.target(), func(s session.Session) (err error) {
-		r.Remote = spell(s.Stats().Remote)
+		r.Remote = netaddr.Spell(s.Stats().Remote)
 		r.Steps, r.Provides, err = s.Route(newSettings("", options).key.Terms)
 		return err
 	})
@@ -68,7 +69,7 @@ type ConnStats struct {
 	MTU int
 	// Window is how many bytes congestion control lets be in flight.
 	Window int
-	// Established says that the peer has confirmed that it hears us.
+	// Established says that the peer has confirmed that it receives our packets.
 	Established bool
 	// Fragments says that IP fragments get through; see [Config.TestFragmentation].
 	Fragments bool
@@ -79,14 +80,14 @@ type ConnStats struct {
 func (n *Node) Stats() Stats {
 	stats := Stats{Drops: n.env.Router.Drops()}
 	for _, s := range n.peers.Sessions() {
-		id, of := s.Identity(), s.Stats()
-		if of.MTU == message.Unlimited {
-			of.MTU = 0
+		id, conn := s.Identity(), s.Stats()
+		if conn.MTU == message.Unlimited {
+			conn.MTU = 0
 		}
 		stats.Conns = append(stats.Conns, ConnStats{
-			Peer: id.Peer, Outbound: id.Outbound, Route: Route{spell(of.Remote), of.Steps, of.Provided},
-			RTT: of.RTT, Sent: of.Sent, Lost: of.Lost, MTU: of.MTU, Window: of.Window,
-			Established: of.Established, Fragments: of.Fragments, Drops: of.Drops,
+			Peer: id.Peer, Outbound: id.Outbound, Route: Route{netaddr.Spell(conn.Remote), conn.Steps, conn.Provided},
+			RTT: conn.RTT, Sent: conn.Sent, Lost: conn.Lost, MTU: conn.MTU, Window: conn.Window,
+			Established: conn.Established, Fragments: conn.Fragments, Drops: conn.Drops,
 		})
 	}
 	slices.SortStableFunc(stats.Conns, func(a, b ConnStats) int { return cmp.Compare(a.Peer, b.Peer) })

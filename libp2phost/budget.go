@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	maxUnanswered = 32 // attempts on one network
-	cooling       = 5 * time.Second
+	maxUnanswered = 32              // attempts on one network
+	backoff       = 5 * time.Second // how long an unanswered attempt goes on counting
 )
 
 var errBackoff = errors.New("every address failed a moment ago")
@@ -35,7 +35,7 @@ type attemptKey struct {
 }
 
 type attempt struct {
-	holds  int // dials under way, or cooling
+	holds  int // dials under way, or in their backoff
 	failed bool
 }
 
@@ -84,8 +84,8 @@ func (b *budget) take(ctx context.Context, targets []target) (taken []target, er
 	}
 }
 
-// settle gives back the attempts on the machine that answered, and the rest once they have cooled.
-func (b *budget) settle(targets []target, answered netip.Addr, failed bool) {
+// finish releases the attempts on the machine that answered, and the rest after the backoff.
+func (b *budget) finish(targets []target, answered netip.Addr, failed bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, t := range targets {
@@ -95,7 +95,7 @@ func (b *budget) settle(targets []target, answered netip.Addr, failed bool) {
 		}
 		subnet, key := t.keys()
 		b.attempts[subnet][key].failed = failed
-		time.AfterFunc(cooling, func() {
+		time.AfterFunc(backoff, func() {
 			b.mu.Lock()
 			defer b.mu.Unlock()
 			b.release(t)

@@ -19,9 +19,9 @@ import (
 	"github.com/missive/missive/internal/wire"
 )
 
-// lingering is how long a closing connection waits for what was written to arrive, and
+// closeLinger is how long a closing connection waits for what was written to arrive, and
 // a closed one for what has arrived to be read.
-const lingering = 5 * time.Second
+const closeLinger = 5 * time.Second
 
 // serial numbers connections and streams.
 var serial atomic.Uint64
@@ -36,14 +36,14 @@ type conn struct {
 	since    time.Time
 
 	announced chan struct{} // closed once the notifiees know of it
-	over      chan struct{} // closed with the session
+	closed    chan struct{} // closed with the session
 	// leaving ends when the streams that the peer opened are to be closed.
 	leaving context.Context
 	leave   context.CancelFunc
 
-	said    atomic.Pointer[identify.Info] // the peer's latest word
-	sayings atomic.Int64
-	spoke   chan struct{}
+	info      atomic.Pointer[identify.Info] // from the latest answer or push
+	infoCount atomic.Int64                  // of answers and pushes
+	infoReady chan struct{}                 // signals that info has changed
 
 	mu      sync.Mutex
 	streams map[*stream]struct{}
@@ -52,26 +52,26 @@ type conn struct {
 func newConn(h *Host, s session.Session) *conn {
 	c := &conn{
 		h: h, session: s, identity: s.Identity(), id: fmt.Sprint(serial.Add(1)), since: time.Now(),
-		announced: make(chan struct{}), over: make(chan struct{}), spoke: make(chan struct{}, 1), streams: map[*stream]struct{}{},
+		announced: make(chan struct{}), closed: make(chan struct{}), infoReady: make(chan struct{}, 1), streams: map[*stream]struct{}{},
 	}
 	c.relayed = netaddr.Has(c.identity.Remote, ma.P_CIRCUIT)
 	c.leaving, c.leave = context.WithCancel(context.Background())
 	return c
 }
 
-// hear keeps only the latest of what the peer says, however fast it pushes.
-func (c *conn) hear(info identify.Info) {
-	c.said.Store(&info)
-	c.sayings.Add(1)
+// onIdentified keeps only the latest info, however fast the peer pushes.
+func (c *conn) onIdentified(info identify.Info) {
+	c.info.Store(&info)
+	c.infoCount.Add(1)
 	select {
-	case c.spoke <- struct{}{}:
+	case c.infoReady <- struct{}{}:
 	default:
 	}
 }
 
 func (c *conn) ended() {
-	close(c.over)
-	time.AfterFunc(lingering, c.leave)
+	close(c.closed)
+	time.AfterFunc(closeLinger, c.leave)
 }
 
 // distance returns how far away the peer may be.
@@ -142,14 +142,14 @@ func (c *conn) Close() error {
 }
 
 func shutDown(s session.Session) error {
-	ctx, cancel := context.WithTimeout(context.Background(), lingering)
+	ctx, cancel := context.WithTimeout(context.Background(), closeLinger)
 	defer cancel()
 	return s.Shutdown(ctx)
 }
 
 func (c *conn) IsClosed() bool {
 	select {
-	case <-c.over:
+	case <-c.closed:
 		return true
 	default:
 		return false
@@ -164,11 +164,17 @@ func (c *conn) LocalPeer() peer.ID { return c.h.ID() }
 
 func (c *conn) RemotePeer() peer.ID { return c.identity.Peer }
 
-func (c *conn) RemotePublicKey() crypto.PubKey { return c.identity.Key }
+// RemotePublicKey is nil if the security layer has not given the key, until identify does.
+func (c *conn) RemotePublicKey() crypto.PubKey {
+	if info := c.info.Load(); info != nil {
+		return info.PublicKey
+	}
+	return c.identity.Key
+}
 
-func (c *conn) LocalMultiaddr() ma.Multiaddr { return c.h.parts.Spell(c.identity.Local) }
+func (c *conn) LocalMultiaddr() ma.Multiaddr { return netaddr.Spell(c.identity.Local) }
 
-func (c *conn) RemoteMultiaddr() ma.Multiaddr { return c.h.parts.Spell(c.identity.Remote) }
+func (c *conn) RemoteMultiaddr() ma.Multiaddr { return netaddr.Spell(c.identity.Remote) }
 
 func (*conn) Scope() network.ConnScope { return &network.NullScope{} }
 

@@ -1,7 +1,7 @@
 package libp2phost
 
-// A DHT, or pubsub's peer exchange, has the host dial whatever strangers say. Two
-// things keep that from aiming it at others: targets refuses implausible hearsay, and
+// A DHT, or pubsub's peer exchange, has the host dial whatever strangers name. Two
+// things keep that from aiming it at others: targets refuses implausible addresses, and
 // the budget bounds the attempts on any one network.
 
 import (
@@ -31,7 +31,7 @@ func (h *Host) connect(ctx context.Context, id peer.ID) (*conn, error) {
 		return nil, err
 	}
 	c := h.net.await(s)
-	if c == nil && !dialled && h.ctx.Err() == nil && !h.net.usable(s) { // it has ended this instant
+	if c == nil && !dialled && h.ctx.Err() == nil && !h.bridge.IsUsable(s) { // it has ended this instant
 		return h.connect(ctx, id)
 	}
 	if c == nil {
@@ -48,7 +48,7 @@ func (h *Host) connect(ctx context.Context, id peer.ID) (*conn, error) {
 }
 
 func (h *Host) session(ctx context.Context, id peer.ID) (s session.Session, dialled bool, err error) {
-	if open := h.parts.Peers.Sessions(id); len(open) > 0 {
+	if open := h.bridge.Sessions(id); len(open) > 0 {
 		return open[len(open)-1], false, nil
 	}
 	if noDial, _ := network.GetNoDial(ctx); noDial {
@@ -68,10 +68,10 @@ func (h *Host) session(ctx context.Context, id peer.ID) (s session.Session, dial
 		to.Addrs = append(to.Addrs, t.addr)
 	}
 	var answered netip.Addr
-	s, err = h.parts.Peers.ConnectAt(ctx, to)
+	s, err = h.bridge.ConnectAt(ctx, to)
 	if err == nil {
 		answered, _ = netaddr.IP(s.Identity().Remote)
 	}
-	h.budget.settle(targets, answered, err != nil && ctx.Err() == nil)
+	h.budget.finish(targets, answered, err != nil && ctx.Err() == nil)
 	return s, true, err
 }

@@ -8,7 +8,7 @@
 //     a round trip after Connect returns, with event.EvtPeerIdentificationCompleted.
 //   - So if NewStream is given one protocol, and the peer is not yet identified, a
 //     refusal shows at the first Read.
-//   - Addresses are taken for hearsay, and dialled with care: see [Config.Hearsay].
+//   - Addresses count as unverified, and are dialled with care: see [Config.Hearsay].
 //   - The node's Config sets its listeners and limits. There is no resource manager,
 //     no stream without a protocol, and no error code on a reset.
 package libp2phost
@@ -32,7 +32,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/internal/inside"
+	"github.com/missive/missive/internal/hostbridge"
 )
 
 // Config describes a host. The zero value suits most.
@@ -42,8 +42,8 @@ type Config struct {
 	// public with a public IPv4 address or name, or else private with a relay's.
 	Reachability network.Reachability
 
-	// Hearsay says whether to dial an address that a peer may have supplied. That is
-	// any but those put in the peerstore with peerstore.PermanentAddrTTL, and those
+	// Hearsay says whether to dial an unverified address, which a peer may have supplied.
+	// That is any but those put in the peerstore with peerstore.PermanentAddrTTL, and those
 	// that a peer gave for itself and that are no nearer than it is. A name is
 	// resolved first.
 	//
@@ -52,20 +52,20 @@ type Config struct {
 	// internet has. It also refuses link-local, multicast and unspecified addresses.
 	Hearsay func(ma.Multiaddr) bool
 
-	// ConnManager is told of connections, and closed with the host. Nil trims none.
+	// ConnManager is notified of connections, and closed with the host. Nil trims none.
 	ConnManager connmgr.ConnManager
 }
 
 // A Host is a node as a host.Host.
 type Host struct {
 	node    *missive.Node
-	parts   inside.Parts
+	bridge  hostbridge.Node
 	config  Config
 	store   *store
 	sweeper *pstoremanager.PeerstoreManager
-	net     *links
+	net     *hostNetwork
 	mux     *mux
-	news    *news
+	events  *events
 	budget  budget
 
 	ctx     context.Context // ends as the host starts to close
@@ -81,10 +81,11 @@ func New(node *missive.Node, config Config) (*Host, error) {
 	if config.ConnManager == nil {
 		config.ConnManager = connmgr.NullConnMgr{}
 	}
-	h := &Host{node: node, parts: inside.Of(node), config: config}
-	h.net, h.mux = newLinks(h), newMux(h)
+	h := &Host{node: node, bridge: hostbridge.Of(node), config: config}
+	h.net = newNetwork(h)
+	h.mux = newMux(h)
 	var err error
-	h.news, err = newNews(h, eventbus.NewBus())
+	h.events, err = newEvents(h, eventbus.NewBus())
 	if err != nil {
 		return nil, err
 	}
@@ -92,21 +93,22 @@ func New(node *missive.Node, config Config) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	h.sweeper, err = pstoremanager.NewPeerstoreManager(h.store, h.news.bus, h.net)
+	h.sweeper, err = pstoremanager.NewPeerstoreManager(h.store, h.events.bus, h.net)
 	if err != nil {
 		return nil, errors.Join(err, h.store.Close())
 	}
 	h.ctx, h.cancel = context.WithCancel(context.Background())
 	h.close = sync.OnceValue(h.shutDown)
 	h.net.Notify(config.ConnManager.Notifee())
-	if !h.parts.Watch(&inside.Watcher{Opened: h.net.opened, Closed: h.net.closed, Identified: h.net.identified, Changed: h.news.changed}) {
+	isFirst := h.bridge.Watch(&hostbridge.Watcher{Opened: h.net.opened, Closed: h.net.closed, Identified: h.net.identified, Changed: h.events.changed})
+	if !isFirst {
 		h.cancel()
 		return nil, errors.Join(errors.New("the node has a host already"), h.store.Close())
 	}
 	h.sweeper.Start()
-	h.parts.Env.Handlers.Match.Store(new(h.mux.match))
-	h.news.tellOfSelf()
-	h.workers.Go(h.news.followSelf)
+	h.bridge.SetFallback(h.mux.match)
+	h.events.emitSelf()
+	h.workers.Go(h.events.followSelf)
 	h.net.adopt()
 	return h, nil
 }
@@ -129,9 +131,9 @@ func (h *Host) Mux() protocol.Switch { return h.mux }
 // ConnManager returns [Config.ConnManager].
 func (h *Host) ConnManager() connmgr.ConnManager { return h.config.ConnManager }
 
-// EventBus returns the bus on which the host tells of peers' connectedness,
-// identification and protocols, and of its own addresses, protocols and reachability.
-func (h *Host) EventBus() event.Bus { return h.news.bus }
+// EventBus returns the bus on which the host reports peers' connectedness,
+// identification and protocols, and its own addresses, protocols and reachability.
+func (h *Host) EventBus() event.Bus { return h.events.bus }
 
 // SetStreamHandler serves a protocol's streams, in place of any earlier handler. Like
 // Node.Handle, it panics on a name that cannot be a protocol's.
@@ -158,7 +160,7 @@ func (h *Host) Connect(ctx context.Context, to peer.AddrInfo) error {
 }
 
 // Find is for the node's Config.FindPeer. It looks a peer up, connects with the care
-// that hearsay calls for, and returns the address that worked.
+// that unverified addresses call for, and returns the address that worked.
 func (h *Host) Find(ctx context.Context, in routing.PeerRouting, id peer.ID) ([]ma.Multiaddr, error) {
 	found, err := in.FindPeer(ctx, id)
 	if err != nil {
@@ -176,7 +178,7 @@ func (h *Host) Find(ctx context.Context, in routing.PeerRouting, id peer.ID) ([]
 func (h *Host) Close() error { return h.close() }
 
 func (h *Host) shutDown() error {
-	h.net.refuse()
+	h.net.stopAccepting()
 	h.cancel()
 	for _, c := range h.net.all() {
 		c.leave()
@@ -186,5 +188,5 @@ func (h *Host) shutDown() error {
 		h.net.closed(c.session)
 	}
 	h.workers.Wait()
-	return errors.Join(err, h.sweeper.Close(), h.news.close(), h.store.Close())
+	return errors.Join(err, h.sweeper.Close(), h.events.close(), h.store.Close())
 }

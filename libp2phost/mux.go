@@ -64,11 +64,11 @@ func (m *mux) RemoveHandler(id protocol.ID) {
 
 // Protocols returns what identify lists, the node's own handlers included.
 func (m *mux) Protocols() []protocol.ID {
-	return protocol.ConvertFromStrings(m.h.parts.Env.Handlers.Disclosed())
+	return protocol.ConvertFromStrings(m.h.bridge.Protocols())
 }
 
 func (m *mux) set(id protocol.ID, matches func(protocol.ID) bool, handler *session.Handler) {
-	m.h.parts.Handle(string(id), handler)
+	m.h.bridge.Handle(string(id), handler)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.matchers = slices.DeleteFunc(slices.Clone(m.matchers), func(old matcher) bool { return old.id == id })
@@ -102,7 +102,8 @@ func (m *mux) handler(handle protocol.HandlerFunc) *session.Handler {
 		go func() {
 			<-c.announced
 			run := func(context.Context, session.Stream) error { return handle(s.Protocol(), s) }
-			if m.h.parts.Env.HandleStream(ctx, &session.Handler{Stream: run}, raw) != nil { // which logs it
+			err := m.h.bridge.CallHandler(ctx, &session.Handler{Stream: run}, raw)
+			if err != nil { // CallHandler has logged it
 				_ = s.Reset() // never fails
 			}
 		}()

@@ -15,92 +15,91 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/base/drop"
-	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/session"
 )
 
-// maxUntold bounds the closed connections whose news waits for a slow subscriber.
+// maxUnreported bounds the closed connections whose events wait for a slow subscriber.
 // Beyond it, new ones are closed.
-const maxUntold = 4096
+const maxUnreported = 4096
 
 var errNoProtocol = fmt.Errorf("%w: a stream needs a protocol; use the host's NewStream", errors.ErrUnsupported)
 
-// links is a network.Network: the node's sessions, as connections. Its lock is taken
+// A hostNetwork is a network.Network: the node's sessions, as connections. Its lock is taken
 // after a connection's, so no session is called under it.
-type links struct {
+type hostNetwork struct {
 	h *Host
 
-	mu        sync.RWMutex
-	byPeer    map[peer.ID][]*conn
-	notifiees []network.Notifiee // replaced, never changed
-	farthest  distance           // of any peer so far
-	untold    int
-	refusing  bool
+	mu         sync.RWMutex
+	byPeer     map[peer.ID][]*conn
+	notifiees  []network.Notifiee // replaced, never changed
+	farthest   distance           // of any peer so far
+	unreported int                // closed connections whose events have not all been emitted
+	closing    bool
 }
 
-func newLinks(h *Host) *links { return &links{h: h, byPeer: map[peer.ID][]*conn{}} }
+func newNetwork(h *Host) *hostNetwork { return &hostNetwork{h: h, byPeer: map[peer.ID][]*conn{}} }
 
 // adopt takes on the sessions that are older than the host.
-func (l *links) adopt() {
-	for _, s := range l.h.parts.Peers.Sessions() {
-		l.opened(s)
-		if !l.usable(s) {
-			l.closed(s)
+func (n *hostNetwork) adopt() {
+	for _, s := range n.h.bridge.Sessions() {
+		n.opened(s)
+		if !n.h.bridge.IsUsable(s) {
+			n.closed(s)
 		}
 	}
 }
 
-func (l *links) opened(s session.Session) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (n *hostNetwork) opened(s session.Session) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	switch {
-	case l.refusing || l.lookUp(s) != nil:
-	case l.untold >= maxUntold:
-		l.h.parts.Env.Router.Drop(drop.SlowSubscriber)
-		l.h.workers.Go(func() { _ = shutDown(s) }) // it has had no time to be given work
+	case n.closing || n.lookUp(s) != nil:
+	case n.unreported >= maxUnreported:
+		n.h.bridge.Drop(drop.SlowSubscriber)
+		n.h.workers.Go(func() { _ = shutDown(s) }) // it has had no time to be given work
 	default:
-		c := newConn(l.h, s)
-		l.byPeer[c.RemotePeer()] = append(l.byPeer[c.RemotePeer()], c)
-		l.farthest = max(l.farthest, c.distance())
-		l.h.workers.Go(func() {
-			l.h.news.follow(c)
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			l.untold--
+		c := newConn(n.h, s)
+		n.byPeer[c.RemotePeer()] = append(n.byPeer[c.RemotePeer()], c)
+		n.farthest = max(n.farthest, c.distance())
+		n.h.workers.Go(func() {
+			n.h.events.follow(c)
+			n.mu.Lock()
+			defer n.mu.Unlock()
+			n.unreported--
 		})
 	}
 }
 
-func (l *links) closed(s session.Session) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	c, id := l.lookUp(s), s.Identity().Peer
+func (n *hostNetwork) closed(s session.Session) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	c, id := n.lookUp(s), s.Identity().Peer
 	if c == nil {
 		return
 	}
-	l.byPeer[id] = slices.DeleteFunc(l.byPeer[id], func(other *conn) bool { return other == c })
-	if len(l.byPeer[id]) == 0 {
-		delete(l.byPeer, id)
+	n.byPeer[id] = slices.DeleteFunc(n.byPeer[id], func(other *conn) bool { return other == c })
+	if len(n.byPeer[id]) == 0 {
+		delete(n.byPeer, id)
 	}
-	l.untold++
+	n.unreported++
 	c.ended()
 }
 
-func (l *links) identified(s session.Session, info identify.Info) {
-	if c := l.find(s); c != nil {
-		c.hear(info)
+func (n *hostNetwork) identified(s session.Session, info identify.Info) {
+	if c := n.find(s); c != nil {
+		c.onIdentified(info)
 	}
 }
 
-func (l *links) refuse() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.refusing = true
+func (n *hostNetwork) stopAccepting() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.closing = true
 }
 
-func (l *links) lookUp(s session.Session) *conn {
-	for _, c := range l.byPeer[s.Identity().Peer] {
+func (n *hostNetwork) lookUp(s session.Session) *conn {
+	for _, c := range n.byPeer[s.Identity().Peer] {
 		if c.session == s {
 			return c
 		}
@@ -109,47 +108,43 @@ func (l *links) lookUp(s session.Session) *conn {
 }
 
 // find returns the connection of a session, or nil if that is over.
-func (l *links) find(s session.Session) *conn {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return l.lookUp(s)
+func (n *hostNetwork) find(s session.Session) *conn {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	return n.lookUp(s)
 }
 
-// await is find for a session that may be new: the node tells of one a moment after
-// it starts to hand it out.
-func (l *links) await(s session.Session) *conn {
-	for l.find(s) == nil && l.h.ctx.Err() == nil && l.usable(s) {
+// await is find for a session that may be new: the node calls its watcher a moment after
+// it starts to hand a session out.
+func (n *hostNetwork) await(s session.Session) *conn {
+	for n.find(s) == nil && n.h.ctx.Err() == nil && n.h.bridge.IsUsable(s) {
 		runtime.Gosched()
 	}
-	return l.find(s)
+	return n.find(s)
 }
 
-func (l *links) usable(s session.Session) bool {
-	return slices.Contains(l.h.parts.Peers.Sessions(s.Identity().Peer), s)
+func (n *hostNetwork) all() []*conn {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	return slices.Concat(slices.Collect(maps.Values(n.byPeer))...)
 }
 
-func (l *links) all() []*conn {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return slices.Concat(slices.Collect(maps.Values(l.byPeer))...)
+func (n *hostNetwork) to(id peer.ID) []*conn {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	return slices.Clone(n.byPeer[id])
 }
 
-func (l *links) to(id peer.ID) []*conn {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return slices.Clone(l.byPeer[id])
+func (n *hostNetwork) farthestPeer() distance {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	return n.farthest
 }
 
-func (l *links) horizon() distance {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return l.farthest
-}
-
-func (l *links) listeners() []network.Notifiee {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return l.notifiees
+func (n *hostNetwork) currentNotifiees() []network.Notifiee {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	return n.notifiees
 }
 
 func exported(conns []*conn) []network.Conn {
@@ -160,21 +155,21 @@ func exported(conns []*conn) []network.Conn {
 	return all
 }
 
-func (l *links) Conns() []network.Conn { return exported(l.all()) }
+func (n *hostNetwork) Conns() []network.Conn { return exported(n.all()) }
 
-func (l *links) ConnsToPeer(id peer.ID) []network.Conn { return exported(l.to(id)) }
+func (n *hostNetwork) ConnsToPeer(id peer.ID) []network.Conn { return exported(n.to(id)) }
 
-func (l *links) Peers() []peer.ID {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return slices.Collect(maps.Keys(l.byPeer))
+func (n *hostNetwork) Peers() []peer.ID {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	return slices.Collect(maps.Keys(n.byPeer))
 }
 
-func (l *links) Connectedness(id peer.ID) network.Connectedness {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
+func (n *hostNetwork) Connectedness(id peer.ID) network.Connectedness {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
 	state := network.NotConnected
-	for _, c := range l.byPeer[id] {
+	for _, c := range n.byPeer[id] {
 		if !c.relayed {
 			return network.Connected
 		}
@@ -183,61 +178,62 @@ func (l *links) Connectedness(id peer.ID) network.Connectedness {
 	return state
 }
 
-func (l *links) Notify(n network.Notifiee) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !slices.Contains(l.notifiees, n) {
-		l.notifiees = append(slices.Clip(l.notifiees), n)
+func (n *hostNetwork) Notify(notifiee network.Notifiee) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !slices.Contains(n.notifiees, notifiee) {
+		n.notifiees = append(slices.Clip(n.notifiees), notifiee)
 	}
 }
 
-func (l *links) StopNotify(n network.Notifiee) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.notifiees = slices.DeleteFunc(slices.Clone(l.notifiees), func(other network.Notifiee) bool { return other == n })
+func (n *hostNetwork) StopNotify(notifiee network.Notifiee) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.notifiees = slices.DeleteFunc(slices.Clone(n.notifiees), func(other network.Notifiee) bool { return other == notifiee })
 }
 
-func (l *links) DialPeer(ctx context.Context, id peer.ID) (network.Conn, error) {
-	c, err := l.h.connect(ctx, id)
+func (n *hostNetwork) DialPeer(ctx context.Context, id peer.ID) (network.Conn, error) {
+	c, err := n.h.connect(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-func (l *links) CanDial(_ peer.ID, addr ma.Multiaddr) bool {
+func (n *hostNetwork) CanDial(_ peer.ID, addr ma.Multiaddr) bool {
 	if len(addr) > 0 && addr[0].Code() == ma.P_DNSADDR {
 		return true
 	}
-	_, err := l.h.parts.Env.Router.Plan(addr, peers.Secured)
-	return err == nil
+	return n.h.bridge.CanDial(addr)
 }
 
-func (l *links) ClosePeer(id peer.ID) error {
-	for _, c := range l.to(id) {
+func (n *hostNetwork) ClosePeer(id peer.ID) error {
+	for _, c := range n.to(id) {
 		c.leave()
 	}
-	return l.h.node.Disconnect(id)
+	return n.h.node.Disconnect(id)
 }
 
-func (l *links) Close() error { return l.h.Close() }
+func (n *hostNetwork) Close() error { return n.h.Close() }
 
-func (l *links) LocalPeer() peer.ID { return l.h.ID() }
+func (n *hostNetwork) LocalPeer() peer.ID { return n.h.ID() }
 
-func (l *links) Peerstore() peerstore.Peerstore { return l.h.store }
+func (n *hostNetwork) Peerstore() peerstore.Peerstore { return n.h.store }
 
-func (l *links) ListenAddresses() []ma.Multiaddr { return l.h.Addrs() }
+func (n *hostNetwork) ListenAddresses() []ma.Multiaddr { return n.h.Addrs() }
 
-func (l *links) InterfaceListenAddresses() ([]ma.Multiaddr, error) { return l.h.Addrs(), nil }
+func (n *hostNetwork) InterfaceListenAddresses() ([]ma.Multiaddr, error) { return n.h.Addrs(), nil }
 
-func (*links) ResourceManager() network.ResourceManager { return &network.NullResourceManager{} }
+func (*hostNetwork) ResourceManager() network.ResourceManager { return &network.NullResourceManager{} }
 
-func (*links) Listen(...ma.Multiaddr) error {
+func (*hostNetwork) Listen(...ma.Multiaddr) error {
 	return fmt.Errorf("%w: listeners are set in the node's Config", errors.ErrUnsupported)
 }
 
-func (*links) NewStream(context.Context, peer.ID) (network.Stream, error) { return nil, errNoProtocol }
+func (*hostNetwork) NewStream(context.Context, peer.ID) (network.Stream, error) {
+	return nil, errNoProtocol
+}
 
-func (l *links) SetStreamHandler(network.StreamHandler) {
-	l.h.parts.Env.Logger.Warn("the network's stream handler will never be called, for every stream has a protocol")
+func (n *hostNetwork) SetStreamHandler(network.StreamHandler) {
+	n.h.bridge.Logger().Warn("the network's stream handler will never be called, for every stream has a protocol")
 }

@@ -1,6 +1,6 @@
 package libp2phost
 
-// The host's news of itself: its protocols, addresses and reachability.
+// The host's events about itself: its protocols, addresses and reachability.
 
 import (
 	"slices"
@@ -17,52 +17,52 @@ import (
 	"github.com/missive/missive/internal/base/netaddr"
 )
 
-// self is what the host last told of itself.
+// self is what the host last reported about itself.
 type self struct {
-	told         bool
+	emitted      bool
 	addrs        []ma.Multiaddr
 	protocols    []protocol.ID
 	reachability network.Reachability
 }
 
-func (n *news) changed() {
+func (ev *events) changed() {
 	select {
-	case n.stale <- struct{}{}:
+	case ev.stale <- struct{}{}:
 	default:
 	}
 }
 
-func (n *news) followSelf() {
+func (ev *events) followSelf() {
 	for {
 		select {
-		case <-n.stale:
-			n.tellOfSelf()
-		case <-n.h.ctx.Done():
+		case <-ev.stale:
+			ev.emitSelf()
+		case <-ev.h.ctx.Done():
 			return
 		}
 	}
 }
 
-func (n *news) tellOfSelf() {
-	h, was := n.h, n.self
+func (ev *events) emitSelf() {
+	h, was := ev.h, ev.self
 	addrs, protocols, reachability := h.Addrs(), h.mux.Protocols(), h.config.Reachability
 	if reachability == network.ReachabilityUnknown {
 		reachability = reachabilityAt(addrs)
 	}
-	n.self = self{true, addrs, protocols, reachability}
+	ev.self = self{true, addrs, protocols, reachability}
 	if added, removed := missing(protocols, was.protocols), missing(was.protocols, protocols); len(added)+len(removed) > 0 {
-		n.ourProtocols(event.EvtLocalProtocolsUpdated{Added: added, Removed: removed})
+		ev.ourProtocols(event.EvtLocalProtocolsUpdated{Added: added, Removed: removed})
 	}
-	if !was.told || !slices.EqualFunc(addrs, was.addrs, ma.Multiaddr.Equal) {
-		n.tellAddrs(was.addrs, addrs)
+	if !was.emitted || !slices.EqualFunc(addrs, was.addrs, ma.Multiaddr.Equal) {
+		ev.emitAddrs(was.addrs, addrs)
 	}
-	if !was.told || reachability != was.reachability {
-		n.reachability(event.EvtLocalReachabilityChanged{Reachability: reachability})
+	if !was.emitted || reachability != was.reachability {
+		ev.reachability(event.EvtLocalReachabilityChanged{Reachability: reachability})
 	}
 }
 
-func (n *news) tellAddrs(old, addrs []ma.Multiaddr) {
-	h, e := n.h, event.EvtLocalAddressesUpdated{Diffs: true}
+func (ev *events) emitAddrs(old, addrs []ma.Multiaddr) {
+	h, e := ev.h, event.EvtLocalAddressesUpdated{Diffs: true}
 	for _, addr := range addrs {
 		action := event.Added
 		if slices.ContainsFunc(old, addr.Equal) {
@@ -83,9 +83,9 @@ func (n *news) tellAddrs(old, addrs []ma.Multiaddr) {
 		_, err = h.store.ConsumePeerRecord(signed, peerstore.PermanentAddrTTL)
 	}
 	if err != nil {
-		h.parts.Env.Logger.Warn("the host has no signed record of its addresses", "error", err)
+		h.bridge.Logger().Warn("the host has no signed record of its addresses", "error", err)
 	}
-	n.ourAddrs(e)
+	ev.ourAddrs(e)
 }
 
 // reachabilityAt guesses from a node's addresses. A public IPv6 address says nothing,

@@ -14,11 +14,12 @@ import (
 	"github.com/missive/missive"
 )
 
-// A store is a peerstore that knows which of its addresses are more than hearsay.
+// A store is a peerstore that knows which of its addresses are verified: put there permanently
+// by the program, or given by a connected peer for itself.
 type store struct {
 	peerstore.Peerstore
 	peerstore.CertifiedAddrBook
-	vouched interface {
+	verified interface {
 		peerstore.AddrBook
 		io.Closer
 	}
@@ -42,7 +43,7 @@ func (s *store) AddAddr(id peer.ID, addr ma.Multiaddr, ttl time.Duration) {
 func (s *store) AddAddrs(id peer.ID, addrs []ma.Multiaddr, ttl time.Duration) {
 	s.Peerstore.AddAddrs(id, addrs, ttl)
 	if ttl == peerstore.PermanentAddrTTL {
-		s.vouched.AddAddrs(id, addrs, ttl)
+		s.verified.AddAddrs(id, addrs, ttl)
 	}
 }
 
@@ -53,18 +54,18 @@ func (s *store) SetAddr(id peer.ID, addr ma.Multiaddr, ttl time.Duration) {
 func (s *store) SetAddrs(id peer.ID, addrs []ma.Multiaddr, ttl time.Duration) {
 	s.Peerstore.SetAddrs(id, addrs, ttl)
 	if ttl == peerstore.PermanentAddrTTL || ttl <= 0 {
-		s.vouched.SetAddrs(id, addrs, ttl)
+		s.verified.SetAddrs(id, addrs, ttl)
 	}
 }
 
 func (s *store) UpdateAddrs(id peer.ID, from, to time.Duration) {
 	s.Peerstore.UpdateAddrs(id, from, to)
-	s.vouched.UpdateAddrs(id, from, to)
+	s.verified.UpdateAddrs(id, from, to)
 }
 
 func (s *store) ClearAddrs(id peer.ID) {
 	s.Peerstore.ClearAddrs(id)
-	s.vouched.ClearAddrs(id)
+	s.verified.ClearAddrs(id)
 }
 
 // replaceOwn records the addresses that a connected peer now gives for itself.
@@ -77,7 +78,7 @@ func (s *store) replaceOwn(id peer.ID, addrs []ma.Multiaddr) {
 		book.UpdateAddrs(id, outdated, 0)
 	}
 	replace(s.Peerstore, addrs)
-	replace(s.vouched, slices.DeleteFunc(slices.Clone(addrs), isName)) // a name may lead anywhere
+	replace(s.verified, slices.DeleteFunc(slices.Clone(addrs), isName)) // a name may lead anywhere
 }
 
-func (s *store) Close() error { return errors.Join(s.Peerstore.Close(), s.vouched.Close()) }
+func (s *store) Close() error { return errors.Join(s.Peerstore.Close(), s.verified.Close()) }

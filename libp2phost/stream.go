@@ -16,20 +16,17 @@ import (
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/multiformats/go-multistream"
 
+	"github.com/missive/missive/internal/hostbridge"
 	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/session/native"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
 )
-
-// perOffer is how many protocols, of the longest names, one offer holds.
-const perOffer = min(1+native.MaxAlternatives, native.MaxOffer/wire.MaxProtocol)
 
 var errReadClosed = errors.New("the stream is closed for reading")
 
 // NewStream opens a stream for the first of the protocols that the peer serves, and
 // dials as Connect does if need be. It waits for the peer's choice unless identify has
-// told what that will be, or has yet to answer and there is nothing to choose.
+// shown what that will be, or has yet to answer and there is nothing to choose.
 func (h *Host) NewStream(ctx context.Context, id peer.ID, protocols ...protocol.ID) (network.Stream, error) {
 	if len(protocols) == 0 {
 		return nil, errNoProtocol
@@ -61,13 +58,14 @@ func notSupported(err error, protocols ...protocol.ID) error {
 }
 
 func (c *conn) open(ctx context.Context, protocols []protocol.ID) (raw session.Stream, err error) {
-	terms, said := session.Terms{Require: session.Default}, c.said.Load()
+	terms := session.Terms{Require: session.Default}
+	info := c.info.Load()
 	for _, p := range protocols {
-		if said == nil && len(protocols) == 1 || said != nil && slices.Contains(said.Protocols, string(p)) {
+		if info == nil && len(protocols) == 1 || info != nil && slices.Contains(info.Protocols, string(p)) {
 			return c.session.OpenStream(ctx, session.Offer{Protocol: string(p)}, terms)
 		}
 	}
-	for some := range slices.Chunk(protocols, perOffer) {
+	for some := range slices.Chunk(protocols, hostbridge.ProtocolsPerOffer) {
 		offer := session.Offer{Protocol: string(some[0])}
 		for _, p := range some[1:] {
 			offer.Alternatives = append(offer.Alternatives, session.Offer{Protocol: string(p)})
@@ -157,7 +155,8 @@ func (s *stream) CloseWrite() error {
 
 // CloseRead interrupts a Read, and discards whatever else the peer writes.
 func (s *stream) CloseRead() error {
-	if s.readClosed.Swap(true) {
+	wasClosed := s.readClosed.Swap(true)
+	if wasClosed {
 		return nil
 	}
 	if s.writeClosed.Load() {

@@ -43,9 +43,9 @@ type Config struct {
 	DrainCircuits func(context.Context)
 	// CloseTimeout bounds Close and Disconnect.
 	CloseTimeout time.Duration
-	// Notify is called, under the connection's lock, when a session has opened, and with a
-	// cause when it has closed.
-	Notify func(s session.Session, cause error)
+	// OnOpened and OnClosed are called for each session, under its connection's lock.
+	OnOpened func(session.Session)
+	OnClosed func(s session.Session, cause error)
 }
 
 // A Table is a session.Host. Its lock is taken after a connection's, so no session
@@ -196,7 +196,7 @@ func (t *Table) Opened(s session.Session) error {
 	t.release(p)
 	t.mu.Unlock()
 	t.env.Logger.Debug("connected", "peer", p.id, "address", s.Identity().Remote)
-	t.config.Notify(s, nil)
+	t.config.OnOpened(s)
 	return nil
 }
 
@@ -212,7 +212,7 @@ func (t *Table) Retiring(s session.Session) {
 func (t *Table) Closed(s session.Session, cause error) {
 	t.Retiring(s)
 	t.env.Logger.Debug("disconnected", "peer", s.Identity().Peer, "cause", cause)
-	t.config.Notify(s, cause)
+	t.config.OnClosed(s, cause)
 }
 
 // Finished implements session.Host.

@@ -30,7 +30,7 @@ const (
 	maxAddrsSent        = 32
 )
 
-// Info is what a peer says of itself. See missive.PeerInfo.
+// Info is what a peer claims about itself. See missive.PeerInfo.
 type Info struct {
 	Agent        string
 	Protocols    []string
@@ -60,13 +60,15 @@ func read(r io.Reader) (*Message, error) {
 }
 
 // parse checks a message against the peer that the connection has authenticated.
-// Addresses of kinds that we do not know are left out.
+// Addresses of kinds that we do not know are left out. Key is nil if the security layer gave none.
 func parse(m *Message, id peer.ID, key crypto.PubKey) (Info, error) {
 	info := Info{Agent: m.GetAgentVersion(), Protocols: slices.Compact(slices.Sorted(slices.Values(m.GetProtocols()))), PublicKey: key}
 	if m.PublicKey != nil {
-		if said, err := crypto.UnmarshalPublicKey(m.GetPublicKey()); err != nil || !id.MatchesPublicKey(said) {
+		claimed, err := crypto.UnmarshalPublicKey(m.GetPublicKey())
+		if err != nil || !id.MatchesPublicKey(claimed) {
 			return Info{}, fmt.Errorf("%w: the public key is not the peer's", route.ErrMalformed)
 		}
+		info.PublicKey = claimed
 	}
 	for _, b := range m.GetListenAddrs() {
 		if addr, err := ma.NewMultiaddrBytes(b); err == nil {
@@ -91,7 +93,8 @@ func parse(m *Message, id peer.ID, key crypto.PubKey) (Info, error) {
 // the most needed. It reports how many protocols found no room.
 func encode(m *Message) (data []byte, omitted int) {
 	first := proto.CloneOf(m)
-	first.Protocols, first.SignedPeerRecord = nil, nil
+	first.Protocols = nil
+	first.SignedPeerRecord = nil
 	parts := []*Message{first}
 	room := func(size int) *Message {
 		if proto.Size(parts[len(parts)-1])+size+4 > partSent {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -27,25 +28,41 @@ const (
 
 var terms = session.Terms{Require: session.Default}
 
+// A Host is what a Service needs of its node.
+type Host interface {
+	// Addrs and Protocols return what the node announces.
+	Addrs() []ma.Multiaddr
+	Protocols() []string
+	// IsUsable reports whether a session takes new work.
+	IsUsable(session.Session) bool
+	// Identified is called with each answer and each push.
+	Identified(session.Session, Info)
+	// Drop counts a malformed message.
+	Drop(reason string)
+	Logger() *slog.Logger
+}
+
 // A Service identifies a node to its peers, and them to it.
 type Service struct {
-	Env *session.Env
-	Key crypto.PrivKey
-	// Open reports whether a session still takes work.
-	Open func(session.Session) bool
-	// Heard is called with each answer and each push.
-	Heard func(session.Session, Info)
-	// Changing is called by Changed.
-	Changing func()
+	host Host
+	key  crypto.PrivKey
 
 	mu     sync.Mutex
-	askers map[session.Session]*pusher // who is told of changes
+	askers map[session.Session]*pusher // the sessions that get pushes
 	addrs  []ma.Multiaddr
 	record []byte // signs addrs
 }
 
 // A pusher keeps one push under way at a time, so that the last to arrive is the newest.
-type pusher struct{ running, due bool }
+type pusher struct {
+	running bool // its goroutine
+	due     bool // there has been a change since the last push began
+}
+
+// New returns the service of the node that has the given key.
+func New(host Host, key crypto.PrivKey) *Service {
+	return &Service{host: host, key: key, askers: map[session.Session]*pusher{}}
+}
 
 // Ask identifies the peer of a session.
 func (v *Service) Ask(ctx context.Context, s session.Session) (Info, error) {
@@ -55,7 +72,7 @@ func (v *Service) Ask(ctx context.Context, s session.Session) (Info, error) {
 	}
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })() // the read reports it
-	info, err := v.hear(stream)
+	info, err := v.receive(stream)
 	if err != nil && ctx.Err() != nil {
 		return Info{}, context.Cause(ctx)
 	}
@@ -64,11 +81,11 @@ func (v *Service) Ask(ctx context.Context, s session.Session) (Info, error) {
 
 // ServePush handles a push.
 func (v *Service) ServePush(_ context.Context, stream session.Stream) error {
-	_, err := v.hear(stream)
+	_, err := v.receive(stream)
 	return err
 }
 
-func (v *Service) hear(stream session.Stream) (info Info, err error) {
+func (v *Service) receive(stream session.Stream) (info Info, err error) {
 	s := stream.Session()
 	_ = stream.SetDeadline(time.Now().Add(timeout)) // the read reports a failure
 	m, err := read(stream)
@@ -76,46 +93,41 @@ func (v *Service) hear(stream session.Stream) (info Info, err error) {
 		info, err = parse(m, s.Identity().Peer, s.Identity().Key)
 	}
 	if errors.Is(err, route.ErrMalformed) {
-		v.Env.Router.Drop(drop.Malformed)
+		v.host.Drop(drop.Malformed)
 	}
 	if err != nil {
 		return Info{}, fmt.Errorf("identify %s: %w", s.Identity().Peer, err)
 	}
-	v.Env.Host.Learn(s, info.ListenAddrs)
-	v.Heard(s, info)
+	v.host.Identified(s, info)
 	return info, nil
 }
 
-// Serve answers a peer, which from then on is told of changes.
+// Serve answers a peer, which from then on gets a push for each change.
 func (v *Service) Serve(_ context.Context, stream session.Stream) error {
 	s := stream.Session()
 	v.mu.Lock()
-	if v.askers == nil {
-		v.askers = map[session.Session]*pusher{}
-	}
 	if v.askers[s] == nil {
 		v.askers[s] = new(pusher)
 	}
 	v.mu.Unlock()
-	if !v.Open(s) {
+	if !v.host.IsUsable(s) { // Forget may have been called already
 		v.Forget(s)
 	}
-	if err := v.say(stream); err != nil { // the peer has left, which is no failure of ours
+	if err := v.send(stream); err != nil { // the peer has left, which is no failure of ours
 		return stream.Reset()
 	}
 	return nil
 }
 
-// Forget is told of each session that closes.
+// Forget must be called for each session that closes.
 func (v *Service) Forget(s session.Session) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	delete(v.askers, s)
 }
 
-// Changed says that the node's protocols or addresses are different.
+// Changed pushes the node's protocols and addresses, which are different, to the peers that have asked.
 func (v *Service) Changed() {
-	v.Changing()
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for s, p := range v.askers {
@@ -134,7 +146,7 @@ func (v *Service) keepPushing(s session.Session, p *pusher) {
 		p.due = false
 		v.mu.Unlock()
 		if err := v.push(s); err != nil {
-			v.Env.Logger.Debug("identify push failed", "peer", s.Identity().Peer, "error", err)
+			v.host.Logger().Debug("identify push failed", "peer", s.Identity().Peer, "error", err)
 		}
 		v.mu.Lock()
 	}
@@ -148,7 +160,7 @@ func (v *Service) push(s session.Session) error {
 	if err != nil {
 		return err
 	}
-	err = v.say(stream)
+	err = v.send(stream)
 	if err == nil {
 		_, err = io.Copy(io.Discard, stream) // the peer closes once it has read
 	}
@@ -158,17 +170,17 @@ func (v *Service) push(s session.Session) error {
 	return stream.Close()
 }
 
-// say writes what the node is now, and ends its direction.
-func (v *Service) say(stream session.Stream) error {
-	addrs := v.Env.Host.Addrs()
+// send writes the node's current description, and ends its direction.
+func (v *Service) send(stream session.Stream) error {
+	addrs := v.host.Addrs()
 	addrs = addrs[:min(len(addrs), maxAddrsSent)]
-	key, err := crypto.MarshalPublicKey(v.Key.GetPublic())
+	key, err := crypto.MarshalPublicKey(v.key.GetPublic())
 	if err != nil {
 		return err
 	}
 	m := &Message{
 		PublicKey: key, AgentVersion: new(agent), ProtocolVersion: new("ipfs/0.1.0"),
-		Protocols: v.Env.Handlers.Disclosed(), ObservedAddr: stream.Session().Identity().Remote.Bytes(),
+		Protocols: v.host.Protocols(), ObservedAddr: stream.Session().Identity().Remote.Bytes(),
 	}
 	for _, addr := range addrs {
 		m.ListenAddrs = append(m.ListenAddrs, addr.Bytes())
@@ -179,7 +191,7 @@ func (v *Service) say(stream session.Stream) error {
 	}
 	data, omitted := encode(m)
 	if omitted > 0 {
-		v.Env.Logger.Warn("identify has no room for every protocol", "omitted", omitted)
+		v.host.Logger().Warn("identify has no room for every protocol", "omitted", omitted)
 	}
 	_ = stream.SetDeadline(time.Now().Add(timeout)) // the write reports a failure
 	if _, err := stream.Write(data); err != nil {
@@ -195,11 +207,11 @@ func (v *Service) signed(addrs []ma.Multiaddr) ([]byte, error) {
 	if v.record != nil && slices.EqualFunc(addrs, v.addrs, ma.Multiaddr.Equal) {
 		return v.record, nil
 	}
-	id, err := peer.IDFromPrivateKey(v.Key)
+	id, err := peer.IDFromPrivateKey(v.key)
 	if err != nil {
 		return nil, err
 	}
-	envelope, err := record.Seal(peer.PeerRecordFromAddrInfo(peer.AddrInfo{ID: id, Addrs: addrs}), v.Key)
+	envelope, err := record.Seal(peer.PeerRecordFromAddrInfo(peer.AddrInfo{ID: id, Addrs: addrs}), v.key)
 	if err != nil {
 		return nil, err
 	}

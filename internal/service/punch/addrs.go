@@ -66,11 +66,11 @@ func choose(addrs []ma.Multiaddr, circuit ma.Multiaddr) []ma.Multiaddr {
 			continue
 		}
 		port := addr[1].RawValue()
-		rival := func(other ma.Multiaddr) bool {
+		conflicts := func(other ma.Multiaddr) bool {
 			otherIP, _ := netaddr.IP(other)
 			return otherIP.Is4() == ip.Is4() && (otherIP != ip || kindOf(other) == kindOf(addr))
 		}
-		if int(port[0])<<8|int(port[1]) >= lowestPort && !slices.ContainsFunc(chosen, rival) {
+		if int(port[0])<<8|int(port[1]) >= lowestPort && !slices.ContainsFunc(chosen, conflicts) {
 			chosen = append(chosen, addr)
 		}
 	}
@@ -85,7 +85,7 @@ func candidates(observed ma.Multiaddr, listening []ma.Multiaddr) []ma.Multiaddr 
 	}
 	var addrs []ma.Multiaddr
 	observed = netaddr.Spell(observed)
-	if kindOf(observed) != "tcp" { // that was a passing port
+	if kindOf(observed) != "tcp" { // the port of an outgoing TCP connection is ephemeral
 		addrs = append(addrs, observed)
 	}
 	for _, addr := range listening {
@@ -102,9 +102,9 @@ type misses struct {
 	count int
 }
 
-// ration counts an attempt on addrs, and returns those whose hosts may have one.
+// rateLimit counts an attempt on addrs, and returns those whose hosts may have one.
 // Refund takes it back, for the host that turned out to be the peer's.
-func (v *Service) ration(addrs []ma.Multiaddr) (allowed []ma.Multiaddr, refund func(reached ma.Multiaddr)) {
+func (v *Service) rateLimit(addrs []ma.Multiaddr) (allowed []ma.Multiaddr, refund func(reached ma.Multiaddr)) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	charged := map[netip.Prefix]*misses{}

@@ -14,7 +14,6 @@ import (
 	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/service/relay"
 	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/session/libp2p"
 	"github.com/missive/missive/internal/socket/netconn"
 	"github.com/missive/missive/internal/wire/delimited"
 	"github.com/missive/missive/internal/wire/fault"
@@ -23,7 +22,7 @@ import (
 
 // propose is the initiator's side of the exchange.
 func (v *Service) propose(caller context.Context, open opener) (p plan, err error) {
-	ctx, cancel := context.WithTimeoutCause(caller, v.Env.Router.Limits().HandshakeTimeout, route.ErrTimeout)
+	ctx, cancel := context.WithTimeoutCause(caller, v.host.HandshakeTimeout(), route.ErrTimeout)
 	defer cancel()
 	defer func() {
 		if _, dialing := errors.AsType[*route.DialError](err); err != nil && !dialing && ctx.Err() != nil {
@@ -43,29 +42,30 @@ func (v *Service) propose(caller context.Context, open opener) (p plan, err erro
 	if err := delimited.Write(stream, ours); err != nil {
 		return p, err
 	}
-	p.theirs, err = hear(stream, Message_CONNECT)
+	p.theirs, err = receive(stream, Message_CONNECT)
 	if err != nil {
 		return p, err
 	}
-	p.rtt, p.role = time.Since(sent), netconn.Active
-	if _, isStock := stream.Session().(*libp2p.Session); isStock {
+	p.rtt = time.Since(sent)
+	p.role = netconn.Active
+	if stream.Session().Identity().Libp2p {
 		p.role = netconn.Passive
 	}
 	return p, delimited.Write(stream, &Message{Type: Message_SYNC.Enum()})
 }
 
-// respond is the other side of the exchange.
-func (v *Service) respond(ctx context.Context, stream session.Stream) error {
+// Serve is the responder's side of the exchange.
+func (v *Service) Serve(ctx context.Context, stream session.Stream) error {
 	from := stream.Session().Identity()
 	if !netaddr.IsRelayed(from.Remote) {
 		return errors.New("the connection is direct already")
 	}
-	timeout := v.Env.Router.Limits().HandshakeTimeout
+	timeout := v.host.HandshakeTimeout()
 	ctx, cancel := context.WithTimeout(ctx, timeout/2)
 	defer cancel()
 	_ = stream.SetDeadline(time.Now().Add(timeout)) // the read reports a failure
 	ours := v.offer(ctx, stream)
-	theirs, err := hear(stream, Message_CONNECT)
+	theirs, err := receive(stream, Message_CONNECT)
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (v *Service) respond(ctx context.Context, stream session.Stream) error {
 	if err := delimited.Write(stream, ours); err != nil {
 		return err
 	}
-	if _, err := hear(stream, Message_SYNC); err != nil {
+	if _, err := receive(stream, Message_SYNC); err != nil {
 		return err
 	}
 	p := plan{theirs, time.Since(sent), netconn.Active}
@@ -91,19 +91,20 @@ func (v *Service) offer(ctx context.Context, stream session.Stream) *Message {
 	circuit := stream.Session().Identity().Remote
 	id, _ := relay.Of(circuit)
 	m := &Message{Type: Message_CONNECT.Enum()}
-	for _, addr := range choose(candidates(v.observe(ctx, id), v.Listening()), circuit) {
+	for _, addr := range choose(candidates(v.observe(ctx, id), v.host.ListenAddrs()), circuit) {
 		m.Addrs = append(m.Addrs, addr.Bytes())
 	}
 	return m
 }
 
 // observe returns where a relay sees us, over native UDP if it can: only that shows
-// which port a NAT has given the socket. With nil, the listeners' addresses may do.
+// which port a NAT has given the socket. It returns nil if the relay does not answer;
+// the listeners' own addresses may then do.
 func (v *Service) observe(ctx context.Context, id peer.ID) ma.Multiaddr {
 	ask := func() (info identify.Info, s session.Session) {
-		s = v.Peers.Direct(id)
+		s = v.host.Direct(id)
 		if s != nil {
-			info, _ = v.Identify(ctx, s) // it is empty after a failure
+			info, _ = v.host.Identify(ctx, s) // it is empty after a failure
 		}
 		return info, s
 	}
@@ -115,7 +116,7 @@ func (v *Service) observe(ctx context.Context, id peer.ID) ma.Multiaddr {
 	dialing, cancel := context.WithTimeout(ctx, attemptTime)
 	defer cancel()
 	at := slices.Concat(s.Identity().Remote[:1], info.ListenAddrs[i][1:]) // no host but the relay's own
-	if v.Peers.DialAnother(dialing, peer.AddrInfo{ID: id, Addrs: []ma.Multiaddr{at}}, isNative) == nil {
+	if v.host.DialAnother(dialing, peer.AddrInfo{ID: id, Addrs: []ma.Multiaddr{at}}, isNative) == nil {
 		info, _ = ask()
 	}
 	return info.ObservedAddr
@@ -125,8 +126,8 @@ func isDirect(s session.Session) bool { return !netaddr.IsRelayed(s.Identity().R
 
 func isNative(s session.Session) bool { return netaddr.IsNative(s.Identity().Remote) }
 
-// hear reads a message of the given type, and returns those of its addresses that may be dialled.
-func hear(stream session.Stream, want Message_Type) ([]ma.Multiaddr, error) {
+// receive reads a message of the given type, and returns those of its addresses that may be dialled.
+func receive(stream session.Stream, want Message_Type) ([]ma.Multiaddr, error) {
 	var m Message
 	if err := delimited.Read(stream, &m); err != nil {
 		return nil, err

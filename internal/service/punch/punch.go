@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"slices"
 	"sync"
@@ -23,11 +24,8 @@ import (
 
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/netaddr"
-	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/session/libp2p"
-	"github.com/missive/missive/internal/session/native"
 	"github.com/missive/missive/internal/socket/netconn"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/route"
@@ -37,32 +35,47 @@ const (
 	attempts = 3
 	// An attempt lasts this long, and four round trips through the relay up to as long again.
 	attemptTime = 2 * time.Second
-	// stockPatience is how long a libp2p peer is given to begin. It may try a plain dial first.
-	stockPatience = 15 * time.Second
-	maxRunning    = 64
+	// libp2pStartTimeout is how long a libp2p peer is given to begin. It may try a plain dial first.
+	libp2pStartTimeout = 15 * time.Second
+	maxRunning         = 64
 )
 
 var (
-	errNoHole    = errors.New("nothing got through: a NAT is symmetric, a firewall is in the way, or neither end listens")
-	errNoAddress = errors.New("the peer named no address that may be dialled")
-	errNoPunch   = errors.New("the peer does not punch holes")
-	errBusy      = fmt.Errorf("%w: %d holes are being punched", route.ErrLimit, maxRunning)
-	errRationed  = fmt.Errorf("%w: the peer's host was dialled in vain %d times in %v", route.ErrLimit, maxMisses, missWindow)
+	errNoHole      = errors.New("nothing got through: a NAT is symmetric, a firewall is in the way, or neither end listens")
+	errNoAddress   = errors.New("the peer named no address that may be dialled")
+	errNoPunch     = errors.New("the peer does not punch holes")
+	errBusy        = fmt.Errorf("%w: %d holes are being punched", route.ErrLimit, maxRunning)
+	errRateLimited = fmt.Errorf("%w: the peer's host was dialled in vain %d times in %v", route.ErrLimit, maxMisses, missWindow)
 )
 
-// Config is what a service needs of its node.
-type Config struct {
-	Env   *session.Env
-	Peers *peers.Table
+// A Host is what a Service needs of its node.
+type Host interface {
+	// Sessions returns the sessions of the given peers that take new work.
+	Sessions(ids ...peer.ID) []session.Session
+	// Direct returns one of those that goes through no relay, or nil. AwaitDirect waits for one.
+	Direct(peer.ID) session.Session
+	AwaitDirect(context.Context, peer.ID) (session.Session, error)
+	// Use calls do with a session to a peer, which it dials if need be.
+	Use(ctx context.Context, to peer.AddrInfo, do func(session.Session) error) error
+	// DialAnother dials just the given addresses, unless a session is open that would do.
+	DialAnother(ctx context.Context, to peer.AddrInfo, wouldDo func(session.Session) bool) error
+	// DialSingle dials a connection that carries one stream.
+	DialSingle(context.Context, peer.AddrInfo, session.Offer) (session.Stream, error)
 	// Identify asks the peer of a session about itself, and where it sees us.
-	Identify func(context.Context, session.Session) (identify.Info, error)
-	// Listening returns the addresses that the node listens on.
-	Listening func() []ma.Multiaddr
+	Identify(context.Context, session.Session) (identify.Info, error)
+	// ListenAddrs returns the addresses that the node listens on, announced or not.
+	ListenAddrs() []ma.Multiaddr
+	HandshakeTimeout() time.Duration
+	IsClosing() bool
+	// Drop counts an attempt that a limit has prevented.
+	Drop(reason string)
+	Logger() *slog.Logger
 }
 
 // A Service punches holes for a node.
 type Service struct {
-	Config
+	host    Host
+	ctx     context.Context
 	working sync.WaitGroup
 
 	mu       sync.Mutex
@@ -71,20 +84,19 @@ type Service struct {
 	failures *simplelru.LRU[peer.ID, error] // of the last attempt that a peer began
 }
 
-// New returns a service, which answers peers from then on.
-func New(config Config) *Service {
-	v := &Service{Config: config}
+// New returns a service, whose background work stops when ctx ends.
+func New(ctx context.Context, host Host) *Service {
+	v := &Service{host: host, ctx: ctx}
 	v.misses, _ = simplelru.NewLRU[netip.Prefix, *misses](maxHosts, nil) // fails only for a size below 1
 	v.failures, _ = simplelru.NewLRU[peer.ID, error](maxRunning, nil)
-	v.Env.Handlers.Builtin(wire.Punch, v.respond)
 	return v
 }
 
-// Opened is told of each new session. The end that accepts a relayed one begins.
+// Opened must be called for each new session. The end that accepts a relayed one starts the exchange.
 func (v *Service) Opened(s session.Session) {
 	if id := s.Identity(); !id.Outbound && netaddr.IsRelayed(id.Remote) {
 		_ = v.start(id.Peer, func(ctx context.Context) error { // start counts a refusal
-			return v.initiate(ctx, peer.AddrInfo{ID: id.Peer}, over(s))
+			return v.initiate(ctx, peer.AddrInfo{ID: id.Peer}, openerOn(s))
 		})
 	}
 }
@@ -93,17 +105,17 @@ func (v *Service) Opened(s session.Session) {
 func (v *Service) start(id peer.ID, work func(context.Context) error) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.Env.Closing.Load() {
+	if v.host.IsClosing() {
 		return route.ErrClosed
 	}
 	if v.running == maxRunning {
-		v.Env.Router.Drop(drop.PunchLimit)
+		v.host.Drop(drop.PunchLimit)
 		return errBusy
 	}
 	v.running++
 	v.working.Go(func() {
-		if err := work(v.Env.Context); err != nil {
-			v.Env.Logger.Debug("hole punching failed", "peer", id, "error", err)
+		if err := work(v.ctx); err != nil {
+			v.host.Logger().Debug("hole punching failed", "peer", id, "error", err)
 		}
 		v.mu.Lock()
 		defer v.mu.Unlock()
@@ -112,7 +124,7 @@ func (v *Service) start(id peer.ID, work func(context.Context) error) error {
 	return nil
 }
 
-// Wait returns once all has stopped, after Env.Context has ended.
+// Wait returns once the background work has stopped, after the service's context has ended.
 func (v *Service) Wait() {
 	v.mu.Lock() // after this, start sees that the node is closing
 	running := v.running
@@ -125,7 +137,7 @@ func (v *Service) Wait() {
 // An opener opens a stream for the exchange.
 type opener func(context.Context) (session.Stream, error)
 
-func over(s session.Session) opener {
+func openerOn(s session.Session) opener {
 	return func(ctx context.Context) (session.Stream, error) {
 		return s.OpenStream(ctx, session.Offer{Protocol: wire.Punch}, session.Terms{Require: session.Default})
 	}
@@ -134,28 +146,28 @@ func over(s session.Session) opener {
 // Connect is Node.ConnectDirect.
 func (v *Service) Connect(ctx context.Context, to peer.AddrInfo) error {
 	circuits := slices.DeleteFunc(slices.Clone(to.Addrs), func(addr ma.Multiaddr) bool { return !netaddr.IsRelayed(addr) })
-	if len(circuits) > 0 && len(v.Peers.Sessions(to.ID)) == 0 {
+	if len(circuits) > 0 && len(v.host.Sessions(to.ID)) == 0 {
 		err := v.initiate(ctx, to, func(ctx context.Context) (session.Stream, error) {
-			return native.DialSingle(ctx, v.Env, to.ID, circuits, session.Offer{Protocol: wire.Punch})
+			return v.host.DialSingle(ctx, peer.AddrInfo{ID: to.ID, Addrs: circuits}, session.Offer{Protocol: wire.Punch})
 		})
 		// Otherwise it may be a libp2p peer, or have an address that needs no relay.
 		if err == nil || errors.Is(err, errNoHole) || ctx.Err() != nil {
 			return err
 		}
 	}
-	return v.Peers.Use(ctx, to, func(s session.Session) error {
-		if _, isStock := s.(*libp2p.Session); isStock && s.Identity().Outbound {
+	return v.host.Use(ctx, to, func(s session.Session) error {
+		if id := s.Identity(); id.Libp2p && id.Outbound {
 			return v.await(ctx, to.ID)
 		}
-		return v.initiate(ctx, to, over(s))
+		return v.initiate(ctx, to, openerOn(s))
 	})
 }
 
 // await waits for a libp2p peer to punch: it would refuse if the dialer began.
 func (v *Service) await(ctx context.Context, id peer.ID) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, stockPatience, errNoPunch)
+	ctx, cancel := context.WithTimeoutCause(ctx, libp2pStartTimeout, errNoPunch)
 	defer cancel()
-	_, err := v.Peers.AwaitDirect(ctx, id)
+	_, err := v.host.AwaitDirect(ctx, id)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if failure, _ := v.failures.Get(id); failure != nil && errors.Is(err, errNoPunch) {
@@ -164,7 +176,7 @@ func (v *Service) await(ctx context.Context, id peer.ID) error {
 	return err
 }
 
-// A plan is what an exchange has settled.
+// A plan is what an exchange has agreed on.
 type plan struct {
 	theirs []ma.Multiaddr
 	rtt    time.Duration
@@ -173,7 +185,7 @@ type plan struct {
 
 func (v *Service) initiate(ctx context.Context, to peer.AddrInfo, open opener) (err error) {
 	for i := range attempts {
-		if v.Peers.Direct(to.ID) != nil {
+		if v.host.Direct(to.ID) != nil {
 			return nil
 		}
 		var p plan
@@ -185,7 +197,7 @@ func (v *Service) initiate(ctx context.Context, to peer.AddrInfo, open opener) (
 			p.role = netconn.Active
 		}
 		select {
-		case <-time.After(p.rtt / 2): // when the peer hears that it may begin
+		case <-time.After(p.rtt / 2): // when SYNC reaches the peer
 		case <-ctx.Done():
 		}
 		err = v.attempt(ctx, to, p)
@@ -193,7 +205,7 @@ func (v *Service) initiate(ctx context.Context, to peer.AddrInfo, open opener) (
 			break
 		}
 	}
-	if v.Peers.Direct(to.ID) != nil { // the peer's own attempt may have ended ours
+	if v.host.Direct(to.ID) != nil { // the peer's own attempt may have ended ours
 		return nil
 	}
 	return err
@@ -202,13 +214,13 @@ func (v *Service) initiate(ctx context.Context, to peer.AddrInfo, open opener) (
 // attempt dials, and waits for either end to get through. One that fails takes its
 // whole time, so the peer learns nothing of what is at the addresses it named.
 func (v *Service) attempt(ctx context.Context, to peer.AddrInfo, p plan) error {
-	addrs, refund := v.ration(p.theirs)
+	addrs, refund := v.rateLimit(p.theirs)
 	failure := fmt.Errorf("dialled %v, and %w", addrs, errNoHole)
 	if len(p.theirs) == 0 {
 		failure = errNoAddress
 	} else if len(addrs) == 0 {
-		failure = errRationed
-		v.Env.Router.Drop(drop.PunchLimit)
+		failure = errRateLimited
+		v.host.Drop(drop.PunchLimit)
 	}
 	for _, given := range to.Addrs {
 		if !netaddr.IsRelayed(given) && !slices.ContainsFunc(addrs, given.Equal) {
@@ -222,12 +234,12 @@ func (v *Service) attempt(ctx context.Context, to peer.AddrInfo, p plan) error {
 		defer dialing.Wait()
 		defer cancel()
 		dialing.Go(func() {
-			if err := v.Peers.DialAnother(netconn.Punching(ctx, p.role), peer.AddrInfo{ID: to.ID, Addrs: addrs}, isDirect); err != nil {
-				v.Env.Logger.Debug("a direct dial failed", "peer", to.ID, "error", err)
+			if err := v.host.DialAnother(netconn.Punching(ctx, p.role), peer.AddrInfo{ID: to.ID, Addrs: addrs}, isDirect); err != nil {
+				v.host.Logger().Debug("a direct dial failed", "peer", to.ID, "error", err)
 			}
 		})
 	}
-	s, err := v.Peers.AwaitDirect(ctx, to.ID)
+	s, err := v.host.AwaitDirect(ctx, to.ID)
 	if err == nil {
 		refund(s.Identity().Remote)
 	}

@@ -21,18 +21,18 @@ import (
 
 const (
 	firstPause, maxPause = time.Second, time.Minute // between attempts that fail
-	// blindRenewal is for a reservation whose life cannot be told.
-	blindRenewal = 5 * time.Minute
+	// fallbackRenewal is for a reservation whose lifetime is unknown.
+	fallbackRenewal = 5 * time.Minute
 )
 
 // A keeper holds a reservation at one relay. The client's lock guards it.
 type keeper struct {
-	relay   peer.AddrInfo
-	addrs   []ma.Multiaddr // ours, while the reservation holds
-	err     error          // why it does not
-	changed wait.Cond
-	lost    chan error    // a connection to the relay has ended
-	hurry   chan struct{} // a caller waits for the next attempt
+	relay    peer.AddrInfo
+	addrs    []ma.Multiaddr // ours, while the reservation holds
+	err      error          // why it does not
+	changed  wait.Cond
+	lost     chan error    // a connection to the relay has ended
+	retryNow chan struct{} // a caller waits for the next attempt
 	// Attempts that have begun, and those of them that have been reported.
 	begun, ended int
 }
@@ -46,31 +46,32 @@ func (c *Client) keeperOf(relay peer.ID) *keeper {
 
 // Reserve is Node.Reserve.
 func (c *Client) Reserve(ctx context.Context, relay peer.AddrInfo) error {
-	if relay.ID == "" || relay.ID == c.Env.Self {
+	if relay.ID == "" || relay.ID == c.host.ID() {
 		return errors.New("a relay's address must name another peer")
 	}
 	if slices.ContainsFunc(relay.Addrs, netaddr.IsRelayed) {
 		return fmt.Errorf("relay %s: %w", relay.ID, errIsRelayed)
 	}
-	c.Env.Handlers.Builtin(wire.RelayStop, c.serveStop)
+	c.host.HandleBuiltin(wire.RelayStop, c.serveStop)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.Env.Closing.Load() {
+	if c.host.IsClosing() {
 		return route.ErrClosed
 	}
 	k := c.keeperOf(relay.ID)
 	if k == nil {
-		k = &keeper{lost: make(chan error, 1), hurry: make(chan struct{}, 1)}
+		k = &keeper{lost: make(chan error, 1), retryNow: make(chan struct{}, 1)}
 		c.keepers = append(c.keepers, k)
 		c.keeping.Go(func() { c.keep(k) })
 	}
 	k.relay = relay
 	select {
-	case k.hurry <- struct{}{}:
+	case k.retryNow <- struct{}{}:
 	default:
 	}
-	for earlier := k.begun; k.addrs == nil && k.ended <= earlier; {
-		if c.Env.Context.Err() != nil {
+	earlier := k.begun
+	for k.addrs == nil && k.ended <= earlier {
+		if c.ctx.Err() != nil {
 			return route.ErrClosed
 		}
 		if err := k.changed.Wait(ctx, &c.mu); err != nil {
@@ -80,7 +81,7 @@ func (c *Client) Reserve(ctx context.Context, relay peer.AddrInfo) error {
 	return k.err
 }
 
-// Disconnected is told of each session that ends. It does not block.
+// Disconnected must be called for each session that ends. It does not block.
 func (c *Client) Disconnected(id peer.ID, cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -92,14 +93,15 @@ func (c *Client) Disconnected(id peer.ID, cause error) {
 	}
 }
 
-// Wait returns once the reservations have been given up, after Env.Context has ended.
+// Wait returns once the reservations have been given up, after the client's context has ended.
 func (c *Client) Wait() { c.keeping.Wait() }
 
 // keep reserves, renews, and tries again after each failure.
 func (c *Client) keep(k *keeper) {
-	ctx := c.Env.Context
+	ctx := c.ctx
 	defer c.report(k, nil, route.ErrClosed)
-	for pause := firstPause; ; pause = min(2*pause, maxPause) {
+	pause := firstPause
+	for {
 		s, renewal, err := c.reserve(ctx, k)
 		for err == nil {
 			err = c.hold(ctx, k, s, renewal)
@@ -111,10 +113,11 @@ func (c *Client) keep(k *keeper) {
 		c.report(k, nil, err)
 		select {
 		case <-time.After(pause/2 + rand.N(pause/2)):
-		case <-k.hurry:
+		case <-k.retryNow:
 		case <-ctx.Done():
 			return
 		}
+		pause = min(2*pause, maxPause)
 	}
 }
 
@@ -124,11 +127,11 @@ func (c *Client) reserve(ctx context.Context, k *keeper) (session.Session, time.
 	relay := k.relay
 	k.begun++
 	select {
-	case <-k.hurry: // this is the attempt
+	case <-k.retryNow: // this is the attempt
 	default:
 	}
 	c.mu.Unlock()
-	ctx, cancel := context.WithTimeoutCause(ctx, c.timeout(), route.ErrTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, c.host.HandshakeTimeout(), route.ErrTimeout)
 	defer cancel()
 	stream, answer, err := c.hop(ctx, relay, &Hop{Type: Hop_RESERVE.Enum()})
 	if err != nil {
@@ -139,7 +142,7 @@ func (c *Client) reserve(ctx context.Context, k *keeper) (session.Session, time.
 	if given == nil {
 		return nil, 0, fmt.Errorf("relay %s: %w: its answer lacks the reservation", relay.ID, route.ErrMalformed)
 	}
-	if err := checkVoucher(given.GetVoucher(), relay.ID, c.Env.Self); err != nil {
+	if err := checkVoucher(given.GetVoucher(), relay.ID, c.host.ID()); err != nil {
 		return nil, 0, fmt.Errorf("relay %s: %w", relay.ID, err)
 	}
 	// The addresses that the relay lists are not passed on, for they could be anyone's.
@@ -160,28 +163,30 @@ func (c *Client) reserve(ctx context.Context, k *keeper) (session.Session, time.
 func renewalOf(given *Reservation) time.Duration {
 	life := time.Until(time.Unix(int64(given.GetExpire()), 0))
 	if life <= 0 || life > reservationLife+time.Minute {
-		return blindRenewal
+		return fallbackRenewal
 	}
 	return max(life/2, time.Second)
 }
 
 // hold keeps s from going idle until it is time to renew, or s has ended.
 func (c *Client) hold(ctx context.Context, k *keeper, s session.Session, renewal time.Duration) error {
-	renew, use := time.After(renewal), time.Tick(max(c.Env.IdleTimeout/3, time.Millisecond))
-	for relay := s.Identity().Peer; ; {
+	relay := s.Identity().Peer
+	renew := time.After(renewal)
+	keepAlive := time.Tick(max(c.idleTimeout/3, time.Millisecond))
+	for {
 		select {
 		case <-renew:
 			return nil
 		case <-ctx.Done():
 			return route.ErrClosed
 		case cause := <-k.lost:
-			if !slices.Contains(c.Peers.Sessions(relay), s) {
+			if !c.host.IsUsable(s) {
 				return fmt.Errorf("relay %s: %w", relay, cause)
 			}
-		case <-use:
-			ctx, cancel := context.WithTimeoutCause(ctx, c.timeout(), route.ErrTimeout)
-			_, err := c.Ping(ctx, s)
-			late := ctx.Err() != nil // behind a circuit's data, perhaps: the session notices silence
+		case <-keepAlive:
+			ctx, cancel := context.WithTimeoutCause(ctx, c.host.HandshakeTimeout(), route.ErrTimeout)
+			_, err := c.host.Ping(ctx, s)
+			late := ctx.Err() != nil // it may be queued behind a circuit's data; the session detects a dead peer
 			cancel()
 			if err != nil && !late && !errors.Is(err, fault.ErrUnsupported) {
 				return fmt.Errorf("relay %s: %w", relay, err)
@@ -190,19 +195,22 @@ func (c *Client) hold(ctx context.Context, k *keeper, s session.Session, renewal
 	}
 }
 
-// report records a reservation or its lack, and tells the node if that is news.
+// report records a reservation or its lack, and notifies the node if that is a change.
 func (c *Client) report(k *keeper, addrs []ma.Multiaddr, cause error) {
 	c.mu.Lock()
-	relay, news := k.relay.ID, (k.err == nil) != (cause == nil) || !slices.EqualFunc(k.addrs, addrs, ma.Multiaddr.Equal)
-	k.addrs, k.err, k.ended = addrs, cause, k.begun
+	relay := k.relay.ID
+	changed := (k.err == nil) != (cause == nil) || !slices.EqualFunc(k.addrs, addrs, ma.Multiaddr.Equal)
+	k.addrs = addrs
+	k.err = cause
+	k.ended = k.begun
 	var all []ma.Multiaddr
 	for _, k := range c.keepers {
 		all = append(all, k.addrs...)
 	}
-	c.SetAddrs(all)
+	c.host.SetRelayedAddrs(all)
 	k.changed.Broadcast()
 	c.mu.Unlock()
-	if news && !c.Env.Closing.Load() {
-		c.Changed(relay, cause)
+	if changed && !c.host.IsClosing() {
+		c.host.ReservationChanged(relay, cause)
 	}
 }

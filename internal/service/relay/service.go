@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"math"
 	"net/netip"
 	"os"
@@ -21,7 +22,6 @@ import (
 
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/netaddr"
-	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/delimited"
@@ -41,14 +41,26 @@ type Limits struct {
 	Bytes                               int64
 }
 
+// A ServiceHost is what a Service needs of its node.
+type ServiceHost interface {
+	ID() peer.ID
+	// Addrs returns the addresses that the node announces.
+	Addrs() []ma.Multiaddr
+	// Direct returns a peer's session that goes through no relay, or nil.
+	Direct(peer.ID) session.Session
+	HandshakeTimeout() time.Duration
+	// Drop counts a refusal, or a circuit that has reached a limit.
+	Drop(reason string)
+	Logger() *slog.Logger
+}
+
 // A Service is a relay. It never dials: a circuit goes only to a peer that has
 // reserved and is still connected.
 type Service struct {
-	env    *session.Env
-	peers  *peers.Table
+	host   ServiceHost
 	key    crypto.PrivKey
 	limits Limits
-	limit  *Limit // as peers are told it; nil if there is none
+	limit  *Limit // as it is sent to peers; nil if there is none
 
 	mu           sync.Mutex
 	reservations map[peer.ID]reservation
@@ -61,39 +73,42 @@ type reservation struct {
 	source  netip.Prefix
 }
 
-// Serve makes a node a relay.
-func Serve(env *session.Env, table *peers.Table, key crypto.PrivKey, l Limits) (*Service, error) {
+// NewService returns a relay that signs its vouchers with key. Limits that are zero get their defaults.
+func NewService(host ServiceHost, key crypto.PrivKey, l Limits) (*Service, error) {
 	if min(l.Reservations, l.ReservationsPerSource, l.Circuits, l.CircuitsPerPeer) < 0 || l.Duration < 0 || l.Bytes < 0 {
 		return nil, fmt.Errorf("a relay limit is negative: %+v", l)
 	}
 	if l.Duration%time.Second != 0 {
 		return nil, fmt.Errorf("a circuit's duration is in whole seconds, and %v is not", l.Duration)
 	}
-	l.Reservations, l.ReservationsPerSource = cmp.Or(l.Reservations, 1024), cmp.Or(l.ReservationsPerSource, 32)
-	l.Circuits, l.CircuitsPerPeer = cmp.Or(l.Circuits, 1024), cmp.Or(l.CircuitsPerPeer, 64)
-	v := &Service{env: env, peers: table, key: key, limits: l, reservations: map[peer.ID]reservation{}, circuitsOf: map[peer.ID]int{}}
+	l.Reservations = cmp.Or(l.Reservations, 1024)
+	l.ReservationsPerSource = cmp.Or(l.ReservationsPerSource, 32)
+	l.Circuits = cmp.Or(l.Circuits, 1024)
+	l.CircuitsPerPeer = cmp.Or(l.CircuitsPerPeer, 64)
+	v := &Service{host: host, key: key, limits: l, reservations: map[peer.ID]reservation{}, circuitsOf: map[peer.ID]int{}}
 	if l.Duration > 0 || l.Bytes > 0 {
 		v.limit = &Limit{Duration: new(uint32(min(l.Duration/time.Second, math.MaxUint32))), Data: new(uint64(l.Bytes))}
 	}
-	env.Handlers.Builtin(wire.RelayHop, v.serve)
 	return v, nil
 }
 
-// Disconnected is told of each session that ends. A reservation ends with its holder's
-// last connection, as the protocol says.
+// Disconnected must be called for each session that ends. A reservation ends with its
+// holder's last connection, as the protocol says.
 func (v *Service) Disconnected(id peer.ID) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.peers.Direct(id) == nil {
+	if v.host.Direct(id) == nil {
 		delete(v.reservations, id)
 	}
 }
 
-func (v *Service) serve(ctx context.Context, stream session.Stream) error {
-	timeout := v.env.Router.Limits().HandshakeTimeout
+// Serve handles a stream of the hop protocol: a reservation or a circuit.
+func (v *Service) Serve(ctx context.Context, stream session.Stream) error {
+	timeout := v.host.HandshakeTimeout()
 	_ = stream.SetDeadline(time.Now().Add(timeout)) // the read reports a failure
 	var request Hop
-	switch err := delimited.Read(stream, &request); {
+	err := delimited.Read(stream, &request)
+	switch {
 	case errors.Is(err, route.ErrMalformed):
 		return v.refuse(stream, Status_MALFORMED_MESSAGE)
 	case err != nil:
@@ -109,7 +124,7 @@ func (v *Service) serve(ctx context.Context, stream session.Stream) error {
 	if err != nil {
 		return v.refuse(stream, Status_MALFORMED_MESSAGE)
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout/2) // so that the dialer hears why
+	ctx, cancel := context.WithTimeout(ctx, timeout/2) // so that the refusal reaches the dialer in time
 	defer cancel()
 	return v.connect(ctx, stream, target)
 }
@@ -119,33 +134,34 @@ func (v *Service) refuse(stream session.Stream, status Status) error {
 	if status == Status_RESERVATION_REFUSED || status == Status_RESOURCE_LIMIT_EXCEEDED {
 		reason = drop.RelayLimit
 	}
-	v.env.Router.Drop(reason)
-	v.env.Logger.Debug("relay refused", "peer", stream.Session().Identity().Peer, "status", status)
+	v.host.Drop(reason)
+	v.host.Logger().Debug("relay refused", "peer", stream.Session().Identity().Peer, "status", status)
 	return delimited.Write(stream, &Hop{Type: Hop_STATUS.Enum(), Status: &status})
 }
 
 func (v *Service) reserve(stream session.Stream) error {
 	holder, expires := stream.Session().Identity(), time.Now().Add(reservationLife)
-	if !v.book(holder.Peer, reservation{expires, netaddr.Source(holder.Remote)}) {
+	added := v.addReservation(holder.Peer, reservation{expires, netaddr.Source(holder.Remote)})
+	if !added {
 		return v.refuse(stream, Status_RESERVATION_REFUSED)
 	}
 	given := &Reservation{Expire: new(uint64(expires.Unix()))}
-	envelope, err := record.Seal(&voucher{Voucher{Relay: []byte(v.env.Self), Peer: []byte(holder.Peer), Expiration: given.Expire}}, v.key)
+	envelope, err := record.Seal(&voucher{Voucher{Relay: []byte(v.host.ID()), Peer: []byte(holder.Peer), Expiration: given.Expire}}, v.key)
 	if err == nil {
 		given.Voucher, err = envelope.Marshal()
 	}
 	if err != nil {
 		return err
 	}
-	self := ma.StringCast("/p2p/" + v.env.Self.String())
-	for _, addr := range listed(v.peers.Addrs(), holder.Remote) {
+	self := ma.StringCast("/p2p/" + v.host.ID().String())
+	for _, addr := range listed(v.host.Addrs(), holder.Remote) {
 		given.Addrs = append(given.Addrs, slices.Concat(addr, self).Bytes())
 	}
 	return delimited.Write(stream, &Hop{Type: Hop_STATUS.Enum(), Status: Status_OK.Enum(), Reservation: given, Limit: v.limit})
 }
 
 // listed returns those of a relay's addresses that a holder may pass on: the public ones.
-// A relay that has none serves a private network, and tells the others only to holders there.
+// A relay that has none serves a private network, and lists its private ones only to holders there.
 func listed(own []ma.Multiaddr, holder ma.Multiaddr) []ma.Multiaddr {
 	own = slices.DeleteFunc(slices.Clone(own), netaddr.IsRelayed)
 	if manet.IsPublicAddr(holder) || slices.ContainsFunc(own, manet.IsPublicAddr) {
@@ -154,11 +170,12 @@ func listed(own []ma.Multiaddr, holder ma.Multiaddr) []ma.Multiaddr {
 	return own[:min(len(own), maxAddrsListed)]
 }
 
-// book records a reservation if there is room. A refusal leaves an earlier one as it was.
-func (v *Service) book(id peer.ID, r reservation) bool {
+// addReservation records a reservation if there is room. A refusal leaves an earlier one as it was.
+func (v *Service) addReservation(id peer.ID, r reservation) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	now, others, alike := time.Now(), 0, 0
+	now := time.Now()
+	var others, sameSource int
 	for holder, other := range v.reservations {
 		switch {
 		case now.After(other.expires):
@@ -166,11 +183,11 @@ func (v *Service) book(id peer.ID, r reservation) bool {
 		case holder != id:
 			others++
 			if other.source == r.source {
-				alike++
+				sameSource++
 			}
 		}
 	}
-	if others >= v.limits.Reservations || alike >= v.limits.ReservationsPerSource || v.peers.Direct(id) == nil {
+	if others >= v.limits.Reservations || sameSource >= v.limits.ReservationsPerSource || v.host.Direct(id) == nil {
 		return false
 	}
 	v.reservations[id] = r
@@ -182,11 +199,11 @@ func (v *Service) holder(id peer.ID) session.Session {
 	if time.Now().After(v.reservations[id].expires) {
 		return nil
 	}
-	return v.peers.Direct(id)
+	return v.host.Direct(id)
 }
 
-// admit counts a circuit, unless the status says why not.
-func (v *Service) admit(from, to peer.ID) (session.Session, Status) {
+// reserveCircuit counts a circuit against the limits, unless the status says why not.
+func (v *Service) reserveCircuit(from, to peer.ID) (session.Session, Status) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	s := v.holder(to)
@@ -202,7 +219,7 @@ func (v *Service) admit(from, to peer.ID) (session.Session, Status) {
 	return s, Status_OK
 }
 
-func (v *Service) release(ends ...peer.ID) {
+func (v *Service) releaseCircuit(ends ...peer.ID) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.circuits--
@@ -216,11 +233,11 @@ func (v *Service) release(ends ...peer.ID) {
 
 func (v *Service) connect(ctx context.Context, near session.Stream, to peer.ID) error {
 	from := near.Session().Identity().Peer
-	s, status := v.admit(from, to)
+	s, status := v.reserveCircuit(from, to)
 	if status != Status_OK {
 		return v.refuse(near, status)
 	}
-	defer v.release(from, to)
+	defer v.releaseCircuit(from, to)
 	var answer Stop
 	far, err := ask(ctx, s, wire.RelayStop, &Stop{Type: Stop_CONNECT.Enum(), Peer: &Peer{Id: []byte(from)}, Limit: v.limit}, &answer)
 	if err != nil {
@@ -243,17 +260,22 @@ func (v *Service) join(a, b session.Stream) {
 	if v.limits.Duration > 0 {
 		end = time.Now().Add(v.limits.Duration)
 	}
-	_, _ = a.SetDeadline(end), b.SetDeadline(end) // the copies report a failure
+	_ = a.SetDeadline(end) // the copies report a failure
+	_ = b.SetDeadline(end)
 	allowance := cmp.Or(v.limits.Bytes, math.MaxInt64)
 	var reached sync.Once
 	pass := func(to, from session.Stream) {
-		n, err := io.Copy(piecemeal{to}, io.LimitReader(from, allowance))
+		n, err := io.Copy(chunkWriter{to}, io.LimitReader(from, allowance))
 		if n == allowance || errors.Is(err, os.ErrDeadlineExceeded) {
-			reached.Do(func() { v.env.Router.Drop(drop.RelayLimit) })
+			reached.Do(func() { v.host.Drop(drop.RelayLimit) })
 		}
-		if err != nil || to.CloseWrite() != nil {
+		if err == nil {
+			err = to.CloseWrite()
+		}
+		if err != nil {
 			// What is on its way to the end that still listens must get there.
-			_, _ = from.Reset(), to.Close()
+			_ = from.Reset()
+			_ = to.Close()
 		}
 	}
 	var back sync.WaitGroup

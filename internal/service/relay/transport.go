@@ -14,7 +14,6 @@ import (
 
 	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/base/wait"
-	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/socket/netconn"
 	"github.com/missive/missive/internal/wire"
@@ -23,22 +22,34 @@ import (
 	"github.com/missive/missive/route"
 )
 
+// A ClientHost is what a Client needs of its node.
+type ClientHost interface {
+	ID() peer.ID
+	HandshakeTimeout() time.Duration
+	IsClosing() bool
+	// Use calls do with a session to a peer, which it dials if need be.
+	Use(ctx context.Context, to peer.AddrInfo, do func(session.Session) error) error
+	// IsUsable reports whether a session takes new work.
+	IsUsable(session.Session) bool
+	Ping(context.Context, session.Session) (time.Duration, error)
+	// HandleBuiltin starts serving a protocol.
+	HandleBuiltin(protocol string, serve func(context.Context, session.Stream) error)
+	// SetRelayedAddrs replaces the addresses through relays that the node announces.
+	SetRelayedAddrs([]ma.Multiaddr)
+	// ReservationChanged is called when a relay has given a reservation, and with a cause when it has not.
+	ReservationChanged(relay peer.ID, cause error)
+}
+
 // A Client is the route.Transport for addresses such as
 // /ip4/192.0.2.1/tcp/4001/p2p/RELAY/p2p-circuit. A circuit is handed to the router as
 // a bare byte stream. It inherits nothing from the connection to the relay, so it is
-// secured again, end to end, and whom the relay says it brings counts for nothing.
-//
-// Set the fields before the first use.
+// secured again, end to end, and the peer id that the relay names is ignored.
 type Client struct {
 	*netconn.Set
-	Env      *session.Env
-	Peers    *peers.Table
-	Ping     func(context.Context, session.Session) (time.Duration, error)
-	SetAddrs func([]ma.Multiaddr)
-	// Changed hears that a relay has given a reservation, or with a cause that it has not.
-	Changed func(relay peer.ID, cause error)
-
-	keeping sync.WaitGroup
+	host        ClientHost
+	ctx         context.Context
+	idleTimeout time.Duration
+	keeping     sync.WaitGroup
 
 	mu       sync.Mutex
 	receiver route.Receiver
@@ -47,8 +58,11 @@ type Client struct {
 	ended    wait.Cond
 }
 
-// NewClient returns a client with no circuits and no reservations.
-func NewClient() *Client { return &Client{Set: netconn.NewSet()} }
+// NewClient returns a client with no circuits and no reservations. It keeps reservations until
+// ctx ends, and uses their connections often enough that they do not reach idleTimeout.
+func NewClient(ctx context.Context, host ClientHost, idleTimeout time.Duration) *Client {
+	return &Client{Set: netconn.NewSet(), host: host, ctx: ctx, idleTimeout: idleTimeout}
+}
 
 // Spec implements route.Transport. A relay is the last resort.
 func (*Client) Spec() route.Spec {
@@ -90,7 +104,7 @@ func (c *Client) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receiver) 
 // hop makes a request of a relay, and returns the stream if that agrees.
 func (c *Client) hop(ctx context.Context, to peer.AddrInfo, request *Hop) (stream session.Stream, answer *Hop, err error) {
 	answer = new(Hop)
-	err = c.Peers.Use(ctx, to, func(s session.Session) (err error) {
+	err = c.host.Use(ctx, to, func(s session.Session) (err error) {
 		if netaddr.IsRelayed(s.Identity().Remote) {
 			return errIsRelayed
 		}
@@ -110,7 +124,7 @@ func (c *Client) hop(ctx context.Context, to peer.AddrInfo, request *Hop) (strea
 // serveStop takes a circuit from a relay, if we have asked that one for a reservation.
 func (c *Client) serveStop(ctx context.Context, stream session.Stream) error {
 	var request Stop
-	_ = stream.SetDeadline(time.Now().Add(c.timeout())) // the read reports a failure
+	_ = stream.SetDeadline(time.Now().Add(c.host.HandshakeTimeout())) // the read reports a failure
 	if err := delimited.Read(stream, &request); err != nil {
 		return err
 	}
@@ -136,14 +150,12 @@ func (c *Client) serveStop(ctx context.Context, stream session.Stream) error {
 	return nil
 }
 
-func (c *Client) timeout() time.Duration { return c.Env.Router.Limits().HandshakeTimeout }
-
 func (c *Client) adopt(circuit *circuit, r route.Receiver) (*message.Context, error) {
 	outer := circuit.Session().Identity()
 	return c.Adopt(circuit, circuitPart, circuitAt(netaddr.Spell(outer.Remote), outer.Peer), r)
 }
 
-// Drain gives circuits whose connections have ended a moment to pass on their last words.
+// Drain gives circuits whose connections have ended a moment to pass on their final frames.
 func (c *Client) Drain(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
@@ -187,7 +199,7 @@ func (c *circuit) Read(b []byte) (int, error) {
 
 func (c *circuit) Write(b []byte) (int, error) {
 	c.written.Add(uint64(len(b)))
-	n, err := piecemeal{c.Stream}.Write(b)
+	n, err := chunkWriter{c.Stream}.Write(b)
 	return n, c.explain(err)
 }
 

@@ -29,16 +29,16 @@ var (
 	errIsRelayed = errors.New("a relay must be reached directly")
 )
 
-// maxPiece bounds one write to a circuit's stream. The far end sees none of a write until
+// maxChunk bounds one write to a circuit's stream. The far end sees none of a write until
 // all of it has come, and over a slow link it must not take that for silence.
-const maxPiece = 16000
+const maxChunk = 16000
 
-// piecemeal writes in pieces of at most maxPiece.
-type piecemeal struct{ io.Writer }
+// A chunkWriter writes in chunks of at most maxChunk.
+type chunkWriter struct{ io.Writer }
 
-func (w piecemeal) Write(b []byte) (written int, err error) {
-	for piece := range slices.Chunk(b, maxPiece) {
-		n, err := w.Writer.Write(piece)
+func (w chunkWriter) Write(b []byte) (written int, err error) {
+	for chunk := range slices.Chunk(b, maxChunk) {
+		n, err := w.Writer.Write(chunk)
 		written += n
 		if err != nil {
 			return written, err
@@ -107,7 +107,7 @@ func (*voucher) Codec() []byte                    { return []byte{0x03, 0x02} }
 func (v *voucher) MarshalRecord() ([]byte, error) { return proto.Marshal(&v.Voucher) }
 func (v *voucher) UnmarshalRecord(b []byte) error { return proto.Unmarshal(b, &v.Voucher) }
 
-// checkVoucher accepts none at all, as the protocol does.
+// checkVoucher also accepts an absent voucher, as the protocol does.
 func checkVoucher(sealed []byte, relay, holder peer.ID) error {
 	if len(sealed) == 0 {
 		return nil

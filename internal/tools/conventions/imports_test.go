@@ -28,7 +28,7 @@ var levels = [][]string{
 	{"internal/peers/"},
 	{"internal/peers"},
 	{"internal/service/"},
-	{"internal/inside"},
+	{"internal/hostbridge"},
 	{"."},
 	{"typed", "typed/", "mesh", "mesh/", "metrics", "missivetest", "libp2phost", "internal/tunnel"},
 	{"ilp", "ilp/"},

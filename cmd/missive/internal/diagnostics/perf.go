@@ -11,7 +11,7 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/cmd/missive/internal/cli"
-	"github.com/missive/missive/internal/service/diagnose"
+	"github.com/missive/missive/internal/service/perf"
 	"github.com/missive/missive/internal/wire"
 )
 
@@ -107,13 +107,13 @@ func exchangeZeros(ctx context.Context, node *missive.Node, to missive.Addr, up,
 	var got int64
 	err = binary.Write(s, binary.BigEndian, down)
 	if err == nil {
-		err = diagnose.Fill(s, up)
+		err = perf.Fill(s, up)
 	}
 	if err == nil {
 		err = s.CloseWrite()
 	}
 	if err == nil {
-		got, err = diagnose.Drain(s)
+		got, err = perf.Drain(s)
 	}
 	switch {
 	case errors.Is(err, missive.ErrUnsupported):

@@ -1,7 +1,7 @@
 package libp2phost
 
-// Which of a peer's addresses may be dialled. Hearsay is never nearer than its possible
-// source, and a name is judged by where it leads.
+// Which of a peer's addresses may be dialled. An unverified address must be no nearer than
+// any peer that could have supplied it, and a name is judged by where it leads.
 
 import (
 	"cmp"
@@ -25,8 +25,8 @@ import (
 const (
 	maxTargets = 8 // addresses in one dial
 	maxLookUps = 8 // of names, for one dial
-	// patience is how long names may hold up a dial that has other addresses.
-	patience = time.Second
+	// lookUpTimeout is how long names may hold up a dial that has other addresses.
+	lookUpTimeout = time.Second
 )
 
 // A distance is how far from this machine an address is.
@@ -71,9 +71,10 @@ type target struct {
 
 // targets returns those of a peer's addresses that may be dialled.
 func (h *Host) targets(ctx context.Context, id peer.ID) ([]target, error) {
-	vouched, queue := h.store.vouched.Addrs(id), h.store.Addrs(id)
-	rank := func(addr ma.Multiaddr) (rank int) { // those vouched for first, and of each sort, names last
-		if !slices.ContainsFunc(vouched, addr.Equal) {
+	verified := h.store.verified.Addrs(id)
+	queue := h.store.Addrs(id)
+	rank := func(addr ma.Multiaddr) (rank int) { // verified ones first, and in each group, names last
+		if !slices.ContainsFunc(verified, addr.Equal) {
 			rank += 2
 		}
 		if isName(addr) {
@@ -83,24 +84,25 @@ func (h *Host) targets(ctx context.Context, id peer.ID) ([]target, error) {
 	}
 	slices.SortFunc(queue, func(a, b ma.Multiaddr) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), a.Compare(b)) })
 	var targets []target
-	refusals, lookUps := []error{missive.ErrNoAddress}, maxLookUps
-	briefly, cancel := context.WithTimeout(ctx, patience)
+	refusals := []error{missive.ErrNoAddress}
+	lookUps := maxLookUps
+	lookUpCtx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
 	for _, addr := range queue {
 		if len(targets) >= maxTargets {
 			break
 		}
 		if len(targets) > 0 {
-			ctx = briefly
+			ctx = lookUpCtx
 		}
-		trusted := slices.ContainsFunc(vouched, addr.Equal)
+		isVerified := slices.ContainsFunc(verified, addr.Equal)
 		found, err := h.resolve(ctx, id, addr, &lookUps)
 		for _, t := range found {
-			if trusted || h.believes(t.ip, t.addr) {
+			if isVerified || h.allowsUnverified(t.ip, t.addr) {
 				targets = append(targets, t)
 				continue
 			}
-			h.parts.Env.Router.Drop(drop.Hearsay)
+			h.bridge.Drop(drop.Hearsay)
 			err = fmt.Errorf("%q is not dialled on hearsay; see Config.Hearsay", addr)
 		}
 		if err != nil && len(refusals) <= maxTargets {
@@ -113,15 +115,15 @@ func (h *Host) targets(ctx context.Context, id peer.ID) ([]target, error) {
 	return targets[:min(len(targets), maxTargets)], nil
 }
 
-func (h *Host) believes(ip netip.Addr, addr ma.Multiaddr) bool {
+func (h *Host) allowsUnverified(ip netip.Addr, addr ma.Multiaddr) bool {
 	if isName(addr) {
 		at, err := manet.FromIP(ip.AsSlice())
-		return err == nil && h.believes(ip, slices.Concat(at, addr[1:]))
+		return err == nil && h.allowsUnverified(ip, slices.Concat(at, addr[1:]))
 	}
 	if h.config.Hearsay != nil {
 		return h.config.Hearsay(addr)
 	}
-	return plausible(addr, h.net.horizon())
+	return plausible(addr, h.net.farthestPeer())
 }
 
 // resolve returns where addr leads, in at most so many look-ups.
@@ -139,7 +141,8 @@ func (h *Host) resolve(ctx context.Context, id peer.ID, addr ma.Multiaddr, lookU
 	for _, next := range resolved {
 		if next, owner := peer.SplitAddr(next); len(next) > 0 && (owner == "" || owner == id) {
 			more, failure := h.resolve(ctx, id, next, lookUps)
-			found, err = append(found, more...), cmp.Or(err, failure)
+			found = append(found, more...)
+			err = cmp.Or(err, failure)
 		}
 	}
 	// TLS needs the name, so the transport resolves it again.

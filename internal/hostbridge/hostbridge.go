@@ -1,0 +1,62 @@
+// Package hostbridge is what package libp2phost needs of a node beyond its public API: chiefly
+// its sessions, one by one.
+package hostbridge
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/service/identify"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/session/native"
+	"github.com/missive/missive/internal/wire"
+)
+
+// ProtocolsPerOffer is how many protocols one session.Offer holds, however long their names.
+const ProtocolsPerOffer = min(1+native.MaxAlternatives, native.MaxOffer/wire.MaxProtocol)
+
+// A Node is a *missive.Node, as a host sees it.
+type Node interface {
+	// Watch sets the node's one watcher. It reports false if there is one already.
+	Watch(*Watcher) bool
+
+	// Sessions returns the sessions that take new work: of the given peers, or of all if none
+	// is given. A peer's preferred session comes after its others.
+	Sessions(ids ...peer.ID) []session.Session
+	// IsUsable reports whether a session takes new work.
+	IsUsable(session.Session) bool
+	// ConnectAt returns a session to a peer. If it must dial, it tries only the given addresses.
+	ConnectAt(context.Context, peer.AddrInfo) (session.Session, error)
+	// CanDial reports whether the node has a transport and layers for an address.
+	CanDial(ma.Multiaddr) bool
+	// Identify asks the peer of a session about itself. The watcher gets the answer too.
+	Identify(context.Context, session.Session) (identify.Info, error)
+
+	// Handle sets a protocol's handler, or removes it if that is nil.
+	Handle(protocol string, h *session.Handler)
+	// SetFallback sets what finds the handler of a protocol that has none under its own name.
+	SetFallback(func(protocol string) *session.Handler)
+	// Protocols returns the protocols that identify lists.
+	Protocols() []string
+	// CallHandler calls a stream's handler, and logs and counts its error or panic.
+	CallHandler(context.Context, *session.Handler, session.Stream) error
+
+	// Drop counts something that was discarded, in the node's statistics.
+	Drop(reason string)
+	Logger() *slog.Logger
+}
+
+// A Watcher is told of all a node's events, with none dropped, and takes over identifying
+// its peers. Its functions may be called under a connection's lock, and must not block.
+type Watcher struct {
+	Opened, Closed func(session.Session)
+	Identified     func(session.Session, identify.Info)
+	// Changed is called when the node's own protocols or addresses are different.
+	Changed func()
+}
+
+// Of returns the bridge to a *missive.Node. The root package sets it, so that it need export nothing.
+var Of func(node interface{ ID() peer.ID }) Node

@@ -1,0 +1,182 @@
+package libp2phost
+
+// Events are the real contract with pubsub and the DHT: they learn of peers in no
+// other way, and read the peerstore on each event, so that is written first.
+
+import (
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/event"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/peerstore"
+	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/libp2p/go-libp2p/p2p/host/eventbus"
+	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/service/identify"
+	"github.com/missive/missive/internal/session"
+)
+
+const (
+	maxOwnAddrs  = 32  // kept of those that a peer gives for itself
+	maxProtocols = 128 // the peerstore's limit for one peer
+	maxAsks      = 3
+)
+
+// events keeps the peerstore up to date, and emits the host's events.
+type events struct {
+	h        *Host
+	bus      event.Bus
+	emitters []event.Emitter
+	err      error // of making them
+
+	connectedness  func(event.EvtPeerConnectednessChanged)
+	identified     func(event.EvtPeerIdentificationCompleted)
+	unidentified   func(event.EvtPeerIdentificationFailed)
+	theirProtocols func(event.EvtPeerProtocolsUpdated)
+	ourProtocols   func(event.EvtLocalProtocolsUpdated)
+	ourAddrs       func(event.EvtLocalAddressesUpdated)
+	reachability   func(event.EvtLocalReachabilityChanged)
+
+	mu    sync.Mutex // keeps the events of a peer's connections in order
+	state map[peer.ID]network.Connectedness
+
+	stale chan struct{} // says that self may be out of date
+	self  self
+}
+
+func newEvents(h *Host, bus event.Bus) (*events, error) {
+	ev := &events{h: h, bus: bus, state: map[peer.ID]network.Connectedness{}, stale: make(chan struct{}, 1)}
+	emitter(ev, &ev.connectedness)
+	emitter(ev, &ev.identified)
+	emitter(ev, &ev.unidentified)
+	emitter(ev, &ev.theirProtocols)
+	emitter(ev, &ev.ourProtocols)
+	emitter(ev, &ev.ourAddrs, eventbus.Stateful)
+	emitter(ev, &ev.reachability, eventbus.Stateful)
+	return ev, ev.err
+}
+
+func emitter[E any](ev *events, emit *func(E), options ...event.EmitterOpt) {
+	e, err := ev.bus.Emitter(new(E), options...)
+	ev.emitters = append(ev.emitters, e)
+	ev.err = errors.Join(ev.err, err)
+	*emit = func(evt E) { _ = e.Emit(evt) } // fails only once closed
+}
+
+func (ev *events) close() (err error) {
+	for _, e := range ev.emitters {
+		err = errors.Join(err, e.Close())
+	}
+	return err
+}
+
+// follow emits the events of one connection, from its opening to its end.
+func (ev *events) follow(c *conn) {
+	h := ev.h
+	h.workers.Go(func() { ev.identify(c) })
+	ev.storeKey(c)
+	for _, notifiee := range h.net.currentNotifiees() {
+		notifiee.Connected(h.net, c)
+	}
+	close(c.announced)
+	ev.emitConnectedness(c.RemotePeer(), true)
+	first := true
+	for {
+		select {
+		case <-c.infoReady:
+			ev.emitIdentity(c, c.info.Load(), first)
+			first = false
+		case <-c.closed:
+			ev.emitConnectedness(c.RemotePeer(), false)
+			for _, notifiee := range h.net.currentNotifiees() {
+				notifiee.Disconnected(h.net, c)
+			}
+			return
+		}
+	}
+}
+
+// storeKey puts the peer's public key in the peerstore, if it is known.
+func (ev *events) storeKey(c *conn) {
+	key := c.RemotePublicKey()
+	if key == nil {
+		return
+	}
+	if err := ev.h.store.AddPubKey(c.RemotePeer(), key); err != nil {
+		ev.h.bridge.Logger().Debug("the peerstore refused a key", "peer", c.RemotePeer(), "error", err)
+	}
+}
+
+// identify asks the peer about itself, which also subscribes to its pushes. If a push
+// crosses the answer, nothing says which is the newer, so it asks again.
+func (ev *events) identify(c *conn) {
+	for range maxAsks {
+		before := c.infoCount.Load()
+		_, err := ev.h.bridge.Identify(ev.h.ctx, c.session)
+		if err != nil && !errors.Is(err, session.ErrGone) && ev.h.ctx.Err() == nil {
+			ev.unidentified(event.EvtPeerIdentificationFailed{Peer: c.RemotePeer(), Reason: err})
+		}
+		if err != nil || c.infoCount.Load() == before+1 {
+			return
+		}
+	}
+}
+
+// emitConnectedness reports a change. It also reports a peer that has gone before its arrival
+// was reported, because only that event makes the peerstore and the libraries forget it.
+func (ev *events) emitConnectedness(id peer.ID, arriving bool) {
+	ev.mu.Lock()
+	defer ev.mu.Unlock()
+	was, is := ev.state[id], ev.h.net.Connectedness(id)
+	ev.state[id] = is
+	if is == network.NotConnected {
+		delete(ev.state, id)
+		ev.h.store.UpdateAddrs(id, peerstore.ConnectedAddrTTL, peerstore.RecentlyConnectedAddrTTL)
+	}
+	if is != was || arriving && is == network.NotConnected {
+		ev.connectedness(event.EvtPeerConnectednessChanged{Peer: id, Connectedness: is})
+	}
+}
+
+func (ev *events) emitIdentity(c *conn, info *identify.Info, first bool) {
+	id, store := c.RemotePeer(), ev.h.store
+	addrs := slices.DeleteFunc(slices.Clone(info.ListenAddrs), func(addr ma.Multiaddr) bool { return !plausible(addr, c.distance()) })
+	addrs = addrs[:min(len(addrs), maxOwnAddrs)]
+	protocols := protocol.ConvertFromStrings(info.Protocols)
+	if c.identity.Key == nil {
+		ev.storeKey(c)
+	}
+
+	ev.mu.Lock()
+	defer ev.mu.Unlock()
+	if c.identity.Outbound {
+		store.replaceOwn(id, append(slices.Clip(addrs), c.RemoteMultiaddr()))
+	} else {
+		store.replaceOwn(id, addrs)
+	}
+	old, err := store.GetProtocols(id)
+	err = errors.Join(err, store.SetProtocols(id, protocols[:min(len(protocols), maxProtocols)]...), store.Put(id, "AgentVersion", info.Agent))
+	if err != nil {
+		ev.h.bridge.Logger().Debug("the peerstore refused what a peer claimed", "peer", id, "error", err)
+	}
+	if added, removed := missing(protocols, old), missing(old, protocols); !first && len(added)+len(removed) > 0 {
+		ev.theirProtocols(event.EvtPeerProtocolsUpdated{Peer: id, Added: added, Removed: removed})
+	}
+	ev.identified(event.EvtPeerIdentificationCompleted{
+		Peer: id, Conn: c, ListenAddrs: addrs, Protocols: protocols,
+		SignedPeerRecord: info.SignedRecord, AgentVersion: info.Agent, ObservedAddr: info.ObservedAddr,
+	})
+}
+
+// missing returns those of some that are not among others.
+func missing(some, others []protocol.ID) []protocol.ID {
+	others = slices.Sorted(slices.Values(others))
+	return slices.DeleteFunc(slices.Clone(some), func(id protocol.ID) bool {
+		_, found := slices.BinarySearch(others, id)
+		return found
+	})
+}
