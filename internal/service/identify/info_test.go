@@ -21,7 +21,7 @@ func identity(t testing.TB, seed byte) (peer.ID, *Message) {
 	key, public, _ := crypto.GenerateEd25519Key(bytes.NewReader(bytes.Repeat([]byte{seed}, 32)))
 	id, _ := peer.IDFromPublicKey(public)
 	addr := ma.StringCast("/ip4/192.0.2.1/tcp/4001")
-	record, err := (&Service{Key: key}).signed([]ma.Multiaddr{addr})
+	record, err := New(nil, key).signed([]ma.Multiaddr{addr})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -92,4 +92,15 @@ func FuzzMessage(f *testing.F) {
 			t.Fatal("took a stranger's record")
 		}
 	})
+}
+
+func TestAKeyThatTheSecurityLayerLacksIsTakenFromTheMessage(t *testing.T) {
+	id, m := identity(t, 1)
+	if info, err := parse(m, id, nil); err != nil || info.PublicKey == nil || !id.MatchesPublicKey(info.PublicKey) {
+		t.Errorf("the key is %v, and the error %v", info.PublicKey, err)
+	}
+	m.PublicKey = nil
+	if info, err := parse(m, id, nil); err != nil || info.PublicKey != nil {
+		t.Errorf("with no key at all, the key is %v, and the error %v", info.PublicKey, err)
+	}
 }
