@@ -86,8 +86,8 @@ func New(config Config) (*Node, error) {
 		return nil, err
 	}
 	n.peers = peers.New(&n.env, peers.Config{
-		Addrs: n.addrs.Addrs, Admit: config.Admit, FindPeer: config.FindPeer, CloseTimeout: config.Limits.CloseTimeout, OnOpened: n.onOpened, OnClosed: n.onClosed,
-		DrainCircuits: n.nat.relays.Drain, Ping: n.pinger.Ping,
+		Addrs: n.addrs.Addrs, Admit: config.Admit, FindPeer: config.FindPeer, CloseTimeout: config.Limits.CloseTimeout,
+		OnOpened: n.onOpened, OnClosed: n.onClosed, DrainCircuits: n.nat.relays.Drain, Ping: n.pinger.Ping,
 		StartLibp2p: libp2p.New(&n.env, config.Limits.PeerTimeout, config.Limits.CloseTimeout).Start,
 	})
 	n.serveBuiltins(&config)

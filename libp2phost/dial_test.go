@@ -85,7 +85,7 @@ func TestHearsayIsNoNearerThanItsSource(t *testing.T) {
 		h.Peerstore().AddAddr(id, ma.StringCast(near[1]), peerstore.PermanentAddrTTL)
 		h.Connect(ctx, at(id))
 		if dialled := spy.take(); len(dialled) != 1 || found || node.Stats().Drops["hearsay"] == 0 {
-			t.Errorf("with one address vouched for, dialled %v; looked up: %v; drops: %v", dialled, found, node.Stats().Drops)
+			t.Errorf("with one address verified, dialled %v; looked up: %v; drops: %v", dialled, found, node.Stats().Drops)
 		}
 	})
 }

@@ -31,7 +31,7 @@ func mixedChain(t *testing.T) (hosts []host.Host, connect func()) {
 	for i, kind := range "mmsmssms" {
 		listen := []string{tcpAddr, quicAddr}[i/4]
 		if kind == 's' {
-			hosts = append(hosts, onStock(t, listen))
+			hosts = append(hosts, onGoLibp2p(t, listen))
 			continue
 		}
 		h, _ := onMissive(t, missive.Config{Listen: []string{"/ip4/127.0.0.1/udp/0/noise", listen}}, public)
@@ -85,16 +85,16 @@ func TestMixedGossipsub(t *testing.T) {
 		must(t, topic.Publish(ctx, slices.Repeat([]byte{byte(i)}, 1+i*30000)))
 	}
 	for i, subscription := range subscriptions {
-		heard := map[peer.ID]bool{}
-		for len(heard) < len(hosts) {
+		received := map[peer.ID]bool{}
+		for len(received) < len(hosts) {
 			m, err := subscription.Next(limited(t))
 			if err != nil {
-				t.Fatalf("host %d heard only %v: %v", i, heard, err)
+				t.Fatalf("host %d received only %v: %v", i, received, err)
 			}
-			if from := int(m.Data[0]); heard[m.GetFrom()] || m.GetFrom() != hosts[from].ID() || len(m.Data) != 1+from*30000 {
-				t.Fatalf("host %d heard %d bytes of host %d, from %s", i, len(m.Data), from, m.GetFrom())
+			if from := int(m.Data[0]); received[m.GetFrom()] || m.GetFrom() != hosts[from].ID() || len(m.Data) != 1+from*30000 {
+				t.Fatalf("host %d received %d bytes of host %d, from %s", i, len(m.Data), from, m.GetFrom())
 			}
-			heard[m.GetFrom()] = true
+			received[m.GetFrom()] = true
 		}
 	}
 }
@@ -169,7 +169,7 @@ func TestBareIDIsDialledThroughTheDHT(t *testing.T) {
 		return a.Find(ctx, kad, id)
 	}}, libp2phost.Config{})
 	kad = newDHT(t, a)
-	hub := newStock(t)
+	hub := newGoLibp2p(t)
 	hubs := newDHT(t, hub)
 	b, bob := onMissive(t, missive.Config{}, public)
 	gone, _ := onMissive(t, missive.Config{}, public)

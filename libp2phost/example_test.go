@@ -46,7 +46,7 @@ func Example() {
 	check(alice.Connect(ctx, peer.AddrInfo{ID: bob.ID(), Addrs: bob.Addrs()}))
 
 	// Until Alice's stream to Bob is open, gossipsub can call her ready and lose the message.
-	// It is open once Bob hears that she has joined.
+	// It is open once Bob learns that she has joined.
 	joins, err := bobsTopic.EventHandler()
 	check(err)
 	defer joins.Cancel()

@@ -70,7 +70,7 @@ func newMissive(t *testing.T) host.Host {
 	return h
 }
 
-func onStock(t *testing.T, listen string) host.Host {
+func onGoLibp2p(t *testing.T, listen string) host.Host {
 	t.Helper()
 	h, err := libp2p.New(libp2p.ListenAddrStrings(listen), libp2p.Transport(tcp.NewTCPTransport), libp2p.Transport(libp2pquic.NewTransport),
 		libp2p.ResourceManager(&network.NullResourceManager{}), libp2p.ForceReachabilityPublic(), libp2p.DisableRelay(), libp2p.DisableMetrics())
@@ -79,14 +79,14 @@ func onStock(t *testing.T, listen string) host.Host {
 	return h
 }
 
-func newStock(t *testing.T) host.Host { return onStock(t, tcpAddr) }
+func newGoLibp2p(t *testing.T) host.Host { return onGoLibp2p(t, tcpAddr) }
 
 func infoOf(h host.Host) peer.AddrInfo { return peer.AddrInfo{ID: h.ID(), Addrs: h.Addrs()} }
 
-// inEveryPairing runs test for each kind of host at each end. Two stock hosts show that it asks
+// inEveryPairing runs test for each kind of host at each end. Two go-libp2p hosts show that it asks
 // for nothing but what go-libp2p does.
 func inEveryPairing(t *testing.T, test func(t *testing.T, ctx context.Context, a, b host.Host)) {
-	kinds := map[string]func(*testing.T) host.Host{"missive": newMissive, "stock": newStock}
+	kinds := map[string]func(*testing.T) host.Host{"missive": newMissive, "go-libp2p": newGoLibp2p}
 	for from, newA := range kinds {
 		for to, newB := range kinds {
 			t.Run(from+" to "+to, func(t *testing.T) { test(t, limited(t), newA(t), newB(t)) })

@@ -43,9 +43,9 @@ type Config struct {
 	Reachability network.Reachability
 
 	// Hearsay says whether to dial an unverified address, which a peer may have supplied.
-	// That is any but those put in the peerstore with peerstore.PermanentAddrTTL, and those
-	// that a peer gave for itself and that are no nearer than it is. A name is
-	// resolved first.
+	// Only two kinds count as verified: those put in the peerstore with
+	// peerstore.PermanentAddrTTL, and those that a peer gave for itself and that are no
+	// nearer than it is. A name is resolved first.
 	//
 	// Nil refuses what is nearer than the farthest peer met so far: loopback once a
 	// peer on another machine has connected, and private addresses once one from the

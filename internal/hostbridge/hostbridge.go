@@ -49,7 +49,7 @@ type Node interface {
 	Logger() *slog.Logger
 }
 
-// A Watcher is told of all a node's events, with none dropped, and takes over identifying
+// A Watcher gets all of a node's events, with none dropped, and takes over identifying
 // its peers. Its functions may be called under a connection's lock, and must not block.
 type Watcher struct {
 	Opened, Closed func(session.Session)

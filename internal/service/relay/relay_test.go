@@ -334,7 +334,7 @@ func (t *tap) Write(b []byte) (int, error) {
 // This relay sends every circuit to bob, says that it is from itself, and listens in.
 func TestARelayCanNeitherReadNorPose(t *testing.T) {
 	simulate(t, func(w *world) {
-		alice, bob, heard := w.node(missive.Config{}), w.node(missive.Config{}), new(tap)
+		alice, bob, tapped := w.node(missive.Config{}), w.node(missive.Config{}), new(tap)
 		spy := w.fake(func(r *missive.Node, near *missive.Stream, request *relay.Hop) {
 			if request.GetType() == relay.Hop_RESERVE {
 				delimited.Write(near, granted(time.Now().Add(time.Hour), nil))
@@ -343,8 +343,8 @@ func TestARelayCanNeitherReadNorPose(t *testing.T) {
 			far, _ := w.stop(r, missive.AddrOf(bob.ID()), r.ID())
 			defer far.Close()
 			delimited.Write(near, granted(time.Now(), nil))
-			go io.Copy(near, io.TeeReader(far, heard))
-			io.Copy(far, io.TeeReader(near, heard))
+			go io.Copy(near, io.TeeReader(far, tapped))
+			io.Copy(far, io.TeeReader(near, tapped))
 		})
 		w.must(bob.Reserve(w.ctx, spy.Addr()))
 		bob.Handle("/who", func(_ context.Context, m *missive.Message) error { return m.Reply([]byte(m.Peer())) })
@@ -352,13 +352,13 @@ func TestARelayCanNeitherReadNorPose(t *testing.T) {
 		secret := bytes.Repeat([]byte("attack at dawn"), 100)
 		w.must(w.echo(alice, w.circuits(bob), secret))
 		if who, err := alice.Request(w.ctx, bob.Addr(), "/who", nil); err != nil || peer.ID(who) != alice.ID() {
-			w.Errorf("bob heard from %s: %v", peer.ID(who), err)
+			w.Errorf("bob received from %s: %v", peer.ID(who), err)
 		}
 		w.want(w.echo(alice, through(spy, w.node(missive.Config{}).ID()), secret), missive.ErrWrongPeer, spy.ID().String())
-		heard.Lock()
-		defer heard.Unlock()
-		if len(heard.seen) < 2*len(secret) || bytes.Contains(heard.seen, secret[:6]) || bytes.Contains(heard.seen, []byte("/echo")) {
-			w.Errorf("the relay saw %q", heard.seen)
+		tapped.Lock()
+		defer tapped.Unlock()
+		if len(tapped.seen) < 2*len(secret) || bytes.Contains(tapped.seen, secret[:6]) || bytes.Contains(tapped.seen, []byte("/echo")) {
+			w.Errorf("the relay saw %q", tapped.seen)
 		}
 	})
 }
