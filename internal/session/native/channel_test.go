@@ -75,7 +75,7 @@ func withPair(t *testing.T, test func(pair)) {
 		})
 		p.must(err)
 		_, err = p.alice.env.Router.Dial(t.Context(), []ma.Multiaddr{addr}, need, func(chain *route.Chain) error {
-			return native.Dial(&p.alice.env, chain, nil, func(err error) { t.Error(err) })
+			return native.Dial(&p.alice.env, chain, nil, nil, func(err error) { t.Error(err) })
 		})
 		p.must(err)
 		p.alice.Session, p.bob.Session = (<-p.alice.opened).(*native.Session), (<-p.bob.opened).(*native.Session)
