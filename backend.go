@@ -10,7 +10,6 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/hostbridge"
-	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/session/native"
@@ -76,7 +75,7 @@ func (b backend) DialSingle(ctx context.Context, to peer.AddrInfo, offer session
 }
 
 func (b backend) CanDial(addr ma.Multiaddr) bool {
-	_, err := b.n.env.Router.Plan(addr, peers.Secured)
+	_, err := b.n.env.Router.Plan(addr, session.Secured)
 	return err == nil
 }
 

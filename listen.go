@@ -14,7 +14,6 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive/internal/base/netaddr"
-	"github.com/missive/missive/internal/peers"
 )
 
 // listen binds config's listeners, and returns the addresses to announce.
@@ -56,7 +55,7 @@ func (n *Node) listen(config *Config) ([]ma.Multiaddr, error) {
 // a port, even if the system chooses it.
 func (n *Node) bind(group []ma.Multiaddr) ([]ma.Multiaddr, error) {
 	listen := func(addr ma.Multiaddr) (ma.Multiaddr, error) {
-		return n.env.Router.Listen(addr, peers.Secured, n.peers.Accept)
+		return n.env.Listen(addr, n.peers.Accept)
 	}
 	last := group[len(group)-1]
 	first, err := listen(last)

@@ -13,7 +13,6 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive/internal/base/netaddr"
-	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/service/punch"
 	"github.com/missive/missive/internal/service/relay"
 	"github.com/missive/missive/internal/wire"
@@ -82,7 +81,7 @@ func (n *Node) startTraversal(config *Config) error {
 		n.nat.holes = punch.New(n.env.Context, backend{n})
 		n.env.Handlers.Builtin(wire.Punch, n.nat.holes.Serve)
 	}
-	if _, err := n.env.Router.Listen(ma.StringCast("/p2p-circuit"), peers.Secured, n.peers.Accept); err != nil {
+	if _, err := n.env.Listen(ma.StringCast("/p2p-circuit"), n.peers.Accept); err != nil {
 		return err
 	}
 	if config.ServeRelay == nil {
@@ -138,7 +137,7 @@ func (n *Node) listenForHoles(relay Addr) error {
 	if len(relay.addrs) > 0 && !slices.ContainsFunc(relay.addrs, func(addr ma.Multiaddr) bool { return !manet.IsIPLoopback(addr) }) {
 		at = "/ip4/127.0.0.1/udp/0"
 	}
-	bound, err := n.env.Router.Listen(ma.StringCast(at), peers.Secured, n.peers.Accept)
+	bound, err := n.env.Listen(ma.StringCast(at), n.peers.Accept)
 	if err != nil {
 		return fmt.Errorf("listen for hole punching: %w", err)
 	}

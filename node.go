@@ -81,7 +81,7 @@ func New(config Config) (*Node, error) {
 	n.env.Context, n.cancel = context.WithCancel(context.Background())
 	n.identify = identify.New(backend{n}, config.Key)
 	n.nat.relays = relay.NewClient(n.env.Context, backend{n}, config.Limits.IdleTimeout)
-	n.env.Router, err = newRouter(&config, n.nat.relays)
+	n.env.Router, n.env.Stack, err = newRouter(&config, n.nat.relays)
 	if err != nil {
 		return nil, err
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/missive/missive/internal/layer/conn/receipt"
 	"github.com/missive/missive/internal/layer/conn/tls"
 	"github.com/missive/missive/internal/muxer/yamux"
+	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/socket/portshare"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/route"
@@ -33,14 +34,14 @@ import (
 )
 
 // newRouter assembles the built-in transports and layers, and the user's.
-func newRouter(config *Config, relays route.Transport) (*route.Router, error) {
+func newRouter(config *Config, relays route.Transport) (*route.Router, session.Stack, error) {
 	identity, err := noise.NewIdentity(config.Key, len(config.Muxers) == 0 || config.Muxers[0] == Multigram)
 	if err != nil {
-		return nil, err
+		return nil, session.Stack{}, err
 	}
 	paths, err := newPathLayer(config)
 	if err != nil {
-		return nil, err
+		return nil, session.Stack{}, err
 	}
 	// A peer opens a stream for each of its channels, and some are still closing.
 	maxStreams := 2*config.Limits.Channels + 32
@@ -56,7 +57,6 @@ func newRouter(config *Config, relays route.Transport) (*route.Router, error) {
 	}
 	layers := []route.Layer{
 		// For a connection, from the wire up.
-		multistream.Layer{},
 		noise.Stream(identity, wire.Multiselect, wire.Yamux),
 		tls.New(config.Key, wire.Multiselect, wire.Yamux),
 		noise.Datagram(identity),
@@ -75,11 +75,13 @@ func newRouter(config *Config, relays route.Transport) (*route.Router, error) {
 		credit.Layer{},
 		&pack.Layer{},
 	}
-	return route.New(route.Config{
+	layers = append(layers, multistream.New(slices.Concat(config.Layers, layers)...))
+	router, err := route.New(route.Config{
 		Transports: portshare.Share(slices.Concat(config.Transports, transports), quicPorts(config.Listen...)),
 		Layers:     slices.Concat(config.Layers, layers),
 		Limits:     config.Limits.forRouter(),
 	})
+	return router, session.NewStack(layers, config.Layers), err
 }
 
 func newPathLayer(config *Config) (*path.Layer, error) {

@@ -186,7 +186,6 @@ func (r *Router) establish(c *Conn) error {
 
 // forget removes a connection, and reports whether it was accepted and its handshake failed.
 func (r *Router) forget(c *Conn) (failed bool) {
-	c.transport.forget(c)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.conns, c)

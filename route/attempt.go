@@ -36,7 +36,7 @@ func (a *attempt) connect(ctx context.Context) error {
 func (a *attempt) open(link *message.Context) {
 	r, t := a.dial.router, a.transport
 	c := r.newConn(t, link, true)
-	c.onClose = func(cause error) { a.end(nil, cause) }
+	c.attempt = a
 	if err := r.enrol(c); err != nil {
 		if conn := link.Conn(); conn != nil {
 			_ = conn.Close() // never used
@@ -47,8 +47,9 @@ func (a *attempt) open(link *message.Context) {
 	a.conn = c
 	if t.spec.Datagram {
 		t.watch(a, true)
-		if plan, _ := r.planOver(t, a.need); !sorts(plan) { // Dial has planned it once
-			c.claimFlow()
+		plan, _ := r.planOver(t, a.need) // Dial has planned it once
+		if !sorts(plan) || t.isUnsorted(link.Source()) {
+			c.joinFlow(false)
 		}
 	}
 	c.start(a.need, a.complete)
@@ -58,7 +59,7 @@ func (a *attempt) complete(chain *Chain) error {
 	if !a.dial.won.CompareAndSwap(false, true) {
 		return errLostRace
 	}
-	a.conn.onClose = nil
+	a.conn.attempt = nil
 	err := a.dial.ready(chain)
 	a.end(a.conn, err)
 	return err
@@ -75,7 +76,7 @@ func (a *attempt) end(winner *Conn, err error) {
 func (a *attempt) abandon(cause error) {
 	if c := a.conn; c != nil {
 		c.Lock()
-		if c.onClose != nil {
+		if c.attempt != nil {
 			c.root.Close(cause)
 		}
 		c.Unlock()

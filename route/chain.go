@@ -64,10 +64,15 @@ func (c *Chain) Steps() []Step {
 // that is nil, which suits layers without a handshake.
 func (c *Chain) Extend(need Need, ready Ready) error {
 	planner := &c.conn.router.planner
-	plan, err := planner.plan(c.top.spec.Name, c.top.ctx.Provided(), need, 0)
+	with := planner.named(need.With...)
+	if len(need.With) > 0 && c.conn.hasOwnStreams() {
+		need.With = nil
+	}
+	plan, err := planner.plan(carrier{name: c.top.spec.Name, has: c.top.ctx.Provided(), spent: c.conn.with | with}, need)
 	if err != nil {
 		return err
 	}
+	c.conn.with |= with
 	if ready == nil {
 		if i := slices.IndexFunc(plan, func(l *layer) bool { return l.spec.Handshake }); i >= 0 {
 			return &PlanError{Over: c.top.spec.Name, Has: c.top.ctx.Provided(), Layer: plan[i].spec.Name}
@@ -105,6 +110,12 @@ func (c *Chain) push(spec *Spec) *Hop {
 	if h.gate == nil {
 		h.gate = c.top.gate
 	}
+	if c.top.takesPieces() {
+		h.down = (*splitter)(h)
+	}
+	if c.top.scratch > 0 || c.top != c.conn.root.bottom && !c.top.spec.Provides.Has(Proposed) {
+		h.scratch = c.top.scratch + 1
+	}
 	h.ctx.Inherit(&c.top.ctx)
 	h.ctx.SetProvided(spec.above(c.top.ctx.Provided()))
 	h.ctx.SetMTU(spec.MTU)
@@ -124,6 +135,8 @@ func (c *Chain) Attach(e Endpoint) *Hop {
 	}
 	return h
 }
+
+func (c *Chain) attached() bool { return c.top.spec == &endpointSpec }
 
 // Close ends a branch, or for a connection's own chain the connection. The
 // stages are told when the lock is released, so Close is safe from inside one.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/base/heap"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/message"
 )
@@ -35,7 +36,7 @@ type Conn struct {
 
 	now, armed time.Time
 	timer      *time.Timer
-	timed      deadlines
+	timed      heap.Heap[*timed]
 
 	timeKnown bool // now has been read since the lock was taken
 	dirty     bool // a stage wants to be pulled
@@ -46,11 +47,13 @@ type Conn struct {
 	ended     []*Chain // closed, with stages yet to be told
 	released  bool
 
-	received budget.Account
-	queued   account
-	drops    map[string]uint64
+	memory budget.Account
+	drops  map[string]uint64
 
-	admission admission // guarded by the router
+	admission admission  // guarded by the router
+	attempt   *attempt   // the dial that it races in; nil if it was accepted, or has won
+	flow      *flowState // nil unless it is found by its addresses
+	with      layerSet   // the layers that any Need.With has named
 	onClose   func(cause error)
 }
 
@@ -64,8 +67,8 @@ func (r *Router) newConn(t *transport, link *message.Context, outbound bool) *Co
 		c.liveness = NewLiveness()
 		LivenessKey.Set(&c.ctx, c.liveness)
 	}
-	c.received.Open(r.received)
-	budget.Key.Set(&c.ctx, &c.received)
+	c.memory.Open(r.memory)
+	budget.Key.Set(&c.ctx, &c.memory)
 	c.out.conn = c
 	bottom := &Hop{conn: c, chain: &c.root, spec: &t.spec}
 	bottom.ctx.Inherit(&c.ctx)
@@ -98,7 +101,7 @@ func (c *Conn) start(need Need, ready Ready) {
 
 // settle ends the handshake, once there is an endpoint and the peer is proven.
 func (c *Conn) settle() {
-	if c.unproven == nil && c.root.top.spec == &endpointSpec {
+	if c.unproven == nil && c.root.attached() {
 		c.root.bottom.SetDeadline(noDeadline)
 		if err := c.Reserve(); err != nil {
 			c.root.Close(err)
@@ -150,12 +153,34 @@ func (c *Conn) finish() {
 	c.resumed.Broadcast()
 	c.armed = noDeadline // an earlier deadline would cut the last words short
 	c.arm(c.clock().Add(linger))
+	c.leaveFlow()
 	if c.router.forget(c) && !errors.Is(c.root.err, ErrClosed) {
 		c.drop(drop.Handshake)
+	}
+	if c.attempt != nil {
+		c.attempt.end(nil, c.root.err)
 	}
 	if c.onClose != nil {
 		c.onClose(c.root.err)
 	}
+}
+
+// OnClose has f called, under the lock, when the connection has ended. It is for code that
+// waits for a [Ready], and so has no endpoint yet that could be a [Closer]. It needs the lock.
+func (c *Conn) OnClose(f func(cause error)) {
+	earlier := c.onClose
+	c.onClose = f
+	if earlier != nil {
+		c.onClose = func(cause error) {
+			earlier(cause)
+			f(cause)
+		}
+	}
+}
+
+func (c *Conn) hasOwnStreams() bool {
+	_, ok := MuxerKey.Get(&c.ctx)
+	return ok
 }
 
 func (c *Conn) release() {
@@ -236,24 +261,30 @@ func (c *Conn) receive(batch []*message.Message) {
 		if c.liveness != nil {
 			c.liveness.Received(c.clock(), m.Len())
 		}
-		switch {
-		case c.root.err != nil:
+		if c.root.err != nil {
 			return
-		case c.root.top == c.root.bottom: // not yet started
-			c.drop(drop.UnknownConn)
-		case c.paused && c.transport.spec.Datagram:
-			c.drop(drop.ReceiverFull)
-		default:
-			if err := c.root.bottom.Up(m); errors.Is(err, ErrBusy) {
-				c.drop(drop.ReceiverFull)
-			} else if err != nil {
-				c.root.Close(err)
-			}
 		}
+		c.deliver(m)
 	}
 	for c.paused && !c.transport.spec.Datagram {
 		if c.resumed.Wait(c.router.ctx, c) != nil {
 			return
+		}
+	}
+}
+
+// deliver passes one message up the chain, under the lock.
+func (c *Conn) deliver(m *message.Message) {
+	switch {
+	case c.root.top == c.root.bottom: // not yet started
+		c.drop(drop.UnknownConn)
+	case c.paused && c.transport.spec.Datagram:
+		c.drop(drop.ReceiverFull)
+	default:
+		if err := c.root.bottom.Up(m); errors.Is(err, ErrBusy) {
+			c.drop(drop.ReceiverFull)
+		} else if err != nil {
+			c.root.Close(err)
 		}
 	}
 }
@@ -293,7 +324,7 @@ func (c *Conn) tick() {
 	c.armed = noDeadline
 	now := c.clock()
 	var room [4]*Hop
-	for _, h := range c.timed.due(room[:0], 0, now) {
+	for _, h := range c.due(room[:0], 0, now) {
 		if h.deadline.IsZero() || h.deadline.After(now) || h.chain.err != nil || c.root.err != nil {
 			continue
 		}

@@ -2,7 +2,6 @@ package route
 
 import (
 	"cmp"
-	"container/heap"
 	"fmt"
 	"time"
 
@@ -28,7 +27,10 @@ type Hop struct {
 	overhead     int
 	reach        reach
 	deadline     time.Time
-	timedAt      int // its place among the connection's deadlines
+	heapIndex    int32 // among the connection's deadlines
+	// scratch numbers the batch's buffer that Buffer returns. It is zero, for the batch itself,
+	// if what the stage sends reaches that untouched.
+	scratch int32
 
 	held, pinned, queued int
 }
@@ -55,6 +57,30 @@ func (e *entrance) Down(m *message.Message) error {
 		}
 	}
 	return e.below.stage.Down(m)
+}
+
+// takesPieces reports whether the stage is a layer with a byte stream on top, which takes
+// only so much at once.
+func (h *Hop) takesPieces() bool {
+	return h.below != nil && h.spec.MTU > 0 && h.spec.MTU < message.Unlimited && h.ctx.Provided().Has(message.MergeSplit)
+}
+
+// splitter is the hop above such a layer. Stages that write to a byte stream do not ask for its MTU.
+type splitter Hop
+
+func (s *splitter) Down(m *message.Message) error {
+	limit := s.below.spec.MTU
+	for m.Len() > limit {
+		data, _ := m.Pop(limit)
+		piece := message.New(data)
+		piece.Context().SetValues(m.Context().Values())
+		err := s.below.stage.Down(piece)
+		piece.Release()
+		if err != nil {
+			return err
+		}
+	}
+	return s.below.stage.Down(m)
 }
 
 // Up passes m towards the application.
@@ -126,8 +152,13 @@ func (h *Hop) SetOverhead(n int) {
 }
 
 // Buffer returns an empty slice with room for n bytes, good until the next Down.
-// If it is built into a message for the transport, that is not copied again.
-func (h *Hop) Buffer(n int) []byte { return h.conn.out.buffer(n) }
+// If the stage lies directly on the transport, a message built in it is not copied again.
+func (h *Hop) Buffer(n int) []byte {
+	if h.scratch > 0 {
+		return h.conn.out.scratch(int(h.scratch)-1, n)
+	}
+	return h.conn.out.buffer(n)
+}
 
 // Conn returns the connection.
 func (h *Hop) Conn() *Conn { return h.conn }
@@ -152,11 +183,11 @@ func (h *Hop) SetDeadline(t time.Time) {
 	switch {
 	case was.Equal(t):
 	case was.IsZero():
-		heap.Push(&c.timed, h)
+		c.timed.Push((*timed)(h))
 	case t.IsZero():
-		heap.Remove(&c.timed, h.timedAt)
+		c.timed.Remove(int(h.heapIndex))
 	default:
-		heap.Fix(&c.timed, h.timedAt)
+		c.timed.Fix(int(h.heapIndex))
 	}
 	c.arm(t)
 }
@@ -187,6 +218,9 @@ func (n *Need) admits(id peer.ID) error {
 // Ready says that the stage's handshake is done, and opens what lies above.
 func (h *Hop) Ready() error {
 	c := h.conn
+	if c.flow != nil && h.spec.Provides.Has(message.Encrypted) {
+		c.flow.limited = false
+	}
 	if c.unproven == h {
 		c.unproven = nil
 		c.settle()
@@ -198,27 +232,39 @@ func (h *Hop) Ready() error {
 		}
 		return nil
 	}
-	h.chain.waiting = false
-	if h.chain.opening {
+	return h.openAbove()
+}
+
+func (h *Hop) openAbove() error {
+	chain := h.chain
+	if chain.top != h { // they are open, and another stage's handshake may be under way
 		return nil
 	}
-	return h.chain.advance()
+	chain.waiting = false
+	if chain.opening { // advance goes on when Open returns
+		return nil
+	}
+	return chain.advance()
 }
 
 // ReadyEarly opens what lies above while the handshake may still be a replay.
 // The connection counts as pending until the stage also calls Ready.
 func (h *Hop) ReadyEarly() error {
 	h.conn.unproven = h
-	h.chain.waiting = false
-	return h.chain.advance()
+	return h.openAbove()
 }
 
-// Next returns the name of the layer planned above the stage, or "".
-func (h *Hop) Next() string {
-	if len(h.chain.planned) == 0 {
-		return ""
+// Next returns the name of the layer planned above the stage, or "". It passes over those of
+// [Need.With], as Replan does: they are not negotiated.
+func (h *Hop) Next() string { return h.conn.firstChosen(h.chain.planned) }
+
+func (c *Conn) firstChosen(plan []*layer) string {
+	for _, l := range plan {
+		if c.with&l.bit == 0 {
+			return l.spec.Name
+		}
 	}
-	return h.chain.planned[0].spec.Name
+	return ""
 }
 
 // Replan changes the plan above a stage that is not yet ready, so that the layer
@@ -227,11 +273,12 @@ func (h *Hop) Replan(next string) error {
 	c, planner := h.chain, &h.conn.router.planner
 	need := c.need
 	need.Via = []string{next}
-	plan, err := planner.plan(h.spec.Name, h.ctx.Provided(), need, planner.index(h.spec.Name, h.spec.Needs)+1)
+	over := carrier{name: h.spec.Name, has: h.ctx.Provided(), first: planner.index(h.spec.Name, h.spec.Needs) + 1, spent: h.conn.with}
+	plan, err := planner.plan(over, need)
 	if err != nil {
 		return err
 	}
-	if plan[0].spec.Name != next {
+	if h.conn.firstChosen(plan) != next {
 		return &PlanError{Over: h.spec.Name, Has: h.ctx.Provided(), Layer: next}
 	}
 	c.planned = plan
@@ -244,7 +291,7 @@ func (h *Hop) Replan(next string) error {
 // when the channel wants to be pulled.
 func (h *Hop) Branch(spec *Spec, base Stage, wake func()) *Hop {
 	chain := &Chain{conn: h.conn, trunk: h, wake: wake}
-	bottom := &Hop{conn: h.conn, chain: chain, spec: spec, overhead: spec.Overhead}
+	bottom := &Hop{conn: h.conn, chain: chain, spec: spec, overhead: spec.Overhead, scratch: h.scratch + 1}
 	bottom.ctx.Inherit(&h.ctx)
 	bottom.ctx.SetProvided(spec.above(h.ctx.Provided()))
 	bottom.set(base, base)

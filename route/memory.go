@@ -8,38 +8,24 @@ package route
 
 import (
 	"fmt"
-	"sync/atomic"
 
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
 )
 
 const (
-	// syncStep is how far a connection's count may run from the node's.
-	syncStep = 4 << 10
 	// wakeStep is how much must be released before a chain is woken to grant credit.
 	wakeStep = 16 << 10
 	// keepingUp is a backlog so small that its channel is not what fills the buffer.
 	keepingUp = 4 << 10
 )
 
-// An account is a connection's share of a count for the whole node.
-type account struct{ bytes, reported int }
-
-func (a *account) add(n int, node *atomic.Int64) {
-	a.bytes += n
-	if d := a.bytes - a.reported; d >= syncStep || d <= -syncStep || a.bytes == 0 && d != 0 {
-		node.Add(int64(d))
-		a.reported = a.bytes
-	}
-}
-
 // Hold counts n received bytes that wait for the application, or releases them if
 // n is negative. Flow control below the stage sees them as [Hop.Backlog].
 func (h *Hop) Hold(n int) {
 	behind := h.held > keepingUp
 	h.held += n
-	h.conn.received.Add(n)
+	h.conn.memory.Add(n)
 	if n > 0 {
 		h.enforce(behind)
 		return
@@ -54,7 +40,7 @@ func (h *Hop) Hold(n int) {
 // Pin is Hold for bytes that should not slow the sender.
 func (h *Hop) Pin(n int) {
 	h.pinned += n
-	h.conn.received.Add(n)
+	h.conn.memory.Add(n)
 	if n > 0 {
 		h.enforce(false)
 	}
@@ -64,7 +50,7 @@ func (h *Hop) Pin(n int) {
 // the connection if it holds far too much.
 func (h *Hop) enforce(behind bool) {
 	c, chain := h.conn, h.chain
-	switch pressure := c.received.Pressure(); {
+	switch pressure := c.memory.Pressure(); {
 	case pressure == budget.Abuse:
 		chain = &c.root
 	case pressure == budget.FarOver && h.held+h.pinned > keepingUp:
@@ -73,7 +59,7 @@ func (h *Hop) enforce(behind bool) {
 	}
 	if chain.err == nil {
 		c.drop(drop.BufferLimit)
-		chain.Close(fmt.Errorf("%w: %s", ErrLimit, c.received.Overrun()))
+		chain.Close(fmt.Errorf("%w: %s", ErrLimit, c.memory.Overrun()))
 	}
 }
 
@@ -87,13 +73,11 @@ func (h *Hop) Backlog() int {
 }
 
 // Fits reports whether the connection and the node can spare n more received bytes.
-func (h *Hop) Fits(n int) bool { return h.conn.received.Spares(n) }
+func (h *Hop) Fits(n int) bool { return h.conn.memory.Spares(n) }
 
 // Queue counts n bytes that wait to be sent, or releases them if n is negative.
 // It reports whether the connection and the node can spare more.
 func (h *Hop) Queue(n int) bool {
-	r := h.conn.router
 	h.queued += n
-	h.conn.queued.add(n, &r.queued)
-	return h.conn.queued.bytes < r.limits.PeerBuffer && int(r.queued.Load()) < r.limits.NodeBuffer
+	return h.conn.memory.Queue(n)
 }

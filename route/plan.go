@@ -22,15 +22,18 @@ type planner struct {
 type layer struct {
 	Layer
 	spec Spec
+	bit  layerSet
+	// paired is set if another layer has the same name, for the other kind of carrier.
+	paired bool
 }
 
 // layerSet has a bit for each of planner.layers.
 type layerSet uint64
 
 type planKey struct {
-	has, need  message.Props
-	via, avoid layerSet
-	first      int
+	has, need        message.Props
+	via, avoid, with layerSet
+	first            int // only layers from this index on are considered
 }
 
 func (p *planner) init(layers []Layer) error {
@@ -43,12 +46,18 @@ func (p *planner) init(layers []Layer) error {
 		if spec.Name == "" || slices.ContainsFunc(p.layers, clash) {
 			return fmt.Errorf("layer %T needs a name of its own, not %q", l, spec.Name)
 		}
-		p.layers = append(p.layers, &layer{l, spec})
+		p.layers = append(p.layers, &layer{Layer: l, spec: spec})
 	}
 	// Both ends must stack equal depths alike, whatever order they were registered in.
 	slices.SortFunc(p.layers, func(a, b *layer) int {
 		return cmp.Or(cmp.Compare(b.spec.Depth, a.spec.Depth), cmp.Compare(a.spec.Name, b.spec.Name))
 	})
+	for i, l := range p.layers {
+		l.bit = 1 << i
+	}
+	for _, l := range p.layers {
+		l.paired = p.named(l.spec.Name) != l.bit
+	}
 	p.plans = map[planKey][]*layer{}
 	return nil
 }
@@ -65,19 +74,42 @@ func (p *planner) index(name string, has message.Props) int {
 	return found
 }
 
-// plan returns the layers, lowest first, to put on a carrier named over that
-// provides has. Only layers from index first on are considered.
-func (p *planner) plan(over string, has message.Props, need Need, first int) ([]*layer, error) {
-	key := planKey{has: has, need: need.Props, first: first}
+// named returns the layers that have any of the names.
+func (p *planner) named(names ...string) (set layerSet) {
+	for _, l := range p.layers {
+		if slices.Contains(names, l.spec.Name) {
+			set |= l.bit
+		}
+	}
+	return set
+}
+
+// A carrier is what a plan is to lie on.
+type carrier struct {
+	name  string
+	has   message.Props
+	first int      // the index of the deepest layer that may go on it
+	spent layerSet // the layers of earlier needs' With
+}
+
+// plan returns the layers, lowest first, that give need on a carrier.
+func (p *planner) plan(over carrier, need Need) ([]*layer, error) {
+	key := planKey{has: over.has, need: need.Props, with: p.named(need.With...), first: over.first}
+	key.avoid = over.spent &^ key.with
+	for _, name := range need.With {
+		if p.named(name) == 0 {
+			return nil, &PlanError{Over: over.name, Has: over.has, Layer: name}
+		}
+	}
 	for _, name := range need.Via {
-		i := p.index(name, has)
-		if i < first {
-			return nil, &PlanError{Over: over, Has: has, Layer: name}
+		i := p.index(name, over.has)
+		if i < over.first {
+			return nil, &PlanError{Over: over.name, Has: over.has, Layer: name}
 		}
 		key.via |= 1 << i
 	}
 	for _, name := range need.Avoid {
-		if i := p.index(name, has); i >= 0 {
+		if i := p.index(name, over.has); i >= 0 {
 			key.avoid |= 1 << i
 		}
 	}
@@ -88,7 +120,7 @@ func (p *planner) plan(over string, has message.Props, need Need, first int) ([]
 	}
 	plan, err := p.search(key)
 	if err != nil {
-		err.Over, err.Has = over, has
+		err.Over, err.Has = over.name, over.has
 		return nil, err
 	}
 	if len(p.plans) > 1024 { // peers choose the layers of their channels
@@ -109,21 +141,11 @@ type candidate struct {
 // layer can lie on, and keeps the cheapest for each resulting set of properties.
 func (p *planner) search(key planKey) ([]*layer, *PlanError) {
 	found := []candidate{{has: key.has}}
-	for i := key.first; i < len(p.layers); i++ {
-		spec, bit := &p.layers[i].spec, layerSet(1)<<i
-		var next []candidate
-		if key.via&bit == 0 {
-			next = slices.Clone(found)
+	for _, l := range p.layers[key.first:] {
+		found = key.extend(found, l)
+		if len(found) == 0 {
+			return nil, &PlanError{Layer: l.spec.Name}
 		}
-		for _, c := range found {
-			if key.avoid&bit == 0 && lacks(c.has, spec.Needs) == 0 {
-				next = keepCheapest(next, candidate{spec.above(c.has), c.cost + max(spec.Cost, 1), c.layers | bit})
-			}
-		}
-		if len(next) == 0 {
-			return nil, &PlanError{Layer: spec.Name}
-		}
-		found = next
 	}
 	shortfall := func(c candidate) int { return bits.OnesCount64(uint64(lacks(c.has, key.need))) }
 	best := slices.MinFunc(found, func(a, b candidate) int {
@@ -133,12 +155,35 @@ func (p *planner) search(key planKey) ([]*layer, *PlanError) {
 		return nil, &PlanError{Missing: missing}
 	}
 	var plan []*layer
-	for i, l := range p.layers {
-		if best.layers&(1<<i) != 0 {
+	for _, l := range p.layers {
+		if best.layers&l.bit != 0 {
 			plan = append(plan, l)
 		}
 	}
 	return plan, nil
+}
+
+// extend returns the candidates that there are once l has been considered.
+func (key *planKey) extend(found []candidate, l *layer) []candidate {
+	via, with := key.via&l.bit != 0, key.with&l.bit != 0
+	var next []candidate
+	if !via && !with {
+		next = slices.Clone(found)
+	}
+	for _, c := range found {
+		fits := key.avoid&l.bit == 0 && lacks(c.has, l.spec.Needs) == 0
+		extended := candidate{l.spec.above(c.has), c.cost, c.layers | l.bit}
+		switch {
+		case with && fits && (!l.paired || l.spec.suits(c.has)): // free, or the search would steer round it
+			next = keepCheapest(next, extended)
+		case with && !via:
+			next = keepCheapest(next, c)
+		case fits:
+			extended.cost += max(l.spec.Cost, 1)
+			next = keepCheapest(next, extended)
+		}
+	}
+	return next
 }
 
 func keepCheapest(found []candidate, c candidate) []candidate {

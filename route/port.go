@@ -2,7 +2,6 @@ package route
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"sync"
 
@@ -21,6 +20,7 @@ type Port struct {
 	need      Need
 	ready     Ready    // nil if nothing is accepted
 	sorted    bool     // accepted datagram connections belong to the Sorter
+	limited   bool     // the Sorter is in their chain, so they keep the limit on amplification
 	refusal   string   // the lowest layer's Spec.Refusal
 	links     sync.Map // of *portLink
 }
@@ -29,13 +29,6 @@ type Port struct {
 type portLink struct {
 	conn    *Conn
 	started <-chan struct{} // nil once its chain is known to have started
-}
-
-// flowKey identifies a datagram connection by its two addresses.
-type flowKey struct{ local, remote string }
-
-func keyOf(local, remote ma.Multiaddr) flowKey {
-	return flowKey{string(local.Bytes()), string(remote.Bytes())}
 }
 
 // Receive implements [Receiver].
@@ -55,21 +48,24 @@ func (p *Port) Receive(batch ...*message.Message) {
 	}
 }
 
+// find returns the connection that is to receive m, or nil if m has been dealt with.
 func (p *Port) find(m *message.Message) *Conn {
 	t := p.transport
 	if !t.spec.Datagram {
 		return p.linked(m.Context())
 	}
-	if c := t.flow(m.Context()); c != nil {
-		return c
-	}
+	conns := t.connsFor(m.Context())
 	switch {
+	case len(conns) == 1 && !conns[0].flow.shared.Load() && !p.limited:
+		return conns[0]
+	case offerToAll(conns, m):
 	case p.ready != nil && !p.sorted:
-		return p.Accept(m)
+		p.acceptFlow(m)
 	case p.router.sorter != nil:
 		return p.router.sorter.Sort(p, m)
+	default:
+		p.Drop(drop.UnknownConn)
 	}
-	p.Drop(drop.UnknownConn)
 	return nil
 }
 
@@ -138,7 +134,7 @@ func (p *Port) refuse(link *message.Context, cause error) {
 // start opens the chain of an accepted connection.
 func (p *Port) start(c *Conn) {
 	if p.transport.spec.Datagram && !p.sorted {
-		c.claimFlow()
+		c.joinFlow(p.limited)
 	}
 	c.start(p.need, p.ready)
 }
@@ -217,45 +213,3 @@ func (p *Port) Busy() bool {
 
 // Drop counts a datagram that was discarded.
 func (p *Port) Drop(reason string) { p.router.Drop(reason) }
-
-func (t *transport) flow(arrival *message.Context) *Conn {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	if len(t.flows) == 0 {
-		return nil
-	}
-	return t.flows[keyOf(arrival.Destination(), arrival.Source())]
-}
-
-// claimFlow has the datagrams between c's two addresses go to c, or else ends it.
-func (c *Conn) claimFlow() {
-	c.Lock()
-	defer c.Unlock()
-	if c.root.err != nil {
-		return
-	}
-	if err := c.transport.addFlow(c); err != nil {
-		c.root.Close(err)
-	}
-}
-
-func (t *transport) addFlow(c *Conn) error {
-	key := keyOf(c.ctx.Source(), c.ctx.Destination())
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.flows[key] != nil {
-		return fmt.Errorf("%w: one unencrypted connection between two %s addresses", ErrLimit, t.spec.Name)
-	}
-	t.flows[key] = c
-	return nil
-}
-
-func (t *transport) forget(c *Conn) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if len(t.flows) > 0 {
-		if key := keyOf(c.ctx.Source(), c.ctx.Destination()); t.flows[key] == c {
-			delete(t.flows, key)
-		}
-	}
-}

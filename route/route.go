@@ -50,6 +50,9 @@ type Spec struct {
 	Overhead int
 	// Handshake marks a layer above which nothing opens until its stage calls [Hop.Ready].
 	Handshake bool
+	// Protocol is the id by which peers agree on the layer, such as "/noise". Multistream proposes
+	// and accepts a security layer by it, if the layer needs [Proposed].
+	Protocol string
 	// Refusal is the bytes that tell a dialer that the listener is full. If the layer lies
 	// directly on a transport with connections, the router sends them before it closes a
 	// connection that it has no room for. No stage is opened for that.
@@ -63,6 +66,11 @@ type Need struct {
 	Peer peer.ID
 	// Via names layers that the chain must have, and Avoid those that it must not.
 	Via, Avoid []string
+	// With names layers that the chain has if what lies below their depth gives what they need.
+	// Nothing is added for their sake, and no later [Chain.Extend] on the connection or its
+	// branches uses them again. They are left off a transport with streams of its own, for the
+	// streams would bypass them.
+	With []string
 	// Options holds typed keys for the layers to read.
 	Options *message.Context
 }

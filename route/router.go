@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	ma "github.com/multiformats/go-multiaddr"
@@ -65,8 +64,7 @@ type Router struct {
 	cancel     context.CancelFunc
 	open       sync.WaitGroup // connections that have not released their transport
 
-	received *budget.Node
-	queued   atomic.Int64
+	memory *budget.Node
 
 	mu     sync.Mutex // taken after a connection's lock
 	closed bool
@@ -81,8 +79,11 @@ type transport struct {
 	dialer *Port // receives on sockets that only dial
 
 	mu    sync.RWMutex
-	flows map[flowKey]*Conn // datagram connections that no Sorter looks after
-	dials map[*attempt]struct{}
+	flows map[flowKey][]*Conn // the datagram connections that are found by their addresses
+	// unsorted holds the addresses of listeners that do not use the Sorter. No connection
+	// that is dialled from such a socket can be found by it.
+	unsorted []ma.Multiaddr
+	dials    map[*attempt]struct{}
 }
 
 // New returns a router, which from then on owns the transports.
@@ -93,7 +94,7 @@ func New(config Config) (*Router, error) {
 	}
 	r := &Router{limits: l.withDefaults(), conns: map[*Conn]struct{}{}, drops: map[string]uint64{}}
 	r.tally = tally{limits: &r.limits, sources: map[netip.Prefix]*source{}, flows: map[flowKey]*waiter{}}
-	r.received = budget.NewNode(r.limits.NodeBuffer, r.limits.PeerBuffer, r.limits.Conns)
+	r.memory = budget.NewNode(r.limits.NodeBuffer, r.limits.PeerBuffer, r.limits.Conns)
 	if err := r.planner.init(config.Layers); err != nil {
 		return nil, err
 	}
@@ -106,7 +107,7 @@ func New(config Config) (*Router, error) {
 		}
 	}
 	for _, t := range config.Transports {
-		entry := &transport{Transport: t, spec: t.Spec(), flows: map[flowKey]*Conn{}, dials: map[*attempt]struct{}{}}
+		entry := &transport{Transport: t, spec: t.Spec(), flows: map[flowKey][]*Conn{}, dials: map[*attempt]struct{}{}}
 		entry.dialer = &Port{router: r, transport: entry}
 		r.transports = append(r.transports, entry)
 	}
@@ -137,7 +138,7 @@ func (r *Router) Plan(addr ma.Multiaddr, need Need) ([]Step, error) {
 }
 
 func (r *Router) planOver(t *transport, need Need) ([]*layer, error) {
-	return r.planner.plan(t.spec.Name, t.spec.Provides, need, 0)
+	return r.planner.plan(carrier{name: t.spec.Name, has: t.spec.Provides}, need)
 }
 
 // Listen accepts connections at addr until the router closes. Each gets the chain
@@ -151,19 +152,31 @@ func (r *Router) Listen(addr ma.Multiaddr, need Need, ready Ready) (ma.Multiaddr
 	if err != nil {
 		return nil, err
 	}
-	port := &Port{router: r, transport: t, need: need, ready: ready, sorted: sorts(plan)}
+	port := &Port{router: r, transport: t, need: need, ready: ready, sorted: sorts(plan), limited: slices.ContainsFunc(plan, isSorter)}
 	if len(plan) > 0 {
 		port.refusal = plan[0].spec.Refusal
 	}
-	return t.Listen(addr, port)
+	bound, err := t.Listen(addr, port)
+	if err == nil && t.spec.Datagram && !port.sorted {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.unsorted = append(t.unsorted, bound)
+	}
+	return bound, err
+}
+
+// isUnsorted reports whether a listener that does not use the Sorter has the local address.
+func (t *transport) isUnsorted(local ma.Multiaddr) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.ContainsFunc(t.unsorted, local.Equal)
 }
 
 // sorts reports whether a chain's lowest layer is the Sorter.
-func sorts(plan []*layer) bool {
-	if len(plan) == 0 {
-		return false
-	}
-	_, ok := plan[0].Layer.(Sorter)
+func sorts(plan []*layer) bool { return len(plan) > 0 && isSorter(plan[0]) }
+
+func isSorter(l *layer) bool {
+	_, ok := l.Layer.(Sorter)
 	return ok
 }
 

@@ -146,7 +146,10 @@ func (t *tally) turnLeft() time.Duration {
 // begin starts the chain of a waiter whose turn has come.
 func (r *Router) begin(c *Conn, p *Port, datagram *message.Message) {
 	p.start(c)
-	if p.transport.spec.Datagram {
+	switch {
+	case c.flow != nil:
+		c.offerFirst(datagram)
+	case p.transport.spec.Datagram:
 		c.receive([]*message.Message{datagram})
 	}
 	r.mu.Lock()

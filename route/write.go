@@ -29,6 +29,7 @@ type batch struct {
 	ends      []int
 	finishers []Finisher         // for each message, or nil
 	messages  []*message.Message // at least as many as ends; kept for reuse
+	scratch   [][]byte           // for Hop.Buffer, one for each stage that cannot build in data
 }
 
 var batches = sync.Pool{New: func() any { return &batch{data: make([]byte, 0, 4<<10)} }}
@@ -50,6 +51,20 @@ func (q *outQueue) buffer(n int) []byte {
 	return b.data[len(b.data):]
 }
 
+// scratch returns the batch's i-th scratch buffer, empty and with room for n bytes.
+func (q *outQueue) scratch(i, n int) []byte {
+	q.buffer(0)
+	b := q.batch
+	for len(b.scratch) <= i {
+		b.scratch = append(b.scratch, nil)
+	}
+	if n > streamBatch { // too much for the pool to keep
+		return make([]byte, 0, n)
+	}
+	b.scratch[i] = slices.Grow(b.scratch[i], n)
+	return b.scratch[i]
+}
+
 func (q *outQueue) Up(m *message.Message) error { return q.conn.root.bottom.Up(m) }
 
 func (q *outQueue) Room(message.Props) bool {
@@ -68,6 +83,10 @@ func (q *outQueue) Down(m *message.Message) error {
 		err := fmt.Errorf("%w: %d bytes wait for the transport", ErrLimit, maxQueued)
 		c.root.Close(err)
 		return err
+	}
+	if c.flow != nil && !c.flow.onSend(m.Len()) {
+		c.drop(drop.Unproven)
+		return nil
 	}
 	q.buffer(m.Len())
 	b := q.batch

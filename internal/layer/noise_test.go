@@ -194,5 +194,5 @@ func FuzzDatagramNoise(f *testing.F) {
 func FuzzStreamNoise(f *testing.F) {
 	const lines = "\x13/multistream/1.0.0\n\x05/new\n\x07/noise\n"
 	first := "\x00\x20" + strings.Repeat("\x09", 32)
-	on(netconn.Props, 0, message.MergeSplit, multistream.Layer{}, noise.Stream(identity(f))).fuzz(f, program(lines, first, "\x00\x02hi"), program(lines+"\xff\xff"))
+	on(netconn.Props, 0, message.MergeSplit, multistream.New(noise.Stream(nil)), noise.Stream(identity(f))).fuzz(f, program(lines, first, "\x00\x02hi"), program(lines+"\xff\xff"))
 }

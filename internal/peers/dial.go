@@ -78,7 +78,7 @@ var errRedundant = errors.New("already connected")
 
 // start adds a dial to its peer, and begins the race. Until that is won, ctx can fail the dial.
 func (t *Table) start(ctx context.Context, d *dial) {
-	need := Secured
+	need := session.Secured
 	need.Peer = d.peer.id
 	need.Options = t.zeroRTTOptions(d)
 	if need.Options != nil {

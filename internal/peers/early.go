@@ -57,7 +57,7 @@ func (t *Table) addEarlyData(w *waiter, early []session.EarlyData) {
 	d := w.dial
 	for i, data := range early {
 		hasRoom := d.state == racing && len(d.early) < min(native.MaxEarlyData, t.env.Channels)
-		if hasRoom && native.FitsHandshake(&data) && (data.IsStream || !d.carries(data.Key)) {
+		if hasRoom && native.FitsHandshake(t.env, &data) && (data.IsStream || !d.carries(data.Key)) {
 			data.Offer.Payload = bytes.Clone(data.Offer.Payload)
 			w.oneWay = !data.IsStream && !data.IsRequest
 			d.early = append(d.early, earlyItem{&data, w, &w.results[i]})
@@ -68,7 +68,7 @@ func (t *Table) addEarlyData(w *waiter, early []session.EarlyData) {
 // zeroRTTOptions returns the options that put a new dial's early data in the handshake's first
 // packet, or nil if it is not safe to replay.
 func (t *Table) zeroRTTOptions(d *dial) *message.Context {
-	if len(d.early) == 0 || !d.early[0].Key.ReplaySafe {
+	if len(d.early) == 0 || !d.early[0].Key.ReplaySafe || !t.env.Stack.AllowsEarlyData() {
 		return nil
 	}
 	request, err := native.EarlyRequest(t.env, d.earlyData())

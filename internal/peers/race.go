@@ -5,25 +5,17 @@ package peers
 import (
 	"context"
 	"errors"
-	"slices"
 
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/missive/missive/internal/base/netaddr"
-	"github.com/missive/missive/internal/layer/conn/multistream"
 	"github.com/missive/missive/internal/peers/addrbook"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/session/native"
-	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
 
 // ErrNoAddress means that a peer is not connected, and no address of it is known.
 var ErrNoAddress = errors.New("no address is known")
-
-// Secured is what every connection of a node starts from. What goes on top depends
-// on what the handshake reveals about the peer.
-var Secured = route.Need{Props: message.Encrypted | message.MergeSplit}
 
 // search races the addresses of one source after another, until a handshake wins.
 func (t *Table) search(ctx context.Context, d *dial, need route.Need) error {
@@ -45,7 +37,7 @@ func (t *Table) search(ctx context.Context, d *dial, need route.Need) error {
 		addrs = addrbook.Without(addrs, tried)
 		if len(addrs) > 0 {
 			tried = append(tried, addrs...)
-			err = t.race(ctx, addrs, need, func(chain *route.Chain) error {
+			err = t.env.Dial(ctx, addrs, need, func(chain *route.Chain) error {
 				if d.to.kind != additional {
 					t.book.Add(id, addrs)
 					if i == 0 {
@@ -67,29 +59,6 @@ func (t *Table) search(ctx context.Context, d *dial, need route.Need) error {
 		errs = append(errs, ErrNoAddress)
 	}
 	return errors.Join(errs...)
-}
-
-// race dials with the security protocol that the peer took last time, or else with Noise. The
-// proposal leaves with the handshake, so after a refusal the other protocol needs a new connection.
-func (t *Table) race(ctx context.Context, addrs []ma.Multiaddr, need route.Need, ready route.Ready) error {
-	dial := func(tls bool) error {
-		need.Avoid = nil
-		if tls {
-			need.Avoid = []string{"noise"}
-		}
-		_, err := t.env.Router.Dial(ctx, addrs, need, ready)
-		return err
-	}
-	tls := t.book.WantsTLS(need.Peer) && !slices.ContainsFunc(addrs, netaddr.IsNative) // native UDP has only Noise
-	refused := dial(tls)
-	if !errors.Is(refused, multistream.ErrRefused) {
-		return refused
-	}
-	if err := dial(!tls); err != nil {
-		return errors.Join(refused, err)
-	}
-	t.book.SetWantsTLS(need.Peer, !tls)
-	return nil
 }
 
 // negotiate starts a session on the connection that has won the race, under that connection's

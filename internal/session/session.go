@@ -191,6 +191,7 @@ type Env struct {
 	Self     peer.ID
 	Host     Host
 	Router   *route.Router
+	Stack    Stack
 	Handlers *Handlers
 	Logger   *slog.Logger
 	Workers  work.Pool

@@ -94,6 +94,7 @@ const (
 type Node struct {
 	mu sync.Mutex // taken after a connection's lock
 	ledger
+	queued    atomic.Int64 // bytes that wait to be sent
 	peerLimit int
 	// fairShare is what a connection may hold even when the node is full.
 	fairShare int
@@ -115,6 +116,7 @@ type Account struct {
 
 	node *Node
 	ledger
+	queued int64 // bytes that wait to be sent; the connection's lock guards it
 }
 
 // Open makes a zero account part of n.
@@ -124,9 +126,21 @@ func (a *Account) Open(n *Node) {
 
 // Add counts n received bytes, or releases them if n is negative.
 func (a *Account) Add(n int) {
-	now := a.used.Add(int64(n))
-	if steps := now>>stepBits - (now-int64(n))>>stepBits; steps != 0 {
-		a.node.used.Add(steps << stepBits)
+	report(&a.node.used, a.used.Add(int64(n)), n)
+}
+
+// Queue counts n bytes that wait to be sent, or releases them if n is negative. It reports whether
+// the connection and the node are below their limits for those. It needs the connection's lock.
+func (a *Account) Queue(n int) bool {
+	a.queued += int64(n)
+	report(&a.node.queued, a.queued, n)
+	return int(a.queued) < a.limit && int(a.node.queued.Load()) < a.node.limit
+}
+
+// report updates a node's count, now that a connection's has changed by n to total.
+func report(node *atomic.Int64, total int64, n int) {
+	if steps := total>>stepBits - (total-int64(n))>>stepBits; steps != 0 {
+		node.Add(steps << stepBits)
 	}
 }
 

@@ -2,8 +2,9 @@
 package fair
 
 import (
-	"container/heap"
 	"container/list"
+
+	"github.com/missive/missive/internal/base/heap"
 )
 
 // A Semaphore hands out units. The owner that holds the fewest goes first, and then the
@@ -15,7 +16,7 @@ type Semaphore struct {
 	limit, reserve int
 
 	used    int
-	waiting line
+	waiting heap.Heap[*Share] // those that have claims
 	tickets uint64
 }
 
@@ -33,6 +34,17 @@ func (sh *Share) Held() int { return sh.held }
 func (sh *Share) Waiting() bool { return sh.claims != nil }
 
 func (sh *Share) next() *Claim { return sh.claims.Front().Value.(*Claim) }
+
+// Less implements heap.Element, for shares that have claims.
+func (sh *Share) Less(other *Share) bool {
+	if sh.held != other.held {
+		return sh.held < other.held
+	}
+	return sh.next().ticket < other.next().ticket
+}
+
+// SetIndex implements heap.Element.
+func (sh *Share) SetIndex(i int) { sh.index = i }
 
 // A Claim is a wait for units.
 type Claim struct {
@@ -84,7 +96,7 @@ func (s *Semaphore) Add(sh *Share, units int) {
 	s.used += units
 	sh.held += units
 	if sh.Waiting() {
-		heap.Fix(&s.waiting, sh.index)
+		s.waiting.Fix(sh.index)
 	}
 	s.grant()
 }
@@ -99,7 +111,7 @@ func (s *Semaphore) Queue(sh *Share, c *Claim) {
 	}
 	sh.claims = list.New()
 	c.place = sh.claims.PushBack(c)
-	heap.Push(&s.waiting, sh)
+	s.waiting.Push(sh)
 	s.grant()
 }
 
@@ -115,10 +127,10 @@ func (s *Semaphore) leave(sh *Share, c *Claim) {
 	sh.claims.Remove(c.place)
 	c.place = nil
 	if sh.claims.Len() > 0 {
-		heap.Fix(&s.waiting, sh.index)
+		s.waiting.Fix(sh.index)
 		return
 	}
-	heap.Remove(&s.waiting, sh.index)
+	s.waiting.Remove(sh.index)
 	sh.claims = nil
 }
 
@@ -134,35 +146,4 @@ func (s *Semaphore) grant() {
 		s.leave(sh, c)
 		c.Granted()
 	}
-}
-
-// A line is a heap of the shares that have claims.
-type line []*Share
-
-func (l line) Len() int { return len(l) }
-
-func (l line) Less(i, j int) bool {
-	if l[i].held != l[j].held {
-		return l[i].held < l[j].held
-	}
-	return l[i].next().ticket < l[j].next().ticket
-}
-
-func (l line) Swap(i, j int) {
-	l[i], l[j] = l[j], l[i]
-	l[i].index, l[j].index = i, j
-}
-
-func (l *line) Push(x any) {
-	sh := x.(*Share)
-	sh.index = len(*l)
-	*l = append(*l, sh)
-}
-
-func (l *line) Pop() any {
-	last := len(*l) - 1
-	sh := (*l)[last]
-	(*l)[last] = nil
-	*l = (*l)[:last]
-	return sh
 }

@@ -24,8 +24,7 @@ const (
 type Book struct {
 	// Addresses that callers gave have a cache of their own, so that nothing which peers
 	// announce can push them out.
-	given    *lru.Cache[peer.ID, []ma.Multiaddr]
-	wantsTLS *lru.Cache[peer.ID, bool]
+	given *lru.Cache[peer.ID, []ma.Multiaddr]
 
 	mu      sync.Mutex
 	pinned  map[peer.ID][]ma.Multiaddr // the learned addresses of pinned peers
@@ -37,7 +36,6 @@ func New() *Book {
 	b := &Book{pinned: map[peer.ID][]ma.Multiaddr{}}
 	b.learned, _ = lru.New[peer.ID, []ma.Multiaddr](maxPeers) // fails only for a size below 1
 	b.given, _ = lru.New[peer.ID, []ma.Multiaddr](maxPeers)
-	b.wantsTLS, _ = lru.New[peer.ID, bool](maxPeers)
 	return b
 }
 
@@ -109,15 +107,6 @@ func (b *Book) learnedOf(id peer.ID) []ma.Multiaddr {
 	}
 	return addrs
 }
-
-// WantsTLS reports whether the peer last took TLS after refusing Noise.
-func (b *Book) WantsTLS(id peer.ID) bool {
-	wants, _ := b.wantsTLS.Get(id)
-	return wants
-}
-
-// SetWantsTLS records which security protocol the peer took after refusing the other.
-func (b *Book) SetWantsTLS(id peer.ID, wants bool) { b.wantsTLS.Add(id, wants) }
 
 // Without returns those of addrs that are not among others.
 func Without(addrs, others []ma.Multiaddr) []ma.Multiaddr {

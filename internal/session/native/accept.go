@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/missive/missive/internal/base/drop"
@@ -98,7 +97,7 @@ func (s *Session) serve(id multiplex.ID, header *pb.StreamHeader) (pb.Reset_Reas
 	if err != nil {
 		return reason, err
 	}
-	if i := slices.IndexFunc(header.GetLayers(), ofConnection); i >= 0 {
+	if i := slices.IndexFunc(header.GetLayers(), s.Env.Stack.OwnsConnection); i >= 0 {
 		return pb.Reset_INVALID, fmt.Errorf("layer %s is not for channels", header.GetLayers()[i])
 	}
 	bottom, err := s.build(id, terms, header.GetLayers())
@@ -128,12 +127,6 @@ func (s *Session) serve(id multiplex.ID, header *pb.StreamHeader) (pb.Reset_Reas
 	}
 	e.start(header, chosen.InitialPayload)
 	return 0, nil
-}
-
-// ofConnection reports whether a layer takes the connection for its own, and has no
-// handshake that would keep it off a channel.
-func ofConnection(layer string) bool {
-	return layer == "path" || slices.Contains(slices.Collect(maps.Values(muxerLayers)), layer)
 }
 
 // An acceptor is the end of a channel that the peer opened.

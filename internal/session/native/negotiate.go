@@ -37,9 +37,6 @@ const (
 	maxAddrs     = 16
 )
 
-// muxerLayers names the layer of each muxer.
-var muxerLayers = map[string]string{wire.Multigram: "multigram", wire.Yamux: "yamux", wire.Mplex: "mplex", wire.QUIC: "streams"}
-
 // A negotiation is a multiselect.Party. It makes a session of its connection.
 type negotiation struct {
 	s       *Session
@@ -79,7 +76,7 @@ func (s *Session) muxers() []string {
 	if _, builtIn := route.MuxerKey.Get(s.chain.Context()); builtIn {
 		return []string{wire.QUIC}
 	}
-	if !s.Conn.Context().Provided().Has(message.MergeSplit) {
+	if !s.Conn.Context().Provided().Has(message.MergeSplit) || !s.chain.Context().Provided().Has(message.MergeSplit) {
 		return []string{wire.Multigram}
 	}
 	return s.Env.Muxers
@@ -123,10 +120,10 @@ func newRequest(env *session.Env, muxers []string, firsts []*session.EarlyData) 
 }
 
 // FitsHandshake reports whether work may travel in a connection request, which is resent
-// until it arrives and passes through no layer of a channel's own.
-func FitsHandshake(f *session.EarlyData) bool {
+// until it arrives and passes through no layer above multiselect.
+func FitsHandshake(env *session.Env, f *session.EarlyData) bool {
 	terms := f.Key.Terms
-	return terms.Require.Has(message.Reliable) && !terms.Expiring && !hasCustomLayers(terms) && CheckOffer(f.Offer) == nil
+	return terms.Require.Has(message.Reliable) && !terms.Expiring && !hasCustomLayers(terms) && env.Stack.AllowsRequestData() && CheckOffer(f.Offer) == nil
 }
 
 // CheckOffer says why an offer cannot be made.
@@ -150,23 +147,30 @@ func CheckOffer(offer session.Offer) error {
 	return nil
 }
 
+// run extends the secured chain up to multiselect, which makes the exchange.
 func (n *negotiation) run() error {
+	n.s.Conn.OnClose(n.fail)
 	options := new(message.Context)
 	multiselect.PartyKey.Set(options, n)
-	need := route.Need{Props: multiselect.Negotiated | message.CongestionControl | message.MergeSplit, Options: options}
-	return n.s.chain.Extend(need, func(chain *route.Chain) error {
-		need, next := route.Need{Props: multiplex.Multiplexed | message.MergeSplit, Via: []string{muxerLayers[n.muxer]}}, n.start
-		if n.single() {
-			need, next = route.Need{Props: message.Reliable | message.Ordered}, n.startSingle
-		}
-		need.Options = options
-		multiplex.Responder.Set(options, n.s.side == multiplex.ByResponder)
-		err := chain.Extend(need, next)
-		if err != nil {
-			n.Failed(err)
-		}
-		return err
-	})
+	need := route.Need{
+		Props: multiselect.Negotiated | message.CongestionControl | message.MergeSplit,
+		With:  n.s.Env.Stack.UpToMultiselect, Options: options,
+	}
+	return n.s.chain.Extend(need, func(chain *route.Chain) error { return n.finishChain(chain, options) })
+}
+
+// finishChain adds the muxer that was agreed on, or what a single stream needs.
+func (n *negotiation) finishChain(chain *route.Chain, options *message.Context) error {
+	stack := &n.s.Env.Stack
+	need := route.Need{With: stack.UpToMuxer, Options: options}
+	if n.single() {
+		need.Props = message.Reliable | message.Ordered
+		return chain.Extend(need, n.startSingle)
+	}
+	need.Props = multiplex.Multiplexed | message.MergeSplit
+	need.Via = stack.Muxer(n.muxer)
+	multiplex.Responder.Set(options, n.s.side == multiplex.ByResponder)
+	return chain.Extend(need, n.start)
 }
 
 // start puts the session on top of the muxer, with the channels of the request.
@@ -222,7 +226,8 @@ func (n *negotiation) Request() (*pb.ConnectionRequest, bool) {
 	return n.request, n.muxer != "" || n.single()
 }
 
-func (n *negotiation) Failed(cause error) {
+// fail reports the end of a connection that has not become a session.
+func (n *negotiation) fail(cause error) {
 	if failed := n.failed; failed != nil {
 		n.failed = nil
 		failed(cause)
@@ -319,7 +324,7 @@ func (n *negotiation) check(request *pb.ConnectionRequest) error {
 		return errors.New("unknown connection type")
 	case single && (len(request.GetSupportedMuxers()) > 0 || len(request.GetStreamRequests()) > 1):
 		return errors.New("a single stream has no muxer, and at most one request")
-	case single && !n.s.chain.Context().Provided().Has(message.MergeSplit):
+	case single && !n.s.chain.Context().Provided().Has(message.Reliable|message.Ordered):
 		return errors.New("a single stream needs a byte stream, such as TCP")
 	case len(request.GetSupportedMuxers()) > maxMuxers:
 		return fmt.Errorf("more than %d muxers", maxMuxers)

@@ -27,18 +27,29 @@ func DialSingle(ctx context.Context, env *session.Env, id peer.ID, addrs []ma.Mu
 		return nil, errors.New("the address names no peer")
 	}
 	var stream session.Stream
-	need := route.Need{Props: message.Encrypted | message.Reliable | message.MergeSplit, Peer: id, Avoid: []string{"path"}}
-	_, err := env.Router.Dial(ctx, addrs, need, func(chain *route.Chain) error {
+	outcome := make(chan error, 1)
+	var conn *route.Conn
+	need := route.Need{Props: message.Encrypted | message.Reliable | message.MergeSplit, Peer: id, Avoid: env.Stack.Paths()}
+	err := env.Dial(ctx, addrs, need, func(chain *route.Chain) error {
 		if security, _ := route.SecurityKey.Get(chain.Context()); security.Libp2p {
 			return fmt.Errorf("%w: %s", fault.ErrUnsupported, wire.Multiselect)
 		}
 		first := &session.EarlyData{Key: session.Key{Terms: session.Terms{Require: session.Default}}, Offer: offer, IsStream: true}
 		first.Offer.OneWay = false // closing says it
-		n := &negotiation{s: newSession(env, chain), firsts: []*session.EarlyData{first}, opened: func(s session.Stream) { stream = s }}
+		n := &negotiation{s: newSession(env, chain), firsts: []*session.EarlyData{first}, failed: func(err error) { outcome <- err }}
+		n.opened = func(s session.Stream) {
+			stream = s
+			n.failed = nil
+			outcome <- nil
+		}
+		conn = chain.Conn()
 		n.request = newRequest(env, nil, n.firsts)
 		n.request.ConnType = pb.ConnectionType_SINGLE_STREAM.Enum()
 		return n.run()
 	})
+	if err == nil {
+		err = awaitOutcome(ctx, conn, outcome)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("dial %s: %w", id, err)
 	}
@@ -46,6 +57,16 @@ func DialSingle(ctx context.Context, env *session.Env, id peer.ID, addrs []ma.Mu
 		return stream, stream.Close()
 	}
 	return stream, nil
+}
+
+// awaitOutcome waits for the handshakes of any layers above the security layer.
+func awaitOutcome(ctx context.Context, conn *route.Conn, outcome <-chan error) error {
+	select {
+	case err := <-outcome:
+		return err
+	case <-ctx.Done():
+		return errors.Join(context.Cause(ctx), conn.Close())
+	}
 }
 
 func (n *negotiation) single() bool {

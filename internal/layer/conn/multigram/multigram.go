@@ -14,6 +14,7 @@ import (
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/layer/conn/multiselect"
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/prefix"
 	"github.com/missive/missive/message"
@@ -28,7 +29,7 @@ type Layer struct{}
 
 // Spec implements route.Layer.
 func (Layer) Spec() route.Spec {
-	return route.Spec{Name: "multigram", Needs: message.Acknowledged | multiselect.Negotiated, Provides: multiplex.Multiplexed, Depth: route.DepthMuxer}
+	return route.Spec{Name: "multigram", Protocol: wire.Multigram, Needs: message.Acknowledged | multiselect.Negotiated, Provides: multiplex.Multiplexed, Depth: route.DepthMuxer}
 }
 
 // Open implements route.Layer.

@@ -27,8 +27,8 @@ const (
 	pieceSize   = 1100
 	maxPieces   = 32
 	pieceHeader = 3
-	// farewell is how long a refusal has to arrive before the connection is closed.
-	farewell = time.Second
+	// refusalLinger is how long a refusal has to arrive before the connection is closed.
+	refusalLinger = time.Second
 )
 
 // Negotiated is the property of a connection on which multiselect 2 has run.
@@ -36,7 +36,7 @@ var Negotiated = message.NewProperty("negotiated")
 
 var errRefused = errors.New("refused the peer's connection request")
 
-// Layer is the layer.
+// Layer runs the exchange for the Party in its need's options.
 type Layer struct{}
 
 // Spec implements route.Layer.
@@ -50,53 +50,74 @@ func (Layer) Open(h *route.Hop) (route.Stage, error) {
 	if !ok {
 		return nil, errors.New("only a node can negotiate")
 	}
-	s := &stage{hop: h, party: party, stream: h.Context().Provided().Has(message.MergeSplit), reader: prefix.Reader{Max: MaxSize}}
+	below := h.Context().Provided()
+	s := &stage{
+		hop: h, party: party, reader: prefix.Reader{Max: MaxSize},
+		stream: below.Has(message.MergeSplit), lossless: below.Has(message.Reliable | message.Ordered),
+	}
 	request, eager := party.Request()
-	s.initiator = request != nil
-	if !s.initiator {
+	if request == nil {
 		if early, ok := route.EarlyDataKey.Get(h.Context()); ok {
-			return s, s.hear(early, nil)
+			return s, s.onMessage(early, nil)
 		}
 		return s, nil
 	}
 	security, _ := route.SecurityKey.Get(h.Context())
-	s.contested = security.Simultaneous
-	if err := s.say(request); err != nil || !eager {
+	s.state = awaitingResponse
+	if security.Simultaneous {
+		s.state = contested
+	}
+	if err := s.send(request); err != nil || !eager {
 		return s, err
 	}
 	s.open = true
 	return s, h.Ready()
 }
 
+// A state says what is expected of the peer. A responder starts at awaitingRequest, and an
+// initiator at awaitingResponse, or at contested if both ends have dialled.
+//
+//	contested ─┬─▶ awaitingResponse ──▶ agreed
+//	           └─▶ awaitingRequest ─┬─▶ agreed
+//	                                └─▶ refused
+type state int
+
+const (
+	awaitingRequest state = iota
+	awaitingResponse
+	contested
+	agreed
+	refused // by us; the connection lingers so that the response arrives
+)
+
 type stage struct {
-	hop       *route.Hop
-	party     Party
-	stream    bool
-	initiator bool
-	contested bool // the peer has sent a request too
-	heard     bool // the peer's message
-	open      bool // the layers above are there
-	refused   bool
+	hop      *route.Hop
+	party    Party
+	stream   bool // the carrier is a byte stream
+	lossless bool // it is reliable and ordered
+	state    state
+	open     bool // the layers above are there, which for an eager initiator is before it has agreed
 
 	reader   prefix.Reader
 	incoming [][]byte
 	outgoing [][]byte // nil once acknowledged
-	lost     []int
+	due      []int    // the pieces to send, or send again
 }
 
 func (s *stage) Down(m *message.Message) error { return s.hop.Down(m) }
 
 func (s *stage) Up(m *message.Message) error {
 	data := m.Data()
-	if !s.stream && len(data) > 0 && data[0] == 0 {
-		return s.takePiece(data)
+	// Only over a lossy carrier can a piece come again.
+	if !s.stream && len(data) > 0 && data[0] == 0 && (s.state < agreed || !s.lossless) {
+		return s.onPiece(data)
 	}
-	for s.stream && !s.heard {
+	for s.stream && s.state < agreed {
 		whole, ok, err := s.reader.Next(&data)
 		if !ok && err == nil {
 			return nil
 		}
-		err = s.hear(whole, err)
+		err = s.onMessage(whole, err)
 		s.reader.Free()
 		if err != nil || len(data) == 0 {
 			return err
@@ -104,7 +125,7 @@ func (s *stage) Up(m *message.Message) error {
 		m.SetData(data)
 	}
 	switch {
-	case s.refused:
+	case s.state == refused:
 		return nil
 	case !s.open:
 		return route.ErrBusy // it has overtaken the request
@@ -112,13 +133,13 @@ func (s *stage) Up(m *message.Message) error {
 	return s.hop.Up(m)
 }
 
-func (s *stage) takePiece(data []byte) error {
-	if s.heard {
+func (s *stage) onPiece(data []byte) error {
+	if s.state >= agreed {
 		return nil
 	}
 	if len(data) < pieceHeader || data[1] >= data[2] || data[2] > maxPieces || len(data) > pieceHeader+pieceSize ||
 		s.incoming != nil && len(s.incoming) != int(data[2]) {
-		return s.hear(nil, fmt.Errorf("%w: a piece that does not fit a message of at most %d bytes", route.ErrMalformed, MaxSize))
+		return s.onMessage(nil, fmt.Errorf("%w: a piece that does not fit a message of at most %d bytes", route.ErrMalformed, MaxSize))
 	}
 	if s.incoming == nil {
 		s.incoming = make([][]byte, data[2])
@@ -127,33 +148,34 @@ func (s *stage) takePiece(data []byte) error {
 	if slices.ContainsFunc(s.incoming, func(piece []byte) bool { return piece == nil }) {
 		return nil
 	}
-	return s.hear(slices.Concat(s.incoming...), nil)
+	return s.onMessage(slices.Concat(s.incoming...), nil)
 }
 
-// hear takes the peer's message, or the reason why it cannot be read.
-func (s *stage) hear(data []byte, malformed error) error {
-	if s.contested {
+// onMessage takes the peer's request or response, or the reason why it cannot be read.
+func (s *stage) onMessage(data []byte, malformed error) error {
+	s.incoming = nil
+	if s.state == contested {
 		var theirs pb.ConnectionRequest
-		s.contested, s.initiator = false, malformed == nil && proto.Unmarshal(data, &theirs) == nil && s.party.Contest(&theirs)
-		if s.initiator {
+		if malformed == nil && proto.Unmarshal(data, &theirs) == nil && s.party.Contest(&theirs) {
+			s.state = awaitingResponse
 			return nil
 		}
+		s.state = awaitingRequest
 	}
-	s.heard, s.incoming = true, nil
-	var err error
-	if s.initiator {
-		err = s.takeResponse(data, malformed)
-	} else {
-		err = s.takeRequest(data, malformed)
+	handle := s.onRequest
+	if s.state == awaitingResponse {
+		handle = s.onResponse
 	}
-	if err != nil || s.open || s.refused {
+	s.state = agreed
+	err := handle(data, malformed)
+	if err != nil || s.open || s.state == refused {
 		return err
 	}
 	s.open = true
 	return s.hop.Ready()
 }
 
-func (s *stage) takeResponse(data []byte, malformed error) error {
+func (s *stage) onResponse(data []byte, malformed error) error {
 	if malformed != nil {
 		return malformed
 	}
@@ -164,7 +186,7 @@ func (s *stage) takeResponse(data []byte, malformed error) error {
 	return s.party.Responded(response)
 }
 
-func (s *stage) takeRequest(data []byte, malformed error) error {
+func (s *stage) onRequest(data []byte, malformed error) error {
 	request := new(pb.ConnectionRequest)
 	if malformed == nil {
 		malformed = proto.Unmarshal(data, request)
@@ -173,47 +195,59 @@ func (s *stage) takeRequest(data []byte, malformed error) error {
 		request = nil
 	}
 	response := s.party.Respond(request, malformed)
-	s.refused = response.GetStatus() != pb.ConnectionResponse_OK
-	if s.refused {
-		s.hop.SetDeadline(s.hop.Now().Add(farewell))
+	if response.GetStatus() != pb.ConnectionResponse_OK {
+		s.state = refused
+		s.hop.SetDeadline(s.hop.Now().Add(refusalLinger))
 	}
-	return s.say(response)
+	return s.send(response)
 }
 
-func (s *stage) say(what proto.Message) error {
+func (s *stage) send(what proto.Message) error {
 	data, err := proto.Marshal(what)
 	if err != nil {
 		return err
 	}
-	if len(data) > MaxSize {
-		return &message.TooLargeError{Size: len(data), Limit: MaxSize}
+	size := pieceSize
+	if !s.stream {
+		size = min(size, s.hop.MTU()-pieceHeader)
+	}
+	if len(data) > maxPieces*size {
+		return &message.TooLargeError{Size: len(data), Limit: max(maxPieces*size, 0)}
 	}
 	if s.stream {
 		m := message.New(data)
 		prefix.PushUvarint(m, uint64(len(data)))
 		return s.hop.Down(m)
 	}
-	s.outgoing = slices.Collect(slices.Chunk(data, pieceSize))
+	s.outgoing = slices.Collect(slices.Chunk(data, size))
 	for i := range s.outgoing {
-		s.lost = append(s.lost, i)
+		if s.lossless { // at once, for what overtook it would not be sent again
+			s.sendPiece(i)
+		} else {
+			s.due = append(s.due, i)
+		}
 	}
 	s.hop.Wake()
 	return nil
 }
 
+func (s *stage) sendPiece(i int) {
+	m := message.New(s.outgoing[i])
+	copy(m.Push(pieceHeader), []byte{0, byte(i), byte(len(s.outgoing))})
+	m.Receipt = message.Receipt{To: s, Token: uint64(i)}
+	if err := s.hop.Down(m); err != nil {
+		s.hop.Fail(err)
+	}
+}
+
 func (s *stage) Pull() {
-	for len(s.lost) > 0 {
+	for len(s.due) > 0 {
 		if !s.hop.Room(message.CongestionControl) {
 			return
 		}
-		i := s.lost[0]
-		s.lost = s.lost[1:]
-		m := message.New(s.outgoing[i])
-		copy(m.Push(pieceHeader), []byte{0, byte(i), byte(len(s.outgoing))})
-		m.Receipt = message.Receipt{To: s, Token: uint64(i)}
-		if err := s.hop.Down(m); err != nil {
-			s.hop.Fail(err)
-		}
+		i := s.due[0]
+		s.due = s.due[1:]
+		s.sendPiece(i)
 	}
 	s.hop.Pull()
 }
@@ -223,14 +257,8 @@ func (s *stage) Settle(piece uint64, arrived bool) {
 		s.outgoing[piece] = nil
 		return
 	}
-	s.lost = append(s.lost, int(piece))
+	s.due = append(s.due, int(piece))
 	s.hop.Wake()
 }
 
 func (s *stage) Tick() { s.hop.Fail(errRefused) }
-
-func (s *stage) Close(cause error) {
-	if !s.open {
-		s.party.Failed(cause)
-	}
-}

@@ -17,8 +17,6 @@ type Party interface {
 	Respond(request *pb.ConnectionRequest, malformed error) *pb.ConnectionResponse
 	// Responded takes the answer to our request.
 	Responded(*pb.ConnectionResponse) error
-	// Failed says that the connection ended before the layers above were opened.
-	Failed(cause error)
 }
 
 // PartyKey holds the Party, in the options of the need that multiselect is planned for.

@@ -6,9 +6,9 @@ package multistream
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
-	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/multistream"
 	"github.com/missive/missive/internal/wire/prefix"
@@ -26,11 +26,26 @@ var ErrRefused = errors.New("the peer refused the security protocol")
 // that lacks its last byte. So a dialer that does not know it sees only a closed connection.
 const full = "\x13" + multistream.Header + "\n\x0e/missive/full"
 
-// protocols gives what is proposed for each security layer.
-var protocols = map[string]string{"noise": wire.Noise, "tls": wire.TLS}
-
 // Layer picks the security layer of a connection on a byte stream.
-type Layer struct{}
+type Layer struct {
+	choices []route.Spec
+}
+
+// New returns the layer, which chooses among those of layers that it can propose.
+func New(layers ...route.Layer) Layer {
+	var l Layer
+	for _, other := range layers {
+		if spec := other.Spec(); CanPropose(spec) {
+			l.choices = append(l.choices, spec)
+		}
+	}
+	return l
+}
+
+// CanPropose reports whether spec is that of a security layer which multistream can agree on.
+func CanPropose(spec route.Spec) bool {
+	return spec.Needs.Has(route.Proposed) && spec.Provides.Has(message.Encrypted) && spec.Protocol != ""
+}
 
 // Spec implements route.Layer.
 func (Layer) Spec() route.Spec {
@@ -45,16 +60,17 @@ func (Layer) Spec() route.Spec {
 }
 
 // Open implements route.Layer.
-func (Layer) Open(h *route.Hop) (route.Stage, error) {
+func (l Layer) Open(h *route.Hop) (route.Stage, error) {
 	s := &stage{hop: h, lines: prefix.Reader{Max: multistream.MaxLine}}
 	if !h.Conn().Outbound() {
-		s.negotiator = &multistream.Listener{Accept: s.accept, MaxProposals: maxProposals}
+		s.negotiator = &multistream.Listener{Accept: func(protocol string) bool { return l.accept(h, protocol) }, MaxProposals: maxProposals}
 		return s, nil
 	}
-	s.proposal = protocols[h.Next()]
-	if s.proposal == "" {
-		return nil, fmt.Errorf("multistream has no protocol for layer %q", h.Next())
+	i := slices.IndexFunc(l.choices, func(spec route.Spec) bool { return spec.Name == h.Next() })
+	if i < 0 {
+		return nil, fmt.Errorf("cannot propose layer %q: a security layer needs route.Proposed, and has a Protocol", h.Next())
 	}
+	s.proposal = l.choices[i].Protocol
 	s.untilFull = full
 	s.negotiator = &multistream.Dialer{Protocols: []string{s.proposal}}
 	if err := h.Down(message.New(multistream.Opening(s.proposal))); err != nil {
@@ -125,10 +141,10 @@ func (s *stage) onLine(line []byte) error {
 }
 
 // accept makes a proposed protocol's layer the next, if there is one.
-func (s *stage) accept(proposed string) bool {
-	for layer, protocol := range protocols {
-		if protocol == proposed {
-			return s.hop.Replan(layer) == nil
+func (l Layer) accept(h *route.Hop, protocol string) bool {
+	for _, spec := range l.choices {
+		if spec.Protocol == protocol && h.Replan(spec.Name) == nil {
+			return true
 		}
 	}
 	return false

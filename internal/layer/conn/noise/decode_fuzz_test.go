@@ -15,7 +15,7 @@ func FuzzHello(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, start []byte, padding uint16) {
 		packet := append(bytes.Clone(start), make([]byte, padding)...)
-		h, ok := parseHello(packet)
+		h, ok := parseHello(packet, minDatagram)
 		if ok && (len(packet) < minDatagram || len(h.message) < keySize || !bytes.HasPrefix(packet[helloHeader:], h.message)) {
 			t.Fatalf("%d bytes gave %+v", len(packet), h)
 		}

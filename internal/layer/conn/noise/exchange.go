@@ -1,7 +1,7 @@
 package noise
 
 // Key exchanges are most of what a handshake costs. Two of each end's four can be done
-// off its path: making the ephemeral key beforehand, and the exchange between our static
+// off the critical path: making the ephemeral key beforehand, and the exchange between our static
 // key and the peer's first key, on another core.
 
 import (
@@ -32,7 +32,8 @@ type exchange struct {
 func newKey25519() (*ecdh.PrivateKey, error) { return ecdh.X25519().GenerateKey(rand.Reader) }
 
 func newKeyPairs(id *Identity) (k *keyPairs, err error) {
-	k = (&keyPairs{id: id, ephemeral: id.spare.Swap(nil)})
+	k = &keyPairs{id: id}
+	k.ephemeral = id.spare.Swap(nil)
 	if k.ephemeral == nil {
 		k.ephemeral, err = newKey25519()
 	}

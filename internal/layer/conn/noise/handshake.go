@@ -29,15 +29,16 @@ func (k *keyPairs) begin(config noise.Config) *handshake {
 	return &handshake{config: config}
 }
 
-func (h *handshake) write(payload []byte) ([]byte, error) { return h.take(step{true, payload}) }
+func (h *handshake) write(payload []byte) ([]byte, error) { return h.run(step{true, payload}) }
 
 // read returns a message's payload. A message that fails changes nothing, so a
 // forged one cannot spoil the handshake.
 func (h *handshake) read(message []byte) ([]byte, error) {
-	return h.take(step{false, bytes.Clone(message)})
+	return h.run(step{false, bytes.Clone(message)})
 }
 
-func (h *handshake) take(next step) (out []byte, err error) {
+// run makes one step, and returns the message that it wrote or the payload that it read.
+func (h *handshake) run(next step) (out []byte, err error) {
 	todo := []step{next}
 	if h.state == nil { // the library cannot undo a failure, so go through the good steps again
 		h.state, err = noise.NewHandshakeState(h.config)

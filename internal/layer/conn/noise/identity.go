@@ -80,19 +80,19 @@ type remote struct {
 
 // verify checks that the identity in payload has signed the peer's static key.
 func verify(payload, static []byte) (remote, error) {
-	var said pb.NoisePayload
-	if err := proto.Unmarshal(payload, &said); err != nil {
+	var claims pb.NoisePayload
+	if err := proto.Unmarshal(payload, &claims); err != nil {
 		return remote{}, fmt.Errorf("%w: noise payload: %w", route.ErrMalformed, err)
 	}
-	key, err := crypto.UnmarshalPublicKey(said.GetIdentityKey())
+	key, err := crypto.UnmarshalPublicKey(claims.GetIdentityKey())
 	if err != nil {
 		return remote{}, fmt.Errorf("%w: identity key: %w", route.ErrMalformed, err)
 	}
-	if ok, err := key.Verify(signed(static), said.GetIdentitySig()); !ok || err != nil {
+	if ok, err := key.Verify(signed(static), claims.GetIdentitySig()); !ok || err != nil {
 		return remote{}, errors.New("the peer's identity has not signed its Noise key")
 	}
 	id, err := peer.IDFromPublicKey(key)
-	return remote{id, key, said.GetExtensions()}, err
+	return remote{id, key, claims.GetExtensions()}, err
 }
 
 func (r remote) aes() bool { return hasAES && r.extensions.GetAesGcm() }

@@ -78,6 +78,7 @@ func TestForgedPacketsCountAcrossKeys(t *testing.T) {
 			listener.locked(func(d *datagram) {
 				packet := make([]byte, sealedFixed+tagSize)
 				packet[0] = sealed
+				binary.BigEndian.PutUint64(packet[1:], d.localID)
 				binary.BigEndian.PutUint64(packet[1+idSize:], d.in.epoch<<epochBits)
 				err = d.Up(message.New(packet))
 			})

@@ -27,7 +27,6 @@ const (
 	maxRetry   = time.Second
 	// A welcome or a finish is cut into pieces: type, id, index, count, bytes.
 	pieceHeader = 1 + idSize + 2
-	pieceSize   = minDatagram - pieceHeader
 	maxPieces   = 3
 	// maxAhead is how many sealed packets may overtake the end of the handshake.
 	maxAhead = 4
@@ -39,16 +38,18 @@ const (
 
 // An opening is a connection's state until the peer is known to have the keys.
 type opening struct {
-	keys      *keyPairs
-	handshake *handshake
-	flight    [][]byte // the datagrams that we sent last
-	sentAt    time.Time
-	repeated  bool
-	retry     time.Duration
-	pieces    [maxPieces][]byte
-	ahead     []*message.Message
-	cookies   int
-	failures  int // at maxFailures, a listener reads no more of the handshake
+	// size is that of our hello and of the largest piece, and minHello the least of the peer's.
+	size, minHello int
+	keys           *keyPairs // nil until a hello is sent or received
+	handshake      *handshake
+	flight         [][]byte // the datagrams that we sent last
+	sentAt         time.Time
+	repeated       bool
+	retry          time.Duration
+	pieces         [maxPieces][]byte
+	ahead          []*message.Message // sealed packets that have overtaken the end of the handshake
+	cookies        int
+	failures       int // at maxFailures, a listener reads no more of the handshake
 	// allowance is what a listener may still send: three times what it received.
 	allowance int
 }
@@ -64,13 +65,19 @@ func (d *datagram) payload(early []byte) []byte {
 
 func (d *datagram) sendHello() error {
 	o, need := d.opening, d.hop.Need()
+	var err error
+	o.keys, err = newKeyPairs(d.layer.id)
+	if err != nil {
+		return err
+	}
 	kind, config := byte(helloXX), noise.Config{Pattern: noise.HandshakeXX, Initiator: true, Prologue: prologue(d.localID)}
 	var payload []byte
 	if static, known := d.layer.statics.Get(need.Peer); known {
 		early, _ := route.EarlyDataKey.Get(need.Options)
 		for _, early := range [][]byte{early, nil} {
-			if p := d.payload(early); helloHeader+ikOverhead+len(p) <= minDatagram {
-				kind, config.Pattern, config.PeerStatic, payload = helloIK, noise.HandshakeIK, static, p
+			if p := d.payload(early); helloHeader+ikOverhead+len(p) <= o.size {
+				kind, payload = helloIK, p
+				config.Pattern, config.PeerStatic = noise.HandshakeIK, static
 				break
 			}
 		}
@@ -80,17 +87,17 @@ func (d *datagram) sendHello() error {
 	if err != nil {
 		return err
 	}
-	packet := make([]byte, minDatagram)
+	packet := make([]byte, o.size)
 	packet[0], packet[1] = kind, version
 	binary.BigEndian.PutUint64(packet[2:], d.localID)
 	binary.BigEndian.PutUint16(packet[helloLength:], uint16(len(first)))
 	copy(packet[helloHeader:], first)
 	o.retry = firstRetry
-	return d.fly(packet)
+	return d.sendFlight(packet)
 }
 
-// takeCookie repeats the hello with the proof that a busy listener asked for.
-func (d *datagram) takeCookie(data []byte) error {
+// onCookie repeats the hello with the proof that a busy listener asked for.
+func (d *datagram) onCookie(data []byte) error {
 	o := d.opening
 	if !d.dialing() || d.out.key != nil || len(data) != 1+idSize+tokenSize {
 		return d.discard(drop.Malformed)
@@ -100,22 +107,24 @@ func (d *datagram) takeCookie(data []byte) error {
 	if o.cookies > 2 { // leave it to the timer, so that cookies cannot drive us
 		return nil
 	}
-	return d.fly(o.flight...)
+	return d.sendFlight(o.flight...)
 }
 
-func (d *datagram) takeHello(m *message.Message) error {
+func (d *datagram) onHello(m *message.Message) error {
 	o := d.opening
-	h, ok := parseHello(m.Data())
-	switch {
-	case !ok || d.dialing():
-		return d.discard(drop.Malformed)
-	case o.handshake != nil:
-		o.allowance += amplification * m.Len()
+	o.allowance += amplification * m.Len()
+	if o.handshake != nil {
 		return d.repeat()
 	}
-	o.allowance = amplification * m.Len()
-	d.remoteID, d.helloToken = h.id, d.layer.helloToken(m.Context().Source(), h)
-	d.layer.claim(d.helloToken, d.hop.Conn())
+	keys, err := newKeyPairs(d.layer.id)
+	if err != nil {
+		return err
+	}
+	o.keys = keys
+	h, _ := parseHello(m.Data(), o.minHello) // as owns has
+	d.remoteID = h.id
+	d.helloToken = d.layer.helloToken(m.Context().Source(), h)
+	d.layer.conns.addToken(d.helloToken, d.hop.Conn())
 
 	kind, config := byte(welcomeXX), noise.Config{Pattern: noise.HandshakeXX, Prologue: prologue(h.id)}
 	if h.kind == helloIK {
@@ -125,14 +134,15 @@ func (d *datagram) takeHello(m *message.Message) error {
 	payload, err := o.handshake.read(h.message)
 	if err != nil && kind == welcomeIK { // sealed to a static key that we no longer have
 		config.Pattern, config.Initiator, config.PeerEphemeral = noise.HandshakeXXfallback, true, h.message[:keySize]
-		kind, o.handshake, err = welcomeFallback, o.keys.begin(config), nil
+		o.handshake = o.keys.begin(config)
+		kind, err = welcomeFallback, nil
 	}
 	var peer remote
 	if err == nil && kind == welcomeIK {
 		peer, err = d.identify(payload)
 	}
 	if err == nil {
-		err = d.say(kind)
+		err = d.sendNext(kind)
 	}
 	if err != nil { // it stays pending, or a flood of such hellos would never count as load
 		o.failures = maxFailures
@@ -148,7 +158,7 @@ func (d *datagram) takeHello(m *message.Message) error {
 	return d.hop.ReadyEarly()
 }
 
-func (d *datagram) takeWelcome(data []byte) error {
+func (d *datagram) onWelcome(data []byte) error {
 	o := d.opening
 	if !d.dialing() || d.out.key != nil {
 		return d.discard(drop.Replayed)
@@ -176,7 +186,7 @@ func (d *datagram) takeWelcome(data []byte) error {
 		d.hop.SetDeadline(time.Time{})
 	} else {
 		o.retry = min(max(2*rtt, firstRetry/10), maxRetry)
-		if err := d.say(finish); err != nil {
+		if err := d.sendNext(finish); err != nil {
 			return err
 		}
 	}
@@ -184,7 +194,7 @@ func (d *datagram) takeWelcome(data []byte) error {
 	return d.ready()
 }
 
-func (d *datagram) takeFinish(data []byte) error {
+func (d *datagram) onFinish(data []byte) error {
 	o := d.opening
 	if d.dialing() || o.handshake == nil || d.out.key != nil {
 		return d.discard(drop.Replayed)
@@ -258,7 +268,7 @@ func (d *datagram) install(peer remote, rtt time.Duration) {
 	d.out = sender{key: newKey(h.send.UnsafeKey(), peer.aes()), rekeyAt: d.hop.Now().Add(rekeyAfter)}
 	d.in.current.key = newKey(h.receive.UnsafeKey(), peer.aes())
 	d.resetToken = token(peer.extensions.GetResetToken())
-	d.layer.claim(d.resetToken, d.hop.Conn())
+	d.layer.conns.addToken(d.resetToken, d.hop.Conn())
 	security := peer.security(h, wire.Multiselect)
 	security.RTT = rtt
 	route.SecurityKey.Set(d.hop.Conn().Context(), security)
@@ -286,24 +296,27 @@ func (d *datagram) roundTrip() time.Duration {
 	return d.hop.Now().Sub(d.opening.sentAt)
 }
 
-// say sends our next handshake message.
-func (d *datagram) say(kind byte) error {
+// sendNext sends our next handshake message.
+func (d *datagram) sendNext(kind byte) error {
 	whole, err := d.opening.handshake.write(d.payload(nil))
 	if err != nil {
 		return err
 	}
 	var flight [][]byte
+	pieceSize := d.opening.size - pieceHeader
 	count := (len(whole) + pieceSize - 1) / pieceSize
 	for piece := range slices.Chunk(whole, pieceSize) {
 		header := binary.BigEndian.AppendUint64([]byte{kind}, d.remoteID)
 		flight = append(flight, append(append(header, byte(len(flight)), byte(count)), piece...))
 	}
-	return d.fly(flight...)
+	return d.sendFlight(flight...)
 }
 
-func (d *datagram) fly(flight ...[]byte) error {
+// sendFlight sends datagrams, and keeps them to repeat.
+func (d *datagram) sendFlight(flight ...[]byte) error {
 	o := d.opening
-	o.flight, o.sentAt = flight, d.hop.Now()
+	o.flight = flight
+	o.sentAt = d.hop.Now()
 	err := d.repeat()
 	o.repeated = false
 	return err

@@ -29,7 +29,7 @@ func refuse(hello []byte, reason ...byte) []byte {
 	return slices.Concat([]byte{refusal}, hello[2:helloCookie], reason)
 }
 
-func (d *datagram) takeRefusal(data []byte) error {
+func (d *datagram) onRefusal(data []byte) error {
 	if !d.dialing() || d.out.key != nil {
 		return d.discard(drop.Replayed)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/flynn/noise"
 	pool "github.com/libp2p/go-buffer-pool"
 
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/prefix"
 	"github.com/missive/missive/message"
@@ -39,6 +40,7 @@ type streamLayer struct {
 func (*streamLayer) Spec() route.Spec {
 	return route.Spec{
 		Name:      "noise",
+		Protocol:  wire.Noise,
 		Needs:     route.Proposed | message.Reliable | message.Ordered | message.MergeSplit,
 		Provides:  message.Encrypted | message.MergeSplit,
 		Cost:      10,
@@ -56,7 +58,7 @@ func (l *streamLayer) Open(h *route.Hop) (route.Stage, error) {
 	s := &stream{layer: l, hop: h, keys: keys, records: prefix.Reader{Max: maxHandshake, Fixed: true}}
 	s.handshake = keys.begin(noise.Config{Pattern: noise.HandshakeXX, Initiator: h.Conn().Outbound()})
 	if s.handshake.config.Initiator {
-		return s, s.say(nil)
+		return s, s.sendHandshake(nil)
 	}
 	return s, nil
 }
@@ -94,7 +96,7 @@ func (s *stream) Up(m *message.Message) error {
 		case !ok:
 			return err
 		case s.handshake != nil:
-			err = s.hear(record)
+			err = s.onHandshake(record)
 		default:
 			record, err = s.in.key.open(s.in.counter, record, nil)
 			if err != nil {
@@ -111,8 +113,8 @@ func (s *stream) Up(m *message.Message) error {
 	}
 }
 
-// hear takes the next message of XX.
-func (s *stream) hear(record []byte) error {
+// onHandshake takes the next message of XX.
+func (s *stream) onHandshake(record []byte) error {
 	if s.handshake.config.Initiator && len(record) == keySize && !s.simultaneous {
 		// A first message, in answer to ours: both ends dialled, and TCP made one
 		// connection of the two. The lower ephemeral key keeps the initiator's role.
@@ -131,7 +133,7 @@ func (s *stream) hear(record []byte) error {
 		return fmt.Errorf("noise handshake: %w", err)
 	}
 	if len(h.steps) == 1 {
-		return s.say(l.id.payload(&pb.NoiseExtensions{StreamMuxers: l.muxers}))
+		return s.sendHandshake(l.id.payload(&pb.NoiseExtensions{StreamMuxers: l.muxers}))
 	}
 	peer, err := verify(payload, h.state.PeerStatic())
 	if err != nil {
@@ -143,7 +145,7 @@ func (s *stream) hear(record []byte) error {
 	dialers, listeners := peer.extensions.GetStreamMuxers(), l.muxers
 	if h.config.Initiator {
 		dialers, listeners = listeners, dialers
-		if err := s.say(l.id.payload(&pb.NoiseExtensions{StreamMuxers: l.muxers})); err != nil {
+		if err := s.sendHandshake(l.id.payload(&pb.NoiseExtensions{StreamMuxers: l.muxers})); err != nil {
 			return err
 		}
 	}
@@ -155,11 +157,12 @@ func (s *stream) hear(record []byte) error {
 	security.Simultaneous = s.simultaneous
 	route.SecurityKey.Set(s.hop.Conn().Context(), security)
 	s.in.key, s.out.key = newKey(h.receive.UnsafeKey(), peer.aes()), newKey(h.send.UnsafeKey(), peer.aes())
-	s.handshake, s.keys, s.records.Max = nil, nil, maxRecord
+	s.handshake, s.keys = nil, nil
+	s.records.Max = maxRecord
 	return s.hop.Ready()
 }
 
-func (s *stream) say(payload []byte) error {
+func (s *stream) sendHandshake(payload []byte) error {
 	record, err := s.handshake.write(payload)
 	if err != nil {
 		return err

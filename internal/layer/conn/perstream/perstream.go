@@ -19,6 +19,7 @@ import (
 	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/muxer/mplex"
 	"github.com/missive/missive/internal/muxer/yamux"
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/delimited"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/message"
@@ -33,29 +34,30 @@ const (
 
 // Yamux returns the layer for yamux.
 func Yamux(limits yamux.Limits) route.Layer {
-	return layer{"yamux", func(conn net.Conn, p *route.Liveness, initiator bool) (route.Muxer, error) {
+	return layer{"yamux", wire.Yamux, func(conn net.Conn, p *route.Liveness, initiator bool) (route.Muxer, error) {
 		return yamux.New(conn, p, initiator, limits)
 	}}
 }
 
 // Mplex returns the layer for mplex, on which the peer may have limit streams open.
 func Mplex(limit int) route.Layer {
-	return layer{"mplex", func(conn net.Conn, _ *route.Liveness, _ bool) (route.Muxer, error) {
+	return layer{"mplex", wire.Mplex, func(conn net.Conn, _ *route.Liveness, _ bool) (route.Muxer, error) {
 		return mplex.New(conn, limit), nil
 	}}
 }
 
 // BuiltIn returns the layer for a transport that has streams of its own.
-func BuiltIn() route.Layer { return layer{name: "streams"} }
+func BuiltIn() route.Layer { return layer{name: "streams", protocol: wire.QUIC} }
 
 type layer struct {
-	name  string
-	start func(conn net.Conn, p *route.Liveness, initiator bool) (route.Muxer, error)
+	name, protocol string
+	start          func(conn net.Conn, p *route.Liveness, initiator bool) (route.Muxer, error)
 }
 
 func (l layer) Spec() route.Spec {
 	return route.Spec{
 		Name:     l.name,
+		Protocol: l.protocol,
 		Needs:    multiselect.Negotiated | message.Reliable | message.Ordered | message.MergeSplit,
 		Provides: multiplex.Multiplexed,
 		Cost:     20,

@@ -18,6 +18,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 
 	"github.com/missive/missive/internal/socket/certificate"
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -38,6 +39,7 @@ type layer struct{ config func() (*tls.Config, error) }
 func (layer) Spec() route.Spec {
 	return route.Spec{
 		Name:      "tls",
+		Protocol:  wire.TLS,
 		Needs:     route.Proposed | message.Reliable | message.Ordered | message.MergeSplit,
 		Provides:  message.Encrypted | message.MergeSplit,
 		Cost:      12,
@@ -52,38 +54,38 @@ func (l layer) Open(h *route.Hop) (route.Stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stage{wire: wire{hop: h}}
+	s := &stage{carrier: carrier{hop: h}}
 	s.check.Want = h.Need().Peer
 	start := tls.Server
 	if h.Conn().Outbound() {
 		start = tls.Client
 	}
-	s.conn = start(&s.wire, s.check.During(config))
+	s.conn = start(&s.carrier, s.check.During(config))
 	s.resume, s.abandon = iter.Pull(func(yield func(struct{}) bool) {
-		s.wire.yield = yield
+		s.carrier.yield = yield
 		s.err = s.conn.Handshake()
-		s.wire.yield = nil
+		s.carrier.yield = nil
 	})
 	s.resume()
 	return s, s.err
 }
 
-// A wire is what lies below, as crypto/tls sees it.
-type wire struct {
-	net.Conn // nil: only Read and Write are ever called
-	hop      *route.Hop
-	input    []byte
-	yield    func(struct{}) bool // during the handshake
-	values   message.Values      // of the messages in the record being written
-	shaken   int                 // bytes read during it
+// A carrier is what lies below, as crypto/tls sees it.
+type carrier struct {
+	net.Conn       // nil: only Read and Write are ever called
+	hop            *route.Hop
+	input          []byte
+	yield          func(struct{}) bool // during the handshake
+	values         message.Values      // of the messages in the record being written
+	handshakeBytes int                 // bytes read during it
 }
 
-func (w *wire) Read(b []byte) (int, error) {
+func (w *carrier) Read(b []byte) (int, error) {
 	for len(w.input) == 0 {
 		if w.yield == nil {
 			return 0, os.ErrDeadlineExceeded // the one kind of error that the library forgives
 		}
-		if w.shaken > maxHandshake {
+		if w.handshakeBytes > maxHandshake {
 			return 0, fmt.Errorf("%w: a handshake of more than %d bytes", route.ErrMalformed, maxHandshake)
 		}
 		if !w.yield(struct{}{}) {
@@ -93,12 +95,12 @@ func (w *wire) Read(b []byte) (int, error) {
 	n := copy(b, w.input)
 	w.input = w.input[n:]
 	if w.yield != nil {
-		w.shaken += n
+		w.handshakeBytes += n
 	}
 	return n, nil
 }
 
-func (w *wire) Write(b []byte) (int, error) {
+func (w *carrier) Write(b []byte) (int, error) {
 	m := message.New(b)
 	defer m.Release()
 	m.Context().SetValues(w.values)
@@ -106,7 +108,7 @@ func (w *wire) Write(b []byte) (int, error) {
 }
 
 type stage struct {
-	wire    wire
+	carrier carrier
 	conn    *tls.Conn
 	check   certificate.Check
 	resume  func() (struct{}, bool) // nil once the handshake is done
@@ -116,8 +118,8 @@ type stage struct {
 }
 
 func (s *stage) Up(m *message.Message) error {
-	s.wire.input = m.Data()
-	defer func() { s.wire.input = nil }()
+	s.carrier.input = m.Data()
+	defer func() { s.carrier.input = nil }()
 	if s.resume != nil {
 		if _, waiting := s.resume(); waiting {
 			return nil
@@ -134,7 +136,7 @@ func (s *stage) Up(m *message.Message) error {
 		if n > 0 {
 			m.SetData(plaintext[:n])
 			m.Context().SetValues(values) // the layers above may have added to the last record's
-			if err := s.wire.hop.Up(m); err != nil {
+			if err := s.carrier.hop.Up(m); err != nil {
 				return err
 			}
 		}
@@ -159,7 +161,7 @@ func explain(err error) error {
 }
 
 func (s *stage) secured() error {
-	h := s.wire.hop
+	h := s.carrier.hop
 	s.resume = nil
 	if s.err != nil {
 		return fmt.Errorf("tls handshake: %w", s.err)
@@ -177,11 +179,11 @@ func (s *stage) secured() error {
 
 // Down gathers small messages with equal Values into a record.
 func (s *stage) Down(m *message.Message) error {
-	if values := m.Context().Values(); values != s.wire.values || len(s.pending)+m.Len() > maxRecord {
+	if values := m.Context().Values(); values != s.carrier.values || len(s.pending)+m.Len() > maxRecord {
 		if err := s.flush(); err != nil {
 			return err
 		}
-		s.wire.values = values
+		s.carrier.values = values
 	}
 	if m.Len() > maxRecord {
 		_, err := s.conn.Write(m.Data())
@@ -189,16 +191,16 @@ func (s *stage) Down(m *message.Message) error {
 	}
 	if s.pending == nil {
 		s.pending = pool.Get(maxRecord)[:0]
-		s.wire.hop.Wake()
+		s.carrier.hop.Wake()
 	}
 	s.pending = m.AppendTo(s.pending)
 	return nil
 }
 
 func (s *stage) Pull() {
-	s.wire.hop.Pull()
+	s.carrier.hop.Pull()
 	if err := s.flush(); err != nil {
-		s.wire.hop.Fail(err)
+		s.carrier.hop.Fail(err)
 	}
 }
 
