@@ -88,9 +88,11 @@ func (q *outQueue) Down(m *message.Message) error {
 		c.drop(drop.Unproven)
 		return nil
 	}
-	q.buffer(m.Len())
+	room, headers := q.buffer(m.Len())[:m.Len()], m.Headers()
+	copy(room[len(headers):], m.Body()) // first, for the body may lie where the headers go
+	copy(room, headers)
 	b := q.batch
-	b.data = m.AppendTo(b.data)
+	b.data = b.data[:len(b.data)+len(room)]
 	own, last := m.Context(), len(b.ends)-1
 	if last >= 0 && c.transport.spec.Provides.Has(message.MergeSplit) && b.messages[last].Context().Values() == own.Values() {
 		b.ends[last] = len(b.data)

@@ -104,7 +104,12 @@ type stage struct {
 	due      []int    // the pieces to send, or send again
 }
 
-func (s *stage) Down(m *message.Message) error { return s.hop.Down(m) }
+func (s *stage) Down(m *message.Message) error {
+	if len(s.due) > 0 {
+		s.sendDue()
+	}
+	return s.hop.Down(m)
+}
 
 func (s *stage) Up(m *message.Message) error {
 	data := m.Data()
@@ -221,35 +226,32 @@ func (s *stage) send(what proto.Message) error {
 	}
 	s.outgoing = slices.Collect(slices.Chunk(data, size))
 	for i := range s.outgoing {
-		if s.lossless { // at once, for what overtook it would not be sent again
-			s.sendPiece(i)
-		} else {
-			s.due = append(s.due, i)
-		}
+		s.due = append(s.due, i)
 	}
 	s.hop.Wake()
 	return nil
 }
 
-func (s *stage) sendPiece(i int) {
-	m := message.New(s.outgoing[i])
-	copy(m.Push(pieceHeader), []byte{0, byte(i), byte(len(s.outgoing))})
-	m.Receipt = message.Receipt{To: s, Token: uint64(i)}
-	if err := s.hop.Down(m); err != nil {
-		s.hop.Fail(err)
+// sendDue sends the pieces that are due. It waits for room only on a lossy carrier: on any
+// other, what overtook them would not be sent again.
+func (s *stage) sendDue() {
+	for len(s.due) > 0 && (s.lossless || s.hop.Room(message.CongestionControl)) {
+		i := s.due[0]
+		s.due = s.due[1:]
+		m := message.New(s.outgoing[i])
+		copy(m.Push(pieceHeader), []byte{0, byte(i), byte(len(s.outgoing))})
+		m.Receipt = message.Receipt{To: s, Token: uint64(i)}
+		if err := s.hop.Down(m); err != nil {
+			s.hop.Fail(err)
+		}
 	}
 }
 
 func (s *stage) Pull() {
-	for len(s.due) > 0 {
-		if !s.hop.Room(message.CongestionControl) {
-			return
-		}
-		i := s.due[0]
-		s.due = s.due[1:]
-		s.sendPiece(i)
+	s.sendDue()
+	if len(s.due) == 0 {
+		s.hop.Pull()
 	}
-	s.hop.Pull()
 }
 
 func (s *stage) Settle(piece uint64, arrived bool) {
