@@ -46,10 +46,18 @@ type Config struct {
 	// addresses out of any attempt to leave it.
 	NoHolePunching bool
 
-	// Transports and Layers are added to the built-in ones. A transport here takes
-	// the place of a built-in one for the addresses that it handles.
+	// Transports are added to the built-in ones, and replace them for the addresses that they handle.
 	Transports []route.Transport
-	Layers     []route.Layer
+	// Layers are added to the built-in ones. Each one's [route.Spec] decides where it is used:
+	//
+	//   - One that provides a standard guarantee, such as Encrypted or Reliable, competes with
+	//     the others by cost. A security layer must prove the peer; see [route.Hop.Authenticated].
+	//   - Any other that is deeper than [route.DepthMuxer] serves whole connections. It sits at
+	//     its depth on every connection that gives what it needs there, and is not negotiated,
+	//     so the peer must have it too. It is left off where data would bypass it: on a transport
+	//     with its own streams, and above the security layer towards a libp2p peer.
+	//   - The rest serve the channels that [Require] or [Prefer] what they provide.
+	Layers []route.Layer
 	// Network is where the built-in transports get sockets; nil is the operating system.
 	Network route.Network
 	// Congestion makes each datagram connection's controller; nil is [congestion.New].
@@ -110,9 +118,9 @@ func (c *Config) muxers() ([]string, error) {
 type Limits struct {
 	// Conns and ConnsPerSource bound accepted connections: 16,384 and 8,192.
 	Conns, ConnsPerSource int
-	// Handshakes and HandshakesPerSource are the places for those not yet proven: 1,024 and
-	// 256. A handshake has its place for a tenth of HandshakeTimeout at most, and goes on
-	// without. Eight times as many may wait for a place.
+	// Handshakes and HandshakesPerSource are the slots for those not yet proven: 1,024 and
+	// 256. A handshake keeps its slot for a tenth of HandshakeTimeout at most, and then goes on
+	// without one. Eight times as many may wait for a slot.
 	Handshakes, HandshakesPerSource int
 	// Channels bounds the channels and streams that each end opens on a connection: 1,024.
 	// More wait, and idle ones make room. A sixty-fourth more, up to 16, is kept for other
@@ -120,7 +128,7 @@ type Limits struct {
 	Channels int
 	// Requests bounds the request handlers running for one connection: 1,024. More wait,
 	// and get [ErrLimit] if the handlers seem to wait for them. One protocol must leave a tenth
-	// of the places, up to 16, to the others; a limit under 10 has one extra for them.
+	// of the slots, up to 16, to the others; a limit under 10 has one extra for them.
 	Requests int
 	// PeerBuffer and NodeBuffer bound the bytes buffered in each direction, for one
 	// connection and for all: 128 MiB and 1 GiB. Senders wait for room, and a message that
@@ -134,7 +142,7 @@ type Limits struct {
 	// IdleTimeout is how long a dialled connection stays open unused, at the least: 2 min.
 	IdleTimeout time.Duration
 	// CloseTimeout bounds [Node.Close] and [Node.Disconnect]: 5 s. Close may take up to 1.25 s
-	// more to release a socket that does not take its last words.
+	// more to release a socket that does not take its final frames.
 	CloseTimeout time.Duration
 }
 

@@ -37,7 +37,7 @@ func (a *attempt) open(link *message.Context) {
 	r, t := a.dial.router, a.transport
 	c := r.newConn(t, link, true)
 	c.attempt = a
-	if err := r.enrol(c); err != nil {
+	if err := r.addDialed(c); err != nil {
 		if conn := link.Conn(); conn != nil {
 			_ = conn.Close() // never used
 		}
@@ -56,7 +56,8 @@ func (a *attempt) open(link *message.Context) {
 }
 
 func (a *attempt) complete(chain *Chain) error {
-	if !a.dial.won.CompareAndSwap(false, true) {
+	first := a.dial.won.CompareAndSwap(false, true)
+	if !first {
 		return errLostRace
 	}
 	a.conn.attempt = nil
@@ -99,7 +100,7 @@ func (a *attempt) Notify(e Event) {
 	}
 }
 
-// watch says whether a is to hear that its address is unreachable.
+// watch says whether a is to be told that its address is unreachable.
 func (t *transport) watch(a *attempt, on bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -110,7 +111,7 @@ func (t *transport) watch(a *attempt, on bool) {
 	}
 }
 
-// unreachable ends the attempts to reach addr. Such news is not authenticated, so
+// unreachable ends the attempts to reach addr. Such an event is not authenticated, so
 // it never ends a connection.
 func (t *transport) unreachable(addr ma.Multiaddr, cause error) {
 	var doomed []*attempt

@@ -21,8 +21,8 @@ type Chain struct {
 	ready       Ready
 	wake        func()
 	waiting     bool // for the top stage's handshake
-	opening     bool
-	freed       int // bytes released since the stages were last woken for it
+	opening     bool // a layer's Open is running
+	freed       int  // bytes released since the stages were last woken for it
 	err         error
 }
 
@@ -86,7 +86,9 @@ func (c *Chain) Extend(need Need, ready Ready) error {
 func (c *Chain) advance() error {
 	for len(c.planned) > 0 && !c.waiting {
 		l := c.planned[0]
-		c.planned, c.waiting, c.opening = c.planned[1:], l.spec.Handshake, true
+		c.planned = c.planned[1:]
+		c.waiting = l.spec.Handshake
+		c.opening = true
 		h := c.push(&l.spec)
 		stage, err := l.Open(h)
 		c.opening = false
@@ -119,7 +121,8 @@ func (c *Chain) push(spec *Spec) *Hop {
 	h.ctx.Inherit(&c.top.ctx)
 	h.ctx.SetProvided(spec.above(c.top.ctx.Provided()))
 	h.ctx.SetMTU(spec.MTU)
-	c.top.above, c.top = h, h
+	c.top.above = h
+	c.top = h
 	return h
 }
 
@@ -131,7 +134,7 @@ func (c *Chain) Attach(e Endpoint) *Hop {
 	h.set(nil, e)
 	h.down = (*entrance)(h)
 	if c.trunk == nil {
-		c.conn.settle()
+		c.conn.endHandshake()
 	}
 	return h
 }

@@ -23,16 +23,16 @@ import (
 // brings deadlines, and an endpoint takes the lock to send. Each ends in Unlock,
 // which starts the writer if there is anything to write.
 type Conn struct {
-	mu        sync.Mutex
-	router    *Router
-	transport *transport
-	root      Chain
-	ctx       message.Context
-	link      *message.Context // what outgoing messages inherit
-	outbound  bool
-	out       outQueue
-	shape     uint32    // counts changes of overhead, from 1
-	liveness  *Liveness // nil unless it is the router's to keep
+	mu              sync.Mutex
+	router          *Router
+	transport       *transport
+	root            Chain
+	ctx             message.Context
+	link            *message.Context // what outgoing messages inherit
+	outbound        bool
+	out             outQueue
+	overheadVersion uint32    // counts changes of overhead, from 1
+	liveness        *Liveness // nil unless it is the router's to keep
 
 	now, armed time.Time
 	timer      *time.Timer
@@ -40,25 +40,25 @@ type Conn struct {
 
 	timeKnown bool // now has been read since the lock was taken
 	dirty     bool // a stage wants to be pulled
-	writing   bool
+	writing   bool // a writer is running
 	paused    bool
 	resumed   wait.Cond
-	unproven  *Hop
+	unproven  *Hop     // the stage that has called ReadyEarly, and not yet Ready
 	ended     []*Chain // closed, with stages yet to be told
-	released  bool
+	released  bool     // the transport's connection has been closed
 
 	memory budget.Account
 	drops  map[string]uint64
 
-	admission admission  // guarded by the router
-	attempt   *attempt   // the dial that it races in; nil if it was accepted, or has won
-	flow      *flowState // nil unless it is found by its addresses
-	with      layerSet   // the layers that any Need.With has named
-	onClose   func(cause error)
+	entry   entry      // guarded by the router
+	attempt *attempt   // the dial that it races in; nil if it was accepted, or has won
+	flow    *flowState // nil unless it is found by its addresses
+	with    layerSet   // the layers that any Need.With has named
+	onClose func(cause error)
 }
 
 func (r *Router) newConn(t *transport, link *message.Context, outbound bool) *Conn {
-	c := &Conn{router: r, transport: t, link: link, outbound: outbound, shape: 1}
+	c := &Conn{router: r, transport: t, link: link, outbound: outbound, overheadVersion: 1}
 	c.ctx.Inherit(link)
 	c.ctx.SetConn(c)
 	c.ctx.SetProvided(t.spec.Provides)
@@ -89,7 +89,7 @@ func (c *Conn) start(need Need, ready Ready) {
 	c.root.bottom.SetDeadline(c.clock().Add(c.router.limits.HandshakeTimeout))
 	var err error
 	if id := c.ctx.Peer(); id != "" { // the transport authenticates
-		err = need.admits(id)
+		err = need.checkPeer(id)
 	}
 	if err == nil {
 		err = c.root.Extend(need, ready)
@@ -99,8 +99,8 @@ func (c *Conn) start(need Need, ready Ready) {
 	}
 }
 
-// settle ends the handshake, once there is an endpoint and the peer is proven.
-func (c *Conn) settle() {
+// endHandshake ends the handshake, once there is an endpoint and the peer is proven.
+func (c *Conn) endHandshake() {
 	if c.unproven == nil && c.root.attached() {
 		c.root.bottom.SetDeadline(noDeadline)
 		if err := c.Reserve(); err != nil {
@@ -143,18 +143,20 @@ func (c *Conn) sweep() {
 	c.ended = nil
 }
 
-// linger is how long a closed connection's last words may take to write.
+// linger is how long a closed connection's final frames may take to write.
 const linger = time.Second
 
 // finish follows the teardown of the connection's own chain. The writer releases
-// the transport after the last words, or the timer does if the writer is stuck.
+// the transport after the final frames, or the timer does if the writer is stuck.
 func (c *Conn) finish() {
-	c.dirty, c.paused = true, false
+	c.dirty = true
+	c.paused = false
 	c.resumed.Broadcast()
-	c.armed = noDeadline // an earlier deadline would cut the last words short
+	c.armed = noDeadline // an earlier deadline would cut the final frames short
 	c.arm(c.clock().Add(linger))
 	c.leaveFlow()
-	if c.router.forget(c) && !errors.Is(c.root.err, ErrClosed) {
+	handshakeFailed := c.router.forget(c)
+	if handshakeFailed && !errors.Is(c.root.err, ErrClosed) {
 		c.drop(drop.Handshake)
 	}
 	if c.attempt != nil {
@@ -291,7 +293,8 @@ func (c *Conn) deliver(m *message.Message) {
 
 func (c *Conn) clock() time.Time {
 	if !c.timeKnown {
-		c.now, c.timeKnown = time.Now(), true
+		c.now = time.Now()
+		c.timeKnown = true
 	}
 	return c.now
 }

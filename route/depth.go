@@ -1,7 +1,8 @@
 package route
 
-// The depths of the built-in layers, for [Spec.Depth]. A layer deeper than DepthMuxer serves
-// a whole connection, and any other serves one channel.
+// The depths of the built-in layers, for [Spec.Depth]. Those deeper than DepthMuxer serve
+// a whole connection, and the rest one channel. On a muxer's stream, a channel has its own
+// frame and receipt.
 const (
 	DepthMultistream = 1000 // agrees on a security protocol, over byte streams
 	DepthSecurity    = 900  // Noise and TLS

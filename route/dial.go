@@ -130,7 +130,8 @@ func (d *dial) race(caller context.Context) (*Conn, error) {
 	var winner *result
 	timer := time.NewTimer(headStart)
 	defer timer.Stop()
-	for next := true; d.running > 0 || len(d.queue) > 0 && ctx.Err() == nil; {
+	next := true // it is time to start another attempt
+	for d.running > 0 || len(d.queue) > 0 && ctx.Err() == nil {
 		if next && len(d.queue) > 0 && ctx.Err() == nil {
 			t := d.queue[0]
 			d.queue = d.queue[1:]

@@ -148,20 +148,20 @@ func (p *Port) acceptFlow(m *message.Message) {
 // offerFirst gives a new connection the datagram that it was opened for, and closes it if that
 // turns out to be a leftover of another.
 func (c *Conn) offerFirst(m *message.Message) {
-	if _, v := c.offer(m); v == disowned && c.closeIfStray() {
+	_, v := c.offer(m)
+	if v == disowned {
 		c.router.Drop(drop.UnknownConn)
+		c.closeIfStray()
 	}
 }
 
-// closeIfStray closes an accepted connection whose handshake has not begun, and reports whether it did.
-func (c *Conn) closeIfStray() bool {
+// closeIfStray closes an accepted connection whose handshake has not begun.
+func (c *Conn) closeIfStray() {
 	c.Lock()
 	defer c.Unlock()
-	stray := !c.outbound && !c.flow.used && !c.root.attached() && c.root.err == nil
-	if stray {
+	if !c.outbound && !c.flow.used && !c.root.attached() {
 		c.root.Close(ErrClosed)
 	}
-	return stray
 }
 
 // joinFlow has the datagrams between c's two addresses go to c, or else ends it. If limited, c

@@ -25,7 +25,7 @@ type Hop struct {
 	spec         *Spec
 	ctx          message.Context // of messages above the stage
 	overhead     int
-	reach        reach
+	limit        sizeLimit
 	deadline     time.Time
 	heapIndex    int32 // among the connection's deadlines
 	// scratch numbers the batch's buffer that Buffer returns. It is zero, for the batch itself,
@@ -102,7 +102,7 @@ func (h *Hop) Pull() {
 	}
 }
 
-// Wake asks for the chain to be pulled soon.
+// Wake asks for the chain to be pulled soon. A [Puller] calls it when it has something new to send.
 func (h *Hop) Wake() {
 	if h.chain.wake != nil {
 		h.chain.wake()
@@ -117,38 +117,38 @@ func (h *Hop) Room(need message.Props) bool { return h.gate == nil || h.gate.Roo
 
 // MTU returns the size of the largest message that Down takes now.
 func (h *Hop) MTU() int {
-	if h.reach.shape != h.conn.shape {
+	if h.limit.overheadVersion != h.conn.overheadVersion {
 		h.measure()
 	}
-	if h.reach.fixed != 0 {
-		return h.reach.fixed - int(h.reach.overhead)
+	if h.limit.fixed != 0 {
+		return h.limit.fixed - int(h.limit.overhead)
 	}
-	return h.conn.ctx.MTU() - int(h.reach.overhead)
+	return h.conn.ctx.MTU() - int(h.limit.overhead)
 }
 
-// A reach is what lies between a hop and whatever limits its messages' size: a layer
+// A sizeLimit is what lies between a hop and whatever limits its messages' size: a layer
 // with a fixed MTU, or else the connection.
-type reach struct {
-	shape    uint32 // of the connection, when this was measured
-	overhead int32
-	fixed    int
+type sizeLimit struct {
+	overheadVersion uint32 // of the connection, when this was measured
+	overhead        int32
+	fixed           int
 }
 
 func (h *Hop) measure() {
-	h.reach = reach{shape: h.conn.shape}
+	h.limit = sizeLimit{overheadVersion: h.conn.overheadVersion}
 	for below := cmp.Or(h.below, h.chain.trunk); below != h.conn.root.bottom; below = cmp.Or(below.below, below.chain.trunk) {
-		h.reach.fixed = below.spec.MTU
-		if h.reach.fixed != 0 {
+		h.limit.fixed = below.spec.MTU
+		if h.limit.fixed != 0 {
 			return
 		}
-		h.reach.overhead += int32(below.overhead)
+		h.limit.overhead += int32(below.overhead)
 	}
 }
 
 // SetOverhead replaces [Spec.Overhead] for this stage.
 func (h *Hop) SetOverhead(n int) {
 	h.overhead = n
-	h.conn.shape++
+	h.conn.overheadVersion++
 }
 
 // Buffer returns an empty slice with room for n bytes, good until the next Down.
@@ -166,8 +166,8 @@ func (h *Hop) Conn() *Conn { return h.conn }
 // Chain returns the chain.
 func (h *Hop) Chain() *Chain { return h.chain }
 
-// Context returns the stateful context of messages that arrive above the stage. Its
-// parent is that of messages below.
+// Context returns the context that messages inherit when the stage passes them up. It lasts as
+// long as the stage, and its parent is that of the stage below.
 func (h *Hop) Context() *message.Context { return &h.ctx }
 
 // Need returns what the chain was last asked to provide.
@@ -198,9 +198,10 @@ func (h *Hop) Drop(reason string) { h.conn.drop(reason) }
 // Fail ends the connection.
 func (h *Hop) Fail(cause error) { h.conn.root.Close(cause) }
 
-// Authenticated records who is at the other end, or fails if that is not who was dialled.
+// Authenticated records who is at the other end, or fails if that is not who was dialled. A
+// security layer calls it before Ready: a node refuses a connection on which none has.
 func (h *Hop) Authenticated(id peer.ID) error {
-	if err := h.chain.need.admits(id); err != nil {
+	if err := h.chain.need.checkPeer(id); err != nil {
 		return err
 	}
 	h.ctx.SetPeer(id)
@@ -208,14 +209,14 @@ func (h *Hop) Authenticated(id peer.ID) error {
 	return nil
 }
 
-func (n *Need) admits(id peer.ID) error {
+func (n *Need) checkPeer(id peer.ID) error {
 	if n.Peer != "" && n.Peer != id {
 		return fmt.Errorf("%w: dialled %s, reached %s", ErrWrongPeer, n.Peer, id)
 	}
 	return nil
 }
 
-// Ready says that the stage's handshake is done, and opens what lies above.
+// Ready says that the stage's handshake is done, and opens what lies above. It may be called in Open.
 func (h *Hop) Ready() error {
 	c := h.conn
 	if c.flow != nil && h.spec.Provides.Has(message.Encrypted) {
@@ -223,8 +224,8 @@ func (h *Hop) Ready() error {
 	}
 	if c.unproven == h {
 		c.unproven = nil
-		c.settle()
-		if c.root.err != nil { // there was no place for it
+		c.endHandshake()
+		if c.root.err != nil { // there was no slot for it
 			return c.root.err
 		}
 		if confirmer, ok := c.root.top.up.(Confirmer); ok {

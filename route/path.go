@@ -25,13 +25,13 @@ type Path interface {
 
 // PathStats is a snapshot of a path. What a stage cannot know is zero.
 type PathStats struct {
-	// RTT is the smoothed round trip, and MinRTT the least of late.
+	// RTT is the smoothed round trip, and MinRTT the least of the recent ones.
 	RTT, MinRTT time.Duration
 	// Window is the congestion window, in bytes.
 	Window int
 	// Sent and Lost count packets.
 	Sent, Lost uint64
-	// Established says that the peer has confirmed that it hears us.
+	// Established says that the peer has confirmed that our packets reach it.
 	Established bool
 	// Fragments says that a fragmented datagram has reached the peer.
 	Fragments bool

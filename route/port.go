@@ -55,10 +55,12 @@ func (p *Port) find(m *message.Message) *Conn {
 		return p.linked(m.Context())
 	}
 	conns := t.connsFor(m.Context())
-	switch {
-	case len(conns) == 1 && !conns[0].flow.shared.Load() && !p.limited:
+	if len(conns) == 1 && !conns[0].flow.shared.Load() && !p.limited {
 		return conns[0]
-	case offerToAll(conns, m):
+	}
+	taken := offerToAll(conns, m)
+	switch {
+	case taken:
 	case p.ready != nil && !p.sorted:
 		p.acceptFlow(m)
 	case p.router.sorter != nil:
@@ -103,7 +105,8 @@ func (p *Port) opened(link *message.Context) {
 		return
 	}
 	c, w := p.router.newConn(p.transport, link, false), &waiter{port: p, started: make(chan struct{})}
-	switch queued, err := p.router.admit(c, w); {
+	queued, err := p.router.accept(c, w)
+	switch {
 	case err != nil:
 		p.refuse(link, err)
 	case queued:
@@ -115,7 +118,7 @@ func (p *Port) opened(link *message.Context) {
 	}
 }
 
-// refuse closes a connection that was not admitted, and says so if that was for a limit.
+// refuse closes a connection that was not accepted, and says so if that was for a limit.
 func (p *Port) refuse(link *message.Context, cause error) {
 	full := errors.Is(cause, ErrLimit)
 	if conn, ok := link.Conn().(ErrorCloser); ok && full {
@@ -149,7 +152,7 @@ func (c *Conn) lost(cause error) {
 
 // Accept opens a connection to the sender of datagram m. It returns nil, and
 // counts why, if the port does not listen or a limit is reached. It also returns nil
-// if the handshake must wait its turn. The connection is then opened later, and given
+// if the handshake must wait for a slot. The connection is then opened later, and given
 // the last datagram from that sender that Accept has seen.
 func (p *Port) Accept(m *message.Message) *Conn {
 	if p.ready == nil {
@@ -158,7 +161,8 @@ func (p *Port) Accept(m *message.Message) *Conn {
 	}
 	local, remote := m.Context().Destination(), m.Context().Source()
 	w := &waiter{port: p, flow: keyOf(local, remote), datagram: m}
-	if p.router.renew(w.flow, m) {
+	alreadyWaits := p.router.renew(w.flow, m)
+	if alreadyWaits {
 		return nil
 	}
 	link := new(message.Context)
@@ -166,7 +170,8 @@ func (p *Port) Accept(m *message.Message) *Conn {
 	link.SetSource(local)
 	link.SetDestination(remote)
 	c := p.router.newConn(p.transport, link, false)
-	switch queued, err := p.router.admit(c, w); {
+	queued, err := p.router.accept(c, w)
+	switch {
 	case err != nil:
 		return nil
 	case queued:
@@ -184,7 +189,7 @@ func (p *Port) Refuses(remote ma.Multiaddr) bool {
 	r := p.router
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if p.ready == nil || !r.tally.full(r.tally.sourceOf(netaddr.Source(remote))) {
+	if p.ready == nil || !r.accepted.full(r.accepted.sourceOf(netaddr.Source(remote))) {
 		return false
 	}
 	r.drops[drop.ConnLimit]++
@@ -208,7 +213,7 @@ func (p *Port) Busy() bool {
 	r := p.router
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.tally.counts[placed]+r.tally.counts[overdue] >= min(r.limits.Handshakes, r.limits.HandshakesPerSource)/4
+	return r.accepted.counts[handshaking]+r.accepted.counts[overdue] >= min(r.limits.Handshakes, r.limits.HandshakesPerSource)/4
 }
 
 // Drop counts a datagram that was discarded.

@@ -1,12 +1,17 @@
 // Package route is the data path of a node, and the interface for extending it.
 //
-// A [Transport] moves bytes and adds nothing. A [Layer] needs some properties
-// below it and provides others above it. Given a [Need], the [Router] plans the
-// cheapest [Chain] of layers over a transport, opens a [Stage] of each, and from
-// then on passes every message that a stage emits to the next.
+// A [Transport] moves messages between addresses. A [Layer] needs some properties below it
+// and provides others above it, as its [Spec] says. Given a [Need], the [Router] plans the
+// cheapest [Chain] of layers over a transport, and opens a [Stage] of each. A stage passes
+// messages on through its [Hop]: down towards the peer, or up towards the application.
 //
-// All the stages of a connection run under that connection's lock, one call at a
-// time. So a stage needs no lock, goroutine or clock of its own, and must not block.
+// A connection has one chain, and if that ends in a muxer, a branch for each channel. All their
+// stages run under the connection's lock, one call at a time. So a stage needs no lock,
+// goroutine or clock of its own, and must not block. Blocking code can run behind [Hop.Pipe].
+//
+// Not everything passes every layer. A transport's own streams pass only their channels' layers.
+// Traffic with a libp2p peer passes none above the security layer, and the offer that opens a
+// single stream none above multiselect.
 package route
 
 import (
@@ -18,7 +23,7 @@ import (
 	"github.com/missive/missive/message"
 )
 
-// A Spec describes a transport or a layer to the dialer.
+// A Spec describes a transport or a layer to the planner.
 type Spec struct {
 	// Name identifies it in routes and, for a layer, to the peer. The built-in names
 	// are single lower-case words. Two layers may share one only if just one of them
@@ -38,15 +43,17 @@ type Spec struct {
 	// Names marks a transport that wants DNS names, which are otherwise resolved for it.
 	Names bool
 
-	// Needs is what a layer must have below it. Unless that includes
-	// MergeSplit, boundaries must be kept there.
+	// Needs is what a layer must have below it. MergeSplit is a permission here: with it the
+	// layer lies on byte streams too, and without it only where boundaries are kept.
 	Needs message.Props
 	// Removes is what stops being true above a layer.
 	Removes message.Props
-	// Depth orders layers: the deeper, the nearer the wire. Zero, the top, sees
-	// each whole message of a protocol. The built-in layers lie from 100 to 1000.
+	// Depth orders layers: the deeper, the nearer the wire, and equal ones by name. Zero, the top,
+	// sees each whole message of a protocol. The built-in layers lie from [DepthPack] to
+	// [DepthMultistream]. In a node, a layer deeper than [DepthMuxer] serves a whole connection;
+	// missive.Config.Layers says which.
 	Depth int
-	// Overhead is the most that a layer adds to a message.
+	// Overhead is the most that a layer adds to a message. It comes off the MTU of those above.
 	Overhead int
 	// Handshake marks a layer above which nothing opens until its stage calls [Hop.Ready].
 	Handshake bool
@@ -100,7 +107,7 @@ type Receiver interface {
 	Notify(Event)
 }
 
-// An Event is news from a transport that is not a message.
+// An Event is what a transport reports besides messages.
 type Event struct {
 	Kind EventKind
 	// Context is that of the connection. For Unreachable it holds only the destination.
@@ -127,12 +134,12 @@ type Layer interface {
 	Open(h *Hop) (Stage, error)
 }
 
-// A Stage is a layer's place in one chain. It takes messages from both sides and
+// A Stage is one chain's instance of a layer. It takes messages from both sides and
 // hands what it makes of them to its [Hop]. It may also be a [Puller], a [Gate], a
 // [Ticker] or a [Closer].
 type Stage interface {
 	// Down takes a message bound for the peer. A stage that replaces the message
-	// with another must carry over its Receipt and Expires.
+	// with another must carry over its Receipt and Expires, and its context's Values.
 	Down(m *message.Message) error
 	Endpoint
 }
@@ -157,14 +164,15 @@ type Gate interface {
 // A Ticker is called when the time given to [Hop.SetDeadline] has come.
 type Ticker interface{ Tick() }
 
-// A Closer is told when its chain ends, from the top down. It may send last words.
+// A Closer is told when its chain ends, from the top down. It may send final frames.
 type Closer interface{ Close(cause error) }
 
 // A Confirmer is told when a connection that opened through [Hop.ReadyEarly] is proven.
 type Confirmer interface{ Confirm() }
 
-// A Sorter is a layer that lies directly on a datagram transport and tells its
-// connections apart by something other than their address.
+// A Sorter is a layer that tells the connections on a datagram transport apart by something
+// other than their address. A router has at most one, and a node's is Noise. Where another layer
+// lies below it, connections are found by their addresses instead; see [Hop.Claim].
 type Sorter interface {
 	// Sort returns the connection that m belongs to, or nil if it has dealt with m.
 	// No connection's lock is held.

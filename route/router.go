@@ -21,8 +21,9 @@ import (
 type Config struct {
 	// Transports are asked in order whether they handle an address.
 	Transports []Transport
-	Layers     []Layer
-	Limits     Limits
+	// Layers are what chains are planned from: at most 64, in any order.
+	Layers []Layer
+	Limits Limits
 }
 
 // Limits bound what peers can make a router spend. Zero means the default.
@@ -30,9 +31,9 @@ type Config struct {
 type Limits struct {
 	// Conns and ConnsPerSource bound accepted connections: 16,384 and 8,192.
 	Conns, ConnsPerSource int
-	// Handshakes and HandshakesPerSource are the places for those not yet proven: 1,024 and
-	// 256. A handshake has its place for a tenth of HandshakeTimeout at most, and goes on
-	// without. Eight times as many may wait for a place.
+	// Handshakes and HandshakesPerSource are the slots for those not yet proven: 1,024 and
+	// 256. A handshake keeps its slot for a tenth of HandshakeTimeout at most, and then goes on
+	// without one. Eight times as many may wait for a slot.
 	Handshakes, HandshakesPerSource int
 	// HandshakeTimeout bounds an attempt to connect, in either role: 10 s.
 	HandshakeTimeout time.Duration
@@ -66,11 +67,11 @@ type Router struct {
 
 	memory *budget.Node
 
-	mu     sync.Mutex // taken after a connection's lock
-	closed bool
-	conns  map[*Conn]struct{}
-	tally  tally
-	drops  map[string]uint64
+	mu       sync.Mutex // taken after a connection's lock
+	closed   bool
+	conns    map[*Conn]struct{}
+	accepted acceptTable
+	drops    map[string]uint64
 }
 
 type transport struct {
@@ -93,7 +94,7 @@ func New(config Config) (*Router, error) {
 		return nil, fmt.Errorf("a limit is negative: %+v", l)
 	}
 	r := &Router{limits: l.withDefaults(), conns: map[*Conn]struct{}{}, drops: map[string]uint64{}}
-	r.tally = tally{limits: &r.limits, sources: map[netip.Prefix]*source{}, flows: map[flowKey]*waiter{}}
+	r.accepted = acceptTable{limits: &r.limits, sources: map[netip.Prefix]*source{}, flows: map[flowKey]*waiter{}}
 	r.memory = budget.NewNode(r.limits.NodeBuffer, r.limits.PeerBuffer, r.limits.Conns)
 	if err := r.planner.init(config.Layers); err != nil {
 		return nil, err

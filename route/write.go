@@ -84,9 +84,12 @@ func (q *outQueue) Down(m *message.Message) error {
 		c.root.Close(err)
 		return err
 	}
-	if c.flow != nil && !c.flow.onSend(m.Len()) {
-		c.drop(drop.Unproven)
-		return nil
+	if c.flow != nil {
+		allowed := c.flow.onSend(m.Len())
+		if !allowed {
+			c.drop(drop.Unproven)
+			return nil
+		}
 	}
 	room, headers := q.buffer(m.Len())[:m.Len()], m.Headers()
 	copy(room[len(headers):], m.Body()) // first, for the body may lie where the headers go
@@ -143,20 +146,24 @@ func (w *writer) Run() {
 // caller is the connection's only writer.
 func (c *Conn) writeBatch() (more bool) {
 	c.mu.Lock()
-	c.dirty, c.out.refused = false, false
+	c.dirty = false
+	c.out.refused = false
 	if c.root.err == nil {
 		c.root.bottom.Pull()
 	}
 	c.sweep()
 	if b := c.out.batch; b != nil {
-		c.out.batch, c.timeKnown = nil, false
+		c.out.batch = nil
+		c.timeKnown = false
 		c.mu.Unlock()
 		c.send(b)
 		c.mu.Lock()
 	}
 	ended := c.root.err != nil
 	more = c.out.batch != nil || !ended && (c.dirty || c.out.refused)
-	c.dirty, c.writing, c.timeKnown = false, more, false
+	c.dirty = false
+	c.writing = more
+	c.timeKnown = false
 	c.mu.Unlock()
 	if ended && !more {
 		c.release()

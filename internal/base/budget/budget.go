@@ -3,7 +3,7 @@
 //
 // The same rules hold for the node's limit and for each connection's:
 //
-//	messages over 1 MiB     wait their turn for 3/8, and replies for 1/8    (claim.go)
+//	messages over 1 MiB     queue for 3/8 of it, and replies for 1/8    (claim.go)
 //	others over 68 KiB      likewise, for 1/4 and 1/16
 //	flow-control windows    grow by 1/4 at most                             (lease.go)
 //	more requests           start while all but those messages is under 1/4
@@ -28,8 +28,8 @@ var Key = message.NewKey[*Account]("memory account")
 // stepBits makes a connection tell the node of each 4 KiB, and not of each message.
 const stepBits = 12
 
-// A ledger is the count for a node or for a connection.
-type ledger struct {
+// A meter is the count for a node or for a connection.
+type meter struct {
 	limit int
 	used  atomic.Int64
 	large atomic.Int64 // of the limit, what large messages hold or have been promised
@@ -37,34 +37,34 @@ type ledger struct {
 	*sharing // under the node's lock; nil until it is needed, which for most connections is never
 }
 
-// sharing is who has the ledger's memory, and who waits for it.
+// sharing is who has the meter's memory, and who waits for it.
 type sharing struct {
-	turns  [lines]fair.Semaphore
+	queues [numQueues]fair.Semaphore
 	growth leases
-	shares [lines]fair.Share // a connection's, of the node's turns
+	shares [numQueues]fair.Share // a connection's, of the node's queues
 }
 
-func (l *ledger) share() {
+func (l *meter) share() {
 	if l.sharing != nil {
 		return
 	}
 	l.sharing = new(sharing)
-	for line, sixteenths := range portions {
-		l.turns[line].Resize(l.limit/16*sixteenths, l.limit/32*sixteenths)
+	for index, sixteenths := range portions {
+		l.queues[index].Resize(l.limit/16*sixteenths, l.limit/32*sixteenths)
 	}
 }
 
 // spares reports whether n more bytes leave all but large messages within their part.
-func (l *ledger) spares(n int) bool { return int(l.used.Load()-l.large.Load())+n <= l.limit/4 }
+func (l *meter) spares(n int) bool { return int(l.used.Load()-l.large.Load())+n <= l.limit/4 }
 
-// excess returns how far the ledger is past its limit. A small limit still lets in one
+// excess returns how far the meter is past its limit. A small limit still lets in one
 // message and one reply of any size up to it, so their overrun is not held against it.
-func (l *ledger) excess() int {
+func (l *meter) excess() int {
 	lone := min(int(l.large.Load()), 2*min(l.limit, wire.MaxMessage))
 	return int(l.used.Load()) - max(0, lone-l.limit/2) - l.limit
 }
 
-func (l *ledger) pressure() Pressure {
+func (l *meter) pressure() Pressure {
 	switch excess := l.excess(); {
 	case excess <= 0:
 		return Within
@@ -93,7 +93,7 @@ const (
 // A Node is the budget of all connections together.
 type Node struct {
 	mu sync.Mutex // taken after a connection's lock
-	ledger
+	meter
 	queued    atomic.Int64 // bytes that wait to be sent
 	peerLimit int
 	// fairShare is what a connection may hold even when the node is full.
@@ -115,7 +115,7 @@ type Account struct {
 	MayLapse bool
 
 	node *Node
-	ledger
+	meter
 	queued int64 // bytes that wait to be sent; the connection's lock guards it
 }
 

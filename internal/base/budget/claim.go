@@ -1,7 +1,7 @@
 package budget
 
-// A large message gets its memory whole before it is read. It waits first for its turn
-// among the connection's channels, and then for the connection's turn among the node's.
+// A large message gets its memory whole before it is read. It queues first among its
+// connection's channels, and then among the node's connections.
 
 import (
 	"context"
@@ -13,7 +13,7 @@ import (
 // Small is the size up to which a message needs no claim.
 const Small = wire.MaxUnreliable + wire.Envelope
 
-// A Kind of message has turns of its own.
+// A Kind of message has queues of its own.
 type Kind int
 
 const (
@@ -24,14 +24,14 @@ const (
 	Reply
 )
 
-// Each kind has one line for messages up to modest, and one for the rest, so that a quick
+// Each kind has one queue for messages up to modest, and one for the rest, so that a quick
 // message never waits behind slow ones. Portions are their sixteenths of a limit.
 const (
-	modest = 1<<20 + wire.Envelope
-	lines  = 4
+	modest    = 1<<20 + wire.Envelope
+	numQueues = 4
 )
 
-var portions = [lines]int{4, 6, 1, 2}
+var portions = [numQueues]int{4, 6, 1, 2}
 
 // A Holder is one channel's large messages. They are only promised their bytes here:
 // whoever keeps one also counts it, with [Account.Add].
@@ -41,21 +41,21 @@ type Holder struct {
 	shares  [2]fair.Share
 }
 
-// A turn is a place to wait: a semaphore, and the waiter's share of it.
-type turn struct {
+// A queue is a semaphore, and the waiter's share of it.
+type queue struct {
 	*fair.Semaphore
 	share *fair.Share
 }
 
-// turns returns where a message of this size waits, or of minus this size.
-func (h *Holder) turns(size int) (atPeer, atNode turn) {
+// queuesFor returns where a message of this size waits, or of minus this size.
+func (h *Holder) queuesFor(size int) (atPeer, atNode queue) {
 	class := 0
 	if max(size, -size) > modest {
 		class = 1
 	}
-	a, line := h.Account, 2*int(h.Kind)+class
+	a, index := h.Account, 2*int(h.Kind)+class
 	a.share()
-	return turn{&a.turns[line], &h.shares[class]}, turn{&a.node.turns[line], &a.shares[line]}
+	return queue{&a.queues[index], &h.shares[class]}, queue{&a.node.queues[index], &a.shares[index]}
 }
 
 func (h *Holder) promise(size int) {
@@ -63,18 +63,18 @@ func (h *Holder) promise(size int) {
 	h.Account.node.large.Add(int64(size))
 }
 
-// A Claim is a message's wait for its turn.
+// A Claim is a message's wait for memory.
 type Claim struct {
 	holder         *Holder
 	atPeer, atNode fair.Claim
 }
 
-// Claim takes size bytes, and returns nil, if it is the holder's turn. Otherwise granted
-// is called when it is, on a goroutine of its own.
+// Claim takes size bytes, and returns nil, if the holder need not wait. Otherwise granted
+// is called once it has them, on a goroutine of its own.
 func (h *Holder) Claim(size int, granted func()) *Claim {
 	h.Account.node.mu.Lock()
 	defer h.Account.node.mu.Unlock()
-	peer, node := h.turns(size)
+	peer, node := h.queuesFor(size)
 	c, waited := &Claim{holder: h}, false
 	c.atPeer = fair.Claim{Units: size, Granted: func() { node.Queue(node.share, &c.atNode) }}
 	c.atNode = fair.Claim{Units: size, Granted: func() {
@@ -97,7 +97,7 @@ func (c *Claim) Cancel() {
 	h, size := c.holder, c.atPeer.Units
 	h.Account.node.mu.Lock()
 	defer h.Account.node.mu.Unlock()
-	switch peer, node := h.turns(size); {
+	switch peer, node := h.queuesFor(size); {
 	case c.atPeer.Waiting():
 		peer.Withdraw(peer.share, &c.atPeer)
 	case c.atNode.Waiting():
@@ -124,7 +124,7 @@ func (h *Holder) Await(ctx context.Context, size int) error {
 	}
 }
 
-// Add takes a message's bytes out of turn, if it is here already, or gives them back
+// Add takes a message's bytes without waiting, if it is here already, or gives them back
 // if size is negative.
 func (h *Holder) Add(size int) {
 	h.Account.node.mu.Lock()
@@ -133,7 +133,7 @@ func (h *Holder) Add(size int) {
 }
 
 func (h *Holder) add(size int) {
-	peer, node := h.turns(size)
+	peer, node := h.queuesFor(size)
 	h.promise(size)
 	node.Add(node.share, size)
 	peer.Add(peer.share, size)
@@ -143,7 +143,7 @@ func (h *Holder) add(size int) {
 func (h *Holder) Overdrawn(size int) bool {
 	h.Account.node.mu.Lock()
 	defer h.Account.node.mu.Unlock()
-	peer, node := h.turns(size)
+	peer, node := h.queuesFor(size)
 	return node.Overdrawn(node.share) || peer.Overdrawn(peer.share)
 }
 
@@ -151,6 +151,6 @@ func (h *Holder) Overdrawn(size int) bool {
 func (h *Holder) Contended(size int) bool {
 	h.Account.node.mu.Lock()
 	defer h.Account.node.mu.Unlock()
-	peer, node := h.turns(size)
+	peer, node := h.queuesFor(size)
 	return node.Contended() || peer.Contended()
 }

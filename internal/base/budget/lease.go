@@ -60,11 +60,11 @@ func (l *leases) end(lease Lease) {
 	}
 }
 
-func (l *ledger) mayGrow(n int) bool {
+func (l *meter) mayGrow(n int) bool {
 	return l.growth.recent+l.growth.former+l.growth.fixed+n <= l.limit/4
 }
 
-func (l *ledger) mayLast(n int) bool { return l.growth.fixed+n <= l.limit/8 }
+func (l *meter) mayLast(n int) bool { return l.growth.fixed+n <= l.limit/8 }
 
 // Renew makes a lease one for so many bytes, or if they cannot be spared for none. It must
 // leave as many again, so large windows give way to small ones.

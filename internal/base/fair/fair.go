@@ -23,14 +23,14 @@ type Semaphore struct {
 // A Share is what one owner holds and waits for. The zero value is empty.
 type Share struct {
 	held   int
-	claims *list.List // of *Claim; nil while the share is not in line
-	index  int        // in line
+	claims *list.List // of *Claim; nil while the share has none
+	index  int        // in the heap
 }
 
 // Held returns how many units the owner has.
 func (sh *Share) Held() int { return sh.held }
 
-// Waiting reports whether the owner has a claim in line.
+// Waiting reports whether the owner has a claim that waits.
 func (sh *Share) Waiting() bool { return sh.claims != nil }
 
 func (sh *Share) next() *Claim { return sh.claims.Front().Value.(*Claim) }
@@ -52,12 +52,12 @@ type Claim struct {
 	// Granted is called, under the lock, once the units are the owner's.
 	Granted func()
 
-	ticket uint64
-	place  *list.Element
+	ticket  uint64
+	element *list.Element
 }
 
-// Waiting reports whether the claim is in line.
-func (c *Claim) Waiting() bool { return c.place != nil }
+// Waiting reports whether the claim waits.
+func (c *Claim) Waiting() bool { return c.element != nil }
 
 // Resize sets how many units there are, and the reserve.
 func (s *Semaphore) Resize(limit, reserve int) {
@@ -68,10 +68,10 @@ func (s *Semaphore) Resize(limit, reserve int) {
 // Used returns how many units are held.
 func (s *Semaphore) Used() int { return s.used }
 
-// Contended reports whether any claim is in line.
+// Contended reports whether any claim waits.
 func (s *Semaphore) Contended() bool { return len(s.waiting) > 0 }
 
-// Starved reports whether an owner that holds nothing is in line.
+// Starved reports whether an owner that holds nothing waits.
 func (s *Semaphore) Starved() bool { return s.Contended() && s.waiting[0].held == 0 }
 
 // fits lets a claim for more than there is have everything, or it would wait for ever.
@@ -79,10 +79,10 @@ func (s *Semaphore) fits(sh *Share, units int) bool {
 	return s.used == 0 || s.used+units+min(sh.held, s.reserve) <= s.limit
 }
 
-// Overdrawn reports whether the owner has more than it could have taken in turn.
+// Overdrawn reports whether the owner has more than TryTake would have given it.
 func (s *Semaphore) Overdrawn(sh *Share) bool { return s.used+min(sh.held, s.reserve) > s.limit }
 
-// TryTake takes units if they fit and it is the owner's turn.
+// TryTake takes units if they fit and no waiting owner goes before this one.
 func (s *Semaphore) TryTake(sh *Share, units int) bool {
 	if !s.fits(sh, units) || len(s.waiting) > 0 && s.waiting[0].held <= sh.held {
 		return false
@@ -101,21 +101,21 @@ func (s *Semaphore) Add(sh *Share, units int) {
 	s.grant()
 }
 
-// Queue puts a claim in line. It may be granted before Queue returns.
+// Queue makes a claim wait. It may be granted before Queue returns.
 func (s *Semaphore) Queue(sh *Share, c *Claim) {
 	s.tickets++
 	c.ticket = s.tickets
 	if sh.Waiting() {
-		c.place = sh.claims.PushBack(c)
+		c.element = sh.claims.PushBack(c)
 		return
 	}
 	sh.claims = list.New()
-	c.place = sh.claims.PushBack(c)
+	c.element = sh.claims.PushBack(c)
 	s.waiting.Push(sh)
 	s.grant()
 }
 
-// Withdraw takes a claim out of the line, if it is there.
+// Withdraw takes a claim out of the queue, if it is there.
 func (s *Semaphore) Withdraw(sh *Share, c *Claim) {
 	if c.Waiting() {
 		s.leave(sh, c)
@@ -124,8 +124,8 @@ func (s *Semaphore) Withdraw(sh *Share, c *Claim) {
 }
 
 func (s *Semaphore) leave(sh *Share, c *Claim) {
-	sh.claims.Remove(c.place)
-	c.place = nil
+	sh.claims.Remove(c.element)
+	c.element = nil
 	if sh.claims.Len() > 0 {
 		s.waiting.Fix(sh.index)
 		return

@@ -1,7 +1,7 @@
 package native
 
 // Multiselect 2's exchange. The initiator's request names its muxers and carries
-// the first payloads; the responder's answer picks the muxer. An initiator that
+// early data; the responder's answer picks the muxer. An initiator that
 // offers only one does not wait for the answer.
 
 import (
@@ -40,7 +40,7 @@ const (
 // A negotiation is a multiselect.Party. It makes a session of its connection.
 type negotiation struct {
 	s       *Session
-	firsts  []*session.EarlyData
+	early   []*session.EarlyData
 	request *pb.ConnectionRequest // ours, or the peer's
 	muxer   string
 	adopted func([]session.EarlyResult)
@@ -48,17 +48,17 @@ type negotiation struct {
 	opened  func(session.Stream) // takes the stream of a SINGLE_STREAM connection that we dialled
 }
 
-// Dial negotiates on a secured chain as the initiator, and sends firsts with the
-// request. Unless it returns an error, either env.Host.Opened or failed follows.
-// Before Opened, adopted gets a result for each of firsts, if there are any.
-func Dial(env *session.Env, chain *route.Chain, firsts []*session.EarlyData, adopted func([]session.EarlyResult), failed func(error)) error {
-	n := &negotiation{s: newSession(env, chain), firsts: firsts, adopted: adopted, failed: failed}
+// Dial negotiates on a secured chain as the initiator, and sends early data with the
+// request. Either env.Host.Opened or failed follows, and failed may follow an error too.
+// Before Opened, adopted gets a result for each piece of early data, if there is any.
+func Dial(env *session.Env, chain *route.Chain, early []*session.EarlyData, adopted func([]session.EarlyResult), failed func(error)) error {
+	n := &negotiation{s: newSession(env, chain), early: early, adopted: adopted, failed: failed}
 	muxers := n.s.muxers()
 	security, _ := route.SecurityKey.Get(chain.Context())
 	if security.Muxer == wire.Multigram && muxers[0] == wire.Multigram && !security.Simultaneous {
 		muxers = []string{wire.Multigram}
 	}
-	n.request = newRequest(env, muxers, firsts)
+	n.request = newRequest(env, muxers, early)
 	n.request.SupportedProtos = n.s.nextTable()
 	for _, addr := range env.Host.Addrs() {
 		if len(n.request.ListenAddrs) < maxAddrs {
@@ -89,20 +89,20 @@ func Accept(env *session.Env, chain *route.Chain) error {
 	return n.run()
 }
 
-// EarlyRequest returns a request that carries firsts, for the handshake's first packet.
-// Dial must then be given the same firsts, for the peer reads only one of the two.
-func EarlyRequest(env *session.Env, firsts []*session.EarlyData) ([]byte, error) {
-	return proto.Marshal(newRequest(env, []string{wire.Multigram}, firsts))
+// EarlyRequest returns a request that carries early data, for the handshake's first packet.
+// Dial must then be given the same early data, for the peer reads only one of the two.
+func EarlyRequest(env *session.Env, early []*session.EarlyData) ([]byte, error) {
+	return proto.Marshal(newRequest(env, []string{wire.Multigram}, early))
 }
 
-func newRequest(env *session.Env, muxers []string, firsts []*session.EarlyData) *pb.ConnectionRequest {
+func newRequest(env *session.Env, muxers []string, early []*session.EarlyData) *pb.ConnectionRequest {
 	request := &pb.ConnectionRequest{IsInitiator: new(true), ConnType: pb.ConnectionType_MULTIPLEXED.Enum(), Instance: &env.Instance}
 	request.Features = new(allFeatures)
 	for _, name := range muxers {
 		request.SupportedMuxers = append(request.SupportedMuxers, protocolid.Of(name))
 	}
 	var ids channelIDs
-	for _, f := range firsts {
+	for _, f := range early {
 		kind := pb.StreamHeader_MESSAGES
 		if f.IsStream {
 			kind = pb.StreamHeader_STREAM
@@ -175,13 +175,13 @@ func (n *negotiation) finishChain(chain *route.Chain, options *message.Context) 
 
 // start puts the session on top of the muxer, with the channels of the request.
 func (n *negotiation) start(chain *route.Chain) error {
-	s, request, firsts := n.s, n.request, n.firsts
-	n.request, n.firsts = nil, nil
+	s, request, early := n.s, n.request, n.early
+	n.request, n.early = nil, nil
 	s.muxer = chain.Top().(multiplex.Muxer)
 	s.muxer.Serve(s)
 	s.hop = chain.Attach(s)
-	results := make([]session.EarlyResult, len(firsts))
-	for i, f := range firsts {
+	results := make([]session.EarlyResult, len(early))
+	for i, f := range early {
 		var err error
 		results[i], err = s.adopt(f)
 		if err != nil {
@@ -210,6 +210,7 @@ func (n *negotiation) start(chain *route.Chain) error {
 	return nil
 }
 
+// learn passes the addresses that the peer claims to listen on to the host.
 func (s *Session) learn(encoded [][]byte) {
 	var addrs []ma.Multiaddr
 	for _, b := range encoded[:min(len(encoded), maxAddrs)] {

@@ -34,16 +34,16 @@ func DialSingle(ctx context.Context, env *session.Env, id peer.ID, addrs []ma.Mu
 		if security, _ := route.SecurityKey.Get(chain.Context()); security.Libp2p {
 			return fmt.Errorf("%w: %s", fault.ErrUnsupported, wire.Multiselect)
 		}
-		first := &session.EarlyData{Key: session.Key{Terms: session.Terms{Require: session.Default}}, Offer: offer, IsStream: true}
-		first.Offer.OneWay = false // closing says it
-		n := &negotiation{s: newSession(env, chain), firsts: []*session.EarlyData{first}, failed: func(err error) { outcome <- err }}
+		early := &session.EarlyData{Key: session.Key{Terms: session.Terms{Require: session.Default}}, Offer: offer, IsStream: true}
+		early.Offer.OneWay = false // closing says it
+		n := &negotiation{s: newSession(env, chain), early: []*session.EarlyData{early}, failed: func(err error) { outcome <- err }}
 		n.opened = func(s session.Stream) {
 			stream = s
 			n.failed = nil
 			outcome <- nil
 		}
 		conn = chain.Conn()
-		n.request = newRequest(env, nil, n.firsts)
+		n.request = newRequest(env, nil, n.early)
 		n.request.ConnType = pb.ConnectionType_SINGLE_STREAM.Enum()
 		return n.run()
 	})
@@ -77,7 +77,7 @@ func (n *negotiation) startSingle(chain *route.Chain) error {
 	s := n.s
 	s.End(session.ErrGone) // it only says who the peer is
 	if n.opened != nil {
-		offer := n.firsts[0].Offer
+		offer := n.early[0].Offer
 		st := newSingle(s, chain, offer.Protocol)
 		n.opened(&st.conn)
 		go st.readAnswer(offer)

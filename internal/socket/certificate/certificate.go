@@ -1,5 +1,5 @@
 // Package certificate is libp2p's use of TLS 1.3, over byte streams and in QUIC: each
-// end shows a self-signed certificate that its identity key vouches for.
+// end shows a self-signed certificate whose key its identity key has signed.
 package certificate
 
 import (

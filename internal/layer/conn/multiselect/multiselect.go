@@ -1,6 +1,6 @@
 // Package multiselect carries multiselect 2's ConnectionRequest and
-// ConnectionResponse, and then gets out of the way. What they say is the business
-// of a Party.
+// ConnectionResponse, and then passes everything through. A Party makes and reads
+// their contents.
 //
 // On a byte stream each has a uvarint length before it. Over datagrams each is cut
 // into pieces, which are sent until acknowledged: a zero byte, index, count, bytes.

@@ -1,7 +1,6 @@
 package route
 
-// Admission counts accepted connections against the limits. turn.go decides whose
-// handshake is next.
+// Counting accepted connections against the limits. backlog.go decides whose handshake is next.
 
 import (
 	"container/list"
@@ -20,82 +19,85 @@ var (
 
 // A phase says which limit an accepted connection counts against.
 //
-//	waiting → placed → overdue
-//	             └────────┴→ established
+//	waiting → handshaking → overdue
+//	               └───────────┴→ established
 //
-// It starts as waiting or placed, and from any phase ends as uncounted.
+// It starts as waiting or handshaking, and from any phase ends as uncounted.
 type phase int
 
 const (
 	uncounted   phase = iota // dialled, or ended
-	waiting                  // for a place; its chain has not started
-	placed                   // its handshake has one of the places of Limits.Handshakes
-	overdue                  // its handshake goes on, but has given up its place
-	established              // it has one of the places of Limits.Conns
+	waiting                  // for a slot; its chain has not started
+	handshaking              // its handshake has one of the slots of Limits.Handshakes
+	overdue                  // its handshake goes on, but has given up its slot
+	established              // it has one of the slots of Limits.Conns
 )
 
-// admission is a connection's entry in the tally.
-type admission struct {
+// An entry is what the accept table holds of one connection.
+type entry struct {
 	phase   phase
 	since   time.Time
 	source  *source
-	inPhase *list.Element // of tally.waiting or tally.placed
+	inPhase *list.Element // of acceptTable.waiting or .handshaking
 	waiter  *waiter       // until its chain has started
 	refused bool          // for a limit, and counted as that
 }
 
-// tally is the accepted connections, by phase and by source.
-type tally struct {
+// An acceptTable counts the accepted connections, by phase and by source.
+type acceptTable struct {
 	limits  *Limits
 	counts  [established + 1]int
 	sources map[netip.Prefix]*source
 
-	waiting, placed list.List // of *Conn, oldest first
-	due             list.List // of *source: those that have a waiter and room for it
-	flows           map[flowKey]*waiter
-	timer           *time.Timer // for the end of the oldest turn, while any wait
+	waiting, handshaking list.List // of *Conn, oldest first
+	due                  list.List // of *source: those that have a waiter and room for it
+	flows                map[flowKey]*waiter
+	timer                *time.Timer // for when the oldest handshake becomes overdue, while any wait
 }
 
 type source struct {
 	prefix  netip.Prefix // invalid if the address has no IP
 	counts  [established + 1]int
-	waiting list.List     // of *Conn, the one heard from last at the back
-	inDue   *list.Element // of tally.due
+	waiting list.List     // of *Conn, the one that sent last at the back
+	inDue   *list.Element // of acceptTable.due
 }
 
-// sourceOf returns prefix's entry, which move adds to the tally if it is new.
-func (t *tally) sourceOf(prefix netip.Prefix) *source {
+// sourceOf returns prefix's entry, which move adds to the table if it is new.
+func (t *acceptTable) sourceOf(prefix netip.Prefix) *source {
 	if s := t.sources[prefix]; s != nil {
 		return s
 	}
 	return &source{prefix: prefix}
 }
 
-// move is the only change of phase, so a place is given back exactly once.
-func (t *tally) move(c *Conn, to phase) {
-	a := &c.admission
+// move is the only change of phase, so a slot is given back exactly once.
+func (t *acceptTable) move(c *Conn, to phase) {
+	a := &c.entry
 	s := a.source
 	switch a.phase {
 	case waiting:
 		t.waiting.Remove(a.inPhase)
 		s.waiting.Remove(a.waiter.inSource)
-	case placed:
-		t.placed.Remove(a.inPhase)
+	case handshaking:
+		t.handshaking.Remove(a.inPhase)
 	}
 	if a.phase != uncounted {
 		t.counts[a.phase]--
 		s.counts[a.phase]--
 	}
-	a.phase, a.since, a.inPhase = to, time.Now(), nil
+	a.phase = to
+	a.since = time.Now()
+	a.inPhase = nil
 	if to != uncounted {
 		t.counts[to]++
 		s.counts[to]++
 	}
 	switch to {
 	case waiting:
-		a.inPhase, a.waiter.inSource = t.waiting.PushBack(c), s.waiting.PushBack(c)
-	case placed:
-		a.inPhase = t.placed.PushBack(c)
+		a.inPhase = t.waiting.PushBack(c)
+		a.waiter.inSource = s.waiting.PushBack(c)
+	case handshaking:
+		a.inPhase = t.handshaking.PushBack(c)
 	}
 	t.updateDue(s, to == waiting)
 	if s.counts == [len(s.counts)]int{} {
@@ -106,12 +108,12 @@ func (t *tally) move(c *Conn, to phase) {
 }
 
 // full reports whether another connection from s would pass Conns or ConnsPerSource.
-func (t *tally) full(s *source) bool {
+func (t *acceptTable) full(s *source) bool {
 	return t.counts[established] >= t.limits.Conns || s.counts[established] >= t.limits.ConnsPerSource
 }
 
-// enrol registers a connection that we dialled.
-func (r *Router) enrol(c *Conn) error {
+// addDialed registers a connection that we dialled.
+func (r *Router) addDialed(c *Conn) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
@@ -126,12 +128,12 @@ func (r *Router) register(c *Conn) {
 	r.open.Add(1)
 }
 
-// admit registers an accepted connection, unless the router is closed or full. If there is no
-// place for its handshake, it is queued as w. No connection's lock may be held.
-func (r *Router) admit(c *Conn, w *waiter) (queued bool, err error) {
+// accept registers an accepted connection, unless the router is closed or full. If there is no
+// slot for its handshake, it is queued as w. No connection's lock may be held.
+func (r *Router) accept(c *Conn, w *waiter) (queued bool, err error) {
 	r.mu.Lock()
-	t := &r.tally
-	r.giveTurns()
+	t := &r.accepted
+	r.assignSlots()
 	s := t.sourceOf(netaddr.Source(c.link.Destination()))
 	var evicted *Conn
 	switch {
@@ -140,14 +142,15 @@ func (r *Router) admit(c *Conn, w *waiter) (queued bool, err error) {
 	case t.full(s):
 		r.drops[drop.ConnLimit]++
 		err = errConnLimit
-	case t.hasPlace(s):
+	case t.hasSlot(s):
 		r.register(c)
-		c.admission.source = s
-		t.move(c, placed)
+		c.entry.source = s
+		t.move(c, handshaking)
 	default:
 		r.register(c)
-		c.admission.source = s
-		queued, evicted = true, r.enqueue(c, w)
+		c.entry.source = s
+		queued = true
+		evicted = r.enqueue(c, w)
 	}
 	r.mu.Unlock()
 	if evicted != nil {
@@ -156,10 +159,10 @@ func (r *Router) admit(c *Conn, w *waiter) (queued bool, err error) {
 	return queued, err
 }
 
-// Reserve gives an accepted connection its place under [Limits.Conns] ahead of its
+// Reserve gives an accepted connection its slot under [Limits.Conns] ahead of its
 // endpoint, so that a layer that negotiates can tell the peer if there is none. The error
 // matches [ErrLimit], and is counted. A connection that is not yet [Conn.Proven] may be a
-// replay, and learns only whether there is a place now. Reserve needs the lock.
+// replay, and learns only whether there is a slot now. Reserve needs the lock.
 func (c *Conn) Reserve() error {
 	err := c.router.establish(c)
 	if err != nil {
@@ -172,14 +175,14 @@ func (c *Conn) Reserve() error {
 func (r *Router) establish(c *Conn) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch a := &c.admission; {
-	case a.phase != placed && a.phase != overdue:
-	case r.tally.full(a.source):
+	switch a := &c.entry; {
+	case a.phase != handshaking && a.phase != overdue:
+	case r.accepted.full(a.source):
 		a.refused = true
 		return errConnLimit
 	case c.Proven():
-		r.tally.move(c, established)
-		r.giveTurns()
+		r.accepted.move(c, established)
+		r.assignSlots()
 	}
 	return nil
 }
@@ -189,7 +192,7 @@ func (r *Router) forget(c *Conn) (failed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.conns, c)
-	a := &c.admission
+	a := &c.entry
 	if a.phase == uncounted {
 		return false
 	}
@@ -198,8 +201,8 @@ func (r *Router) forget(c *Conn) (failed bool) {
 		r.dismiss(c)
 		failed = false
 	} else {
-		r.tally.move(c, uncounted)
+		r.accepted.move(c, uncounted)
 	}
-	r.giveTurns()
+	r.assignSlots()
 	return failed
 }

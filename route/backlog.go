@@ -1,10 +1,10 @@
 package route
 
-// Handshakes take turns at the places of Limits.Handshakes, and those that find none wait.
+// The accept backlog: a handshake needs one of the slots of Limits.Handshakes, and waits if none is free.
 //
 // A listener cannot tell a stalled dialer from a distant one whose last message is on its
 // way, and which already counts on the connection. So no handshake that has begun is ended to
-// make room. When its turn is over it gives up its place, and goes on until its timeout.
+// make room. Instead it gives up its slot after a while, and goes on until its timeout.
 //
 // Sources are served in rotation, so a flood holds up only its own. Within a source the
 // newest goes first: it is the likeliest to be still there, and a backlog cannot bury it.
@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	// turnsPerTimeout sets the length of a turn, and so how many unfinished handshakes there
-	// can be for each place.
-	turnsPerTimeout = 10
-	waitersPerPlace = 8
+	// A handshake keeps its slot for HandshakeTimeout/holdsPerTimeout. So that is also how many
+	// unfinished handshakes there can be for each slot.
+	holdsPerTimeout = 10
+	waitersPerSlot  = 8
 )
 
 // A waiter is an accepted connection whose chain has not started.
@@ -37,14 +37,14 @@ type waiter struct {
 	datagram *message.Message
 }
 
-func (t *tally) hasPlace(s *source) bool {
-	return t.counts[placed] < t.limits.Handshakes && s.counts[placed] < t.limits.HandshakesPerSource
+func (t *acceptTable) hasSlot(s *source) bool {
+	return t.counts[handshaking] < t.limits.Handshakes && s.counts[handshaking] < t.limits.HandshakesPerSource
 }
 
 // updateDue keeps s in the rotation while it has a waiter and is within its own limit.
 // One that joins with a newcomer goes first.
-func (t *tally) updateDue(s *source, newcomer bool) {
-	switch due := s.counts[waiting] > 0 && s.counts[placed] < t.limits.HandshakesPerSource; {
+func (t *acceptTable) updateDue(s *source, newcomer bool) {
+	switch due := s.counts[waiting] > 0 && s.counts[handshaking] < t.limits.HandshakesPerSource; {
 	case due == (s.inDue != nil):
 	case !due:
 		t.due.Remove(s.inDue)
@@ -58,23 +58,24 @@ func (t *tally) updateDue(s *source, newcomer bool) {
 
 // enqueue makes c wait. If too many do, it returns the oldest, which the caller must end.
 func (r *Router) enqueue(c *Conn, w *waiter) (evicted *Conn) {
-	t, s := &r.tally, c.admission.source
-	c.admission.waiter, w.source = w, s
+	t, s := &r.accepted, c.entry.source
+	c.entry.waiter = w
+	w.source = s
 	t.move(c, waiting)
 	if w.started == nil {
 		w.datagram = w.datagram.Clone()
 		t.flows[w.flow] = w
 	}
 	switch {
-	case (s.counts[waiting]-1)/waitersPerPlace >= t.limits.HandshakesPerSource:
+	case (s.counts[waiting]-1)/waitersPerSlot >= t.limits.HandshakesPerSource:
 		evicted = s.waiting.Front().Value.(*Conn)
-	case (t.counts[waiting]-1)/waitersPerPlace >= t.limits.Handshakes:
+	case (t.counts[waiting]-1)/waitersPerSlot >= t.limits.Handshakes:
 		evicted = t.waiting.Front().Value.(*Conn)
 	}
 	if evicted != nil {
 		r.dismiss(evicted)
 	}
-	r.giveTurns()
+	r.assignSlots()
 	return evicted
 }
 
@@ -82,19 +83,19 @@ func (r *Router) enqueue(c *Conn, w *waiter) (evicted *Conn) {
 func (r *Router) renew(flow flowKey, datagram *message.Message) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	w := r.tally.flows[flow]
+	w := r.accepted.flows[flow]
 	if w == nil {
 		return false
 	}
 	w.datagram = datagram.Clone()
-	w.source.waiting.MoveToBack(w.inSource) // nothing, if its turn has just come
+	w.source.waiting.MoveToBack(w.inSource) // nothing, if it has just got a slot
 	r.drops[drop.Replayed]++
 	return true
 }
 
-// dismiss removes a waiter whose turn never came.
+// dismiss removes a waiter that never got a slot.
 func (r *Router) dismiss(c *Conn) {
-	r.tally.move(c, uncounted)
+	r.accepted.move(c, uncounted)
 	r.endWait(c)
 	if !r.closed {
 		r.drops[drop.HandshakeLimit]++
@@ -102,48 +103,48 @@ func (r *Router) dismiss(c *Conn) {
 }
 
 func (r *Router) endWait(c *Conn) {
-	w := c.admission.waiter
-	c.admission.waiter = nil
+	w := c.entry.waiter
+	c.entry.waiter = nil
 	if w.started != nil {
 		close(w.started)
 	} else {
-		delete(r.tally.flows, w.flow)
+		delete(r.accepted.flows, w.flow)
 	}
 }
 
-// giveTurns ends the turns that are over, and gives the free places to waiters.
-func (r *Router) giveTurns() {
-	t := &r.tally
-	for t.placed.Len() > 0 && t.turnLeft() <= 0 {
-		t.move(t.placed.Front().Value.(*Conn), overdue)
+// assignSlots takes back the slots of overdue handshakes, and gives the free ones to waiters.
+func (r *Router) assignSlots() {
+	t := &r.accepted
+	for t.handshaking.Len() > 0 && t.holdLeft() <= 0 {
+		t.move(t.handshaking.Front().Value.(*Conn), overdue)
 	}
-	for t.counts[placed] < t.limits.Handshakes && t.due.Len() > 0 && !r.closed {
+	for t.counts[handshaking] < t.limits.Handshakes && t.due.Len() > 0 && !r.closed {
 		s := t.due.Front().Value.(*source)
 		t.due.MoveToBack(s.inDue)
 		c := s.waiting.Back().Value.(*Conn)
-		t.move(c, placed)
-		go r.begin(c, c.admission.waiter.port, c.admission.waiter.datagram)
+		t.move(c, handshaking)
+		go r.begin(c, c.entry.waiter.port, c.entry.waiter.datagram)
 	}
 	if t.timer != nil {
 		t.timer.Stop()
 		t.timer = nil
 	}
 	if t.counts[waiting] > 0 && !r.closed {
-		t.timer = time.AfterFunc(t.turnLeft(), func() {
+		t.timer = time.AfterFunc(t.holdLeft(), func() {
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			r.giveTurns()
+			r.assignSlots()
 		})
 	}
 }
 
-// turnLeft returns what is left of the oldest turn. There must be one.
-func (t *tally) turnLeft() time.Duration {
-	oldest := t.placed.Front().Value.(*Conn)
-	return t.limits.HandshakeTimeout/turnsPerTimeout - time.Since(oldest.admission.since)
+// holdLeft returns how long the oldest handshake keeps its slot. There must be one.
+func (t *acceptTable) holdLeft() time.Duration {
+	oldest := t.handshaking.Front().Value.(*Conn)
+	return t.limits.HandshakeTimeout/holdsPerTimeout - time.Since(oldest.entry.since)
 }
 
-// begin starts the chain of a waiter whose turn has come.
+// begin starts the chain of a waiter that has got a slot.
 func (r *Router) begin(c *Conn, p *Port, datagram *message.Message) {
 	p.start(c)
 	switch {
@@ -157,7 +158,7 @@ func (r *Router) begin(c *Conn, p *Port, datagram *message.Message) {
 	r.endWait(c)
 }
 
-// limitWait gives a waiter the handshake's time for its turn to come. It then has that again.
+// limitWait gives a waiter HandshakeTimeout to get a slot. Its handshake then has as long again.
 func (c *Conn) limitWait() {
 	c.Lock()
 	defer c.Unlock()
