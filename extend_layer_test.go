@@ -5,6 +5,7 @@ package missive_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -398,6 +399,65 @@ func TestRediallingBelowNoise(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A doubler corrects errors in the simplest way: it numbers each datagram, and sends it twice.
+type doubler struct{ depth int }
+
+func (l doubler) Spec() route.Spec { return route.Spec{Name: "doubler", Depth: l.depth, Overhead: 4} }
+
+func (doubler) Open(h *route.Hop) (route.Stage, error) {
+	return &doublerStage{hop: h, seen: map[string]bool{}}, nil
+}
+
+type doublerStage struct {
+	hop  *route.Hop
+	next uint32
+	seen map[string]bool
+}
+
+func (s *doublerStage) Down(m *message.Message) error {
+	binary.BigEndian.PutUint32(m.Push(4), s.next)
+	s.next++
+	return errors.Join(s.hop.Down(m.Clone()), s.hop.Down(m))
+}
+
+func (s *doublerStage) Up(m *message.Message) error {
+	number, _ := m.Pop(4)
+	if s.seen[string(number)] {
+		return nil
+	}
+	s.seen[string(number)] = true
+	return s.hop.Up(m)
+}
+
+func TestErrorCorrectionHidesLossFromThePath(t *testing.T) {
+	for _, depth := range []int{950, 850} {
+		simulate(t, "udp", clean, func(p *pair) {
+			var sent atomic.Int64
+			p.net.SetFilter(func(packet missivetest.Packet) bool {
+				return packet.From.Addr() == p.bobHost.IP() || sent.Add(1)%5 != 0
+			})
+			p.wantNativeSession()
+			if got := p.alice.Stats().Conns[0]; got.Lost > 0 || sent.Load() < 500 {
+				p.Errorf("at depth %d, the path lost %d packets of %d", depth, got.Lost, got.Sent)
+			}
+		}, withLayers(doubler{depth}))
+	}
+	simulate(t, "tcp", clean, func(p *pair) { p.wantRoute("tcp > multistream > noise > multiselect") }, withLayers(doubler{850}))
+}
+
+// The old connection's layer takes the new hello for a repeat, so Noise never sees it there.
+func TestRediallingPastALayerThatKeepsState(t *testing.T) {
+	belowNoise(t, doubler{950}, func(p *pair, restart func(**missive.Node)) {
+		for range 10 {
+			p.ask()
+		}
+		restart(&p.alice)
+		if took := p.ask(); took > 1500*time.Millisecond {
+			p.Errorf("the dial and the request took %v", took)
+		}
+	})
 }
 
 func TestDiallingBothWaysBelowNoise(t *testing.T) {

@@ -139,7 +139,8 @@ type Layer interface {
 // [Ticker] or a [Closer].
 type Stage interface {
 	// Down takes a message bound for the peer. A stage that replaces the message
-	// with another must carry over its Receipt and Expires, and its context's Values.
+	// with another must carry over its Receipt, its Expires and its context's Values, and
+	// below the path its Destination. SetData keeps them all.
 	Down(m *message.Message) error
 	Endpoint
 }
