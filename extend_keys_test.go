@@ -137,12 +137,17 @@ func trailer(data []byte) (n int, ok bool) {
 	return int(binary.BigEndian.Uint32(data[len(data)-4:])), true
 }
 
-// stampOnTheWayUp has the transport and both layers of a config set their keys. The top
-// layer sets its own only on even messages, so one that leaks shows on the next.
+// stampOnTheWayUp has the transport and both layers of a config set their keys.
 func stampOnTheWayUp(t *testing.T, transport string, config *missive.Config) {
 	wire := new(stampingTransport)
 	wire.install(transport, config)
-	config.Layers = hookLayers(hookLayer{up: func(m *message.Message) {
+	config.Layers = stampingLayers(t, &wire.reads)
+}
+
+// stampingLayers set recordKey and chunkKey. The top one sets its key only on even messages,
+// so one that leaks shows on the next.
+func stampingLayers(t *testing.T, reads *atomic.Int64) []route.Layer {
+	return hookLayers(hookLayer{up: func(m *message.Message) {
 		if n, _ := trailer(m.Data()); n%2 == 0 {
 			recordKey.Set(m.Context(), n)
 		}
@@ -150,11 +155,11 @@ func stampOnTheWayUp(t *testing.T, transport string, config *missive.Config) {
 		if _, leaked := chunkKey.Get(m.Context()); leaked {
 			t.Error("a chunk came with the key of an earlier one")
 		}
-		chunkKey.Set(m.Context(), chunkStamp{bytes.Clone(m.Data()), wire.reads.Load()})
+		chunkKey.Set(m.Context(), chunkStamp{bytes.Clone(m.Data()), reads.Load()})
 	}})
 }
 
-// checkLayersKeys checks the keys that stampOnTheWayUp's layers set.
+// checkLayersKeys checks the keys that stampingLayers set.
 func checkLayersKeys(t *testing.T, m *missive.Message) (n int, chunk chunkStamp) {
 	n, _ = trailer(m.Data())
 	if record, ok := recordKey.Get(m.Context()); ok != (n%2 == 0) || ok && record != n {
@@ -208,6 +213,27 @@ func TestHandlersReadTheKeysOfTransportAndLayers(t *testing.T) {
 				bob.Limits.PeerBuffer = 1 << 20
 				stampOnTheWayUp(t, transport, bob)
 			})
+		})
+	}
+}
+
+func TestLayersKeysReachHandlersOnRealSockets(t *testing.T) {
+	for _, transport := range []string{"udp", "tcp", "ws", "quic-v1"} {
+		t.Run(transport, func(t *testing.T) {
+			p := newPair(t, transport, nil, func(alice, bob *missive.Config) {
+				alice.Layers = hookLayers(hookLayer{}, hookLayer{})
+				bob.Layers = stampingLayers(t, new(atomic.Int64))
+			})
+			p.bob.Handle(proto, func(_ context.Context, m *missive.Message) error {
+				checkLayersKeys(t, m)
+				return nil
+			})
+			for _, options := range [][]missive.Option{{throughHooks}, {throughHooks, missive.Unreliable}} {
+				for n := range 6 {
+					_, err := p.alice.Request(p.ctx, p.to, proto, trailed(n, 0), options...)
+					must(t, err)
+				}
+			}
 		})
 	}
 }
