@@ -185,6 +185,36 @@ func TestLaterMessagesDoNotOvertakeEarlyDataOnAnotherSession(t *testing.T) {
 	})
 }
 
+func TestLaterMessagesDoNotOvertakeZeroRTTData(t *testing.T) {
+	run(t, func(f *fixture) {
+		early := f.send(replaySafe, "a")
+		d := f.onlyDial(racing0RTT)
+		inbound := f.open(session.Identity{})
+		next := f.send(replaySafe, "b").wantBlocked()
+		f.win(d, "a")
+		outbound := f.establish(d)
+		early.want(nil)
+		next.want(nil)
+		f.wantSent(outbound, "b")
+		f.wantSent(inbound)
+	})
+}
+
+func TestNothingLeavesEarlyOnceThePeerHasASession(t *testing.T) {
+	run(t, func(f *fixture) {
+		send := f.send(reliable, "a")
+		d := f.onlyDial(racing)
+		inbound := f.newSession(session.Identity{})
+		f.table.mu.Lock() // as Opened does, but the handshake wins before the Send has woken
+		d.peer.sessions = append(d.peer.sessions, inbound)
+		d.peer.usable = append(d.peer.usable, inbound)
+		f.table.mu.Unlock()
+		f.win(d)
+		send.want(nil)
+		f.wantSent(inbound, "a")
+	})
+}
+
 type fakeStream struct {
 	session.Stream
 	wasReset bool
