@@ -97,8 +97,8 @@ type KeepAlive struct {
 	pinged time.Time
 }
 
-// Tick reports whether to send a ping now, and when to call again. The first call starts the
-// clock, and an early one does no harm. The error matches [ErrTimeout], and is final.
+// Tick reports whether to send a ping now, and when to call again. An early call does no harm.
+// The error matches [ErrTimeout], and is final.
 func (k *KeepAlive) Tick(now time.Time) (ping bool, next time.Time, err error) {
 	received := k.Liveness.LastReceived()
 	giveUp := received.Add(k.Timeout)
@@ -106,7 +106,7 @@ func (k *KeepAlive) Tick(now time.Time) (ping bool, next time.Time, err error) {
 		return false, time.Time{}, fmt.Errorf("%w: silent for %v", ErrTimeout, now.Sub(received).Round(time.Millisecond))
 	}
 	if k.pinged.IsZero() {
-		k.pinged = now
+		k.pinged = received
 	}
 	since := k.pinged
 	if !k.Always && received.After(since) {

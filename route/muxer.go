@@ -40,8 +40,8 @@ type Muxer interface {
 }
 
 // A Stream is one of a muxer's reliable byte streams. Its methods are those of a net.Conn,
-// and as safe for concurrent use. The node ends each stream with Close or Reset, neither of
-// which may wait for the peer.
+// and as safe for concurrent use. The node ends each stream with Close or Reset, which it may
+// call more than once, and which must not wait for the peer.
 //
 // It may also be a [Flusher], an [ErrorCloser] or a [ResetWatcher].
 type Stream interface {

@@ -30,12 +30,12 @@ const badCertificate = "bad certificate"
 var certificateAlerts = []quic.TransportErrorCode{0x100 + 42, 0x100 + 45, 0x100 + 46}
 
 type conn struct {
-	quic   *quic.Conn
-	ledger *ledger
-	ctx    message.Context
-	// first carries multiselect 2. It is settled, perhaps as nil, when known closes.
-	first *quic.Stream
-	known chan struct{}
+	quic    *quic.Conn
+	tracker *tracker
+	ctx     message.Context
+	// first carries multiselect 2. It is set, or left nil, before firstKnown closes.
+	first      *quic.Stream
+	firstKnown chan struct{}
 }
 
 var (
@@ -51,7 +51,7 @@ func newConn(q *quic.Conn, check *certificate.Check, shared *message.Context) (*
 	if err != nil {
 		return nil, fmt.Errorf("quic handshake: %w", err)
 	}
-	c := &conn{quic: q, ledger: q.QlogTrace().(*ledger), known: make(chan struct{})}
+	c := &conn{quic: q, tracker: q.QlogTrace().(*tracker), firstKnown: make(chan struct{})}
 	security.RTT = c.RTT()
 	c.ctx.Inherit(shared)
 	c.ctx.SetConn(c)
@@ -60,11 +60,11 @@ func newConn(q *quic.Conn, check *certificate.Check, shared *message.Context) (*
 	c.ctx.SetDestination(format(q.RemoteAddr()))
 	route.SecurityKey.Set(&c.ctx, security)
 	route.MuxerKey.Set(&c.ctx, c)
-	route.LivenessKey.Set(&c.ctx, c.ledger.liveness)
+	route.LivenessKey.Set(&c.ctx, c.tracker.liveness)
 	return c, nil
 }
 
-// cause puts the library's errors in our terms.
+// cause translates the library's errors.
 func cause(err error) error {
 	if err == nil || err == io.EOF { //nolint:errorlint // never wrapped
 		return err
@@ -110,12 +110,12 @@ func (c *conn) CloseWithError(cause error) error {
 	return c.quic.CloseWithError(quic.ApplicationErrorCode(muxer.CloseCode(cause)), "")
 }
 
-func (c *conn) Meter(count func(change, unread int) error) { c.ledger.unread.Meter(count) }
+func (c *conn) Meter(count func(change, unread int) error) { c.tracker.unread.Meter(count) }
 
 func (c *conn) RTT() time.Duration { return c.quic.ConnectionStats().SmoothedRTT }
 
 func (c *conn) OpenStream(ctx context.Context) (route.Stream, error) {
-	<-c.known // the first stream is taken first
+	<-c.firstKnown // the first stream is taken first
 	s, err := c.quic.OpenStreamSync(ctx)
 	if err != nil && ctx.Err() != nil {
 		return nil, context.Cause(ctx)
@@ -124,7 +124,7 @@ func (c *conn) OpenStream(ctx context.Context) (route.Stream, error) {
 }
 
 func (c *conn) AcceptStream() (route.Stream, error) {
-	<-c.known
+	<-c.firstKnown
 	return c.adopt(c.quic.AcceptStream(context.Background()))
 }
 
@@ -132,8 +132,8 @@ func (c *conn) adopt(s *quic.Stream, err error) (route.Stream, error) {
 	if err != nil {
 		return nil, cause(err)
 	}
-	account := c.ledger.open(s.StreamID(), func(cause error) { cancelStream(s, muxer.ResetCode(cause)) })
-	return muxer.Wrap(&stream{Stream: s, conn: c, account: account}), nil
+	state := c.tracker.open(s.StreamID(), func(cause error) { cancelStream(s, muxer.ResetCode(cause)) })
+	return muxer.Adapt(&stream{Stream: s, conn: c, state: state}), nil
 }
 
 func cancelStream(s *quic.Stream, code uint32) {
@@ -141,7 +141,7 @@ func cancelStream(s *quic.Stream, code uint32) {
 	s.CancelRead(quic.StreamErrorCode(code))
 }
 
-// Ping ends an empty stream and waits for the acknowledgement, for the library sends
+// Ping ends an empty stream and waits for the acknowledgement, because the library sends
 // no ping on demand.
 func (c *conn) Ping(ctx context.Context) (time.Duration, error) {
 	start := time.Now()
@@ -160,7 +160,7 @@ func (c *conn) Ping(ctx context.Context) (time.Duration, error) {
 	return time.Since(start), err
 }
 
-func (c *conn) Flush(ctx context.Context) error { return c.ledger.flush(ctx) }
+func (c *conn) Flush(ctx context.Context) error { return c.tracker.flush(ctx) }
 
 func (c *conn) SendDatagram(data []byte) error {
 	err := c.quic.SendDatagram(data)
@@ -175,42 +175,42 @@ func (c *conn) ReceiveDatagram(ctx context.Context) ([]byte, error) {
 	return data, cause(err)
 }
 
-// A stream is a muxer.Raw.
+// A stream is a muxer.LibraryStream.
 type stream struct {
 	*quic.Stream
-	conn    *conn
-	account *account
+	conn  *conn
+	state *streamState
 }
 
 func (s *stream) Read(b []byte) (int, error) {
 	n, err := s.Stream.Read(b)
-	s.conn.ledger.unread.Read(uint64(s.StreamID()), n)
+	s.conn.tracker.unread.Read(uint64(s.StreamID()), n)
 	return n, cause(err)
 }
 
 func (s *stream) Write(b []byte) (int, error) {
 	n, err := s.Stream.Write(b)
-	s.conn.ledger.wrote(s.account, n)
+	s.conn.tracker.wrote(s.state, n)
 	return n, cause(err)
 }
 
 func (s *stream) CloseWrite() error {
 	if s.Close() == nil { // otherwise the peer has stopped reading, and has no use for it
-		s.conn.ledger.wroteEnd(s.account)
+		s.conn.tracker.wroteEnd(s.state)
 	}
 	return nil
 }
 
 func (s *stream) Discard() {
 	s.CancelRead(0)
-	s.conn.ledger.release(s.account, false)
+	s.conn.tracker.release(s.state, false)
 }
 
 func (s *stream) Reset(code uint32) {
 	cancelStream(s.Stream, code)
-	s.conn.ledger.release(s.account, true)
+	s.conn.tracker.release(s.state, true)
 }
 
-func (s *stream) Flush(ctx context.Context) error { return s.conn.ledger.flushOne(ctx, s.account) }
+func (s *stream) Flush(ctx context.Context) error { return s.conn.tracker.flushOne(ctx, s.state) }
 
-func (s *stream) ResetContext() context.Context { return s.account.aborted }
+func (s *stream) ResetContext() context.Context { return s.state.resetCtx }

@@ -18,7 +18,7 @@ func (c *conn) negotiate(ctx context.Context, outbound bool, r route.Receiver) {
 	default:
 		c.first, _ = c.quic.AcceptStream(ctx)
 	}
-	close(c.known)
+	close(c.firstKnown)
 	if c.first == nil {
 		return
 	}
@@ -27,7 +27,7 @@ func (c *conn) negotiate(ctx context.Context, outbound bool, r route.Receiver) {
 }
 
 func (c *conn) send(data []byte) error {
-	<-c.known
+	<-c.firstKnown
 	if c.first == nil {
 		return errors.New("quic: a message must go on a stream")
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/missive/missive/route"
 )
 
-// A listener admits the handshakes at one socket, and hands on their connections.
+// A listener limits the handshakes at one socket, and hands on their connections.
 type listener struct {
 	transport *transport
 	receiver  route.Receiver
@@ -27,8 +27,8 @@ type limiter interface {
 // counting it as a handshake.
 type handshakeKey struct{}
 
-// admit is asked before each handshake.
-func (l *listener) admit(ctx context.Context, client *quic.ClientInfo) (context.Context, error) {
+// reserve counts a handshake that is about to begin, or refuses it.
+func (l *listener) reserve(ctx context.Context, client *quic.ClientInfo) (context.Context, error) {
 	t := l.transport
 	if port, ok := l.receiver.(limiter); ok && port.Refuses(format(client.RemoteAddr)) {
 		return nil, route.ErrLimit

@@ -2,7 +2,8 @@
 // /ip4/192.0.2.1/udp/4001/quic-v1.
 //
 // Unlike the others it authenticates, encrypts and multiplexes by itself. A node's
-// traffic goes on its streams. Its own messages are the bytes of the first stream, on
+// traffic goes on its streams, through [route.Muxer].
+// Its own messages are the bytes of the first stream, on
 // which two Missive nodes negotiate; with any other peer there are none.
 package quic
 
@@ -61,7 +62,8 @@ type Config struct {
 
 // New returns the transport.
 func New(config Config) route.Transport {
-	config.Network, config.Handshakes = osnet.Or(config.Network), cmp.Or(config.Handshakes, 1024)
+	config.Network = osnet.Or(config.Network)
+	config.Handshakes = cmp.Or(config.Handshakes, 1024)
 	silence := cmp.Or(config.PeerTimeout, 20*time.Second)
 	t := &transport{config: config, tls: certificate.Config(config.Key, wire.Multiselect), quic: &quic.Config{
 		Versions:                   []quic.Version{quic.Version1},
@@ -75,7 +77,7 @@ func New(config Config) route.Transport {
 		// Roomy from the start, so that a few streams which nobody reads stall no others.
 		InitialConnectionReceiveWindow: 16 << 20,
 		EnableDatagrams:                true,
-		Tracer:                         newLedger,
+		Tracer:                         newTracker,
 	}}
 	t.shared.SetProvided(props)
 	t.ctx, t.cancel = context.WithCancel(context.Background())
@@ -155,7 +157,7 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 		return nil, err
 	}
 	l := &listener{transport: t, receiver: r, listening: make(chan struct{})}
-	socket.ConnContext = l.admit
+	socket.ConnContext = l.reserve
 	l.quic, err = socket.Listen(config, t.quic)
 	close(l.listening)
 	if err != nil {
@@ -168,7 +170,7 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 	return format(l.quic.Addr()), nil
 }
 
-// open is called with the lock.
+// open binds a socket. It needs the lock.
 func (t *transport) open(local *net.UDPAddr) (*quic.Transport, error) {
 	if t.ctx.Err() != nil {
 		return nil, route.ErrClosed
@@ -235,11 +237,11 @@ func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receive
 		return nil, err
 	}
 	// A busy listener may be silent for most of the handshake's time.
-	patient := t.quic.Clone()
-	patient.HandshakeIdleTimeout *= 2
-	ctx, cancel := context.WithTimeoutCause(ctx, patient.HandshakeIdleTimeout, route.ErrTimeout)
+	dialConfig := t.quic.Clone()
+	dialConfig.HandshakeIdleTimeout *= 2
+	ctx, cancel := context.WithTimeoutCause(ctx, dialConfig.HandshakeIdleTimeout, route.ErrTimeout)
 	defer cancel()
-	c, err := socket.Dial(ctx, remote, config, patient)
+	c, err := socket.Dial(ctx, remote, config, dialConfig)
 	if err != nil {
 		return nil, cmp.Or(check.Err(), cause(err))
 	}
@@ -276,7 +278,7 @@ func (t *transport) adopt(c *quic.Conn, check *certificate.Check, r route.Receiv
 			_ = conn.Close() // never fails
 		}
 		err := cause(context.Cause(c.Context()))
-		conn.ledger.end(err)
+		conn.tracker.end(err)
 		r.Notify(route.Event{Kind: route.Closed, Context: &conn.ctx, Err: err})
 	}()
 	return &conn.ctx, nil

@@ -11,17 +11,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"os"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/muxer"
-	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/route"
 )
 
@@ -35,18 +30,19 @@ const (
 
 const (
 	maxBody  = 1 << 20
-	sentBody = 8 << 10 // small, for the peer reads none of a frame until its record is whole
+	sentBody = 8 << 10 // small, because the peer reads none of a frame until its record is whole
 )
 
 // New runs mplex on conn, which it then owns. More than limit streams from the peer
 // end the connection.
 func New(conn net.Conn, limit int) route.Muxer {
-	m := &session{conn: conn, limit: limit, streams: map[key]*stream{}, accepted: make(chan *stream)}
+	m := &session{conn: conn, limit: limit, streams: map[key]*mplexStream{}, accepted: make(chan *mplexStream)}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	go func() { m.fail(muxer.EndCause(m.read())) }()
 	return m
 }
 
+// A key names a stream. Each end numbers those that it opens.
 type key struct {
 	number uint64
 	ours   bool
@@ -57,17 +53,17 @@ type session struct {
 	limit    int
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
-	accepted chan *stream
+	accepted chan *mplexStream
 	writing  wait.Turn
 
-	mu      sync.Mutex
-	streams map[key]*stream
+	mu      sync.Mutex // guards the streams too
+	streams map[key]*mplexStream
 	next    uint64
-	theirs  int
+	theirs  int // how many of the streams the peer opened
 }
 
 func (m *session) read() error {
-	in, buf := bufio.NewReader(m.conn), make([]byte, 16<<10)
+	in := bufio.NewReaderSize(m.conn, 16<<10)
 	for {
 		header, err := binary.ReadUvarint(in)
 		if err != nil {
@@ -81,26 +77,32 @@ func (m *session) read() error {
 		if size > maxBody || flag == 7 {
 			return fmt.Errorf("%w: an mplex frame of %d bytes with flag %d", route.ErrMalformed, size, flag)
 		}
-		body := io.LimitReader(in, int64(size))
-		k := key{header >> 3, flag&1 == 1}
-		m.mu.Lock()
-		s := m.streams[k]
-		m.mu.Unlock()
-		switch {
-		case flag == open:
-			err = m.accept(k)
-		case s == nil:
-		case flag <= data+1:
-			_, _ = io.CopyBuffer(s.feed, body, buf) // fails if the stream has closed, and the rest is then skipped
-		case flag <= end+1:
-			err = s.feed.Close()
-		default:
-			s.abort(muxer.PeerReset(0))
-		}
-		if _, skipping := io.Copy(io.Discard, body); err != nil || skipping != nil {
-			return errors.Join(err, skipping)
+		if err := m.onFrame(key{header >> 3, flag&1 == 1}, flag, in, int(size)); err != nil {
+			return err
 		}
 	}
+}
+
+// onFrame takes a frame, whose body is the next size bytes of in.
+func (m *session) onFrame(k key, flag uint64, in *bufio.Reader, size int) error {
+	m.mu.Lock()
+	s := m.streams[k]
+	m.mu.Unlock()
+	switch {
+	case flag == open:
+		if err := m.accept(k); err != nil {
+			return err
+		}
+	case s == nil:
+	case flag <= data+1:
+		return s.onData(in, size)
+	case flag <= end+1:
+		s.onEnd()
+	default:
+		s.onReset()
+	}
+	_, err := in.Discard(size)
+	return err
 }
 
 func (m *session) accept(k key) error {
@@ -116,7 +118,7 @@ func (m *session) accept(k key) error {
 	}
 }
 
-func (m *session) add(k key) (*stream, error) {
+func (m *session) add(k key) (*mplexStream, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch {
@@ -132,8 +134,8 @@ func (m *session) add(k key) (*stream, error) {
 	default:
 		m.theirs++
 	}
-	s := &stream{muxer: m, key: k}
-	s.in, s.feed = net.Pipe()
+	s := &mplexStream{session: m, key: k}
+	s.Init(&m.mu, s)
 	m.streams[k] = s
 	return s, nil
 }
@@ -148,13 +150,12 @@ func (m *session) write(number, flag uint64, body []byte) error {
 
 func (m *session) fail(cause error) {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.cancel(cause)
-	all := m.streams
-	m.streams = nil
-	m.mu.Unlock()
-	for _, s := range all {
-		s.abort(cause)
+	for _, s := range m.streams {
+		s.Fail(cause)
 	}
+	m.streams = nil
 }
 
 func (m *session) OpenStream(context.Context) (route.Stream, error) {
@@ -182,78 +183,3 @@ func (m *session) Close() error {
 	m.fail(route.ErrClosed)
 	return m.conn.Close()
 }
-
-type stream struct {
-	muxer    *session
-	key      key
-	in, feed net.Conn // a pipe from the connection's reader
-	err      atomic.Pointer[error]
-	ended    atomic.Bool // our direction
-}
-
-func (s *stream) send(flag uint64, body []byte) error {
-	if err := s.err.Load(); err != nil {
-		return *err
-	}
-	if s.key.ours {
-		flag++
-	}
-	return s.muxer.write(s.key.number, flag, body)
-}
-
-func (s *stream) abort(cause error) {
-	s.err.CompareAndSwap(nil, &cause)
-	_ = s.in.Close() // a pipe's Close never fails
-	m := s.muxer
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.streams[s.key] == s {
-		delete(m.streams, s.key)
-		if !s.key.ours {
-			m.theirs--
-		}
-	}
-}
-
-func (s *stream) Read(b []byte) (int, error) {
-	n, err := s.in.Read(b)
-	if cause := s.err.Load(); err != nil && cause != nil {
-		err = *cause
-	}
-	return n, err
-}
-
-func (s *stream) Write(b []byte) (n int, err error) {
-	for body := range slices.Chunk(b, sentBody) {
-		if err := s.send(data, body); err != nil {
-			return n, err
-		}
-		n += len(body)
-	}
-	return n, nil
-}
-
-func (s *stream) CloseWrite() error {
-	if s.ended.Swap(true) {
-		return nil
-	}
-	return s.send(end, nil)
-}
-
-func (s *stream) Close() error {
-	defer s.abort(net.ErrClosed)
-	return s.CloseWrite()
-}
-
-func (s *stream) Reset() error {
-	defer s.abort(fault.ErrReset)
-	return s.send(reset, nil)
-}
-
-func (s *stream) SetReadDeadline(t time.Time) error { return s.in.SetReadDeadline(t) }
-
-// Streams share one writer, so none can have a deadline for writing.
-
-func (*stream) SetWriteDeadline(time.Time) error { return os.ErrNoDeadline }
-
-func (*stream) SetDeadline(time.Time) error { return os.ErrNoDeadline }

@@ -3,7 +3,7 @@ package yamux
 // The library's pings overtake its queue, share one another's answers, and give up on
 // an answer that waits behind data. So the tap writes pings of its own between frames.
 // They tell Flush what has arrived, and keep a slow link from looking dead: a peer that
-// only receives says nothing unless it is asked.
+// only receives sends nothing unless it is asked.
 
 import (
 	"context"
@@ -20,8 +20,6 @@ const (
 	maxUnanswered = 1024
 	// A ping follows each stride of data, which is about what the link carries in a second.
 	minStride, maxStride = 8 << 10, 4 << 20
-	// maxHeartbeat is well within the 30 s after which go-libp2p asks if we are there.
-	maxHeartbeat = 10 * time.Second
 )
 
 // pings is guarded by the tap's lock.
@@ -30,7 +28,7 @@ type pings struct {
 	unanswered     queue.Ring[stretch]
 	next           stretch // what the next ping will follow
 	stride         int64
-	asking         bool // a goroutine is about to send one
+	requested      bool // a goroutine is about to send one
 }
 
 // A stretch is the data between two pings.
@@ -51,7 +49,7 @@ func (t *tap) pingDue() bool {
 	return t.pings.next.bytes >= t.pings.stride
 }
 
-// ping writes one. It needs the turn to write.
+// ping writes one. The caller holds t.writing.
 func (t *tap) ping() error {
 	t.mu.Lock()
 	p := &t.pings
@@ -61,7 +59,8 @@ func (t *tap) ping() error {
 	}
 	p.sent++
 	p.unanswered.Push(p.next)
-	p.next, p.asking = stretch{began: time.Now()}, false
+	p.next = stretch{began: time.Now()}
+	p.requested = false
 	h := header{1: typePing, 3: flagSYN}
 	binary.BigEndian.PutUint32(h[8:], uint32(p.sent)|ownPing)
 	t.mu.Unlock()
@@ -69,13 +68,13 @@ func (t *tap) ping() error {
 	return err
 }
 
-// askForPing has a ping sent soon. It needs the lock. Callers share pings, for peers
+// requestPing has a ping sent soon. It needs the lock. Callers share pings, because peers
 // answer only so many at once.
-func (t *tap) askForPing() {
-	if t.pings.asking || t.err != nil {
+func (t *tap) requestPing() {
+	if t.pings.requested || t.err != nil {
 		return
 	}
-	t.pings.asking = true
+	t.pings.requested = true
 	go func() {
 		t.writing.Lock()
 		defer t.writing.Unlock()
@@ -83,15 +82,15 @@ func (t *tap) askForPing() {
 	}()
 }
 
-// pong takes an answer, which vouches for earlier pings too. It needs the lock.
-func (t *tap) pong(id uint32) {
+// onPong takes an answer, which covers earlier pings too. It needs the lock.
+func (t *tap) onPong(id uint32) {
 	p := &t.pings
 	later := int((uint32(p.sent) - id) &^ ownPing)
 	if id&ownPing == 0 || later >= p.unanswered.Len() {
 		return
 	}
 	if p.unanswered.Len() == maxUnanswered {
-		p.asking = false // that one may have been left out
+		p.requested = false // ping may have skipped that request
 	}
 	for p.unanswered.Len() > later {
 		crossed := p.unanswered.Pop()
@@ -113,23 +112,40 @@ func (p *pings) backlog() int64 {
 	return bytes
 }
 
-// roundTrip waits, under the lock, for the answer to a ping that has not yet left, or
-// until moot holds.
-func (t *tap) roundTrip(ctx context.Context, moot func() bool) error {
+// roundTrip releases the lock until a ping that has yet to be sent is answered, or until
+// decided holds.
+func (t *tap) roundTrip(ctx context.Context, decided func() bool) error {
 	want := t.pings.sent + 1
 	return t.await(ctx, func() bool {
-		done := t.pings.answered >= want || moot()
+		done := t.pings.answered >= want || decided()
 		if !done && t.pings.sent < want {
-			t.askForPing()
+			t.requestPing()
 		}
 		return done
 	})
 }
 
+// Flush waits for what each stream has queued to be sent, and then for a ping behind that.
+func (c *conn) Flush(ctx context.Context) error {
+	t := c.tap
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	marks := map[*stream]int64{}
+	for _, s := range t.streams {
+		marks[s] = s.queued
+	}
+	for s, mark := range marks {
+		if err := t.await(ctx, func() bool { return s.sent >= mark }); err != nil {
+			return err
+		}
+	}
+	return t.roundTrip(ctx, func() bool { return false })
+}
+
 // Ping does not blame the peer if ctx ends while the answer may be behind data, in
 // either direction. Whether it is silent is then left to the timeout.
-func (m *yamuxConn) Ping(ctx context.Context) (time.Duration, error) {
-	t, start := &m.tap, time.Now()
+func (c *conn) Ping(ctx context.Context) (time.Duration, error) {
+	t, start := c.tap, time.Now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	err := t.roundTrip(ctx, func() bool { return false })
@@ -137,30 +153,4 @@ func (m *yamuxConn) Ping(ctx context.Context) (time.Duration, error) {
 		err = nil
 	}
 	return time.Since(start), err
-}
-
-// keepAlive sends heartbeats until the session ends, and ends it if the peer falls silent.
-func (m *yamuxConn) keepAlive(timeout time.Duration) {
-	t := &m.tap
-	heartbeat, silence := time.NewTicker(min(max(timeout/2, 1), maxHeartbeat)), time.NewTimer(timeout)
-	defer heartbeat.Stop()
-	defer silence.Stop()
-	for {
-		select {
-		case <-m.session.CloseChan():
-			return
-		case <-heartbeat.C:
-			t.mu.Lock()
-			t.askForPing()
-			t.mu.Unlock()
-		case <-silence.C:
-			left := timeout - time.Since(t.liveness.LastReceived())
-			if left <= 0 {
-				t.silent.Store(true)
-				_ = t.SetDeadline(time.Now()) // the library's reader and writer report it
-				return
-			}
-			silence.Reset(left)
-		}
-	}
 }

@@ -6,68 +6,94 @@ import (
 	"time"
 
 	"github.com/libp2p/go-yamux/v5"
+
+	"github.com/missive/missive/internal/muxer"
+	"github.com/missive/missive/route"
 )
 
-// discardTime is how long a closed stream is watched for writes, to refuse them.
-const discardTime = 10 * time.Second
+// discardTimeout is how long a closed stream is watched for writes, to refuse them.
+const discardTimeout = 10 * time.Second
 
-// A yamuxStream is a Raw. The tap's lock guards its counts, in which the end of the
-// stream is one more byte.
-type yamuxStream struct {
+// A finState is which FINs have passed the tap, and in which order:
+//
+//	noFin ──ours──▶ finSent ──the peer's──▶ finAnswered
+//	  └──the peer's──▶ finReceived
+type finState uint8
+
+const (
+	noFin finState = iota
+	finSent
+	finReceived
+	finAnswered // the peer is taken to have finished with all that we sent
+)
+
+// A stream is a muxer.LibraryStream. The tap's lock guards its state.
+type stream struct {
 	*yamux.Stream
-	conn    *yamuxConn
-	aborted context.Context
-	abort   context.CancelCauseFunc
+	tap       *tap
+	resetCtx  context.Context
+	markReset context.CancelCauseFunc
 
-	queued, left      int64
-	finLeft, finHeard bool
-	closedAfterUs     bool
-	released          bool
+	queued, sent int64 // bytes given to the library, and seen by the tap; the FIN counts as one
+	fin          finState
+	released     bool
 }
 
-func (s *yamuxStream) Read(b []byte) (int, error) {
+func (t *tap) adopt(lib *yamux.Stream, err error) (route.Stream, error) {
+	if err != nil {
+		return nil, connCause(err)
+	}
+	s := &stream{Stream: lib, tap: t}
+	s.resetCtx, s.markReset = context.WithCancelCause(context.Background())
+	t.memory.Open(uint64(s.StreamID()))
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.streams[s.StreamID()] = s
+	return muxer.Adapt(s), nil
+}
+
+func (s *stream) Read(b []byte) (int, error) {
 	n, err := s.Stream.Read(b)
 	if n > 0 { // an error is then the window update's, and the bytes behind these are still good
-		s.conn.tap.memory.read(s.StreamID(), n)
+		s.tap.memory.Read(uint64(s.StreamID()), n)
 		return n, nil
 	}
 	return 0, streamCause(err)
 }
 
-// Write keeps each frame within a stride, for a peer reads none of one until it is whole.
-func (s *yamuxStream) Write(b []byte) (written int, err error) {
+// Write keeps each frame within a stride, because a peer reads none of one until it is whole.
+func (s *stream) Write(b []byte) (written int, err error) {
 	for written < len(b) && err == nil {
 		var n int
-		n, err = s.Stream.Write(b[written:min(len(b), written+s.conn.tap.stride())])
-		s.count(n)
+		n, err = s.Stream.Write(b[written:min(len(b), written+s.tap.stride())])
+		s.addQueued(n)
 		written += n
 	}
 	return written, streamCause(err)
 }
 
-func (s *yamuxStream) CloseWrite() error {
+func (s *stream) CloseWrite() error {
 	err := s.Stream.CloseWrite()
 	if err == nil {
-		s.count(1)
+		s.addQueued(1)
 	}
 	return streamCause(err)
 }
 
-func (s *yamuxStream) count(n int) {
-	s.conn.tap.mu.Lock()
-	defer s.conn.tap.mu.Unlock()
+func (s *stream) addQueued(n int) {
+	s.tap.mu.Lock()
+	defer s.tap.mu.Unlock()
 	s.queued += int64(n)
 }
 
-// Discard answers more data with a reset, for yamux has no other way to stop a writer.
-// Our own data is safe from it, since its end went first.
-func (s *yamuxStream) Discard() {
-	t := &s.conn.tap
-	t.mu.Lock()
-	finished := s.finHeard
-	t.mu.Unlock()
-	if !finished {
-		_ = s.SetReadDeadline(time.Now().Add(discardTime)) // never fails
+// Discard answers more data with a reset, because yamux has no other way to stop a writer.
+// That cannot destroy our own data, whose FIN went first.
+func (s *stream) Discard() {
+	s.tap.mu.Lock()
+	mayWrite := s.fin < finReceived
+	s.tap.mu.Unlock()
+	if mayWrite {
+		_ = s.SetReadDeadline(time.Now().Add(discardTimeout)) // never fails
 		if n, _ := s.Stream.Read(make([]byte, 1)); n > 0 {
 			_ = s.Stream.Reset() // never fails
 		}
@@ -76,34 +102,33 @@ func (s *yamuxStream) Discard() {
 	s.release()
 }
 
-func (s *yamuxStream) Reset(code uint32) {
+func (s *stream) Reset(code uint32) {
 	_ = s.ResetWithError(code) // never fails
 	s.release()
 }
 
-func (s *yamuxStream) release() {
-	t := &s.conn.tap
-	t.memory.forget(s.StreamID())
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (s *stream) release() {
+	s.tap.memory.Forget(uint64(s.StreamID()))
+	s.tap.mu.Lock()
+	defer s.tap.mu.Unlock()
 	s.released = true
-	t.tidy(s)
+	s.tap.cleanUp(s)
 }
 
-func (s *yamuxStream) Flush(ctx context.Context) error {
-	t := &s.conn.tap
+func (s *stream) Flush(ctx context.Context) error {
+	t := s.tap
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	mark := s.queued
-	known := func() bool { return s.closedAfterUs || s.aborted.Err() != nil }
-	err := t.await(ctx, func() bool { return s.left >= mark || known() })
+	decided := func() bool { return s.fin == finAnswered || s.resetCtx.Err() != nil }
+	err := t.await(ctx, func() bool { return s.sent >= mark || decided() })
 	if err == nil {
-		err = t.roundTrip(ctx, known)
+		err = t.roundTrip(ctx, decided)
 	}
-	if s.closedAfterUs {
+	if s.fin == finAnswered {
 		return nil
 	}
-	return cmp.Or(err, context.Cause(s.aborted))
+	return cmp.Or(err, context.Cause(s.resetCtx))
 }
 
-func (s *yamuxStream) ResetContext() context.Context { return s.aborted }
+func (s *stream) ResetContext() context.Context { return s.resetCtx }

@@ -1,9 +1,10 @@
 package yamux
 
-// The yamux library queues what is written, and does not say when it has left. A tap
-// reads the frame headers that pass, to learn which ping left after which bytes.
+// The library queues what is written, and does not say when it has been sent. A tap
+// reads the frame headers that pass, to learn which ping was sent after which bytes.
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"net"
@@ -37,6 +38,14 @@ func (h *header) stream() uint32 { return binary.BigEndian.Uint32(h[4:]) }
 
 func (h *header) length() uint32 { return binary.BigEndian.Uint32(h[8:]) }
 
+// body returns how many bytes follow the header.
+func (h *header) body() int64 {
+	if h.kind() != typeData {
+		return 0
+	}
+	return int64(h.length())
+}
+
 // A scanner finds the headers in one direction's bytes.
 type scanner struct {
 	header header
@@ -48,37 +57,39 @@ func (s *scanner) scan(data []byte, found func(*header)) {
 	for len(data) > 0 {
 		skipped := min(s.body, int64(len(data)))
 		n := copy(s.header[s.got:], data[skipped:])
-		s.body, s.got, data = s.body-skipped, s.got+n, data[int(skipped)+n:]
+		s.body -= skipped
+		s.got += n
+		data = data[int(skipped)+n:]
 		if s.got == len(s.header) {
 			s.got = 0
-			if s.header.kind() == typeData {
-				s.body = int64(s.header.length())
-			}
+			s.body = s.header.body()
 			found(&s.header)
 		}
 	}
 }
 
+// A tap is the connection as the library sees it.
 type tap struct {
 	net.Conn
 	in, out  scanner
-	memory   memory
+	memory   *memory
+	overrun  error // ErrOverrun, once too much has arrived; only the reader uses it
 	liveness *route.Liveness
-	silent   atomic.Bool // the peer has timed out
-	writing  wait.Turn   // for a whole frame
+	timedOut atomic.Bool
+	writing  wait.Turn // held for a whole frame
 
 	mu      sync.Mutex
 	changed wait.Cond
-	streams map[uint32]*yamuxStream // until they are released and their queue has left
+	streams map[uint32]*stream // until they are released and all that they queued is sent
 	pings   pings
-	err     error
+	err     error // why the session ended
 }
 
 func (t *tap) Read(b []byte) (int, error) {
 	n, err := t.Conn.Read(b)
-	t.in.scan(b[:n], t.heard)
-	if over := t.memory.check(); over != nil {
-		return 0, over
+	t.in.scan(b[:n], t.onReceive)
+	if t.overrun != nil {
+		return 0, t.overrun
 	}
 	return n, err
 }
@@ -87,7 +98,7 @@ func (t *tap) Read(b []byte) (int, error) {
 func (t *tap) Write(b []byte) (int, error) {
 	t.writing.Lock()
 	defer t.writing.Unlock()
-	t.out.scan(b, t.said) // first, for the answer may come before Write returns
+	t.out.scan(b, t.onSend) // first, because the answer may come before Write returns
 	n, err := t.Conn.Write(b)
 	if err == nil && t.pingDue() {
 		err = t.ping()
@@ -97,40 +108,42 @@ func (t *tap) Write(b []byte) (int, error) {
 
 // Close leaves a connection that has timed out to the muxer's owner, who can name the cause.
 func (t *tap) Close() error {
-	if t.silent.Load() {
+	if t.timedOut.Load() {
 		return nil
 	}
 	return t.Conn.Close()
 }
 
-func (t *tap) said(h *header) {
-	if h.kind() <= typeWindowUpdate && h.has(flagRST) { // perhaps of a stream that we never saw
-		t.memory.forget(h.stream())
+func (t *tap) onSend(h *header) {
+	if h.kind() > typeWindowUpdate { // not of a stream
+		return
+	}
+	if h.has(flagRST) { // perhaps of a stream that the library refused
+		t.memory.Forget(uint64(h.stream()))
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if h.kind() == typeData {
-		t.pings.next.bytes += int64(h.length())
+	t.pings.next.bytes += h.body()
+	s := t.streams[h.stream()]
+	if s == nil {
+		return
 	}
-	if s := t.streams[h.stream()]; h.kind() <= typeWindowUpdate && s != nil {
-		if h.kind() == typeData {
-			s.left += int64(h.length())
-		}
-		if h.has(flagFIN) {
-			s.left++
-			s.finLeft = true
-		}
-		t.tidy(s)
-		t.changed.Broadcast()
+	s.sent += h.body()
+	if h.has(flagFIN) {
+		s.sent++
+		s.fin = max(s.fin, finSent)
 	}
+	t.cleanUp(s)
+	t.changed.Broadcast()
 }
 
-func (t *tap) heard(h *header) {
+func (t *tap) onReceive(h *header) {
 	if h.kind() <= typeWindowUpdate && h.has(flagSYN) {
-		t.memory.open(h.stream())
+		t.memory.Open(uint64(h.stream()))
 	}
 	if h.kind() == typeData {
-		t.memory.arrived(h.stream(), h.length())
+		size := min(h.body(), largestWindow) // any more ends the connection
+		t.overrun = cmp.Or(t.overrun, t.memory.Received(uint64(h.stream()), size))
 	}
 	if h.kind() != typePing && !h.has(flagFIN|flagRST) {
 		return
@@ -139,31 +152,29 @@ func (t *tap) heard(h *header) {
 	defer t.mu.Unlock()
 	switch s := t.streams[h.stream()]; {
 	case h.kind() == typePing && h.has(flagACK):
-		t.pong(h.length())
+		t.onPong(h.length())
 	case h.kind() > typeWindowUpdate || s == nil:
 	case h.has(flagRST):
-		s.abort(muxer.PeerReset(uint64(h.length())))
-	default:
-		s.finHeard, s.closedAfterUs = true, s.finLeft
+		s.markReset(muxer.PeerReset(uint64(h.length())))
+	case s.fin == finSent:
+		s.fin = finAnswered
+	case s.fin == noFin:
+		s.fin = finReceived
 	}
 	t.changed.Broadcast()
 }
 
-func (t *tap) tidy(s *yamuxStream) {
-	if s.released && s.left >= s.queued {
+func (t *tap) cleanUp(s *stream) {
+	if s.released && s.sent >= s.queued {
 		delete(t.streams, s.StreamID())
 	}
 }
 
-// await waits, under the lock, until done holds.
+// await releases the lock until done holds. It fails if ctx or the session ends first.
 func (t *tap) await(ctx context.Context, done func() bool) error {
-	for !done() {
-		if t.err != nil {
-			return t.err
-		}
-		if err := t.changed.Wait(ctx, &t.mu); err != nil {
-			return err
-		}
+	err := t.changed.Until(ctx, &t.mu, func() bool { return done() || t.err != nil })
+	if err == nil && !done() {
+		return t.err
 	}
-	return nil
+	return err
 }

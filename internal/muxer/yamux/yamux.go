@@ -1,4 +1,7 @@
 // Package yamux is the /yamux/1.0.0 stream multiplexer: go-yamux, behind route.Muxer.
+//
+// The library does not say what has arrived or what it buffers, and takes a slow link for a
+// dead one. So it runs on a tap, which follows its frames and sends pings of its own.
 package yamux
 
 import (
@@ -19,7 +22,11 @@ import (
 	"github.com/missive/missive/route"
 )
 
-const never = 100 * 365 * 24 * time.Hour
+const (
+	never = 100 * 365 * 24 * time.Hour
+	// maxPingInterval is well within the 30 s after which go-libp2p asks if we are there.
+	maxPingInterval = 10 * time.Second
+)
 
 // Limits bound a yamux connection. A zero field means the node's default.
 type Limits struct {
@@ -35,50 +42,67 @@ type Limits struct {
 	Timeout time.Duration
 }
 
-// New runs yamux on conn, which it then owns, and whose signs of life p records.
-func New(conn net.Conn, p *route.Liveness, initiator bool, l Limits) (route.Muxer, error) {
+// New runs yamux on carrier, which it then owns, and whose signs of life are in liveness.
+// The muxer and its streams have all the optional methods that a libp2p session uses.
+func New(carrier net.Conn, liveness *route.Liveness, initiator bool, limits Limits) (route.Muxer, error) {
 	config := yamux.DefaultConfig()
 	config.LogOutput = io.Discard // every failure also comes back as an error
-	config.ReadBufSize = 0        // conn is in memory
-	config.MaxIncomingStreams = uint32(cmp.Or(l.Streams, 1024))
-	// The library would take a slow link for a dead one.
-	config.EnableKeepAlive, config.ConnectionWriteTimeout = false, never
-	m := &yamuxConn{tap: tap{Conn: conn, liveness: p, streams: map[uint32]*yamuxStream{}}}
-	m.tap.pings = pings{next: stretch{began: time.Now()}, stride: minStride}
-	m.tap.memory.init(l.Account, l.Shed)
+	config.ReadBufSize = 0        // the carrier is in memory
+	config.MaxIncomingStreams = uint32(cmp.Or(limits.Streams, 1024))
+	config.EnableKeepAlive = false
+	config.ConnectionWriteTimeout = never
+	t := &tap{Conn: carrier, liveness: liveness, memory: newMemory(limits), streams: map[uint32]*stream{}}
+	t.pings = pings{next: stretch{began: time.Now()}, stride: minStride}
 	start := yamux.Server
 	if initiator {
 		start = yamux.Client
 	}
-	var err error
-	m.session, err = start(&m.tap, config, m.tap.memory.newWindow)
+	session, err := start(t, config, t.memory.newWindow)
 	if err != nil {
-		return nil, errors.Join(err, conn.Close())
+		return nil, errors.Join(err, carrier.Close())
 	}
-	go func() {
-		m.keepAlive(cmp.Or(l.Timeout, 20*time.Second))
-		m.watch()
-	}()
-	return m, nil
+	c := &conn{t, session}
+	go c.run(cmp.Or(limits.Timeout, 20*time.Second))
+	return c, nil
 }
 
-type yamuxConn struct {
-	tap     tap
+type conn struct {
+	tap     *tap
 	session *yamux.Session
 }
 
-// watch tells those who wait on the tap that the session has ended.
-func (m *yamuxConn) watch() {
-	<-m.session.CloseChan()
-	m.tap.memory.close()
-	_, err := m.session.OpenStream(context.Background()) // the only way to learn the cause
-	m.tap.mu.Lock()
-	defer m.tap.mu.Unlock()
-	m.tap.err = connCause(err)
-	m.tap.changed.Broadcast()
+// run keeps the session alive while the peer answers, and cleans up after it.
+func (c *conn) run(timeout time.Duration) {
+	t := c.tap
+	keepAlive := route.KeepAlive{Liveness: t.liveness, Interval: min(timeout/2, maxPingInterval), Timeout: timeout, Always: true}
+	for !c.session.IsClosed() {
+		var tick <-chan time.Time
+		switch ping, next, err := keepAlive.Tick(time.Now()); {
+		case err != nil:
+			t.timedOut.Store(true)
+			_ = t.SetDeadline(time.Now()) // the library's reader and writer report it
+		case ping:
+			t.mu.Lock()
+			t.requestPing()
+			t.mu.Unlock()
+			fallthrough
+		default:
+			tick = time.After(time.Until(next))
+		}
+		select {
+		case <-tick:
+		case <-c.session.CloseChan():
+		}
+	}
+	t.memory.Close()
+	_, err := c.session.OpenStream(context.Background()) // the only way to learn the cause
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.err = connCause(err)
+	t.changed.Broadcast()
 }
 
-// connCause puts the library's reason for a session's end in our terms.
+// connCause translates the library's reason for a session's end.
 func connCause(err error) error {
 	goAway, isGoAway := errors.AsType[*yamux.GoAwayError](err)
 	switch {
@@ -86,12 +110,10 @@ func connCause(err error) error {
 		return muxer.PeerClosed(uint64(goAway.ErrorCode))
 	case isGoAway || errors.Is(err, net.ErrClosed):
 		return route.ErrClosed
-	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
-		return route.ErrPeerClosed
 	case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, yamux.ErrConnectionWriteTimeout):
 		return route.ErrTimeout
 	}
-	return fmt.Errorf("yamux: %w", err)
+	return muxer.EndCause(fmt.Errorf("yamux: %w", err))
 }
 
 // streamCause is connCause for a call on a stream.
@@ -110,55 +132,26 @@ func streamCause(err error) error {
 	return connCause(err)
 }
 
-func (m *yamuxConn) OpenStream(ctx context.Context) (route.Stream, error) {
-	s, err := m.session.OpenStream(ctx)
+func (c *conn) OpenStream(ctx context.Context) (route.Stream, error) {
+	s, err := c.session.OpenStream(ctx)
 	if err != nil && ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	return m.adopt(s, err)
+	return c.tap.adopt(s, err)
 }
 
-func (m *yamuxConn) AcceptStream() (route.Stream, error) { return m.adopt(m.session.AcceptStream()) }
+func (c *conn) AcceptStream() (route.Stream, error) { return c.tap.adopt(c.session.AcceptStream()) }
 
-func (m *yamuxConn) adopt(stream *yamux.Stream, err error) (route.Stream, error) {
-	if err != nil {
-		return nil, connCause(err)
-	}
-	s := &yamuxStream{Stream: stream, conn: m}
-	m.tap.memory.open(s.StreamID())
-	s.aborted, s.abort = context.WithCancelCause(context.Background())
-	m.tap.mu.Lock()
-	defer m.tap.mu.Unlock()
-	m.tap.streams[s.StreamID()] = s
-	return muxer.Wrap(s), nil
+func (c *conn) RTT() time.Duration { return c.session.RTT() }
+
+func (c *conn) CloseWithError(cause error) error {
+	return c.session.CloseWithError(muxer.CloseCode(cause))
 }
 
-func (m *yamuxConn) Flush(ctx context.Context) error {
-	t := &m.tap
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	marks := map[*yamuxStream]int64{}
-	for _, s := range t.streams {
-		marks[s] = s.queued
-	}
-	for s, mark := range marks {
-		if err := t.await(ctx, func() bool { return s.left >= mark }); err != nil {
-			return err
-		}
-	}
-	return t.roundTrip(ctx, func() bool { return false })
-}
-
-func (m *yamuxConn) RTT() time.Duration { return m.session.RTT() }
-
-func (m *yamuxConn) CloseWithError(cause error) error {
-	return m.session.CloseWithError(muxer.CloseCode(cause))
-}
-
-func (m *yamuxConn) Close() error {
-	err := m.session.Close()
-	if m.tap.silent.Load() {
-		return m.tap.Conn.Close()
+func (c *conn) Close() error {
+	err := c.session.Close()
+	if c.tap.timedOut.Load() {
+		return c.tap.Conn.Close()
 	}
 	return err
 }

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/missive/missive/internal/base/netaddr"
+	basestream "github.com/missive/missive/internal/base/stream"
 	"github.com/missive/missive/internal/base/wait"
-	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
@@ -145,7 +145,7 @@ func (st *stream) write(b []byte) (n int, err error) {
 		case err != nil:
 			return n, err
 		case st.ended:
-			return n, muxer.ErrWriteClosed
+			return n, basestream.ErrWriteClosed
 		case n == len(b):
 			return n, nil
 		case !mine && !st.writing:
