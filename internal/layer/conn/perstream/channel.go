@@ -1,6 +1,7 @@
 package perstream
 
 import (
+	"bufio"
 	"encoding/binary"
 
 	"google.golang.org/protobuf/proto"
@@ -14,8 +15,11 @@ import (
 	"github.com/missive/missive/route"
 )
 
-// writeBatch is how much a channel gathers while its stream is being written.
-const writeBatch = 64 << 10
+// How many bytes, and how many datagrams, a channel gathers while its writer is busy.
+const (
+	writeBatch  = 64 << 10
+	packetBatch = 16
+)
 
 var (
 	// The reader never stops, so the muxer's flow control is of no use to a channel.
@@ -30,29 +34,55 @@ var (
 	}
 )
 
-// A channel is the lowest stage of a branch.
+// A headerState is how far a channel's exchange of headers has got:
+//
+//	requested ──we announce it──▶ proposed ──the peer answers──▶ accepted
+//	    ├──we answer, on a new stream───────────────────────────▶   │
+//	    └──the peer answers, on a new stream────────────────────▶   │
+//	unanswered ──we answer, or it is one-way────────────────────▶   │
+type headerState uint8
+
+const (
+	requested  headerState = iota // it has no stream: it is new, or came in a ConnectionRequest
+	proposed                      // our header is queued or sent
+	unanswered                    // the peer opened its stream, and nothing may go before our header
+	accepted
+)
+
+// An endState is how far a channel has got towards its end. It only moves forward, and may skip:
+//
+//	active ──Drain──▶ finishing ──the peer's stream ends──▶ peerFinished ──Close──▶ closed
+type endState uint8
+
+const (
+	active       endState = iota
+	finishing             // our direction ends, after what is queued
+	peerFinished          // and the peer's has ended
+	closed
+)
+
+// A channel is the lowest stage of a branch. The connection's lock guards it.
 type channel struct {
 	mux      *stage
 	hop      *route.Hop
 	id       multiplex.ID
 	stream   route.Stream // nil until there is one
-	datagram bool
+	datagram bool         // its messages travel in datagrams
+	header   headerState
+	end      endState
 
-	opening          bool // the stream is ours to open
-	answering        bool // and the peer's header came in its ConnectionRequest
-	accepted         bool
-	unanswered       bool // the peer opened it, and nothing may go before our header
-	out              []byte
-	packets          [][]byte
-	writing          bool
-	woken            bool
-	ending, heardEnd bool
-	closed           bool
+	out     []byte   // for the stream
+	packets [][]byte // for datagrams
+	writing bool     // its writer is running, or has closed the stream
+	woken   bool     // it is in the stage's list to be pulled
 }
 
 func (s *stage) Open(id multiplex.ID, _ int, reliable bool) multiplex.Channel {
 	s.Refuse(id) // never to be opened again
 	c := &channel{mux: s, id: id, stream: s.offered[id], datagram: !reliable && s.datagrams != nil}
+	if c.stream != nil {
+		c.header = unanswered
+	}
 	spec := &streamSpec
 	if c.datagram {
 		spec = &datagramSpec
@@ -71,36 +101,33 @@ func (c *channel) Announce(header *pb.StreamHeader) error {
 	if err != nil {
 		return err
 	}
-	c.unanswered = false
-	c.opening, c.answering, c.accepted = c.stream == nil, c.stream == nil && header.GetIsResponse(), header.GetIsResponse()
+	c.header = proposed
+	if header.GetIsResponse() {
+		c.header = accepted
+	}
 	c.out = append(append(binary.AppendUvarint(nil, uint64(len(data))), data...), c.out...)
-	c.kick()
+	c.startWriter()
 	return nil
 }
 
-func (c *channel) bind(stream route.Stream) {
-	c.stream = stream
-	c.kick()
-}
-
-// finish ends our direction, after what is queued.
-func (c *channel) finish() {
-	if !c.ending {
-		c.ending = true
-		c.kick()
+// advance moves the channel towards its end.
+func (c *channel) advance(to endState) {
+	from := c.end
+	c.end = max(from, to)
+	if from == active || to == closed {
+		c.startWriter()
 	}
+	c.mux.ended.Broadcast()
 }
 
-func (c *channel) hearEnd() {
+func (c *channel) onStreamEnd() {
 	c.hop.Conn().Lock()
 	defer c.hop.Conn().Unlock()
-	c.heardEnd = true
-	c.finish()
-	c.mux.idle.Broadcast()
+	c.advance(peerFinished)
 }
 
 func (c *channel) Down(m *message.Message) error {
-	if c.ending { // the peer learns of it as it does of a lost connection
+	if c.end != active { // the peer learns of it as it does of a lost connection
 		c.hop.Drop(drop.ClosedChannel)
 		return nil
 	}
@@ -110,25 +137,19 @@ func (c *channel) Down(m *message.Message) error {
 	} else {
 		c.out = m.AppendTo(c.out)
 	}
-	c.kick()
+	c.startWriter()
 	return nil
 }
 
-// Room keeps datagrams back until the channel is accepted, for they would overtake its header.
+// Room keeps datagrams back until the channel is accepted, because they would overtake its header.
 func (c *channel) Room(message.Props) bool {
-	return len(c.out) < writeBatch && len(c.packets) < 16 && (c.accepted || !c.datagram)
+	return len(c.out) < writeBatch && len(c.packets) < packetBatch && (c.header >= unanswered || !c.datagram)
 }
 
 func (c *channel) Up(m *message.Message) error { return c.hop.Up(m) }
 
-func (c *channel) deliver(m *message.Message) {
-	c.hop.Conn().Lock()
-	defer c.hop.Conn().Unlock()
-	c.take(m)
-}
-
-func (c *channel) take(m *message.Message) {
-	if c.mux.records {
+func (c *channel) onReceive(m *message.Message) {
+	if c.mux.recordsLiveness {
 		c.mux.liveness.Received(c.hop.Now(), m.Len())
 	}
 	if c.Chain().Err() != nil {
@@ -139,37 +160,32 @@ func (c *channel) take(m *message.Message) {
 }
 
 func (c *channel) wake() {
-	if !c.woken && !c.closed {
+	if !c.woken && c.end != closed {
 		c.woken = true
 		c.mux.woken = append(c.mux.woken, c)
 		c.mux.hop.Wake()
 	}
 }
 
-func (c *channel) kick() {
-	if !c.writing && (c.stream != nil || c.opening) {
+func (c *channel) startWriter() {
+	if !c.writing && c.header != requested {
 		c.writing = true
 		go c.write()
 	}
 }
 
+// write opens the stream if need be, sends what is queued, and passes on the channel's end.
 func (c *channel) write() {
-	conn, s := c.hop.Conn(), c.mux
+	conn := c.hop.Conn()
 	conn.Lock()
 	defer conn.Unlock()
 	if c.stream == nil {
-		conn.Unlock()
-		stream, err := s.muxer.OpenStream(s.ctx)
-		conn.Lock()
-		c.stream = stream
-		if err != nil {
+		if err := c.openStream(); err != nil {
 			c.hop.Fail(muxer.EndCause(err))
-			c.stream, c.opening = nil, false
-		} else {
-			go s.read(stream, c)
+			return
 		}
 	}
-	for c.stream != nil && !c.unanswered && len(c.out)+len(c.packets) > 0 {
+	for c.header != unanswered && len(c.out)+len(c.packets) > 0 {
 		out, packets := c.out, c.packets
 		c.out, c.packets = nil, nil
 		c.wake()
@@ -180,16 +196,52 @@ func (c *channel) write() {
 			c.hop.Drop(drop.SendFailed)
 		}
 	}
-	if c.ending && !c.closed && c.stream != nil {
+	if c.end == finishing || c.end == peerFinished {
 		conn.Unlock()
 		_ = c.stream.CloseWrite() // fails only if the stream has ended anyway
 		conn.Lock()
 	}
-	c.writing = c.closed
-	if c.closed && c.stream != nil {
-		conn.Unlock()
-		_ = c.stream.Close() // the channel has ended
-		conn.Lock()
+	if c.end != closed {
+		c.writing = false
+		return
+	}
+	conn.Unlock()
+	_ = c.stream.Close() // the channel has ended
+	conn.Lock()
+}
+
+// openStream releases the lock while it waits for the muxer.
+func (c *channel) openStream() error {
+	conn, s := c.hop.Conn(), c.mux
+	conn.Unlock()
+	stream, err := s.muxer.OpenStream(s.ctx)
+	conn.Lock()
+	if err != nil {
+		return err
+	}
+	c.stream = stream
+	if c.header == proposed {
+		go s.read(stream, c)
+	} else { // the peer's header came in its ConnectionRequest
+		go c.read(bufio.NewReaderSize(stream, readBuffer))
+	}
+	return nil
+}
+
+// read passes the stream's bytes up the channel, until they end.
+func (c *channel) read(in *bufio.Reader) {
+	m := new(message.Message)
+	for {
+		if _, err := in.Peek(1); err != nil {
+			c.onStreamEnd() // the control channel says why, or the connection's end does
+			return
+		}
+		data, _ := in.Peek(in.Buffered())
+		m.Reset(data)
+		c.hop.Conn().Lock()
+		c.onReceive(m)
+		c.hop.Conn().Unlock()
+		_, _ = in.Discard(len(data))
 	}
 }
 
@@ -208,14 +260,13 @@ func (c *channel) send(out []byte, packets [][]byte) (failed int) {
 }
 
 func (c *channel) Close(error) {
-	c.closed = true
 	delete(c.mux.channels, c.id)
-	c.mux.idle.Broadcast()
-	c.kick()
+	c.advance(closed)
 }
 
 func (s *stage) receiveDatagrams() {
-	for m := new(message.Message); ; {
+	m := new(message.Message)
+	for {
 		data, err := s.datagrams.ReceiveDatagram(s.ctx)
 		if err != nil {
 			return // the loop that accepts streams reports it
@@ -224,7 +275,7 @@ func (s *stage) receiveDatagrams() {
 		m.Reset(data)
 		s.hop.Conn().Lock()
 		if c := s.channels[multiplex.ID(id)]; c != nil && c.datagram {
-			c.take(m)
+			c.onReceive(m)
 		} else {
 			s.hop.Drop(drop.ClosedChannel)
 		}

@@ -1,5 +1,5 @@
 // Package perstream carries channels on the streams of an ordinary muxer: yamux,
-// mplex, or QUIC's own. Each channel has a stream, which begins in each direction
+// mplex, or a transport's own. Each channel has a stream, which begins in each direction
 // with a StreamHeader after its uvarint length. The streams block, so each has a
 // goroutine that reads, and one that writes while there is something to write.
 package perstream
@@ -27,6 +27,7 @@ import (
 )
 
 const (
+	readBuffer    = 16 << 10
 	maxHeader     = 4 << 10
 	headerTimeout = 10 * time.Second
 	drainTimeout  = time.Second
@@ -34,8 +35,8 @@ const (
 
 // Yamux returns the layer for yamux.
 func Yamux(limits yamux.Limits) route.Layer {
-	return layer{"yamux", wire.Yamux, func(conn net.Conn, p *route.Liveness, initiator bool) (route.Muxer, error) {
-		return yamux.New(conn, p, initiator, limits)
+	return layer{"yamux", wire.Yamux, func(conn net.Conn, liveness *route.Liveness, initiator bool) (route.Muxer, error) {
+		return yamux.New(conn, liveness, initiator, limits)
 	}}
 }
 
@@ -51,7 +52,7 @@ func BuiltIn() route.Layer { return layer{name: "streams", protocol: wire.QUIC} 
 
 type layer struct {
 	name, protocol string
-	start          func(conn net.Conn, p *route.Liveness, initiator bool) (route.Muxer, error)
+	start          func(conn net.Conn, liveness *route.Liveness, initiator bool) (route.Muxer, error)
 }
 
 func (l layer) Spec() route.Spec {
@@ -75,7 +76,7 @@ func (l layer) Open(h *route.Hop) (route.Stage, error) {
 			return nil, cmp.Or(err, errors.New("the transport has no streams"))
 		}
 		_, recorded := route.LivenessKey.Get(h.Conn().Context().Parent())
-		s.records = !recorded
+		s.recordsLiveness = !recorded
 		s.datagrams, _ = s.muxer.(route.DatagramMuxer)
 	} else {
 		responder, _ := multiplex.Responder.Get(h.Need().Options)
@@ -93,21 +94,21 @@ func (l layer) Open(h *route.Hop) (route.Stage, error) {
 }
 
 type stage struct {
-	hop       *route.Hop
-	muxer     route.Muxer
-	liveness  *route.Liveness
-	records   bool                // neither the transport nor the router tells liveness what arrives on streams
-	datagrams route.DatagramMuxer // or nil
-	pipe      route.PipeEnd       // nil for the transport's own streams
-	ctx       context.Context
-	cancel    context.CancelFunc
-	owner     multiplex.Owner
+	hop             *route.Hop
+	muxer           route.Muxer
+	liveness        *route.Liveness
+	recordsLiveness bool                // neither the transport nor the router tells liveness what arrives on streams
+	datagrams       route.DatagramMuxer // or nil
+	pipe            route.PipeEnd       // nil for the transport's own streams
+	ctx             context.Context
+	cancel          context.CancelFunc
+	owner           multiplex.Owner
 
 	channels map[multiplex.ID]*channel
 	used     multiplex.Used
-	offered  map[multiplex.ID]route.Stream // whose header the owner is looking at
+	offered  map[multiplex.ID]route.Stream // while the owner handles its header
 	woken    []*channel
-	idle     wait.Cond
+	ended    wait.Cond // a channel has moved towards its end
 }
 
 func (s *stage) Serve(owner multiplex.Owner) {
@@ -135,60 +136,50 @@ func (s *stage) fail(cause error) {
 	s.hop.Fail(muxer.EndCause(cause))
 }
 
-// read passes a stream's bytes up its channel. That is c if we opened the stream,
-// and otherwise the one that its header names.
+// read takes a stream's header, and then passes its bytes up its channel. That is c if we
+// opened the stream, and otherwise the one that the header names.
 func (s *stage) read(stream route.Stream, c *channel) {
-	in, header := bufio.NewReaderSize(stream, 16<<10), new(pb.StreamHeader)
+	in, header := bufio.NewReaderSize(stream, readBuffer), new(pb.StreamHeader)
 	stop := func() {}
 	if c == nil {
 		stop = s.liveness.AfterFunc(headerTimeout, func() { _ = stream.SetReadDeadline(time.Now()) }) // fails only once reading does
 	}
-	if c == nil || !c.answering {
-		err := delimited.ReadNext(in, header, maxHeader)
-		stop()
-		if err != nil {
-			if c == nil {
-				_ = stream.Reset()
-			} else { // refused, and the control channel says why
-				c.hearEnd()
-			}
-			return
-		}
+	err := delimited.ReadNext(in, header, maxHeader)
+	stop()
+	switch {
+	case err != nil && c == nil:
+		_ = stream.Reset()
+	case err != nil: // refused, and the control channel says why
+		c.onStreamEnd()
+	default:
 		_ = stream.SetReadDeadline(time.Time{})
-		c = s.takeHeader(stream, header, c)
+		c = s.onHeader(stream, header, c)
 		if c == nil {
 			_ = stream.Close()
 			return
 		}
-	}
-	for m := new(message.Message); ; {
-		if _, err := in.Peek(1); err != nil {
-			c.hearEnd() // the control channel says why, or the connection's end does
-			return
-		}
-		data, _ := in.Peek(in.Buffered())
-		m.Reset(data)
-		c.deliver(m)
-		_, _ = in.Discard(len(data))
+		c.read(in)
 	}
 }
 
-// takeHeader returns the channel that the stream is to carry, or nil.
-func (s *stage) takeHeader(stream route.Stream, header *pb.StreamHeader, c *channel) *channel {
+// onHeader returns the channel that the stream is to carry, or nil.
+func (s *stage) onHeader(stream route.Stream, header *pb.StreamHeader, c *channel) *channel {
 	s.hop.Conn().Lock()
 	defer s.hop.Conn().Unlock()
 	id := multiplex.ID(header.GetChannel())
 	switch {
-	case s.ctx.Err() != nil || c != nil && c.closed:
+	case s.ctx.Err() != nil || c != nil && c.end == closed:
 		return nil
 	case c != nil:
 		id = c.id
-	case header.GetIsResponse(): // to one of our stream requests
+	case header.GetIsResponse(): // to a channel of our ConnectionRequest
 		c = s.channels[id]
-		if c == nil || c.stream != nil || c.opening {
+		if c == nil || c.header != requested {
 			return nil
 		}
-		c.bind(stream)
+		c.stream = stream
+		c.header = accepted
+		c.startWriter()
 	case s.used.Has(id):
 		return nil
 	default:
@@ -203,8 +194,9 @@ func (s *stage) takeHeader(stream route.Stream, header *pb.StreamHeader, c *chan
 	if c == nil || c.stream != stream {
 		return nil
 	}
-	c.unanswered = !c.accepted && !header.GetIsResponse() && !header.GetOneWay()
-	c.accepted = true
+	if c.header == proposed || header.GetOneWay() {
+		c.header = accepted
+	}
 	c.wake()
 	return c
 }
@@ -233,7 +225,7 @@ func (s *stage) Pull() {
 		c := s.woken[0]
 		s.woken = s.woken[1:]
 		c.woken = false
-		if !c.closed {
+		if c.end != closed {
 			c.hop.Pull()
 		}
 	}
@@ -246,31 +238,32 @@ func (s *stage) Drain(ctx context.Context) {
 	defer cancel()
 	s.Pull()
 	for _, c := range s.channels {
-		c.finish()
+		c.advance(finishing)
 	}
-	unanswered := func() bool {
-		for _, c := range s.channels {
-			if (c.stream != nil || c.opening) && !c.heardEnd {
-				return true
-			}
+	_ = s.ended.Until(ctx, s.hop.Conn(), s.drained) // the connection closes either way
+}
+
+// drained reports whether the peer has ended every stream.
+func (s *stage) drained() bool {
+	for _, c := range s.channels {
+		if c.header != requested && c.end < peerFinished {
+			return false
 		}
-		return false
 	}
-	for unanswered() && s.idle.Wait(ctx, s.hop.Conn()) == nil {
-	}
+	return true
 }
 
 func (s *stage) Stats() route.PathStats {
 	return route.PathStats{RTT: s.muxer.RTT(), Established: true}
 }
 
-func (s *stage) Probe(patience time.Duration) {
-	if patience == 0 { // receipts are sent at once anyway
+func (s *stage) Probe(timeout time.Duration) {
+	if timeout == 0 { // receipts are sent at once anyway
 		return
 	}
-	patience = max(patience, 4*s.Stats().RTT)
+	timeout = max(timeout, 4*s.Stats().RTT)
 	go func() {
-		ctx, cancel := context.WithTimeoutCause(s.ctx, patience, route.ErrTimeout)
+		ctx, cancel := context.WithTimeoutCause(s.ctx, timeout, route.ErrTimeout)
 		defer cancel()
 		if _, err := s.muxer.Ping(ctx); err != nil && !errors.Is(err, errors.ErrUnsupported) {
 			s.fail(err)
@@ -280,7 +273,7 @@ func (s *stage) Probe(patience time.Duration) {
 
 func (s *stage) Close(cause error) {
 	s.cancel()
-	s.idle.Broadcast()
+	s.ended.Broadcast()
 	for _, c := range s.channels {
 		c.Chain().Close(cause)
 	}

@@ -1,5 +1,5 @@
 // Package receipt tells a sender what has reached the peer's node, over a carrier
-// that loses nothing but does not say how far it has got. It also notices a peer
+// that loses nothing but does not report delivery. It also notices a peer
 // that has gone silent: one from which no byte at all has reached the connection.
 package receipt
 
@@ -34,7 +34,7 @@ const (
 	slowBacklog = 2 << 10
 )
 
-// Layer is the layer.
+// Layer gives message.Acknowledged to a reliable, ordered carrier.
 type Layer struct {
 	// Timeout is how long the peer may stay silent. A quiet one is pinged four times in it.
 	Timeout time.Duration
@@ -47,37 +47,56 @@ func (Layer) Spec() route.Spec {
 
 // Open implements route.Layer.
 func (l Layer) Open(h *route.Hop) (route.Stage, error) {
-	s := &stage{hop: h, timeout: l.Timeout, heard: h.Now(), prompt: h.Context().Provided().Has(multiplex.Multiplexed)}
-	s.liveness, _ = route.LivenessKey.Get(h.Context())
-	s.exchanged = s.heard
-	if !s.prompt { // otherwise the muxer is the connection's path, and outlives this channel
+	s := &stage{hop: h, lastReceipt: h.Now(), onStream: h.Context().Provided().Has(multiplex.Multiplexed)}
+	liveness, ok := route.LivenessKey.Get(h.Context())
+	if !ok {
+		liveness = route.NewLiveness()
+	}
+	s.keepAlive = route.KeepAlive{Liveness: liveness, Interval: l.Timeout / 4, Timeout: l.Timeout}
+	if !s.onStream { // otherwise the muxer is the connection's path, and outlives this channel
 		route.PathKey.Set(h.Conn().Context(), s)
 	}
+	s.nextKeepAlive = h.Now().Add(s.keepAlive.Interval)
 	s.schedule()
 	return s, nil
 }
 
+// A receiptState says whether the peer is to get a receipt:
+//
+//	upToDate ──counted message──▶ delayed ──delay, delayBytes or a ping──▶ due
+//
+// Sending one returns to upToDate. A delayed one is sent early, with any other data.
+type receiptState uint8
+
+const (
+	upToDate receiptState = iota
+	delayed
+	due
+)
+
 type stage struct {
-	hop      *route.Hop
-	liveness *route.Liveness // or nil
-	timeout  time.Duration
-	prompt   bool // on a muxer's stream, where a late receipt could not leave with the connection's end
+	hop *route.Hop
+	// onStream is set on a muxer's stream. Receipts are not delayed there, because a late one
+	// could not be sent with the connection's end.
+	onStream bool
 
 	outstanding queue.Ring[message.Receipt]
-	settled     uint64
-	backlog     int // bytes sent since a receipt last left nothing outstanding
+	acked       uint64
+	backlog     int  // bytes sent since a receipt last left nothing outstanding
+	sent        bool // something went down in this pull
 
-	received  uint64
-	owedBytes int
-	owed      bool
-	dueAt     time.Time // for the receipt that is owed; zero if at once
-	sent      bool      // something went down in this pull
+	received     uint64
+	unackedBytes int
+	receipt      receiptState
+	lastReceipt  time.Time // when one last came or went
 
-	heard, pinged, probed time.Time
-	patience              time.Duration // from probed, while that is unanswered
-	exchanged             time.Time     // when a receipt last came or went
-	pingDue, timing       bool
-	rtt                   time.Duration
+	keepAlive     route.KeepAlive
+	nextKeepAlive time.Time
+	pingDue       bool
+	pinged        time.Time // zero once a receipt has followed
+	rtt           time.Duration
+	probed        time.Time
+	probeTimeout  time.Duration // from probed; zero once the peer has answered
 }
 
 func (s *stage) Down(m *message.Message) error {
@@ -90,7 +109,9 @@ func (s *stage) Down(m *message.Message) error {
 		s.outstanding.Push(m.Receipt)
 	}
 	s.backlog += m.Len()
-	m.Push(1)[0], m.Receipt, s.sent = kind, message.Receipt{}, true
+	s.sent = true
+	m.Receipt = message.Receipt{}
+	m.Push(1)[0] = kind
 	return s.hop.Down(m)
 }
 
@@ -103,62 +124,61 @@ func (s *stage) Up(m *message.Message) error {
 	if !ok {
 		return fmt.Errorf("%w: an empty frame", route.ErrMalformed)
 	}
-	s.hear(s.hop.Now())
+	s.keepAlive.Liveness.Received(s.hop.Now(), 0) // whoever is at the wire counts the bytes
+	s.probeTimeout = 0
 	switch kind[0] {
 	case counted:
-		s.received++
-		s.owedBytes += m.Len()
-		s.owe(s.prompt || s.owedBytes >= delayBytes)
-		fallthrough
+		s.onCounted(m.Len())
+		return s.hop.Up(m)
 	case plain:
 		return s.hop.Up(m)
 	case receipt:
-		return s.settle(m.Data())
+		return s.onReceipt(m.Data())
 	case ping:
-		s.owe(true)
+		s.ackNow()
 	default:
 		s.hop.Drop(drop.UnknownFrame)
 	}
 	return nil
 }
 
-func (s *stage) hear(at time.Time) {
-	s.heard = at
-	if !at.Before(s.probed) {
-		s.patience = 0
-	}
-}
-
-func (s *stage) owe(atOnce bool) {
+func (s *stage) onCounted(size int) {
+	s.received++
+	s.unackedBytes += size
 	switch {
-	case atOnce:
-		s.dueAt = time.Time{}
-		s.hop.Wake()
-	case !s.owed:
-		s.dueAt = s.hop.Now().Add(delay)
-		s.hop.SetDeadline(s.dueAt)
+	case s.onStream || s.unackedBytes >= delayBytes:
+		s.ackNow()
+	case s.receipt == upToDate:
+		s.receipt = delayed
+		s.hop.SetDeadline(s.hop.Now().Add(delay))
 	}
-	s.owed = true
 }
 
-func (s *stage) settle(data []byte) error {
+func (s *stage) ackNow() {
+	s.receipt = due
+	s.hop.Wake()
+}
+
+func (s *stage) onReceipt(data []byte) error {
 	count, ok := prefix.Uvarint(&data)
-	if !ok || count < s.settled || count-s.settled > uint64(s.outstanding.Len()) {
+	if !ok || count < s.acked || count-s.acked > uint64(s.outstanding.Len()) {
 		return fmt.Errorf("%w: a receipt for what was not sent", route.ErrMalformed)
 	}
-	if s.timing {
-		s.rtt, s.timing = s.hop.Now().Sub(s.pinged), false
+	if !s.pinged.IsZero() {
+		s.rtt = s.hop.Now().Sub(s.pinged)
+		s.pinged = time.Time{}
 	}
 	if s.outstanding.Len() >= maxOutstanding {
 		s.hop.Wake()
 	}
-	for ; s.settled < count; s.settled++ {
+	for s.acked < count {
 		s.outstanding.Pop().Settle(true)
+		s.acked++
 	}
 	if s.outstanding.Len() == 0 {
 		s.backlog = 0
 	}
-	s.exchanged = s.hop.Now()
+	s.lastReceipt = s.hop.Now()
 	return nil
 }
 
@@ -168,25 +188,29 @@ func (s *stage) Pull() {
 	if !s.hop.Room(0) && !s.sent {
 		return
 	}
-	if s.owed && (s.sent || s.dueAt.IsZero()) {
+	if s.receipt == due || s.receipt == delayed && s.sent {
 		s.sendReceipt()
 	}
 	if s.pingDue {
-		s.pingDue, s.timing, s.pinged = false, true, s.hop.Now()
-		s.say(ping, nil)
+		s.pingDue = false
+		s.pinged = s.hop.Now()
+		s.send(ping)
 	}
 }
 
 func (s *stage) sendReceipt() {
-	s.owed, s.owedBytes, s.exchanged = false, 0, s.hop.Now()
-	s.say(receipt, &s.received)
+	s.receipt = upToDate
+	s.unackedBytes = 0
+	s.lastReceipt = s.hop.Now()
+	s.send(receipt)
 }
 
-func (s *stage) say(kind byte, number *uint64) {
+// send sends a ping or a receipt.
+func (s *stage) send(kind byte) {
 	m := message.New(nil)
 	defer m.Release()
-	if number != nil {
-		prefix.PushUvarint(m, *number)
+	if kind == receipt {
+		prefix.PushUvarint(m, s.received)
 	}
 	m.Push(1)[0] = kind
 	if err := s.hop.Down(m); err != nil {
@@ -195,55 +219,50 @@ func (s *stage) say(kind byte, number *uint64) {
 }
 
 func (s *stage) Tick() {
-	now := s.hop.Now()
-	if s.liveness != nil && s.liveness.LastReceived().After(s.heard) {
-		s.hear(s.liveness.LastReceived())
+	now, lastReceived := s.hop.Now(), s.keepAlive.Liveness.LastReceived()
+	if lastReceived.After(s.probed) {
+		s.probeTimeout = 0
 	}
-	if !now.Before(s.giveUp()) {
-		s.hop.Fail(fmt.Errorf("%w: silent for %v", route.ErrTimeout, now.Sub(s.heard).Round(time.Millisecond)))
+	ping, next, err := s.keepAlive.Tick(now)
+	if s.probeTimeout > 0 && !now.Before(s.probeDeadline()) {
+		err = fmt.Errorf("%w: silent for %v", route.ErrTimeout, now.Sub(lastReceived).Round(time.Millisecond))
+	}
+	if err != nil {
+		s.hop.Fail(err)
 		return
 	}
 	// While a peer's bytes keep coming its pings wait behind them, so it is answered unasked.
-	if s.owed || s.heard.After(s.exchanged) {
-		s.owe(true)
+	if s.receipt != upToDate || lastReceived.After(s.lastReceipt) {
+		s.ackNow()
 	} else {
 		s.outstanding.Shrink()
 	}
-	if !now.Before(s.nextPing()) {
-		s.pinged = now
+	if ping {
 		s.Probe(0)
 	}
+	s.nextKeepAlive = next
 	s.schedule()
 }
 
-func (s *stage) nextPing() time.Time {
-	if s.pinged.After(s.heard) {
-		return s.pinged.Add(s.timeout / 4)
-	}
-	return s.heard.Add(s.timeout / 4)
-}
+func (s *stage) schedule() { s.hop.SetDeadline(wait.Earliest(s.nextKeepAlive, s.probeDeadline())) }
 
-func (s *stage) schedule() {
-	s.hop.SetDeadline(wait.Earliest(s.nextPing(), s.giveUp()))
-}
-
-// giveUp returns when the connection fails, unless the peer is heard.
-func (s *stage) giveUp() time.Time {
-	silent := s.heard.Add(s.timeout)
+// probeDeadline returns when an unanswered probe fails the connection, or zero.
+func (s *stage) probeDeadline() time.Time {
 	switch {
-	case s.patience == 0:
-		return silent
+	case s.probeTimeout == 0:
+		return time.Time{}
 	case s.backlog > slowBacklog: // the answer may be the one that comes unasked
-		return wait.Earliest(silent, s.probed.Add(s.patience+s.timeout/4))
+		return s.probed.Add(s.probeTimeout + s.keepAlive.Interval)
 	}
-	return wait.Earliest(silent, s.probed.Add(s.patience))
+	return s.probed.Add(s.probeTimeout)
 }
 
-func (s *stage) Probe(patience time.Duration) {
+func (s *stage) Probe(timeout time.Duration) {
 	s.pingDue = true
 	s.hop.Wake()
-	if patience > 0 && s.patience == 0 {
-		s.probed, s.patience = s.hop.Now(), max(patience, 4*s.rtt)
+	if timeout > 0 && s.probeTimeout == 0 {
+		s.probed = s.hop.Now()
+		s.probeTimeout = max(timeout, 4*s.rtt)
 		s.schedule()
 	}
 }
@@ -251,7 +270,7 @@ func (s *stage) Probe(patience time.Duration) {
 func (s *stage) Stats() route.PathStats { return route.PathStats{RTT: s.rtt, Established: true} }
 
 func (s *stage) Close(error) {
-	if s.owed {
+	if s.receipt != upToDate {
 		s.sendReceipt()
 	}
 }
