@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -56,7 +57,8 @@ func newKernel(s *socket) *kernel {
 }
 
 func (k *kernel) set(level, option, value int) (ok bool) {
-	return k.raw.Control(func(fd uintptr) { ok = unix.SetsockoptInt(int(fd), level, option, value) == nil }) == nil && ok
+	err := k.raw.Control(func(fd uintptr) { ok = unix.SetsockoptInt(int(fd), level, option, value) == nil })
+	return err == nil && ok
 }
 
 func (k *kernel) setIP(option4, option6, value int) {
@@ -125,8 +127,9 @@ func (k *kernel) sendSegments(data []byte, size int, to netip.AddrPort) error {
 	// Some interfaces refuse offload only when it is used. It is to blame if the
 	// same datagrams go through one by one.
 	refused := errors.Is(err, unix.EIO) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP)
-	for err = nil; len(data) > 0; data = data[min(size, len(data)):] {
-		err = cmp.Or(err, k.send(data[:min(size, len(data))], nil, to))
+	err = nil
+	for datagram := range slices.Chunk(data, size) {
+		err = cmp.Or(err, k.send(datagram, nil, to))
 	}
 	if refused && err == nil {
 		k.gso.Store(false)
@@ -141,7 +144,11 @@ func (k *kernel) send(data, control []byte, to netip.AddrPort) (err error) {
 		k.fragmenting.RLock()
 		_, _, err = k.conn.WriteMsgUDPAddrPort(data, control, to)
 		k.fragmenting.RUnlock()
-		if err == nil || !k.reportErrors() && !errors.Is(err, unix.ECONNREFUSED) {
+		if err == nil {
+			break
+		}
+		earlier := k.reportErrors()
+		if !earlier && !errors.Is(err, unix.ECONNREFUSED) {
 			break
 		}
 	}

@@ -21,9 +21,9 @@ const (
 	maxBatch = 64 // messages handed over at once
 )
 
-// An intake is the memory for one recvmmsg. Sockets borrow one only while they
+// A receiveBuffer is the memory for one recvmmsg. Sockets borrow one only while they
 // have something to read.
-type intake struct {
+type receiveBuffer struct {
 	headers [slots]struct {
 		unix.Msghdr
 		length uint32
@@ -38,8 +38,8 @@ type intake struct {
 	data  *[slots][64 << 10]byte
 }
 
-var intakes = sync.Pool{New: func() any {
-	in := &intake{data: new([slots][64 << 10]byte)}
+var receiveBuffers = sync.Pool{New: func() any {
+	in := &receiveBuffer{data: new([slots][64 << 10]byte)}
 	for i := range slots {
 		in.vectors[i].Base = &in.data[i][0]
 		in.vectors[i].SetLen(len(in.data[i]))
@@ -67,8 +67,8 @@ func (k *kernel) read() {
 
 // drain delivers all that waits. It returns true only once the socket has closed.
 func (k *kernel) drain(fd uintptr) bool {
-	in := intakes.Get().(*intake)
-	defer intakes.Put(in)
+	in := receiveBuffers.Get().(*receiveBuffer)
+	defer receiveBuffers.Put(in)
 	for !k.socket.closed.Load() {
 		for i := range in.headers {
 			in.headers[i].Namelen = unix.SizeofSockaddrInet6
@@ -90,7 +90,7 @@ func (k *kernel) drain(fd uintptr) bool {
 	return true
 }
 
-func (k *kernel) deliver(in *intake, received int) {
+func (k *kernel) deliver(in *receiveBuffer, received int) {
 	s, n := k.socket, 0
 	for i := range received {
 		data := in.data[i][:in.headers[i].length]
@@ -135,9 +135,10 @@ func (k *kernel) reportErrors() (found bool) {
 		var n int
 		var to unix.Sockaddr
 		var err error
-		if k.raw.Control(func(fd uintptr) {
+		closed := k.raw.Control(func(fd uintptr) {
 			_, n, _, to, err = unix.Recvmsg(int(fd), nil, control[:], unix.MSG_ERRQUEUE|unix.MSG_DONTWAIT)
-		}) != nil || err != nil {
+		})
+		if closed != nil || err != nil {
 			return found
 		}
 		_, body, _, err := unix.ParseOneSocketControlMessage(control[:n])

@@ -46,7 +46,8 @@ type Config struct {
 
 // New returns a transport for addresses such as /ip4/192.0.2.1/udp/4001.
 func New(config Config) route.Transport {
-	config.Network, config.MTU = osnet.Or(config.Network), min(cmp.Or(config.MTU, 1452), maxPayload)
+	config.Network = osnet.Or(config.Network)
+	config.MTU = min(cmp.Or(config.MTU, 1452), maxPayload)
 	t := &transport{config: config}
 	t.ctx.SetProvided(0)
 	t.ctx.SetMTU(config.MTU)
@@ -141,7 +142,8 @@ func (t *transport) Send(batch ...*message.Message) error {
 	var first error
 	for len(batch) > 0 {
 		n, err := t.sendRun(batch)
-		batch, first = batch[n:], cmp.Or(first, err)
+		batch = batch[n:]
+		first = cmp.Or(first, err)
 	}
 	return first
 }

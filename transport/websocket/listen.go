@@ -29,7 +29,7 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 	if err != nil {
 		return nil, err
 	}
-	pending := &upgrades{Listener: l, receiver: r, places: map[*socket]*list.Element{}}
+	pending := &upgrades{Listener: l, receiver: r, elements: map[*socket]*list.Element{}}
 	l = pending
 	if a.secure {
 		l = tls.NewListener(l, http1(t.config.ListenTLS))
@@ -57,7 +57,7 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 	return a.at(l.Addr())
 }
 
-// bare returns the socket under TLS, which closes without a word and so without waiting.
+// bare returns the socket under TLS, which closes without sending an alert, and so without waiting.
 func bare(c net.Conn) *socket {
 	if secure, ok := c.(*tls.Conn); ok {
 		c = secure.NetConn()

@@ -18,9 +18,9 @@ import (
 const (
 	upgradeTimeout = 10 * time.Second
 	maxUpgrades    = 1024
-	// stalled is far more than an upgrade takes, and leaves a dialer that waited so long
+	// stallTimeout is far more than an upgrade takes, and leaves a dialer that waited so long
 	// time for its own.
-	stalled = upgradeTimeout / 2
+	stallTimeout = upgradeTimeout / 2
 )
 
 // upgrades is a listener that bounds the connections that are still HTTP. At the limit it
@@ -30,11 +30,11 @@ type upgrades struct {
 	net.Listener
 	receiver route.Receiver
 
-	mu      sync.Mutex
-	changed wait.Cond
-	closed  bool
-	running list.List // of upgrade, oldest first
-	places  map[*socket]*list.Element
+	mu       sync.Mutex
+	changed  wait.Cond
+	closed   bool
+	running  list.List // of upgrade, oldest first
+	elements map[*socket]*list.Element
 }
 
 type upgrade struct {
@@ -57,14 +57,14 @@ func (u *upgrades) Accept() (net.Conn, error) {
 		return nil, net.ErrClosed
 	}
 	s := newSocket(c)
-	u.places[s] = u.running.PushBack(upgrade{s, time.Now()})
+	u.elements[s] = u.running.PushBack(upgrade{s, time.Now()})
 	return s, nil
 }
 
 // makeRoom waits for a change, or else ends the oldest upgrade once that has stalled.
 func (u *upgrades) makeRoom() {
 	oldest := u.running.Front().Value.(upgrade)
-	if left := stalled - time.Since(oldest.began); left > 0 {
+	if left := stallTimeout - time.Since(oldest.began); left > 0 {
 		ctx, cancel := context.WithTimeout(context.Background(), left)
 		defer cancel()
 		_ = u.changed.Wait(ctx, &u.mu) // the caller looks again
@@ -85,9 +85,9 @@ func (u *upgrades) track(c net.Conn, state http.ConnState) {
 }
 
 func (u *upgrades) remove(s *socket) {
-	if place := u.places[s]; place != nil {
-		u.running.Remove(place)
-		delete(u.places, s)
+	if element := u.elements[s]; element != nil {
+		u.running.Remove(element)
+		delete(u.elements, s)
 		u.changed.Broadcast()
 	}
 }

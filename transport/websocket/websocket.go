@@ -98,9 +98,9 @@ func args(addr ma.Multiaddr) (a address, network, hostPort string, err error) {
 	return a, network, hostPort, err
 }
 
-// at returns an address of the same kind at another place.
-func (a address) at(place net.Addr) (ma.Multiaddr, error) {
-	tcp, err := manet.FromNetAddr(place)
+// at returns an address of the same kind for another host and port.
+func (a address) at(hostPort net.Addr) (ma.Multiaddr, error) {
+	tcp, err := manet.FromNetAddr(hostPort)
 	return slices.Concat(tcp, a.suffix), err
 }
 
@@ -168,13 +168,14 @@ func (t *transport) Close() error {
 	for _, server := range t.servers {
 		errs = append(errs, server.Close())
 	}
-	t.servers, t.closed = nil, true
+	t.servers = nil
+	t.closed = true
 	t.mu.Unlock()
 	t.serving.Wait()
 	return errors.Join(append(errs, t.Set.Close())...)
 }
 
-// A socket is a TCP connection that takes its own liveness, as a netconn.Framed must.
+// A socket is a TCP connection that records its own signs of life, as a netconn.Framed must.
 type socket struct {
 	net.Conn
 	liveness *route.Liveness

@@ -68,11 +68,17 @@ func (s *Set) Serve(l net.Listener, addrs func(net.Conn) (local, remote ma.Multi
 			c, err := l.Accept()
 			if errors.Is(err, net.ErrClosed) {
 				return
-			} else if err != nil { // out of descriptors, most likely
+			}
+			if err != nil { // out of descriptors, most likely
 				time.Sleep(acceptPause)
-			} else if local, remote, err := addrs(c); err != nil {
+				continue
+			}
+			local, remote, err := addrs(c)
+			if err != nil {
 				_ = c.Close() // reset before it was accepted
-			} else if _, err := s.Adopt(c, local, remote, r); err != nil {
+				continue
+			}
+			if _, err := s.Adopt(c, local, remote, r); err != nil {
 				return
 			}
 		}
@@ -81,7 +87,7 @@ func (s *Set) Serve(l net.Listener, addrs func(net.Conn) (local, remote ma.Multi
 }
 
 // A Framed is a connection whose Read may hold bytes back until more have come. So it
-// takes its own liveness, at its socket.
+// records its own signs of life, at its socket.
 type Framed interface{ Liveness() *route.Liveness }
 
 // Adopt takes over c, reports it to r as opened, and returns its context.
@@ -168,7 +174,8 @@ func (s *Set) Close() error {
 	for c := range s.conns {
 		errs = append(errs, c.Close())
 	}
-	s.closed, s.listeners = true, nil
+	s.closed = true
+	s.listeners = nil
 	s.mu.Unlock()
 	s.running.Wait()
 	return errors.Join(errs...)

@@ -23,7 +23,8 @@ func Pump(from io.Reader, conn *message.Context, receive func(...*message.Messag
 	ctx.SetDestination(conn.Source())
 	batch := []*message.Message{new(message.Message)}
 	idle := make([]byte, idleBuffer)
-	for buf := idle; ; {
+	buf := idle
+	for {
 		n, err := from.Read(buf)
 		if n > 0 {
 			batch[0].Reset(buf[:n])

@@ -35,8 +35,8 @@ const (
 
 // A Borrower is a QUIC transport that can listen on another transport's sockets.
 type Borrower interface {
-	// Borrow comes before any other use. The transport is to get its sockets from lend of
-	// its network, and to send packets of at most mtu bytes.
+	// Borrow comes before any other use. The transport is to replace its network with what
+	// lend makes of it, and to send packets of at most mtu bytes.
 	Borrow(lend func(route.Network) route.Network, mtu int)
 }
 
@@ -57,6 +57,7 @@ func Share(transports []route.Transport, ports []string) []route.Transport {
 	return slices.Replace(slices.Clone(transports), udp, udp+1, route.Transport(h))
 }
 
+// A host is the UDP transport, with a guest on each shared port.
 type host struct {
 	route.Transport
 	ports []string
@@ -82,6 +83,7 @@ func (h *host) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, error)
 	return g.addr, nil
 }
 
+// guests is QUIC's network: the host's sockets where it has them, and otherwise new ones.
 type guests struct {
 	route.Network
 	host *host
@@ -154,7 +156,8 @@ func (g *guest) ReadFrom(b []byte) (int, net.Addr, error) {
 			return 0, nil, os.ErrDeadlineExceeded
 		case len(g.waiting) > 0:
 			p := g.waiting[0]
-			g.waiting[0], g.waiting = packet{}, g.waiting[1:]
+			g.waiting[0] = packet{}
+			g.waiting = g.waiting[1:]
 			from, err := manet.ToNetAddr(p.from)
 			return copy(b, p.data), from, err
 		}
@@ -171,7 +174,7 @@ func (g *guest) WriteTo(b []byte, to net.Addr) (int, error) {
 	defer m.Release()
 	m.Context().SetSource(g.addr)
 	m.Context().SetDestination(destination)
-	// The socket reports what befell any earlier packet, and QUIC would take that for its own end.
+	// The socket may report the failure of any earlier packet, and QUIC would close on that.
 	if g.udp.Send(m) != nil {
 		netconn.Drop(g.Receiver, drop.SendFailed)
 	}
