@@ -326,6 +326,9 @@ func TestUnfitTransportIsRefusedByName(t *testing.T) {
 		adjust func(*tubeTransport)
 		reason string
 	}{
+		"no peer": {func(tube *tubeTransport) {
+			tube.describe = func(link *message.Context) { link.SetPeer("") }
+		}, "proved no peer"},
 		"no encryption": {func(tube *tubeTransport) { tube.provides &^= message.Encrypted }, "does not encrypt"},
 		"libp2p without Flush": {func(tube *tubeTransport) {
 			tube.describe = func(link *message.Context) { route.SecurityKey.Set(link, route.Security{Libp2p: true}) }
@@ -334,7 +337,7 @@ func TestUnfitTransportIsRefusedByName(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			overTubes(t, c.adjust, func(p *pair, _ *tubeTransport) {
 				err := p.alice.Connect(p.ctx, p.to)
-				wantText(p, err, "tube")
+				wantText(p, err, `"tube"`)
 				wantText(p, err, c.reason)
 			})
 		})
