@@ -8,4 +8,4 @@ if ! command -v ip >/dev/null || ! command -v nft >/dev/null || ! command -v cur
 	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends iproute2 nftables curl
 fi
 
-MISSIVE_TEST_NAT=1 .ci/must-run TestKernelNAT go test -count 1 -v -run '^TestKernelNAT' "$@" ./cmd/missive/internal/nat
+MISSIVE_TEST_NAT=1 .ci/must-run TestKernelNAT go test -count 1 -v -run '^TestKernelNAT' "$@" ./cmd/missive

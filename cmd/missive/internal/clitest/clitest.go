@@ -1,4 +1,7 @@
 // Package clitest runs commands for tests, in the test's process or in one of their own.
+//
+// The tests that drive the command line are together in cmd/missive, a file or two for each
+// subject, since every test binary that links a node takes a second to build.
 package clitest
 
 import (
@@ -25,17 +28,6 @@ func Main(m *testing.M, root func() *cobra.Command) {
 	}
 	newRoot = root
 	os.Exit(m.Run())
-}
-
-// With returns a maker of root commands that have only the given packages' commands.
-func With(packages ...func() []*cobra.Command) func() *cobra.Command {
-	return func() *cobra.Command {
-		root := &cobra.Command{Use: "missive"}
-		for _, commands := range packages {
-			root.AddCommand(commands()...)
-		}
-		return root
-	}
 }
 
 // An Invocation is one run of the command, in this process.

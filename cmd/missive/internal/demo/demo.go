@@ -15,6 +15,7 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/cmd/missive/internal/cli"
+	"github.com/missive/missive/cmd/missive/internal/demo/tally"
 	"github.com/missive/missive/cmd/missive/internal/messages"
 	"github.com/missive/missive/cmd/missive/internal/terminal"
 	"github.com/missive/missive/route"
@@ -76,9 +77,9 @@ func sample() []byte {
 }
 
 func demo(ctx context.Context, w io.Writer, name string, file []byte) error {
-	pieces := cut(file)
+	pieces := tally.Cut(file)
 	fmt.Fprintf(w, "Sending %s (%s, SHA-256 %.8x) between two nodes on loopback,\nencrypted, in numbered messages of up to %d bytes.\n",
-		name, cli.FormatSize(int64(len(file))), checksum(pieces), demoPiece)
+		name, cli.FormatSize(int64(len(file))), tally.Checksum(pieces), tally.PieceSize)
 	var broken []error
 	for _, link := range demoLinks {
 		fmt.Fprintf(w, "\n%s\n", link.name)
@@ -87,8 +88,8 @@ func demo(ctx context.Context, w io.Writer, name string, file []byte) error {
 			if err != nil {
 				return fmt.Errorf("%s, %s: %w", link.name, mode.String(), err)
 			}
-			fmt.Fprintf(w, "  %-23s %s\n  %23s route: %s\n", mode.String(), t.summary(), "", t.route)
-			if err := t.check(mode); err != nil {
+			fmt.Fprintf(w, "  %-23s %s\n  %23s route: %s\n", mode.String(), t.Summary(), "", t.Route)
+			if err := t.Check(tally.Mode(mode)); err != nil {
 				broken = append(broken, fmt.Errorf("%s, %s: a guarantee broke: %w", link.name, mode.String(), err))
 			}
 		}
@@ -101,7 +102,7 @@ func demo(ctx context.Context, w io.Writer, name string, file []byte) error {
 }
 
 // transfer sends the pieces between two fresh nodes, and returns what arrived.
-func (l demoLink) transfer(ctx context.Context, pieces [][]byte, mode cli.DeliveryFlags) (t *tally, err error) {
+func (l demoLink) transfer(ctx context.Context, pieces [][]byte, mode cli.DeliveryFlags) (t *tally.Tally, err error) {
 	var network route.Network
 	if l.loss > 0 {
 		network = newLossyNetwork(l.loss)
@@ -117,9 +118,9 @@ func (l demoLink) transfer(ctx context.Context, pieces [][]byte, mode cli.Delive
 	}
 	defer func() { err = errors.Join(err, alice.Close()) }()
 
-	t = newTally(pieces)
+	t = tally.New(pieces)
 	bob.Handle(demoProtocol, func(_ context.Context, m *missive.Message) error {
-		t.record(m.Data())
+		t.Record(m.Data())
 		return nil
 	})
 	s := messages.Sender{DeliveryFlags: mode, To: only(bob.Addr(), l.transport), Protocol: demoProtocol}
@@ -130,10 +131,10 @@ func (l demoLink) transfer(ctx context.Context, pieces [][]byte, mode cli.Delive
 	if err != nil {
 		return nil, err
 	}
-	t.begin(chosen.String())
+	t.Begin(chosen.String())
 	var message []byte
 	for i, piece := range pieces {
-		message = number(message[:0], i, piece)
+		message = tally.Number(message[:0], i, piece)
 		if err := s.Send(ctx, message); err != nil {
 			return nil, err
 		}

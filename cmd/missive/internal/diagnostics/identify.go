@@ -11,8 +11,8 @@ import (
 	"github.com/missive/missive/internal/wire/fault"
 )
 
-// An identifyReport is what "identify --json" prints.
-type identifyReport struct {
+// An IdentifyReport is what "identify --json" prints.
+type IdentifyReport struct {
 	Peer         string   `json:"peer"`
 	Agent        string   `json:"agent"`
 	KeyType      string   `json:"key_type"`
@@ -40,7 +40,7 @@ on, and the address that it sees us at.`,
 				if err := probe.timeout.Within(cmd, func(ctx context.Context) (err error) { info, err = node.Identify(ctx, to); return err }); err != nil {
 					return err
 				}
-				report := identifyReport{
+				report := IdentifyReport{
 					Peer: to.ID().String(), Agent: info.Agent, KeyType: info.PublicKey.Type().String(), SignedRecord: info.SignedRecord != nil,
 					ObservedAddr: info.ObservedAddr.String(), ListenAddrs: []string{}, Protocols: append([]string{}, info.Protocols...),
 				}

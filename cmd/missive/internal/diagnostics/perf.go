@@ -15,8 +15,8 @@ import (
 	"github.com/missive/missive/internal/wire"
 )
 
-// A perfReport is what "perf --json" prints.
-type perfReport struct {
+// A PerfReport is what "perf --json" prints.
+type PerfReport struct {
 	heading
 	Upload   transfer `json:"upload"`
 	Download transfer `json:"download"`
@@ -66,7 +66,7 @@ address on standard error, and serves until Ctrl-C.`,
 				flags.Addrs = nil
 			}
 			return probe.run(cmd, &flags, args[0], func(node *missive.Node, to missive.Addr, route missive.Route) error {
-				report := perfReport{heading: probe.begin(cmd, to, route)}
+				report := PerfReport{heading: probe.begin(cmd, to, route)}
 				measure := func(name string, result *transfer, up, down int64) error {
 					start := time.Now()
 					if err := probe.timeout.Within(cmd, func(ctx context.Context) error { return exchangeZeros(ctx, node, to, up, down) }); err != nil {

@@ -11,8 +11,8 @@ import (
 	"github.com/missive/missive/cmd/missive/internal/cli"
 )
 
-// A pingReport is what "ping --json" prints.
-type pingReport struct {
+// A PingReport is what "ping --json" prints.
+type PingReport struct {
 	heading
 	RTTs []float64 `json:"rtts_ms"`
 	Min  float64   `json:"min_ms"`
@@ -39,7 +39,7 @@ the dial. It fails at the first that goes unanswered.`,
 				return cli.Usagef("--count must be 1 or more, and --interval not negative")
 			}
 			return probe.run(cmd, &flags, args[0], func(node *missive.Node, to missive.Addr, route missive.Route) error {
-				report := pingReport{heading: probe.begin(cmd, to, route)}
+				report := PingReport{heading: probe.begin(cmd, to, route)}
 				for i := range count {
 					if i > 0 && !sleep(cmd.Context(), interval) {
 						return context.Cause(cmd.Context())

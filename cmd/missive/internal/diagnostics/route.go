@@ -43,7 +43,7 @@ first tries to punch a hole, and says why if it must stay there.`,
 				if err != nil {
 					return err
 				}
-				return explain(cmd.OutOrStdout(), to, delivery, chosen, relayed)
+				return Explain(cmd.OutOrStdout(), to, delivery, chosen, relayed)
 			})
 		},
 	}
@@ -74,7 +74,8 @@ var purposes = map[string]string{
 // guarantees leaves out the properties that layers use among themselves.
 const guarantees = message.Reliable | message.Ordered | message.FlowControl | message.CongestionControl | message.Encrypted
 
-func explain(out io.Writer, to missive.Addr, delivery cli.DeliveryFlags, chosen missive.Route, relayed error) error {
+// Explain writes what "route" prints. If relayed is set, it is why no direct path was found.
+func Explain(out io.Writer, to missive.Addr, delivery cli.DeliveryFlags, chosen missive.Route, relayed error) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "peer\t%s\naddress\t%s", to.ID(), terminal.Printable(chosen.Remote.String()))
 	// A punched hole's address is not among those given.

@@ -8,12 +8,18 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/spf13/cobra"
+
 	"github.com/missive/missive/cmd/missive/internal/cli"
 	"github.com/missive/missive/cmd/missive/internal/clitest"
 )
 
 func TestMain(m *testing.M) {
-	clitest.Main(m, clitest.With(Commands))
+	clitest.Main(m, func() *cobra.Command {
+		root := &cobra.Command{Use: "missive"}
+		root.AddCommand(Commands()...)
+		return root
+	})
 }
 
 func TestMeshSharesAMap(t *testing.T) {

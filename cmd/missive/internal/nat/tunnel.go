@@ -1,15 +1,19 @@
 package nat
 
 import (
+	"fmt"
 	"net"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/cmd/missive/internal/cli"
 	"github.com/missive/missive/cmd/missive/internal/pasted"
+	"github.com/missive/missive/cmd/missive/internal/terminal"
+	"github.com/missive/missive/internal/socket/osnet"
 	"github.com/missive/missive/internal/tunnel"
 )
 
@@ -134,4 +138,24 @@ func parseHostPort(what, text string, lowest uint64) (string, error) {
 		return "", cli.Usagef("%s must be a port or host:port, such as 8080 or localhost:8080", what)
 	}
 	return text, nil
+}
+
+// forward binds the local port and serves it until the command ends.
+func forward(cmd *cobra.Command, client *tunnel.Client, kinds kindFlags, local string, relayed error) error {
+	port, err := tunnel.Bind(cmd.Context(), osnet.Or(nil), kinds.tcp(), kinds.udp(), local)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(cmd.ErrOrStderr(), port.Addr)
+	if relayed != nil {
+		fmt.Fprintf(cmd.ErrOrStderr(), "Staying on the relay: %s\n", terminal.Printable(relayed.Error()))
+	}
+	jobs, ctx := errgroup.WithContext(cmd.Context())
+	if port.Listener != nil {
+		jobs.Go(func() error { return client.ForwardTCP(ctx, port.Listener) })
+	}
+	if port.Socket != nil {
+		jobs.Go(func() error { return client.ForwardUDP(ctx, port.Socket) })
+	}
+	return jobs.Wait()
 }

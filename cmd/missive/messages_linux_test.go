@@ -1,4 +1,4 @@
-package messages
+package main
 
 import (
 	"fmt"
@@ -39,7 +39,7 @@ func TestSendShowsProgressOnlyOnATerminal(t *testing.T) {
 	}
 
 	terminal, shown := openTerminal(t)
-	root := clitest.With(Commands)()
+	root := newRootCommand()
 	root.SetArgs(args)
 	root.SetErr(terminal)
 	if status := cli.Run(t.Context(), root); status != 0 {

@@ -1,4 +1,4 @@
-package nat
+package main
 
 import (
 	"bytes"

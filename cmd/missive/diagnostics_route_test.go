@@ -1,4 +1,4 @@
-package diagnostics
+package main
 
 import (
 	"regexp"
@@ -10,6 +10,7 @@ import (
 	"github.com/missive/missive"
 	"github.com/missive/missive/cmd/missive/internal/cli"
 	"github.com/missive/missive/cmd/missive/internal/clitest"
+	"github.com/missive/missive/cmd/missive/internal/diagnostics"
 )
 
 func TestRoute(t *testing.T) {
@@ -45,7 +46,7 @@ func TestOnlyAGivenAddressIsSaidToHaveWon(t *testing.T) {
 	first, second, punched := ma.StringCast("/ip4/127.0.0.1/tcp/1"), ma.StringCast("/ip4/127.0.0.1/tcp/2"), ma.StringCast("/ip4/127.0.0.1/tcp/3")
 	for won, remote := range map[bool]ma.Multiaddr{true: second, false: punched} {
 		var out strings.Builder
-		err := explain(&out, missive.AddrOf("bob", first, second), cli.DeliveryFlags{}, missive.Route{Remote: remote}, nil)
+		err := diagnostics.Explain(&out, missive.AddrOf("bob", first, second), cli.DeliveryFlags{}, missive.Route{Remote: remote}, nil)
 		if err != nil || strings.Contains(out.String(), "the first to answer") != won {
 			t.Errorf("%v: %s", err, &out)
 		}

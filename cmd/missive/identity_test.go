@@ -1,4 +1,4 @@
-package identity
+package main
 
 import (
 	"bytes"
@@ -17,12 +17,7 @@ import (
 	"github.com/missive/missive/cmd/missive/internal/cli"
 	"github.com/missive/missive/cmd/missive/internal/clitest"
 	"github.com/missive/missive/cmd/missive/internal/keyfile"
-	"github.com/missive/missive/cmd/missive/internal/messages"
 )
-
-func TestMain(m *testing.M) {
-	clitest.Main(m, clitest.With(Commands, messages.Commands))
-}
 
 func TestKeyIsCreatedOnceAndPrivately(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "new.key")

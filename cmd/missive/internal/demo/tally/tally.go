@@ -1,4 +1,5 @@
-package demo
+// Package tally cuts a file into numbered messages, and checks what arrives of them.
+package tally
 
 import (
 	"bytes"
@@ -9,26 +10,26 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/missive/missive/cmd/missive/internal/cli"
 )
 
-const demoPiece = 1024
+// PieceSize is the most that a message holds of the file.
+const PieceSize = 1024
 
-// cut splits a file into messages; an empty file makes one.
-func cut(file []byte) [][]byte {
+// Cut splits a file into messages; an empty file makes one.
+func Cut(file []byte) [][]byte {
 	if len(file) == 0 {
 		return [][]byte{{}}
 	}
-	return slices.Collect(slices.Chunk(file, demoPiece))
+	return slices.Collect(slices.Chunk(file, PieceSize))
 }
 
-// number appends a piece to b, after its index in the file.
-func number(b []byte, i int, piece []byte) []byte {
+// Number appends a piece to b, after its index in the file.
+func Number(b []byte, i int, piece []byte) []byte {
 	return append(binary.BigEndian.AppendUint32(b, uint32(i)), piece...)
 }
 
-func checksum(pieces [][]byte) []byte {
+// Checksum returns the SHA-256 of the pieces, joined.
+func Checksum(pieces [][]byte) []byte {
 	h := sha256.New()
 	for _, piece := range pieces {
 		h.Write(piece)
@@ -36,10 +37,10 @@ func checksum(pieces [][]byte) []byte {
 	return h.Sum(nil)
 }
 
-// A tally puts a file together again, and counts the losses, repeats and reorderings that a guarantee could forbid.
-type tally struct {
+// A Tally puts a file together again, and counts the losses, repeats and reorderings that a guarantee could forbid.
+type Tally struct {
+	Route string // as given to Begin
 	sent  [][]byte
-	route string
 
 	mu          sync.Mutex
 	got         [][]byte // nil where missing
@@ -52,13 +53,19 @@ type tally struct {
 	start, last time.Time
 }
 
-func newTally(sent [][]byte) *tally {
-	return &tally{sent: sent, got: make([][]byte, len(sent))}
+// New returns a tally of the pieces that are to be sent.
+func New(sent [][]byte) *Tally {
+	return &Tally{sent: sent, got: make([][]byte, len(sent))}
 }
 
-func (t *tally) begin(route string) { t.route, t.start = route, time.Now() }
+// Begin starts the clock.
+func (t *Tally) Begin(route string) {
+	t.Route = route
+	t.start = time.Now()
+}
 
-func (t *tally) record(message []byte) {
+// Record counts a message that has arrived.
+func (t *Tally) Record(message []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(message) < 4 || uint64(binary.BigEndian.Uint32(message)) >= uint64(len(t.sent)) {
@@ -81,18 +88,21 @@ func (t *tally) record(message []byte) {
 }
 
 // intact compares the checksum of what arrived with that of the same pieces of the file.
-func (t *tally) intact() bool {
+func (t *Tally) intact() bool {
 	expected := slices.Clone(t.sent)
 	for i, piece := range t.got {
 		if piece == nil {
 			expected[i] = nil
 		}
 	}
-	return t.unknown == 0 && bytes.Equal(checksum(t.got), checksum(expected))
+	return t.unknown == 0 && bytes.Equal(Checksum(t.got), Checksum(expected))
 }
 
-// check returns the guarantees of a mode that were broken.
-func (t *tally) check(mode cli.DeliveryFlags) error {
+// A Mode is the guarantees that the sender gave up.
+type Mode struct{ Unreliable, Unordered bool }
+
+// Check returns the guarantees of a mode that were broken.
+func (t *Tally) Check(mode Mode) error {
 	var broken []error
 	if !t.intact() {
 		broken = append(broken, errors.New("what arrived is not what was sent"))
@@ -109,7 +119,8 @@ func (t *tally) check(mode cli.DeliveryFlags) error {
 	return errors.Join(broken...)
 }
 
-func (t *tally) summary() string {
+// Summary says in one line what arrived, and how fast.
+func (t *Tally) Summary() string {
 	rate := float64(t.size) / (1 << 20) / max(t.last.Sub(t.start), time.Microsecond).Seconds()
 	verdict := "checksum matches"
 	switch {

@@ -1,4 +1,4 @@
-package interledger
+package main
 
 import (
 	"crypto/tls"
@@ -15,9 +15,7 @@ import (
 	"github.com/missive/missive/cmd/missive/internal/clitest"
 )
 
-func TestMain(m *testing.M) {
-	clitest.Main(m, clitest.With(Commands))
-}
+const adminPasswordVar, passwordVar = "MISSIVE_ADMIN_PASSWORD", "MISSIVE_PASSWORD"
 
 // ledgerArgs describes a ledger on a free loopback port.
 func ledgerArgs(t *testing.T, currency string, more ...string) []string {

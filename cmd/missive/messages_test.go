@@ -1,4 +1,4 @@
-package messages
+package main
 
 import (
 	"context"
@@ -15,13 +15,9 @@ import (
 	"github.com/missive/missive"
 	"github.com/missive/missive/cmd/missive/internal/cli"
 	"github.com/missive/missive/cmd/missive/internal/clitest"
-	"github.com/missive/missive/cmd/missive/internal/diagnostics"
-	"github.com/missive/missive/cmd/missive/internal/identity"
 )
 
-func TestMain(m *testing.M) {
-	clitest.Main(m, clitest.With(Commands, diagnostics.Commands, identity.Commands))
-}
+const pipeProtocol = "/missive/pipe/1"
 
 // serve starts a node that is not the command, and returns its address.
 func serve(t *testing.T, protocol string, handler func(context.Context, *missive.Message) error) string {
@@ -29,6 +25,12 @@ func serve(t *testing.T, protocol string, handler func(context.Context, *missive
 	t.Cleanup(func() { node.Close() })
 	node.Handle(protocol, handler)
 	return node.Addr().String()
+}
+
+func randomBytes(size int) []byte {
+	data := make([]byte, size)
+	rand.NewChaCha8([32]byte{}).Read(data)
+	return data
 }
 
 func numberedLines(n int) string {
@@ -40,9 +42,7 @@ func numberedLines(n int) string {
 }
 
 func TestSendIsWrittenOutBeforeItExits(t *testing.T) {
-	random := make([]byte, missive.MaxMessageSize)
-	rand.NewChaCha8([32]byte{}).Read(random)
-	large := string(random) + "and more than any one message"
+	large := string(randomBytes(missive.MaxMessageSize)) + "and more than any one message"
 	file := clitest.TempFile(t, large)
 	clitest.OverEach(t, nil, func(t *testing.T, listener *clitest.Invocation, addr string) {
 		clitest.Execute(t, "", "send", addr, file).Exits(0)

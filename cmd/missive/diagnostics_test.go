@@ -1,4 +1,4 @@
-package diagnostics
+package main
 
 import (
 	"encoding/json"
@@ -11,13 +11,8 @@ import (
 
 	"github.com/missive/missive/cmd/missive/internal/cli"
 	"github.com/missive/missive/cmd/missive/internal/clitest"
-	"github.com/missive/missive/cmd/missive/internal/messages"
-	"github.com/missive/missive/cmd/missive/internal/nat"
+	"github.com/missive/missive/cmd/missive/internal/diagnostics"
 )
-
-func TestMain(m *testing.M) {
-	clitest.Main(m, clitest.With(Commands, messages.Commands, nat.Commands))
-}
 
 func decodeReport[R any](t *testing.T, args ...string) (report R) {
 	t.Helper()
@@ -36,7 +31,7 @@ func TestProbingALibp2pHost(t *testing.T) {
 	defer h.Close()
 	addr := h.Addrs()[0].String() + "/p2p/" + h.ID().String()
 
-	pings := decodeReport[pingReport](t, "ping", addr, "--count", "50", "--interval", "0")
+	pings := decodeReport[diagnostics.PingReport](t, "ping", addr, "--count", "50", "--interval", "0")
 	if len(pings.RTTs) != 50 || pings.Min <= 0 || pings.Mean > pings.Max || !strings.Contains(pings.Route, "yamux") {
 		t.Errorf("%+v", pings)
 	}
@@ -44,7 +39,7 @@ func TestProbingALibp2pHost(t *testing.T) {
 		t.Error(text)
 	}
 
-	info := decodeReport[identifyReport](t, "identify", addr)
+	info := decodeReport[diagnostics.IdentifyReport](t, "identify", addr)
 	if info.Agent != agent || info.KeyType != "Ed25519" || !slices.Contains(info.Protocols, "/ipfs/ping/1.0.0") || len(info.ListenAddrs) != 1 {
 		t.Errorf("%+v", info)
 	}
@@ -60,7 +55,7 @@ func TestPerf(t *testing.T) {
 	server := clitest.Start(t, nil, nil, "perf", "--serve")
 	defer server.Stop()
 	for addr := range strings.SplitSeq(server.Address(), ",") {
-		report := decodeReport[perfReport](t, "perf", addr, "--upload", "1 MiB", "--download", "300kB")
+		report := decodeReport[diagnostics.PerfReport](t, "perf", addr, "--upload", "1 MiB", "--download", "300kB")
 		if report.Upload.Bytes != 1<<20 || report.Download.Bytes != 300_000 || report.Download.Rate <= 0 {
 			t.Errorf("%+v", report)
 		}

@@ -1,6 +1,6 @@
 //go:build unix
 
-package interledger
+package main
 
 import (
 	"bufio"

@@ -1,7 +1,6 @@
-package nat
+package main
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net"
@@ -9,22 +8,14 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/missive/missive/cmd/missive/internal/cli"
 	"github.com/missive/missive/cmd/missive/internal/clitest"
-	"github.com/missive/missive/cmd/missive/internal/diagnostics"
-	"github.com/missive/missive/cmd/missive/internal/identity"
-	"github.com/missive/missive/cmd/missive/internal/messages"
 	"github.com/missive/missive/internal/socket/osnet"
-	"github.com/missive/missive/route"
+	"github.com/missive/missive/internal/tunnel"
 )
-
-func TestMain(m *testing.M) {
-	clitest.Main(m, clitest.With(Commands, diagnostics.Commands, identity.Commands, messages.Commands))
-}
 
 // throughRelays keeps the parts of an address that go through a relay.
 func throughRelays(addr string) string { return clitest.Only(addr, "/p2p-circuit/") }
@@ -40,13 +31,13 @@ func echoDatagrams(socket net.PacketConn) {
 }
 
 func TestTunnelThroughARelay(t *testing.T) {
-	port := clitest.Must(bindLocal(t.Context(), osnet.Or(nil), kindFlags{}, "127.0.0.1:0"))
+	port := clitest.Must(tunnel.Bind(t.Context(), osnet.Or(nil), true, true, "127.0.0.1:0"))
 	web := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "at ", r.URL.Path) })}
 	defer web.Close()
-	defer port.socket.Close()
-	go web.Serve(port.listener)
-	go echoDatagrams(port.socket)
-	target := port.addr
+	defer port.Socket.Close()
+	go web.Serve(port.Listener)
+	go echoDatagrams(port.Socket)
+	target := port.Addr
 
 	dir := t.TempDir()
 	key := filepath.Join(dir, "key")
@@ -108,27 +99,4 @@ func TestRelayAndTunnelUsage(t *testing.T) {
 	clitest.Execute(t, "", "relay", "--bytes", "-1").Exits(cli.ExitUsage, "not a size")
 	clitest.Execute(t, "", "relay", "--circuits", "-1").Exits(cli.ExitFailure, "negative")
 	clitest.Execute(t, "", "relay", "--duration", "10ms").Exits(cli.ExitFailure, "whole seconds")
-}
-
-// A crowdedNetwork finds the first UDP ports that it is asked for taken.
-type crowdedNetwork struct {
-	route.Network
-	taken int
-}
-
-func (n *crowdedNetwork) ListenPacket(ctx context.Context, network, address string) (net.PacketConn, error) {
-	n.taken--
-	if n.taken >= 0 {
-		return nil, syscall.EADDRINUSE
-	}
-	return n.Network.ListenPacket(ctx, network, address)
-}
-
-func TestAChosenLocalPortIsFreeForBoth(t *testing.T) {
-	port := clitest.Must(bindLocal(t.Context(), &crowdedNetwork{osnet.Or(nil), 2}, kindFlags{}, "127.0.0.1:0"))
-	defer port.listener.Close()
-	defer port.socket.Close()
-	if port.listener.Addr().String() != port.addr || port.socket.LocalAddr().String() != port.addr {
-		t.Errorf("%s is TCP %v and UDP %v", port.addr, port.listener.Addr(), port.socket.LocalAddr())
-	}
 }
