@@ -78,6 +78,7 @@ func (c *controller) overflow(now time.Time) {
 	c.evidence.overflowed(c.delay.recent - c.delay.base)
 	if !c.evidence.excusesLoss() {
 		c.reno.limit(beta * c.rounds.delivered())
+		c.reno.cutAt = now // the packets still in flight were sent too fast as well
 	}
 	c.retreat(now)
 }

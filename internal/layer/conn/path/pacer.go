@@ -3,8 +3,10 @@ package path
 import "time"
 
 const (
-	// A burst lasts burstTime at the pace, for no timer is finer. It is longer behind
-	// a queue, which shows that there is a buffer to take it, and after idleness.
+	// A burst lasts burstTime at the pace, for no timer is finer. It is longer after idleness,
+	// and behind a queue, which shows that there is a buffer to take it. But it is no longer
+	// than that queue: a burst makes a queue of its own, so each would earn a larger one until
+	// a shallow buffer overflowed.
 	burstTime = granularity / 2
 	idleBurst = 4 * fullPacket
 	maxBurst  = 10 * fullPacket // that a queue earns
@@ -35,7 +37,7 @@ func (p *pacer) refill(now time.Time, rate float64, queue time.Duration, idle bo
 	if rate > minRate { // which NaN is not
 		p.rate = min(rate, maxRate)
 	}
-	burst := max(fullPacket, p.bytesIn(burstTime), min(p.bytesIn(2*queue), maxBurst))
+	burst := max(fullPacket, p.bytesIn(burstTime), min(p.bytesIn(queue), maxBurst))
 	if idle {
 		burst = max(burst, idleBurst)
 	}
