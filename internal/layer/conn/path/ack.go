@@ -11,39 +11,42 @@ import (
 )
 
 const (
-	// A lone packet's acknowledgement waits maxAckDelay for something to travel with,
-	// and that of several a millisecond, unless there are ackEvery or one is missing.
+	// The acknowledgement of a lone packet waits maxAckDelay for something to travel with, and
+	// that of several waits a millisecond. It is sent at once after ackEvery packets, or a gap.
 	maxAckDelay = 5 * time.Millisecond
 	ackEvery    = 8
-	maxRanges   = 32
+	maxRanges   = 32 // in one frame
 	maxAckSize  = (2 + 2*maxRanges) * binary.MaxVarintLen64
-	// A range stays in the acknowledgements for between one and two times this many.
-	reports = 16
+	// Acks are not acknowledged, so a range is repeated in between one and two times this many.
+	pruneEvery = 16
 )
 
-// acks is the record of the packets that arrived.
-type acks struct {
-	set      ranges.Set
-	end      uint64    // one above the highest
-	endAt    time.Time // when that arrived
-	unacked  int
-	due      bool
-	dueAt    time.Time
-	reported int
-	aged     uint64 // ranges that end by here go at the next pruning
+// An ackTracker is the record of the packets that arrived, and decides when to acknowledge them.
+type ackTracker struct {
+	received          ranges.Set
+	nextExpected      uint64 // one above the largest
+	largestReceivedAt time.Time
+
+	unacked int       // ack-eliciting packets since the last ack
+	due     bool      // an ack is to be sent at once
+	dueAt   time.Time // when one will be; zero if none is pending
+
+	acksSent   int
+	pruneBelow uint64 // ranges that end below this go at the next pruning
 }
 
-// add records a packet, and reports whether dueAt was set.
-func (a *acks) add(number uint64, eliciting bool, now time.Time) bool {
-	inOrder := number == a.end
-	if number >= a.end {
-		a.end, a.endAt = number+1, now
+// onPacketReceived records a packet, and reports whether dueAt was set.
+func (a *ackTracker) onPacketReceived(now time.Time, number uint64, ackEliciting bool) (timerChanged bool) {
+	inOrder := number == a.nextExpected
+	if number >= a.nextExpected {
+		a.nextExpected = number + 1
+		a.largestReceivedAt = now
 	}
-	a.set.Add(number, number+1)
-	if len(a.set) > 4*maxRanges {
-		a.set = slices.Delete(a.set, 0, 1)
+	a.received.Add(number, number+1)
+	if len(a.received) > 4*maxRanges {
+		a.received = slices.Delete(a.received, 0, 1)
 	}
-	if !eliciting {
+	if !ackEliciting {
 		return false
 	}
 	a.unacked++
@@ -58,11 +61,12 @@ func (a *acks) add(number uint64, eliciting bool, now time.Time) bool {
 	return !a.due && a.unacked <= 2
 }
 
-// report appends an ack frame's body: the delay in microseconds and the end of the
-// highest range, then from the top down each range's length and the gap below it.
-func (a *acks) report(body []byte, now time.Time) []byte {
-	body = binary.AppendUvarint(body, uint64(now.Sub(a.endAt).Microseconds()))
-	newest := a.set[max(0, len(a.set)-maxRanges):]
+// appendAck appends an ack frame's body, and counts it as sent. The body is the ack delay in
+// microseconds and the end of the highest range, then from the top down each range's length
+// and the gap below it.
+func (a *ackTracker) appendAck(body []byte, now time.Time) []byte {
+	body = binary.AppendUvarint(body, uint64(now.Sub(a.largestReceivedAt).Microseconds()))
+	newest := a.received[max(0, len(a.received)-maxRanges):]
 	for i, r := range slices.Backward(newest) {
 		gap := r.Hi
 		if i < len(newest)-1 {
@@ -70,24 +74,32 @@ func (a *acks) report(body []byte, now time.Time) []byte {
 		}
 		body = binary.AppendUvarint(binary.AppendUvarint(body, gap), r.Hi-r.Lo)
 	}
-	a.unacked, a.due, a.dueAt = 0, false, time.Time{}
-	a.reported++
-	if a.reported%reports == 0 {
-		a.set = slices.DeleteFunc(a.set, func(r ranges.Range) bool { return r.Hi < a.aged })
-		a.aged = a.end
-	}
+	a.onAckSent()
 	return body
 }
 
+func (a *ackTracker) onAckSent() {
+	a.unacked = 0
+	a.due = false
+	a.dueAt = time.Time{}
+	a.acksSent++
+	if a.acksSent%pruneEvery == 0 {
+		a.received = slices.DeleteFunc(a.received, func(r ranges.Range) bool { return r.Hi < a.pruneBelow })
+		a.pruneBelow = a.nextExpected
+	}
+}
+
 // parseAck appends the ranges to set, up to its capacity, and puts them in ascending order.
-func parseAck(body []byte, set ranges.Set) (_ ranges.Set, delay time.Duration, ok bool) {
+// It caps the ack delay at maxAckDelay (RFC 9002, 5.3).
+func parseAck(body []byte, set ranges.Set) (_ ranges.Set, ackDelay time.Duration, ok bool) {
 	micros, ok := prefix.Uvarint(&body)
 	for ok && len(body) > 0 && len(set) < cap(set) {
 		hi, ok1 := prefix.Uvarint(&body)
 		length, ok2 := prefix.Uvarint(&body)
-		if len(set) > 0 {
-			below := set[len(set)-1].Lo
-			ok, hi = hi > 0 && hi < below, below-hi
+		if len(set) > 0 { // what was read is the gap below the last range
+			gap, lastLo := hi, set[len(set)-1].Lo
+			ok = gap > 0 && gap < lastLo
+			hi = lastLo - gap
 		}
 		ok = ok && ok1 && ok2 && length > 0 && length <= hi
 		set = append(set, ranges.Range{Lo: hi - length, Hi: hi})

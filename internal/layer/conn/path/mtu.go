@@ -10,10 +10,11 @@ import (
 const (
 	baseMTU = 1200 // assumed of every path
 	// A size is too large once this many probes in a row went unanswered while the
-	// peer was heard. So neither random loss nor an outage lowers the MTU.
+	// peer's packets still arrived. So neither random loss nor an outage lowers the MTU.
 	maxProbes = 6
 	// The size in use is probed once this many packets like it were lost, and none arrived.
-	suspicious = 3
+	blackHoleLosses = 3
+	// The search ends once the MTU is known to within this many bytes.
 	precision  = 16
 	firstProbe = 250 * time.Millisecond // sooner if packets are being filled
 	raiseEvery = time.Minute
@@ -22,61 +23,74 @@ const (
 // mtuSearch finds the largest datagram that the path carries (RFC 8899), and keeps
 // it in the connection's context. No size is used before it has been verified.
 type mtuSearch struct {
-	conn      *message.Context
-	overhead  int // of the layers below
-	ceiling   int
-	good, bad int
+	conn     *message.Context
+	overhead int // of the layers below
+	ceiling  int // the most that the transport takes
+
+	good, bad int // the size in use, and the least that is known to be too large
 	probing   int // the size of the probe in flight, or 0
 	probedAt  time.Time
-	failures  int
-	dueAt     time.Time
-	lazy      bool // dueAt may be brought forward
+	failures  int       // of probes of that size
+	dueAt     time.Time // when to call nextProbe
+	deferred  bool      // the search has yet to begin, and a full packet begins it at once
 
-	lostSize, lost int
+	lostSize, lostCount int // of the large packets lost since one like them arrived
 }
 
 func (p *mtuSearch) start(conn *message.Context, overhead int) {
-	p.conn, p.overhead, p.ceiling = conn, overhead, min(conn.MTU(), 65000)
+	p.conn = conn
+	p.overhead = overhead
+	p.ceiling = min(conn.MTU(), 65000)
 	p.use(min(baseMTU, p.ceiling))
 }
 
 func (p *mtuSearch) use(size int) {
-	p.good, p.lost = size, 0
+	p.good = size
+	p.lostCount = 0
 	p.conn.SetMTU(size)
 }
 
 func (p *mtuSearch) restart(now time.Time) {
-	p.bad, p.probing, p.dueAt, p.lazy = p.ceiling+1, 0, now.Add(firstProbe), true
+	p.bad = p.ceiling + 1
+	p.probing = 0
+	p.dueAt = now.Add(firstProbe)
+	p.deferred = true
 }
 
-// wanted says that a larger packet would have been of use.
-func (p *mtuSearch) wanted(now time.Time) {
-	if p.lazy {
-		p.dueAt, p.lazy = now, false
-	}
-}
-
-// observe looks for a black hole.
-func (p *mtuSearch) observe(now time.Time, o outcome) {
-	if o.largestLost+p.overhead > baseMTU {
-		p.lostSize, p.lost = o.largestLost, p.lost+o.lost
-	}
-	if o.largestAcked >= p.lostSize {
-		p.lost = 0
-	}
-	if p.lost >= suspicious && p.good > baseMTU && p.probing != p.good {
-		p.probing, p.failures, p.probedAt, p.dueAt = p.good, 0, now, wait.Earliest(p.dueAt, now)
+// onPacketFull notes that a larger packet would have been of use.
+func (p *mtuSearch) onPacketFull(now time.Time) {
+	if p.deferred {
+		p.dueAt = now
+		p.deferred = false
 	}
 }
 
-// next is called at dueAt, and returns the size to probe, or 0.
-func (p *mtuSearch) next(now, heard time.Time, timeout time.Duration) int {
-	p.lazy = false
-	silent := p.probing != 0 && !heard.After(p.probedAt)
+// detectBlackHole probes the size in use if packets that large have stopped arriving.
+func (p *mtuSearch) detectBlackHole(now time.Time, sizes packetSizes) {
+	if sizes.maxLost+p.overhead > baseMTU {
+		p.lostSize = sizes.maxLost
+		p.lostCount += sizes.lostNearMax
+	}
+	if sizes.maxAcked >= p.lostSize {
+		p.lostCount = 0
+	}
+	if p.lostCount >= blackHoleLosses && p.good > baseMTU && p.probing != p.good {
+		p.probing = p.good
+		p.failures = 0
+		p.probedAt = now
+		p.dueAt = wait.Earliest(p.dueAt, now)
+	}
+}
+
+// nextProbe is called at dueAt, and returns the size to probe, or 0.
+func (p *mtuSearch) nextProbe(now, lastReceived time.Time, timeout time.Duration) int {
+	p.deferred = false
+	silent := p.probing != 0 && !lastReceived.After(p.probedAt)
 	if p.probing != 0 && !silent {
 		p.failures++
 		if p.failures == maxProbes {
-			p.bad, p.probing = p.probing, 0
+			p.bad = p.probing
+			p.probing = 0
 			if p.bad == p.good {
 				p.use(baseMTU)
 			}
@@ -90,20 +104,24 @@ func (p *mtuSearch) next(now, heard time.Time, timeout time.Duration) int {
 		case p.bad-p.good > precision:
 			p.probing = (p.good + p.bad) / 2
 		default:
-			p.bad, p.dueAt = p.ceiling+1, now.Add(raiseEvery)
+			p.bad = p.ceiling + 1
+			p.dueAt = now.Add(raiseEvery)
 			return 0
 		}
 	}
 	if silent {
-		timeout = max(timeout, now.Sub(heard)/2)
+		timeout = max(timeout, now.Sub(lastReceived)/2)
 	}
-	p.probedAt, p.dueAt = now, now.Add(timeout)
+	p.probedAt = now
+	p.dueAt = now.Add(timeout)
 	return p.probing
 }
 
-func (p *mtuSearch) verified(now time.Time, size int) {
+// onVerified takes the peer's answer to a probe.
+func (p *mtuSearch) onVerified(now time.Time, size int) {
 	if size == p.probing && size != 0 {
 		p.use(size)
-		p.probing, p.dueAt = 0, now
+		p.probing = 0
+		p.dueAt = now
 	}
 }

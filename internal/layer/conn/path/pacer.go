@@ -9,7 +9,7 @@ const (
 	// a shallow buffer overflowed.
 	burstTime = granularity / 2
 	idleBurst = 4 * fullPacket
-	maxBurst  = 10 * fullPacket // that a queue earns
+	maxBurst  = 10 * fullPacket // the most that a queue allows
 	// timerSlack is the most that a late timer is made up for.
 	timerSlack = 2 * time.Millisecond
 	// A controller's rate is kept within these, in bytes a second.
@@ -18,42 +18,45 @@ const (
 
 // A pacer is a token bucket, counted in bytes. The last packet of a burst overdraws it.
 type pacer struct {
-	tokens float64
-	at     time.Time // when they were counted
-	rate   float64   // a second
-	dueAt  time.Time // when the sender was told to try again
+	tokens     float64
+	refilledAt time.Time
+	rate       float64   // bytes a second
+	retryAt    time.Time // when the sender is to try again; zero if it is not waiting
 }
 
-// has reports whether there are tokens to spare beyond size, with no need to refill.
-func (p *pacer) has(now time.Time, size int) bool { return p.tokens > float64(size) && now.Equal(p.at) }
+// allows reports whether there are tokens to spare beyond size, with no need to refill.
+func (p *pacer) allows(now time.Time, size int) bool {
+	return p.tokens > float64(size) && now.Equal(p.refilledAt)
+}
 
 func (p *pacer) spend(size int) { p.tokens -= float64(size) }
 
-func (p *pacer) refill(now time.Time, rate float64, queue time.Duration, idle bool) {
-	if now.Equal(p.at) {
+func (p *pacer) refill(now time.Time, rate float64, queueDelay time.Duration, idle bool) {
+	if now.Equal(p.refilledAt) {
 		return
 	}
 	p.rate = minRate
 	if rate > minRate { // which NaN is not
 		p.rate = min(rate, maxRate)
 	}
-	burst := max(fullPacket, p.bytesIn(burstTime), min(p.bytesIn(queue), maxBurst))
+	burst := max(fullPacket, p.bytesIn(burstTime), min(p.bytesIn(queueDelay), maxBurst))
 	if idle {
 		burst = max(burst, idleBurst)
 	}
-	if !p.dueAt.IsZero() && now.After(p.dueAt) {
-		burst += p.bytesIn(min(now.Sub(p.dueAt), timerSlack))
+	if !p.retryAt.IsZero() && now.After(p.retryAt) {
+		burst += p.bytesIn(min(now.Sub(p.retryAt), timerSlack))
 	}
 	debtLimit := max(burst, idleBurst) // what was sent unpaced does not stall the rest for long
-	p.tokens = min(max(p.tokens, -debtLimit)+p.bytesIn(now.Sub(p.at)), burst)
-	p.at, p.dueAt = now, time.Time{}
+	p.tokens = min(max(p.tokens, -debtLimit)+p.bytesIn(now.Sub(p.refilledAt)), burst)
+	p.refilledAt = now
+	p.retryAt = time.Time{}
 }
 
 func (p *pacer) bytesIn(d time.Duration) float64 { return p.rate * d.Seconds() }
 
-// wait returns when there will be tokens to spare beyond size.
-func (p *pacer) wait(size int) time.Time {
+// scheduleRetry returns when there will be tokens to spare beyond size.
+func (p *pacer) scheduleRetry(size int) time.Time {
 	missing := float64(size) + 1 - p.tokens
-	p.dueAt = p.at.Add(max(time.Duration(missing/p.rate*float64(time.Second)), burstTime))
-	return p.dueAt
+	p.retryAt = p.refilledAt.Add(max(time.Duration(missing/p.rate*float64(time.Second)), burstTime))
+	return p.retryAt
 }

@@ -5,12 +5,12 @@
 // path up: heartbeats, the MTU, and changes of address.
 package path
 
-// Down adds a frame to the open packet, and seals that when the next will not fit.
-// Pull lets the layers above fill packets while Room says yes, then adds what is
-// due: an acknowledgement, control messages, a ping.
+// Down adds a frame to the open packet, and sends that when the next will not fit (send.go).
+// Pull lets the layers above fill packets while Room says yes, then adds what is due: control
+// messages, a ping, an acknowledgement. Up takes a packet apart (receive.go). Tick serves
+// every timer.
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
@@ -18,11 +18,7 @@ import (
 	pool "github.com/libp2p/go-buffer-pool"
 
 	"github.com/missive/missive/congestion"
-	"github.com/missive/missive/internal/base/drop"
-	"github.com/missive/missive/internal/base/ranges"
 	"github.com/missive/missive/internal/base/wait"
-	"github.com/missive/missive/internal/layer/conn/noise"
-	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -35,19 +31,22 @@ const (
 
 // Types of frame.
 const (
-	padding = iota // has no length: the rest of the packet is to be skipped
-	data
-	ack
-	control
-	goodbye
-	ping // asks for an acknowledgement at once
+	paddingFrame = iota // has no length: the rest of the packet is to be skipped
+	dataFrame
+	ackFrame
+	controlFrame
+	goodbyeFrame // closes the connection
+	pingFrame    // asks for an acknowledgement at once
 )
 
-// padWithin is how near to full a packet must be to be padded. Packets of one size
-// can be sent in one call.
-const padWithin = 128
+// overLimit, as a goodbye's first byte, says that the connection passed a limit of the sender's.
+const overLimit = 1
 
-// Layer is the layer.
+// Urgent is asked of the path's Room, and never provided: the message may exceed the congestion
+// window a little.
+var Urgent = message.NewProperty("urgent")
+
+// Layer adds acknowledgements and congestion control to a connection of datagrams.
 type Layer struct {
 	// Congestion makes a controller for each path.
 	Congestion func() congestion.Controller
@@ -75,297 +74,115 @@ func (*Layer) Spec() route.Spec {
 // Open implements route.Layer.
 func (l *Layer) Open(h *route.Hop) (route.Stage, error) {
 	s := &stage{layer: l, hop: h}
+	conn := h.Conn().Context()
 	security, _ := route.SecurityKey.Get(h.Context())
-	s.sent.reset(h.Now(), l.Congestion(), security.RTT)
-	s.sent.trace = l.Tracer.open(security.Binding, h.Conn().Outbound())
-	s.startUpkeep()
-	route.PathKey.Set(h.Conn().Context(), s)
-	s.schedule()
+	s.recovery.reset(h.Now(), l.Congestion(), security.RTT)
+	s.recovery.trace = l.Tracer.open(security.Binding, h.Conn().Outbound())
+	s.lastReceived = h.Now()
+	s.canMigrate = conn.Parent().Conn() == nil
+	s.mtu.start(conn, conn.MTU()-h.MTU())
+	route.PathKey.Set(conn, s)
+	s.setTimer()
 	return s, nil
 }
 
 type stage struct {
 	layer    *Layer
 	hop      *route.Hop
-	sent     recovery
-	received acks
-	upkeep
+	recovery recovery
+	acks     ackTracker
+	mtu      mtuSearch
+	packer
+	controls
+	liveness
 	validation
-	mtu mtuSearch
 
-	packet    []byte // open; nil if there is none
-	spare     []byte // the last packet's buffer, for the next of the same pull
-	out       message.Message
-	capacity  int            // of the open packet
-	values    message.Values // of its messages
-	eliciting bool           // it must be acknowledged
-	pulling   bool
-	pingDue   bool
-	resumeAt  time.Time // when pacing lets more out
-	blocked   bool      // Room has said no for want of window
-}
-
-func (s *stage) Down(m *message.Message) error {
-	if !s.pulling {
-		s.hop.Wake()
-	}
-	values := m.Context().Values()
-	if values != s.values { // a packet has one set of typed keys
-		s.seal()
-	}
-	if err := s.beginFrame(data, m.Len()); err != nil {
-		return err
-	}
-	s.values = values
-	s.packet = m.AppendTo(s.packet)
-	s.sent.track(m.Receipt)
-	return nil
-}
-
-// beginFrame writes a frame's header into a packet that has room for its body.
-func (s *stage) beginFrame(kind byte, size int) error {
-	if s.packet != nil && len(s.packet)+frameHeader+size > s.capacity {
-		s.mtu.wanted(s.hop.Now())
-		s.seal()
-	}
-	if s.packet == nil {
-		capacity := s.hop.MTU()
-		if limit := capacity - numberSize - frameHeader; size > limit {
-			return &message.TooLargeError{Size: size, Limit: limit}
-		}
-		s.open(capacity)
-	}
-	s.packet = binary.BigEndian.AppendUint16(append(s.packet, kind), uint16(size))
-	s.eliciting = s.eliciting || kind != ack && kind != goodbye
-	return nil
-}
-
-func (s *stage) open(capacity int) {
-	if cap(s.spare) < capacity {
-		s.spare = pool.Get(capacity)
-	}
-	if s.sent.skip() {
-		s.skipNonce()
-	}
-	s.packet = binary.BigEndian.AppendUint32(s.spare[:0], uint32(s.sent.next()))
-	s.capacity, s.spare = capacity, nil
-}
-
-// skipNonce leaves the same gap in the layer below, or the peer could tell a skip from a loss.
-func (s *stage) skipNonce() {
-	if nonces, ok := noise.NoncesKey.Get(s.hop.Context()); ok {
-		nonces.Skip()
-	}
-}
-
-// frame adds one of the path's own frames, all of which fit a packet.
-func (s *stage) frame(kind byte, body []byte) {
-	if err := s.beginFrame(kind, len(body)); err != nil {
-		s.hop.Fail(err)
-		return
-	}
-	s.packet = append(s.packet, body...)
-}
-
-func (s *stage) seal() {
-	if s.packet == nil {
-		return
-	}
-	if s.capacity-len(s.packet) <= padWithin {
-		s.pad()
-	}
-	s.out.Context().SetValues(s.values)
-	s.values = message.Values{}
-	s.emit(&s.out, s.eliciting)
-}
-
-func (s *stage) pad() {
-	used := len(s.packet)
-	s.packet = s.packet[:s.capacity]
-	clear(s.packet[used:])
-}
-
-// emit sends the open packet as m. Only a tracked packet is in flight, and can be lost.
-func (s *stage) emit(m *message.Message, tracked bool) {
-	if s.sent.trace != nil {
-		s.sent.trace.sent(s.sent.next(), len(s.packet))
-	}
-	s.sent.add(s.hop.Now(), len(s.packet), tracked)
-	m.SetData(s.packet)
-	if err := s.hop.Down(m); err != nil {
-		s.hop.Fail(err)
-	}
-	m.SetData(nil)
-	s.spare, s.packet, s.eliciting = s.packet, nil, false
-	if !s.pulling {
-		s.releaseSpare()
-	}
-}
-
-func (s *stage) releaseSpare() {
-	pool.Put(s.spare)
-	s.spare = nil
+	pulling  bool
+	pingDue  bool
+	blocked  bool      // the window or the pacer has refused a message since the last pull began
+	resumeAt time.Time // when the pacer lets more out
 }
 
 func (s *stage) Room(need message.Props) bool {
 	if !s.hop.Room(need) {
 		return false
 	}
-	ok, resumeAt := s.sent.room(s.hop.Now(), len(s.packet), need)
-	s.blocked = s.blocked || !ok
+	ok, resumeAt := s.recovery.canSend(s.hop.Now(), len(s.packet), need)
 	if !ok {
+		s.blocked = true
 		s.resumeAt = wait.Earliest(s.resumeAt, resumeAt)
 	}
 	return ok
 }
 
 func (s *stage) Pull() {
-	s.pulling, s.blocked, s.resumeAt = true, false, time.Time{}
+	s.pulling = true
+	s.blocked = false
+	s.resumeAt = time.Time{}
 	s.hop.Pull()
-	s.sendControls()
+	s.addControls()
 	if s.pingDue {
 		s.pingDue = false
-		s.frame(ping, nil)
+		s.addFrame(pingFrame, nil)
 	}
-	if s.received.due || s.received.unacked > 0 && s.packet != nil && s.capacity-len(s.packet) > padWithin {
-		s.sendAck()
+	// An acknowledgement that is not yet due still goes with a packet that has room for it.
+	if s.acks.due || s.acks.unacked > 0 && s.packet != nil && s.capacity-len(s.packet) > padWithin {
+		s.addAck()
 	}
-	s.seal()
+	s.flush()
 	s.pulling = false
 	s.releaseSpare()
-	s.schedule()
-}
-
-func (s *stage) sendAck() {
-	if len(s.received.set) == 0 { // all that came was refused
-		s.received.due = false
-		return
-	}
-	var room [maxAckSize]byte
-	s.frame(ack, s.received.report(room[:0], s.hop.Now()))
-}
-
-func (s *stage) Up(m *message.Message) error {
-	header, ok := m.Pop(numberSize)
-	if !ok {
-		s.hop.Drop(drop.Malformed)
-		return nil
-	}
-	number := ranges.Expand(binary.BigEndian.Uint32(header), s.received.end)
-	if s.sent.packets.Len() > maxRecorded {
-		return fmt.Errorf("%w: the peer acknowledges nothing", route.ErrLimit)
-	}
-	if s.sent.trace != nil {
-		s.sent.trace.received(number, numberSize+m.Len())
-	}
-	s.hear(m, number >= s.received.end)
-	eliciting, err := s.readFrames(m)
-	if err != nil {
-		return err
-	}
-	if s.received.add(number, eliciting, s.hop.Now()) {
-		s.schedule()
-	}
-	if s.received.due {
-		s.hop.Wake()
-	}
-	return nil
-}
-
-// readFrames returns ErrBusy, after reading them all, if any was refused.
-func (s *stage) readFrames(m *message.Message) (eliciting bool, busy error) {
-	values := m.Context().Values()
-	for rest := m.Data(); len(rest) > 0 && rest[0] != padding; {
-		if len(rest) < frameHeader || len(rest)-frameHeader < int(binary.BigEndian.Uint16(rest[1:])) {
-			return false, fmt.Errorf("%w: a frame runs past its packet", route.ErrMalformed)
-		}
-		kind, end := rest[0], frameHeader+int(binary.BigEndian.Uint16(rest[1:]))
-		body := rest[frameHeader:end:end]
-		rest, eliciting = rest[end:], eliciting || kind != ack
-		var err error
-		switch kind {
-		case data:
-			m.SetData(body)
-			err = s.hop.Up(m)
-			m.Context().SetValues(values) // what a stage above set was for that message alone
-		case ack:
-			err = s.takeAck(body)
-		case control:
-			err = s.takeControl(body)
-		case goodbye:
-			err = goodbyeCause(body)
-		case ping:
-			s.received.due = true
-		default:
-			s.hop.Drop(drop.UnknownFrame)
-		}
-		if err != nil {
-			if !errors.Is(err, route.ErrBusy) {
-				return false, err
-			}
-			busy = err
-		}
-	}
-	return eliciting, busy
-}
-
-func (s *stage) takeAck(body []byte) error {
-	var room [maxRanges]ranges.Range
-	set, delay, ok := parseAck(body, room[:0])
-	if !ok || set.End() > s.sent.next() || s.sent.skips.claimedBy(set) {
-		return fmt.Errorf("%w: an acknowledgement of what was not sent", route.ErrMalformed)
-	}
-	s.review(s.sent.acknowledge(s.hop.Now(), set, delay))
-	s.schedule()
-	return nil
-}
-
-// review acts on what was acknowledged and lost.
-func (s *stage) review(o outcome) {
-	s.mtu.observe(s.hop.Now(), o)
-	if s.blocked {
-		s.hop.Wake()
-	}
+	s.setTimer()
 }
 
 func (s *stage) Tick() {
 	now := s.hop.Now()
 	passed := func(t time.Time) bool { return !t.IsZero() && !now.Before(t) }
-	if passed(s.deadAt()) {
-		s.hop.Fail(fmt.Errorf("%w: silent for %v", route.ErrTimeout, now.Sub(s.heard).Round(time.Millisecond)))
+	if passed(s.idleDeadline()) {
+		s.hop.Fail(fmt.Errorf("%w: silent for %v", route.ErrTimeout, now.Sub(s.lastReceived).Round(time.Millisecond)))
 		return
 	}
 	// A heartbeat would put off a probe that has backed off further, so it counts as one.
-	if passed(s.sent.deadline()) || s.sent.timeouts > 0 && passed(s.heartbeatAt()) {
-		o, timedOut := s.sent.expire(now)
-		s.review(o)
-		if timedOut { // a packet of its own, so small that it passes a black hole
-			s.seal()
-			s.frame(ping, nil)
-			s.seal()
+	if passed(s.recovery.lossDetectionTimer()) || s.recovery.ptoCount > 0 && passed(s.heartbeatAt()) {
+		sizes, isPTO := s.recovery.onLossDetectionTimeout(now)
+		s.onAckedOrLost(sizes)
+		if isPTO { // the probe is a packet of its own, so small that it passes an MTU black hole
+			s.flush()
+			s.addFrame(pingFrame, nil)
+			s.flush()
 		}
 	}
-	if passed(s.received.dueAt) {
-		s.received.due, s.received.dueAt = true, time.Time{}
+	if passed(s.acks.dueAt) {
+		s.acks.due = true
+		s.acks.dueAt = time.Time{}
 	}
 	if passed(s.resumeAt) {
 		s.resumeAt = time.Time{}
 	}
 	if passed(s.heartbeatAt()) {
-		s.beat(now)
+		s.addHeartbeat(now)
 	}
 	if passed(s.mtu.dueAt) {
 		s.probeMTU(now)
 	}
 	s.hop.Wake()
-	s.schedule()
+	s.setTimer()
 }
 
-func (s *stage) schedule() {
-	s.hop.SetDeadline(wait.Earliest(s.sent.deadline(), s.received.dueAt, s.resumeAt, s.mtu.dueAt, s.heartbeatAt(), s.deadAt()))
+func (s *stage) setTimer() {
+	s.hop.SetDeadline(wait.Earliest(
+		s.recovery.lossDetectionTimer(), s.acks.dueAt, s.resumeAt, s.mtu.dueAt, s.heartbeatAt(), s.idleDeadline()))
 }
 
-// Close says goodbye twice, for there will be no second try.
+// onAckedOrLost follows anything that may have taken packets out of flight.
+func (s *stage) onAckedOrLost(sizes packetSizes) {
+	s.mtu.detectBlackHole(s.hop.Now(), sizes)
+	if s.blocked {
+		s.hop.Wake()
+	}
+}
+
+// Close sends its goodbye twice, because nothing will be left to resend it.
 func (s *stage) Close(cause error) {
 	defer s.closeTrace()
 	if errors.Is(cause, route.ErrPeerClosed) {
@@ -378,33 +195,24 @@ func (s *stage) Close(cause error) {
 		reason = []byte{overLimit}
 	}
 	for range 2 {
-		s.sendAck()
-		s.frame(goodbye, reason)
-		s.seal()
+		s.addAck()
+		s.addFrame(goodbyeFrame, reason)
+		s.flush()
 	}
-}
-
-// overLimit, as a goodbye's first byte, says that the connection passed a limit of the sender's.
-const overLimit = 1
-
-func goodbyeCause(body []byte) error {
-	if len(body) > 0 && body[0] == overLimit {
-		return fault.ErrOverLimit
-	}
-	return route.ErrPeerClosed
 }
 
 func (s *stage) closeTrace() {
-	if s.sent.trace != nil {
-		s.sent.trace.close()
-		s.sent.trace = nil
+	if s.recovery.trace != nil {
+		s.recovery.trace.close()
+		s.recovery.trace = nil
 	}
 }
 
+// Stats implements route.Path.
 func (s *stage) Stats() route.PathStats {
-	r := &s.sent
+	r := &s.recovery
 	return route.PathStats{
-		RTT: r.rtt.smoothed, MinRTT: r.rtt.least, Window: r.controller.Window(), Sent: r.sent, Lost: r.lost,
-		Established: s.established, Fragments: s.fragments,
+		RTT: r.rtt.smoothed, MinRTT: r.rtt.min, Window: r.controller.Window(), Sent: r.packetsSent, Lost: r.packetsLost,
+		Established: s.established, Fragments: s.fragmentsArrive,
 	}
 }

@@ -77,30 +77,30 @@ func header(number uint64) qlog.PacketHeader {
 	return qlog.PacketHeader{PacketType: qlog.PacketType1RTT, PacketNumber: qlog.PacketNumber(number)}
 }
 
-func (t *trace) sent(number uint64, size int) {
+func (t *trace) packetSent(number uint64, size int) {
 	t.events.RecordEvent(qlog.PacketSent{Header: header(number), Raw: qlog.RawInfo{Length: size}})
 }
 
-func (t *trace) received(number uint64, size int) {
+func (t *trace) packetReceived(number uint64, size int) {
 	t.events.RecordEvent(qlog.PacketReceived{Header: header(number), Raw: qlog.RawInfo{Length: size}})
 }
 
-func (t *trace) lost(number uint64, overtaken bool) {
+func (t *trace) packetLost(number uint64, byPacketThreshold bool) {
 	trigger := qlog.PacketLossTimeThreshold
-	if overtaken {
+	if byPacketThreshold {
 		trigger = qlog.PacketLossReorderingThreshold
 	}
 	t.events.RecordEvent(qlog.PacketLost{Header: header(number), Trigger: trigger})
 }
 
-func (t *trace) timedOut(count int) {
+func (t *trace) ptoCountUpdated(count int) {
 	t.events.RecordEvent(qlog.PTOCountUpdated{PTOCount: uint32(count)})
 }
 
-func (t *trace) metrics(r *recovery) {
+func (t *trace) metricsUpdated(r *recovery) {
 	t.events.RecordEvent(qlog.MetricsUpdated{
-		MinRTT: r.rtt.least, SmoothedRTT: r.rtt.smoothed, LatestRTT: r.rtt.latest, RTTVariance: r.rtt.variance,
-		CongestionWindow: r.controller.Window(), BytesInFlight: r.inFlight,
+		MinRTT: r.rtt.min, SmoothedRTT: r.rtt.smoothed, LatestRTT: r.rtt.latest, RTTVariance: r.rtt.variance,
+		CongestionWindow: r.controller.Window(), BytesInFlight: r.bytesInFlight,
 	})
 }
 

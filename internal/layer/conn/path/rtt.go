@@ -3,55 +3,59 @@ package path
 import "time"
 
 const (
-	initialRTT  = 100 * time.Millisecond
-	granularity = time.Millisecond
-	// leastSpan is how long a sample counts towards the least round trip: for at least
-	// this, and at most twice this. A route may have changed since.
-	leastSpan = 5 * time.Second
+	initialRTT  = 100 * time.Millisecond // kInitialRtt
+	granularity = time.Millisecond       // kGranularity
+	// minRTTWindow is how long a sample counts towards the minimum: for at least this, and
+	// at most twice this. The route may have changed since.
+	minRTTWindow = 5 * time.Second
 )
 
-// roundTrip is the estimate of RFC 9002, section 5.
-type roundTrip struct {
-	smoothed, variance, latest time.Duration
-	least                      time.Duration // zero until there is a sample
+// rttStats is the estimate of RFC 9002, section 5.
+type rttStats struct {
+	latest, smoothed, variance time.Duration
+	min                        time.Duration // zero until there is a sample
 
-	spanLeast time.Duration // since spanStart
-	spanStart time.Time
+	windowMin   time.Duration // since windowStart
+	windowStart time.Time
 }
 
-func (r *roundTrip) sample(now time.Time, latest, ackDelay time.Duration) {
-	if r.spanStart.IsZero() {
-		*r = roundTrip{smoothed: latest, variance: latest / 2, latest: latest, least: latest, spanLeast: latest, spanStart: now}
+func (r *rttStats) update(now time.Time, latest, ackDelay time.Duration) {
+	if r.windowStart.IsZero() {
+		*r = rttStats{latest: latest, smoothed: latest, variance: latest / 2, min: latest, windowMin: latest, windowStart: now}
 		return
 	}
 	r.latest = latest
-	r.updateLeast(now)
-	if latest-ackDelay >= r.least {
-		latest -= ackDelay
+	r.updateMin(now)
+	adjusted := latest
+	if latest >= r.min+ackDelay {
+		adjusted -= ackDelay
 	}
-	r.variance = (3*r.variance + (r.smoothed - latest).Abs()) / 4
-	r.smoothed = (7*r.smoothed + latest) / 8
+	r.variance = (3*r.variance + (r.smoothed - adjusted).Abs()) / 4
+	r.smoothed = (7*r.smoothed + adjusted) / 8
 }
 
-func (r *roundTrip) updateLeast(now time.Time) {
-	switch age := now.Sub(r.spanStart); {
-	case age >= 2*leastSpan:
-		r.least, r.spanLeast, r.spanStart = r.latest, r.latest, now
-	case age >= leastSpan:
-		r.least, r.spanLeast, r.spanStart = r.spanLeast, r.latest, now
+func (r *rttStats) updateMin(now time.Time) {
+	if age := now.Sub(r.windowStart); age >= minRTTWindow {
+		r.min = r.windowMin
+		if age >= 2*minRTTWindow { // that is stale too
+			r.min = r.latest
+		}
+		r.windowMin = r.latest
+		r.windowStart = now
 	}
-	r.least, r.spanLeast = min(r.least, r.latest), min(r.spanLeast, r.latest)
+	r.min = min(r.min, r.latest)
+	r.windowMin = min(r.windowMin, r.latest)
 }
 
-// queue returns how long packets seem to wait on the way.
-func (r *roundTrip) queue() time.Duration {
-	if r.least == 0 {
+// queueDelay returns how long packets seem to wait on the way.
+func (r *rttStats) queueDelay() time.Duration {
+	if r.min == 0 {
 		return 0
 	}
-	return r.smoothed - r.least
+	return r.smoothed - r.min
 }
 
-// timeout returns the probe timeout, before any backoff.
-func (r *roundTrip) timeout() time.Duration {
+// pto returns the probe timeout, before any backoff (section 6.2.1).
+func (r *rttStats) pto() time.Duration {
 	return r.smoothed + max(4*r.variance, granularity) + maxAckDelay
 }

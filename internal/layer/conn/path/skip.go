@@ -8,7 +8,7 @@ import (
 )
 
 // A number is skipped after one to two windows of packets, within these bounds. So a
-// peer that hides losses is found out before the window has grown much on its word.
+// peer that hides losses is found out before its claims have grown the window much.
 const minSkip, maxSkip = 256, 8192
 
 // skips leaves a packet number out now and then, which only a peer that acknowledges
@@ -18,8 +18,8 @@ type skips struct {
 	recent [4]uint64 // the latest that were; 0 if none
 }
 
-// due reports whether number is to be left out.
-func (s *skips) due(number uint64, outstanding int) bool {
+// skipIfDue reports whether number is to be left out, and if so records it.
+func (s *skips) skipIfDue(number uint64, outstanding int) bool {
 	if number < s.next {
 		return false
 	}
@@ -34,6 +34,7 @@ func (s *skips) due(number uint64, outstanding int) bool {
 	return true
 }
 
-func (s *skips) claimedBy(acked ranges.Set) bool {
+// anyIn reports whether the peer claims to have received a number that was skipped.
+func (s *skips) anyIn(acked ranges.Set) bool {
 	return slices.ContainsFunc(s.recent[:], func(number uint64) bool { return number != 0 && acked.Has(number) })
 }

@@ -20,9 +20,9 @@ import (
 const amplification = 3
 
 type validation struct {
-	roams     bool         // the peer's address can change
-	source    ma.Multiaddr // as the transport last spelled the peer's address
-	candidate candidate
+	canMigrate bool         // the peer's address can change
+	source     ma.Multiaddr // as the transport last spelled the peer's address
+	candidate  candidate
 
 	// Of the packet that is being read: where it came from, if that is not the peer's
 	// address, and how many bytes may yet be sent in answer.
@@ -30,64 +30,85 @@ type validation struct {
 	allowance int
 }
 
+// A candidateState is how far the validation of an address has come. A packet from yet another
+// address starts over at unproven.
+//
+//	            packet from            response to
+//	            a new address          a bare challenge
+//	noCandidate ------------> unproven ---------------> reachable
+//	     ^                       |                          |
+//	     +-----------------------+--------------------------+
+//	       response to a padded challenge: the connection migrates
+type candidateState uint8
+
+const (
+	noCandidate candidateState = iota
+	unproven                   // the amplification limit applies
+	reachable                  // the peer is there, but full packets may not get through
+)
+
 // A candidate is an address that the peer may have moved to.
 type candidate struct {
-	addr         ma.Multiaddr // nil if there is none
-	proven       bool         // it has answered a bare challenge
+	state        candidateState
+	addr         ma.Multiaddr
 	challenge    uint64
-	padded       bool // that challenge is
+	padded       bool // whether that challenge was
 	challengedAt time.Time
 }
 
 // checkSource notes where a packet is from; newest says that none has overtaken it.
 func (s *stage) checkSource(m *message.Message, newest bool) {
-	s.from, s.allowance = nil, baseMTU
+	s.from = nil
+	s.allowance = baseMTU
 	source := m.Context().Source()
-	if !s.roams || len(source) == 0 || len(s.source) > 0 && &source[0] == &s.source[0] {
+	if !s.canMigrate || len(source) == 0 || len(s.source) > 0 && &source[0] == &s.source[0] {
 		return
 	}
 	if source.Equal(s.hop.Conn().Remote()) {
 		s.source = source
 		return
 	}
-	s.from, s.allowance = source, amplification*(s.mtu.overhead+numberSize+m.Len())
-	if !newest || s.hop.Now().Sub(s.candidate.challengedAt) < s.sent.rtt.smoothed {
+	s.from = source
+	s.allowance = amplification * (s.mtu.overhead + numberSize + m.Len())
+	if !newest || s.hop.Now().Sub(s.candidate.challengedAt) < s.recovery.rtt.smoothed {
 		return
 	}
-	if !source.Equal(s.candidate.addr) {
-		s.candidate = candidate{addr: source}
+	if s.candidate.state == noCandidate || !source.Equal(s.candidate.addr) {
+		s.candidate = candidate{state: unproven, addr: source}
 	}
 	s.sendChallenge()
 }
 
 func (s *stage) sendChallenge() {
 	c := &s.candidate
-	if c.proven {
+	if c.state == reachable {
 		s.allowance = max(s.allowance, baseMTU)
 	}
 	// Each size has its own number, so that a response says which arrived.
 	if padded := s.allowance >= baseMTU; c.challengedAt.IsZero() || padded != c.padded {
 		var random [8]byte
 		rand.Read(random[:])
-		c.challenge, c.padded = binary.BigEndian.Uint64(random[:]), padded
+		c.challenge = binary.BigEndian.Uint64(random[:])
+		c.padded = padded
 	}
 	c.challengedAt = s.hop.Now()
 	s.sendWithinAllowance(c.addr, &pb.TransportControl{PathChallenge: &c.challenge})
 }
 
-// takeChallenge responds on the path that the challenge came by. If that is lost, the peer
+// onChallenge responds on the path that the challenge came by. If that is lost, the peer
 // challenges again.
-func (s *stage) takeChallenge(number uint64) {
+func (s *stage) onChallenge(number uint64) {
 	s.sendWithinAllowance(s.from, &pb.TransportControl{PathResponse: &number})
 }
 
-func (s *stage) takeResponse(number uint64) {
-	switch c := &s.candidate; {
-	case c.addr == nil || number != c.challenge:
+func (s *stage) onResponse(number uint64) {
+	c := &s.candidate
+	switch {
+	case c.state == noCandidate || number != c.challenge:
 	case c.padded:
 		s.migrate()
 	default:
-		c.proven = true
+		c.state = reachable
 		s.sendChallenge()
 	}
 }
@@ -113,10 +134,11 @@ func (s *stage) sendWithinAllowance(to ma.Multiaddr, c *pb.TransportControl) {
 func (s *stage) migrate() {
 	conn, addr := s.hop.Conn(), s.candidate.addr
 	if !addr[0].Equal(&conn.Remote()[0]) { // more than a NAT's new port
-		s.sent.reset(s.hop.Now(), s.layer.Congestion(), 0)
+		s.recovery.reset(s.hop.Now(), s.layer.Congestion(), 0)
 		s.mtu.restart(s.hop.Now())
 	}
 	conn.Redirect(addr)
-	s.source, s.candidate.addr = nil, nil
+	s.source = nil
+	s.candidate.state = noCandidate
 	s.Probe(0)
 }

@@ -1,0 +1,103 @@
+package path
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/base/ranges"
+	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+func (s *stage) Up(m *message.Message) error {
+	header, ok := m.Pop(numberSize)
+	if !ok {
+		s.hop.Drop(drop.Malformed)
+		return nil
+	}
+	number := ranges.Expand(binary.BigEndian.Uint32(header), s.acks.nextExpected)
+	if s.recovery.sentPackets.Len() > maxSentPackets {
+		return fmt.Errorf("%w: the peer acknowledges nothing", route.ErrLimit)
+	}
+	if s.recovery.trace != nil {
+		s.recovery.trace.packetReceived(number, numberSize+m.Len())
+	}
+	s.onPeerActive()
+	s.confirmEstablished()
+	s.checkSource(m, number >= s.acks.nextExpected)
+	ackEliciting, err := s.readFrames(m)
+	if err != nil { // after ErrBusy the packet goes unacknowledged, so the peer counts it as lost
+		return err
+	}
+	timerChanged := s.acks.onPacketReceived(s.hop.Now(), number, ackEliciting)
+	if timerChanged {
+		s.setTimer()
+	}
+	if s.acks.due {
+		s.hop.Wake()
+	}
+	return nil
+}
+
+// readFrames returns ErrBusy, after reading them all, if any was refused.
+func (s *stage) readFrames(m *message.Message) (ackEliciting bool, busy error) {
+	values := m.Context().Values()
+	rest := m.Data()
+	for len(rest) > 0 && rest[0] != paddingFrame {
+		if len(rest) < frameHeader || len(rest)-frameHeader < int(binary.BigEndian.Uint16(rest[1:])) {
+			return false, fmt.Errorf("%w: a frame runs past its packet", route.ErrMalformed)
+		}
+		kind, end := rest[0], frameHeader+int(binary.BigEndian.Uint16(rest[1:]))
+		body := rest[frameHeader:end:end]
+		rest = rest[end:]
+		if kind != ackFrame {
+			ackEliciting = true
+		}
+		var err error
+		switch kind {
+		case dataFrame:
+			m.SetData(body)
+			err = s.hop.Up(m)
+			m.Context().SetValues(values) // what a stage above set was for that message alone
+		case ackFrame:
+			err = s.onAck(body)
+		case controlFrame:
+			err = s.onControl(body)
+		case goodbyeFrame:
+			err = goodbyeCause(body)
+		case pingFrame:
+			s.acks.due = true
+		default:
+			s.hop.Drop(drop.UnknownFrame)
+		}
+		if err != nil {
+			if !errors.Is(err, route.ErrBusy) {
+				return false, err
+			}
+			busy = err
+		}
+	}
+	return ackEliciting, busy
+}
+
+func (s *stage) onAck(body []byte) error {
+	var room [maxRanges]ranges.Range
+	acked, ackDelay, ok := parseAck(body, room[:0])
+	if !ok || acked.End() > s.recovery.nextNumber() || s.recovery.skips.anyIn(acked) {
+		return fmt.Errorf("%w: an acknowledgement of what was not sent", route.ErrMalformed)
+	}
+	sizes := s.recovery.onAckReceived(s.hop.Now(), acked, ackDelay)
+	s.onAckedOrLost(sizes)
+	s.setTimer()
+	return nil
+}
+
+func goodbyeCause(body []byte) error {
+	if len(body) > 0 && body[0] == overLimit {
+		return fault.ErrOverLimit
+	}
+	return route.ErrPeerClosed
+}

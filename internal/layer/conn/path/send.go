@@ -1,0 +1,152 @@
+package path
+
+import (
+	"encoding/binary"
+
+	pool "github.com/libp2p/go-buffer-pool"
+
+	"github.com/missive/missive/internal/layer/conn/noise"
+	"github.com/missive/missive/message"
+)
+
+// padWithin is how near to full a packet must be to be padded. Packets of one size
+// can be sent in one system call.
+const padWithin = 128
+
+// A packer holds the open packet, which is the one that frames are being added to.
+type packer struct {
+	packet       []byte // nil if none is open
+	capacity     int
+	ackEliciting bool
+	values       message.Values // the typed keys of its messages
+
+	spare []byte          // the last packet's buffer, for the next of the same pull
+	out   message.Message // carries each packet down
+}
+
+func (s *stage) Down(m *message.Message) error {
+	if !s.pulling {
+		s.hop.Wake()
+	}
+	values := m.Context().Values()
+	if values != s.values { // a packet has one set of typed keys
+		s.flush()
+	}
+	if err := s.beginFrame(dataFrame, m.Len()); err != nil {
+		return err
+	}
+	s.values = values
+	s.packet = m.AppendTo(s.packet)
+	s.recovery.addReceipt(m.Receipt)
+	return nil
+}
+
+// beginFrame writes a frame's header into a packet that has room for its body.
+func (s *stage) beginFrame(kind byte, size int) error {
+	if s.packet != nil && len(s.packet)+frameHeader+size > s.capacity {
+		s.mtu.onPacketFull(s.hop.Now())
+		s.flush()
+	}
+	if s.packet == nil {
+		capacity := s.hop.MTU()
+		if limit := capacity - numberSize - frameHeader; size > limit {
+			return &message.TooLargeError{Size: size, Limit: limit}
+		}
+		s.openPacket(capacity)
+	}
+	s.packet = binary.BigEndian.AppendUint16(append(s.packet, kind), uint16(size))
+	if kind != ackFrame && kind != goodbyeFrame {
+		s.ackEliciting = true
+	}
+	return nil
+}
+
+func (s *stage) openPacket(capacity int) {
+	if cap(s.spare) < capacity {
+		s.spare = pool.Get(capacity)
+	}
+	skipped := s.recovery.skipNumberIfDue()
+	if skipped {
+		s.skipNonce()
+	}
+	s.packet = binary.BigEndian.AppendUint32(s.spare[:0], uint32(s.recovery.nextNumber()))
+	s.capacity = capacity
+	s.spare = nil
+}
+
+// skipNonce leaves the same gap in the layer below, or the peer could tell a skip from a loss.
+func (s *stage) skipNonce() {
+	if nonces, ok := noise.NoncesKey.Get(s.hop.Context()); ok {
+		nonces.Skip()
+	}
+}
+
+// addFrame adds one of the path's own frames, all of which fit a packet.
+func (s *stage) addFrame(kind byte, body []byte) {
+	if err := s.beginFrame(kind, len(body)); err != nil {
+		s.hop.Fail(err)
+		return
+	}
+	s.packet = append(s.packet, body...)
+}
+
+func (s *stage) addAck() {
+	if len(s.acks.received) == 0 { // all that came was refused
+		s.acks.due = false
+		return
+	}
+	var room [maxAckSize]byte
+	s.addFrame(ackFrame, s.acks.appendAck(room[:0], s.hop.Now()))
+}
+
+// flush sends the open packet, if there is one.
+func (s *stage) flush() {
+	if s.packet == nil {
+		return
+	}
+	if s.capacity-len(s.packet) <= padWithin {
+		s.pad()
+	}
+	s.out.Context().SetValues(s.values)
+	s.values = message.Values{}
+	s.sendPacket(&s.out, s.ackEliciting)
+}
+
+// sendAlone sends a control message as m, in a packet of its own that is padded to size if
+// that is not zero. It does not count as in flight, so its loss says nothing about congestion.
+func (s *stage) sendAlone(m *message.Message, body []byte, size int) {
+	s.flush()
+	s.openPacket(max(size, numberSize+frameHeader+len(body)))
+	s.addFrame(controlFrame, body)
+	s.pad()
+	s.sendPacket(m, false)
+}
+
+func (s *stage) pad() {
+	used := len(s.packet)
+	s.packet = s.packet[:s.capacity]
+	clear(s.packet[used:])
+}
+
+// sendPacket sends the open packet as m. Only one that counts as in flight can be declared lost.
+func (s *stage) sendPacket(m *message.Message, inFlight bool) {
+	if s.recovery.trace != nil {
+		s.recovery.trace.packetSent(s.recovery.nextNumber(), len(s.packet))
+	}
+	s.recovery.onPacketSent(s.hop.Now(), len(s.packet), inFlight)
+	m.SetData(s.packet)
+	if err := s.hop.Down(m); err != nil {
+		s.hop.Fail(err)
+	}
+	m.SetData(nil)
+	s.spare, s.packet = s.packet, nil
+	s.ackEliciting = false
+	if !s.pulling {
+		s.releaseSpare()
+	}
+}
+
+func (s *stage) releaseSpare() {
+	pool.Put(s.spare)
+	s.spare = nil
+}
