@@ -99,7 +99,7 @@ func TestAControllerNeedNotPace(t *testing.T) {
 	}, recorder{rate: math.Inf(1), blackouts: new(atomic.Int32)}.install)
 }
 
-func TestAControllerHearsOfABlackoutOnAnyPath(t *testing.T) {
+func TestAControllerIsToldOfABlackoutOnAnyPath(t *testing.T) {
 	for _, delay := range []time.Duration{time.Millisecond, 400 * time.Millisecond} {
 		r := recorder{rate: 1e9, blackouts: new(atomic.Int32)}
 		simulate(t, "udp", missivetest.Link{Delay: delay}, func(p *pair) {

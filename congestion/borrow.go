@@ -6,20 +6,20 @@ import "time"
 const maxStep = 0.4
 
 // borrow steers the window towards the one that keeps the queue at its target.
-func (c *controller) borrow(acked float64, proven bool) {
+func (c *controller) borrow(acked float64, utilized bool) {
 	queue, target := c.delay.queue(), c.target()
 	share := acked / c.window // of a round trip
 	switch {
 	case queue > target:
-		c.evidence.queueRose()
-		if c.capacity > 0 || c.delay.stands() {
+		c.evidence.onQueueRise()
+		if c.capacity > 0 || c.delay.hasQueue() {
 			c.capacity = c.delay.capacity()
 		}
 		wanted := c.delay.capacity() * (1 + target.Seconds()/c.delay.base.Seconds())
 		c.window -= max(0, c.window-wanted) * min(1, 2*share)
-	case proven && c.evidence.verdict == onTrial:
+	case utilized && c.evidence.verdict == onTrial:
 		c.window += share * c.step()
-	case proven && c.evidence.allowsBorrowing():
+	case utilized && c.evidence.allowsBorrowing():
 		c.window += share * c.step() * (1 - queue.Seconds()/target.Seconds())
 	}
 }

@@ -10,7 +10,7 @@ type Controller interface {
 	Window() int
 	// Rate returns the bytes a second to pace them at, given the smoothed round trip.
 	Rate(rtt time.Duration) float64
-	// Update takes news of packets that were sent.
+	// Update reports packets that were acknowledged or lost.
 	Update(Feedback)
 }
 

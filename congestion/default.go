@@ -1,12 +1,12 @@
 package congestion
 
-// The default controller is Reno, which shares a link as other flows expect, and above
-// Reno's window it borrows what no one else is using:
+// The default controller is Reno, which shares a link as other flows expect. On top of
+// Reno's window it "borrows" the capacity that no other flow is using.
 //
-//   - reno.go is the least that it sends, whatever the rest believes.
+//   - reno.go keeps Reno's window, which is the least that is sent.
 //   - delay.go measures the queue.
 //   - borrow.go adds to the window while there is none, and gives that back when one stands.
-//   - loss.go answers losses, and evidence.go decides whether they must end the borrowing too.
+//   - loss.go reacts to losses, and evidence.go decides whether they are congestion or random.
 //   - drain.go empties a long queue, if it is the sender's own.
 
 import (
@@ -20,8 +20,8 @@ const (
 	minWindow     = 2 * packet
 	maxWindow     = 16 << 20
 
-	// maxUnproven bounds growth to this many times what a round trip has delivered.
-	maxUnproven = 3
+	// maxGain bounds the window's growth to this many times what a round trip has delivered.
+	maxGain = 3
 )
 
 // New returns the default controller. It takes the share of a link that Reno would,
@@ -38,10 +38,10 @@ func New() Controller {
 
 // Windows are in bytes.
 type controller struct {
-	window   float64 // at least Reno's; the rest is borrowed
-	cutAt    time.Time
-	capacity float64 // the window at which a queue last began; zero if unknown
-	dither   float64
+	window   float64   // at least Reno's; the rest is borrowed
+	cutAt    time.Time // when a loss last reduced it
+	capacity float64   // the window at which a queue last began; zero if unknown
+	dither   float64   // added to the window; see updateDither
 
 	reno     reno
 	rounds   rounds
@@ -67,7 +67,8 @@ func (c *controller) Rate(rtt time.Duration) float64 {
 	window := c.window
 	switch {
 	case c.drain.active():
-		window, rtt = min(window, c.drain.window), min(rtt, c.delay.base)
+		window = min(window, c.drain.window)
+		rtt = min(rtt, c.delay.base)
 	case c.borrowing(): // evenly, or the sender's own bursts would look like a full link
 	case c.reno.slowStart:
 		window *= 2
@@ -84,38 +85,43 @@ func (c *controller) Update(f Feedback) {
 	}
 	c.rounds.add(f)
 	c.delay.add(f)
-	c.redither(f)
-	c.reconsider(f.Spurious)
-	c.weighLoss(f)
+	c.updateDither(f)
+	c.undoCut(f.Spurious)
+	c.handleLoss(f)
 	if f.Limited && f.AckedSent.After(c.cutAt) && !c.drain.active() {
 		c.grow(float64(f.Acked))
 	}
-	c.watchQueue(f)
+	c.updateDrain(f)
 }
 
+// restart goes back to slow start from the least window (RFC 9002, 7.6.2).
 func (c *controller) restart(now time.Time) {
-	c.reno = reno{window: minWindow, slowStart: true, cutAt: now}
-	c.window, c.cutAt, c.capacity, c.drain = minWindow, now, 0, drain{}
+	c.reno = reno{window: minWindow, slowStart: true, recoveryStart: now}
+	c.window = minWindow
+	c.cutAt = now
+	c.capacity = 0
+	c.drain = drain{}
 	c.undo = undo{}
 	c.evidence = evidence{penalty: c.evidence.penalty} // it may be another path that comes back
 }
 
-// redither sends a pair of packets early, about once a round trip. A full buffer drops
+// updateDither sends a pair of packets early, about once a round trip. A full buffer drops
 // the packets that come in bursts, so an even flow would leave all the loss to others.
-func (c *controller) redither(f Feedback) {
+func (c *controller) updateDither(f Feedback) {
 	c.dither = -packet // the sender passes the window by up to a packet
 	if c.delay.queue() > minTarget && rand.Float64()*c.window < float64(f.Acked) {
 		c.dither = packet
 	}
 }
 
+// grow takes acknowledged bytes. The window grows only while the sender is using it.
 func (c *controller) grow(acked float64) {
-	proven := c.window < maxUnproven*c.rounds.delivered()
-	if proven {
+	utilized := c.window < maxGain*c.rounds.delivered()
+	if utilized {
 		c.reno.grow(acked, c.window, c.alpha())
 	}
 	if !c.reno.slowStart && c.delay.known() {
-		c.borrow(acked, proven)
+		c.borrow(acked, utilized)
 	}
 	c.window = min(max(c.window, c.reno.window), maxWindow)
 }
@@ -141,7 +147,8 @@ type rounds struct {
 
 func (r *rounds) add(f Feedback) {
 	if f.Acked > 0 && !f.AckedSent.Before(r.start) {
-		r.start, r.previous, r.current = f.Now, r.current, 0
+		r.start = f.Now
+		r.previous, r.current = r.current, 0
 	}
 	r.current += float64(f.Acked)
 }

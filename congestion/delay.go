@@ -10,7 +10,7 @@ const (
 	// visibleQueue is the shortest that proves a buffer. Behind less, a sender that keeps
 	// the link busy leaves no room for another's bursts, and never sees that it starves it.
 	visibleQueue = 3 * time.Millisecond
-	// baseLifetime is how long the base round trip is believed, unconfirmed.
+	// baseLifetime is how long the base round trip is trusted without a sample that short.
 	baseLifetime = 10 * time.Second
 )
 
@@ -27,7 +27,7 @@ func shorter(a, b sample) sample {
 	return b
 }
 
-// delay tells a queue from jitter. A queue stands: it delays every packet for a while.
+// delay tells a queue from jitter. A standing queue delays every packet for a while.
 // So, as in Copa, it is measured by the least of the latest round trips.
 type delay struct {
 	base        time.Duration // the round trip with no queue; zero until there is a sample
@@ -44,11 +44,11 @@ type delay struct {
 	peak         time.Duration // the highest of recent, fading over about 50
 }
 
-// timed reports whether f has a round trip that can be compared with others.
-func timed(f Feedback) bool { return f.RTT > 0 && !f.RTTShort }
+// hasRTT reports whether f has a round trip that can be compared with others.
+func hasRTT(f Feedback) bool { return f.RTT > 0 && !f.RTTShort }
 
 func (d *delay) add(f Feedback) {
-	if !timed(f) {
+	if !hasRTT(f) {
 		return
 	}
 	s := sample{f.RTT, f.InFlight}
@@ -56,10 +56,13 @@ func (d *delay) add(f Feedback) {
 		*d = delay{base: f.RTT, least: s, leastBefore: s, spanStart: f.Now, latest: f.RTT, recent: f.RTT, mean: f.RTT}
 	}
 	if f.RTT < d.base+time.Millisecond {
-		d.base, d.confirmedAt = min(d.base, f.RTT), f.Now
+		d.base = min(d.base, f.RTT)
+		d.confirmedAt = f.Now
 	}
 	if d.samples >= 3 && f.Now.Sub(d.spanStart) >= d.base/4 {
-		d.leastBefore, d.least, d.spanStart, d.samples = d.least, s, f.Now, 0
+		d.leastBefore, d.least = d.least, s
+		d.spanStart = f.Now
+		d.samples = 0
 	}
 	d.least = shorter(d.least, s)
 	d.samples++
@@ -71,6 +74,12 @@ func (d *delay) add(f Feedback) {
 	d.peak = max(d.recent, d.peak+(d.mean-d.peak)/48)
 }
 
+// resetBase replaces a base round trip that has expired.
+func (d *delay) resetBase(now time.Time, rtt time.Duration) {
+	d.base = rtt
+	d.confirmedAt = now
+}
+
 func (d *delay) known() bool { return d.base > 0 }
 
 func (d *delay) standing() sample { return shorter(d.leastBefore, d.least) }
@@ -78,21 +87,21 @@ func (d *delay) standing() sample { return shorter(d.leastBefore, d.least) }
 // queue is how long the standing queue takes to drain.
 func (d *delay) queue() time.Duration { return max(d.standing().rtt-d.base, 0) }
 
-// jitter is how long a queue the noise may feign.
+// jitter is the longest queue that could be only noise.
 func (d *delay) jitter() time.Duration { return 4 * d.noise }
 
-// stands reports whether there is a queue beyond doubt.
-func (d *delay) stands() bool { return d.queue() > max(slightQueue, d.jitter()*3/2) }
+// hasQueue reports whether there is a queue that noise cannot explain.
+func (d *delay) hasQueue() bool { return d.queue() > max(slightQueue, d.jitter()*3/2) }
 
 // atPeak reports whether the last few packets were about the slowest of late, as they are beside
-// one that overflowed a buffer. A shallow one fills and empties too quickly for a queue to stand.
+// one that onExcessLoss a buffer. A shallow one fills and empties too quickly for a queue to stand.
 func (d *delay) atPeak() bool {
 	return d.recent-d.base > slightQueue && d.recent > (d.mean+d.peak)/2
 }
 
 // rising is HyStart++'s test (RFC 9406, 4.2).
 func (d *delay) rising() bool {
-	return d.stands() && d.queue() > min(max(d.base/8, 4*time.Millisecond), 16*time.Millisecond)
+	return d.hasQueue() && d.queue() > min(max(d.base/8, 4*time.Millisecond), 16*time.Millisecond)
 }
 
 // capacity is the window that would deliver as fast as now, with no queue.

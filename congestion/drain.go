@@ -11,22 +11,36 @@ const maxQueue = 50 * time.Millisecond
 // If it stays, it is another flow's, and yielding would only give the link away.
 // A drain also renews the base round trip, which a new route may have raised.
 type drain struct {
-	window   float64       // zero unless one is under way
+	state    drainState
+	window   float64       // the limit while it lasts
 	queue    time.Duration // at the start, if that was too long
 	start    time.Time
-	end      time.Time // zero until a packet that was sent in it has been timed
-	least    time.Duration
-	capacity float64   // the bytes acknowledged in its first base round trip, while the link was still busy
-	retryAt  time.Time // of the next, while others keep the queue long
+	end      time.Time     // set when measuring begins
+	least    time.Duration // the least round trip while measuring
+	capacity float64       // the bytes acknowledged in its first base round trip, while the link was still busy
+	retryAt  time.Time     // of the next, while others keep the queue long
 }
 
-func (d *drain) active() bool { return d.window > 0 }
+// A drainState is how far a drain has come.
+//
+//	notDraining -> dipping -> measuring -> notDraining, after half a round trip
+//	                  |
+//	                  +-----> notDraining, if no packet can be timed
+type drainState int
 
-func (c *controller) watchQueue(f Feedback) {
+const (
+	notDraining drainState = iota
+	dipping                // no packet that was sent in the dip has been timed yet
+	measuring
+)
+
+func (d *drain) active() bool { return d.state != notDraining }
+
+func (c *controller) updateDrain(f Feedback) {
 	switch {
 	case c.drain.active():
 		c.continueDrain(f)
-	case timed(f):
+	case hasRTT(f):
 		c.considerDrain(f)
 	}
 }
@@ -44,11 +58,11 @@ func (c *controller) considerDrain(f Feedback) {
 	now := f.Now
 	if !f.Limited { // whatever queue there is, it is not the sender's
 		if c.baseExpired(now) {
-			c.delay.base, c.delay.confirmedAt = c.delay.standing().rtt, now
+			c.delay.resetBase(now, c.delay.standing().rtt)
 		}
 		return
 	}
-	if !c.delay.stands() {
+	if !c.delay.hasQueue() {
 		c.drain.retryAt = time.Time{}
 	}
 	queue, capacity := c.delay.queue(), c.delay.capacity()
@@ -57,7 +71,7 @@ func (c *controller) considerDrain(f Feedback) {
 		return
 	}
 	c.undo = undo{}
-	c.drain = drain{window: max(minWindow, capacity*7/8), start: now}
+	c.drain = drain{state: dipping, window: max(minWindow, capacity*7/8), start: now}
 	if bloated {
 		c.drain.queue = queue
 	}
@@ -68,16 +82,18 @@ func (c *controller) continueDrain(f Feedback) {
 	if f.Now.Sub(d.start) <= c.delay.base {
 		d.capacity += float64(f.Acked)
 	}
-	if timed(f) && f.AckedSent.After(d.start) {
-		if d.end.IsZero() {
-			d.end, d.least = f.Now.Add(c.delay.base/2), f.RTT
+	if hasRTT(f) && f.AckedSent.After(d.start) {
+		if d.state == dipping {
+			d.state = measuring
+			d.end = f.Now.Add(c.delay.base / 2)
+			d.least = f.RTT
 		}
 		d.least = min(d.least, f.RTT)
 	}
 	switch {
-	case !d.end.IsZero() && !f.Now.Before(d.end):
+	case d.state == measuring && !f.Now.Before(d.end):
 		c.endDrain(f.Now)
-	case d.end.IsZero() && f.AckedSent.Sub(d.start) > 2*c.delay.standing().rtt: // only short packets are being sent
+	case d.state == dipping && f.AckedSent.Sub(d.start) > 2*c.delay.standing().rtt: // only short packets are being sent
 		c.drain = drain{}
 	}
 }
@@ -85,13 +101,13 @@ func (c *controller) continueDrain(f Feedback) {
 func (c *controller) endDrain(now time.Time) {
 	d := c.drain
 	c.drain = drain{retryAt: now.Add(c.drainPeriod())}
-	if d.queue > 0 && d.least-c.delay.base < d.queue*3/10 {
+	if d.queue > 0 && d.least-c.delay.base < d.queue*3/10 { // the queue was the sender's own
 		c.capacity = max(d.capacity, d.window)
 		c.reno.limit(headroom * c.capacity)
 		c.window = max(c.reno.window, min(c.window, headroom*c.capacity))
 		c.drain.retryAt = now
 	}
 	if c.baseExpired(now) {
-		c.delay.base, c.delay.confirmedAt = d.least, now
+		c.delay.resetBase(now, d.least)
 	}
 }

@@ -2,9 +2,9 @@ package congestion
 
 import "time"
 
-// Losses are weighed once a round trip at most. These count such losses.
+// These count loss events, of which there is at most one a round trip.
 const (
-	// minScore is how many more of them must have met no queue than a full one, for a trial.
+	// minScore is how many more must have met no queue than a full one before a trial begins.
 	minScore = 3
 	// scoreMargin is how far past that the score may run.
 	scoreMargin = 8
@@ -20,15 +20,18 @@ const (
 	maxAllowed = 0.16
 	// maxExcess is how many losses beyond those allowed make an overflow.
 	maxExcess = 8
-	// vindication is how many bursts with no overflow wipe out the penalty.
-	vindication = 200
+	// forgiveAfter is how many bursts of loss, with no overflow, clear the penalty.
+	forgiveAfter = 200
 )
 
-// A verdict is what losses are taken for.
+// A verdict is what the controller believes causes the losses.
 //
-//	congestive <-> unexplained -> onTrial -> random
+//	congestive <-> unexplained <-> onTrial -> random
+//	     ^              ^                       |
+//	     +--------------+-----------------------+
 //
-// Losses with no queue lead to the right, and those at a full queue back to the left.
+// Losses with no queue lead to the right. Those at a full queue lead back to congestive, and
+// an excess of loss with no queue back to unexplained.
 // But a policer, or a buffer too small to show, drops packets with no queue too. So a
 // trial sends ever faster until one of two things happens. Either a queue stands, longer
 // than any that the losses met: no buffer was full, and they were random. Or the loss
@@ -42,65 +45,69 @@ const (
 	random                     // borrow in spite of loss
 )
 
-// A cause is the state of the queue at a loss.
-type cause int
+// A queueState is what the bottleneck's queue seemed to be at a loss.
+type queueState int
 
 const (
-	noQueue   cause = iota
-	ownQueue        // one that a borrower raised, which says nothing of the loss
-	fullQueue       // or one that others keep
+	noQueue   queueState = iota
+	ownQueue             // raised by borrowing, so it says nothing about the loss
+	fullQueue            // overflowing, or kept by other flows
 )
 
-// evidence is the case for ignoring losses.
+// evidence is what is known about whether the losses are random.
 type evidence struct {
-	verdict        verdict
-	score, penalty int
-	background     lossRate      // while the sender was no faster than Reno
-	excess         float64       // losses beyond those allowed, as a cumulative sum
-	depth          time.Duration // the queue that the trial must raise, or did
-	survived       int           // bursts since the last trial that failed
+	verdict       verdict
+	score         int           // loss events that met no queue, less those that met a full one
+	penalty       int           // added to the score that a trial needs
+	background    lossRate      // while the sender was no faster than Reno
+	excess        float64       // losses beyond those allowed, as a cumulative sum
+	depth         time.Duration // the queue that the trial must raise, or did
+	burstsIgnored int           // bursts of loss that were ignored since a trial last failed
 }
 
 func (e *evidence) allowsBorrowing() bool { return e.verdict != unexplained }
 
-func (e *evidence) excusesLoss() bool { return e.verdict >= onTrial }
+func (e *evidence) ignoresLoss() bool { return e.verdict >= onTrial }
 
-// weigh takes the first loss of a round trip, and the longest queue of late.
-func (e *evidence) weigh(cause cause, borrowing bool, peak time.Duration) {
+// onLossEvent updates the verdict for the first loss of a round trip. peak is the longest recent queue.
+func (e *evidence) onLossEvent(queue queueState, borrowing bool, peak time.Duration) {
 	if !borrowing {
-		e.background.lose()
+		e.background.addLoss()
 	}
 	needed := minScore + e.penalty
-	if cause == noQueue {
+	if queue == noQueue {
 		e.score = min(e.score+1, needed+scoreMargin)
 	}
-	if cause == fullQueue {
+	if queue == fullQueue {
 		e.score = max(e.score-1, 0)
 	}
 	plausible := e.score >= needed && e.background.value() < maxBackground
 	switch {
-	case plausible && e.excusesLoss():
+	case plausible && e.ignoresLoss():
 	case plausible:
-		e.verdict, e.depth = onTrial, max(peak, 0)+visibleQueue
-	case cause == noQueue:
-		e.verdict, e.excess = unexplained, 0
+		e.verdict = onTrial
+		e.depth = max(peak, 0) + visibleQueue
+	case queue == noQueue:
+		e.verdict = unexplained
+		e.excess = 0
 	default:
-		e.verdict, e.excess = congestive, 0
+		e.verdict = congestive
+		e.excess = 0
 	}
 }
 
-// watch counts what became of a borrower's packets. It is allowed half as much loss
-// again as the background, and three points, for that was measured from few losses.
+// countWhileBorrowing counts packets that were acknowledged or lost while borrowing. The loss allowed is
+// 1.5 times the background plus three points, because that was measured from few losses.
 // A burst counts as one loss, and a quarter for each further packet.
-func (e *evidence) watch(acked, lost float64, bursts int) {
-	if !e.excusesLoss() {
+func (e *evidence) countWhileBorrowing(acked, lost float64, bursts int) {
+	if !e.ignoresLoss() {
 		return
 	}
 	allowed := min(1.5*e.background.value()+0.03, maxAllowed)
 	losses := float64(bursts) + max(lost-float64(bursts), 0)/4
 	e.excess = max(0, e.excess+losses-allowed*acked)
-	e.survived += bursts
-	if e.survived > vindication {
+	e.burstsIgnored += bursts
+	if e.burstsIgnored > forgiveAfter {
 		e.penalty = 0
 	}
 }
@@ -110,24 +117,26 @@ func (e *evidence) excessive() bool {
 	return e.excess > maxExcess*(1+10*min(e.background.value(), maxBackground))
 }
 
-// overflowed takes an excess of loss, which is no surprise if a queue came with it.
-func (e *evidence) overflowed(queue time.Duration) {
+// onExcessLoss takes an excess of loss. If the queue that a trial looks for came with it, the
+// buffer is real and was merely full. Otherwise the losses were not random, and the trial has failed.
+func (e *evidence) onExcessLoss(queue time.Duration) {
 	if queue > e.depth {
-		e.queueRose()
+		e.onQueueRise()
 		e.excess = 0
 		return
 	}
 	penalty := min(4*e.penalty+firstPenalty, maxPenalty)
-	if e.survived > vindication { // it may be a bad moment, and not another path
+	if e.burstsIgnored > forgiveAfter { // it may be a bad moment, and not another path
 		penalty = 0
 	}
 	*e = evidence{verdict: unexplained, penalty: penalty, background: e.background}
 }
 
-// queueRose ends a trial, if there is one, in favour of random loss.
-func (e *evidence) queueRose() {
+// onQueueRise ends a trial, if there is one, in favour of random loss.
+func (e *evidence) onQueueRise() {
 	if e.verdict == onTrial {
-		e.verdict, e.score = random, minScore+e.penalty+scoreMargin
+		e.verdict = random
+		e.score = minScore + e.penalty + scoreMargin
 	}
 }
 
@@ -136,9 +145,10 @@ type lossRate struct{ packets, losses float64 }
 
 func (r *lossRate) add(packets float64) { r.packets += packets }
 
-func (r *lossRate) lose() {
+func (r *lossRate) addLoss() {
 	const keep = 1 - 1.0/32
-	r.packets, r.losses = keep*r.packets+1, keep*r.losses+1
+	r.packets = keep*r.packets + 1
+	r.losses = keep*r.losses + 1
 }
 
 func (r *lossRate) value() float64 { return r.losses / (r.packets + 1) }

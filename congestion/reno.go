@@ -12,10 +12,10 @@ const (
 
 // reno is the window of RFC 9002, section 7.
 type reno struct {
-	window    float64
-	slowStart bool
-	cutAt     time.Time // losses of packets sent before this have been answered
-	acked     float64   // since the window last changed
+	window        float64
+	slowStart     bool
+	recoveryStart time.Time // losses of packets sent up to this time cause no further cut
+	acked         float64   // since the window last changed
 }
 
 // grow adds alpha packets for each round trip, which is to say each inUse bytes; or in
@@ -27,21 +27,24 @@ func (r *reno) grow(acked, inUse, alpha float64) {
 	}
 	r.acked += acked * alpha
 	if r.acked >= inUse {
-		r.window, r.acked = min(r.window+packet, maxWindow), 0
+		r.window = min(r.window+packet, maxWindow)
+		r.acked = 0
 	}
 }
 
-func (r *reno) cut(now time.Time, cause cause) {
+// cut is the reaction to a congestion event, and begins a recovery period.
+func (r *reno) cut(now time.Time, queue queueState) {
 	window := beta * r.window
-	if cause == fullQueue {
+	if queue == fullQueue {
 		window = min(window, r.window-minCut)
 	}
 	r.limit(window)
-	r.cutAt = now
+	r.recoveryStart = now
 }
 
 // limit lowers the window to at most this, and ends slow start.
 func (r *reno) limit(window float64) {
 	r.window = max(min(r.window, window), minWindow)
-	r.slowStart, r.acked = false, 0
+	r.slowStart = false
+	r.acked = 0
 }
