@@ -93,10 +93,12 @@ func (s *mplexStream) OnCloseWrite() error {
 }
 
 func (s *mplexStream) OnClose(from stream.State) {
-	if from == stream.Open {
+	switch from {
+	case stream.Open:
 		go s.sendLast(end)
-	} else if from == stream.WriteClosed {
+	case stream.WriteClosed:
 		s.forget()
+	default: // whatever failed it has seen to that
 	}
 }
 
