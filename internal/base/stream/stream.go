@@ -249,6 +249,7 @@ func (c *Conn) Fail(cause error) {
 	if c.state < Failed {
 		c.advance(Failed)
 	}
+	c.WakeWriters() // a driver may Await the cause even after Close
 }
 
 // advance is the only change of state. It interrupts the directions that the change ends.
