@@ -24,7 +24,7 @@ type Handler[S any] struct {
 	ReplaySafe bool
 }
 
-// An Entry is a protocol's place in the table. It outlasts changes of handler.
+// An Entry is a protocol's row in the table. It outlasts changes of handler.
 type Entry[S any] struct {
 	Protocol string
 	// Number counts entries from 1. It is the protocol's ephemeral id.

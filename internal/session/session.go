@@ -64,8 +64,8 @@ type Session interface {
 	// Private opens a channel that nobody else sends on.
 	Private(ctx context.Context, key Key) (Sender, error)
 	OpenStream(ctx context.Context, offer Offer, terms Terms) (Stream, error)
-	// Flush waits for the fate of everything accepted so far. What was lost goes
-	// to Host.Doubt. If ctx ends first, it returns what it was still waiting for.
+	// Flush waits until everything accepted so far has arrived or is lost. What was lost
+	// goes to Host.Doubt. If ctx ends first, it returns what it was still waiting for.
 	Flush(ctx context.Context) error
 	// Route returns the chain that messages on these terms take, lowest first, and
 	// what it really provides.
@@ -117,7 +117,7 @@ type PerMessage struct {
 type Sender interface {
 	Send(ctx context.Context, data []byte, opts PerMessage) error
 	Request(ctx context.Context, data []byte, opts PerMessage) ([]byte, error)
-	// Flush waits for the fate of what was accepted so far. It returns a
+	// Flush waits until what was accepted so far has arrived or is lost. It returns a
 	// *DeliveryError if some is in doubt or ctx ends.
 	Flush(ctx context.Context) error
 	// Err says why a private channel takes no more, or is nil.
