@@ -71,6 +71,7 @@ type toy struct {
 	// If preShared, there is no exchange, and whoever has the key is taken to be partner, if that is set.
 	preShared bool
 	partner   peer.ID
+	security  *route.Security // what it reports, if anything
 }
 
 var toySpec = route.Spec{Name: "toy", Needs: message.MergeSplit, Provides: message.Encrypted, Depth: 900, Overhead: 28, Handshake: true}
@@ -131,6 +132,9 @@ func (s *toyStage) secure(secret []byte, id peer.ID) error {
 		if err := s.hop.Authenticated(id); err != nil {
 			return err
 		}
+	}
+	if s.security != nil {
+		route.SecurityKey.Set(s.hop.Conn().Context(), *s.security)
 	}
 	return s.hop.Ready()
 }
@@ -225,6 +229,7 @@ func TestAUsersSecurityLayerGivesANativeSession(t *testing.T) {
 	for name, edit := range map[string]func(*toy){
 		"ready later":   func(*toy) {},
 		"ready in Open": func(l *toy) { l.preShared = true },
+		"says so":       func(l *toy) { l.security = new(route.Security) },
 		"boundaries":    func(l *toy) { l.spec.Removes = message.MergeSplit },
 		"short records": func(l *toy) { l.spec.MTU = 1150 },
 	} {
@@ -237,6 +242,25 @@ func TestAUsersSecurityLayerGivesANativeSession(t *testing.T) {
 					p.Errorf("identify gave key %v, %v", info.PublicKey, err)
 				}
 			}, withToys(edit))
+		})
+	}
+}
+
+// The first release, like go-libp2p, follows such a layer by proposing or accepting only yamux.
+func TestAUsersSecurityLayerStillReachesALibp2pPeer(t *testing.T) {
+	for dials, want := range map[bool]string{true: "tcp > toy > yamux > libp2p", false: "tcp > toy > muxerselect > yamux > libp2p"} {
+		simulate(t, "tcp", clean, func(p *pair) {
+			p.bob.Handle("/echo", echo)
+			p.ask()
+			p.wantRoute(want)
+		}, withToys(), func(alice, bob *missive.Config) {
+			old := bob
+			if dials {
+				old = alice
+			}
+			layer := old.Layers[0].(toy)
+			layer.security = &route.Security{Libp2p: true}
+			old.Layers[0] = layer
 		})
 	}
 }
@@ -258,7 +282,10 @@ func TestAUsersSecurityLayerOverUDPCanDialAgain(t *testing.T) {
 func bothListen(alice, _ *missive.Config) { alice.Listen = []string{"127.0.0.1:0"} }
 
 func TestAProposedSecurityLayerStandsBesideNoise(t *testing.T) {
-	proposed := withToys(func(l *toy) { l.spec.Needs, l.spec.Protocol = route.Proposed|message.MergeSplit, "/toy/1" })
+	proposed := withToys(func(l *toy) {
+		l.spec.Needs, l.spec.Protocol = route.Proposed|message.MergeSplit, "/toy/1"
+		l.security = new(route.Security)
+	})
 	for name, c := range map[string]struct {
 		adjust func(alice, bob *missive.Config)
 		layer  string

@@ -60,6 +60,7 @@ func newRouter(config *Config, relays route.Transport) (*route.Router, session.S
 		noise.Stream(identity, wire.Multiselect, wire.Yamux),
 		tls.New(config.Key, wire.Multiselect, wire.Yamux),
 		noise.Datagram(identity),
+		multistream.MuxerLayer{},
 		paths,
 		multiselect.Layer{},
 		frame.Layer{},

@@ -17,7 +17,8 @@ import (
 var Proposed = message.NewProperty("security agreed")
 
 // SecurityKey holds the result of the security handshake, in the connection's context.
-// Setting it is optional: the zero Security describes a Missive node.
+// The zero Security describes a Missive node. If the key is not set on a byte stream, the
+// nodes spend a round trip on finding out what kind of peer the other is.
 var SecurityKey = message.NewKey[Security]("security")
 
 // Security is what a handshake learned, besides the peer's id.

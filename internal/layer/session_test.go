@@ -50,6 +50,7 @@ func withNode(t *testing.T, spec route.Spec, run func(host)) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCarrier(spec)
 		c.ctx.SetPeer(stranger.ID())
+		route.SecurityKey.Set(&c.ctx, route.Security{})
 		node, err := missive.New(missive.Config{
 			Key: identityKey, Listen: []string{here.String()}, Transports: []route.Transport{c},
 			Muxers: []missive.Muxer{missive.Multigram, missive.Yamux, missive.Mplex}, Logger: slog.New(failOnError{t}),

@@ -48,7 +48,7 @@ func DialSingle(ctx context.Context, env *session.Env, id peer.ID, addrs []ma.Mu
 		return n.run()
 	})
 	if err == nil {
-		err = awaitOutcome(ctx, conn, outcome)
+		err = session.AwaitOutcome(ctx, conn, outcome) // of any layers above the security layer
 	}
 	if err != nil {
 		return nil, fmt.Errorf("dial %s: %w", id, err)
@@ -57,16 +57,6 @@ func DialSingle(ctx context.Context, env *session.Env, id peer.ID, addrs []ma.Mu
 		return stream, stream.Close()
 	}
 	return stream, nil
-}
-
-// awaitOutcome waits for the handshakes of any layers above the security layer.
-func awaitOutcome(ctx context.Context, conn *route.Conn, outcome <-chan error) error {
-	select {
-	case err := <-outcome:
-		return err
-	case <-ctx.Done():
-		return errors.Join(context.Cause(ctx), conn.Close())
-	}
 }
 
 func (n *negotiation) single() bool {

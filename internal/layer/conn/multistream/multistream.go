@@ -11,7 +11,6 @@ import (
 
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/multistream"
-	"github.com/missive/missive/internal/wire/prefix"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -61,7 +60,7 @@ func (Layer) Spec() route.Spec {
 
 // Open implements route.Layer.
 func (l Layer) Open(h *route.Hop) (route.Stage, error) {
-	s := &stage{hop: h, lines: prefix.Reader{Max: multistream.MaxLine}}
+	s := &stage{exchange: newExchange(h)}
 	if !h.Conn().Outbound() {
 		s.negotiator = &multistream.Listener{Accept: func(protocol string) bool { return l.accept(h, protocol) }, MaxProposals: maxProposals}
 		return s, nil
@@ -80,36 +79,17 @@ func (l Layer) Open(h *route.Hop) (route.Stage, error) {
 }
 
 type stage struct {
-	hop      *route.Hop
-	lines    prefix.Reader
+	exchange
 	proposal string // ours, if we dialled
-	// negotiator is nil once the two ends have agreed.
-	negotiator multistream.Negotiator
 	// untilFull is the rest of full, while all that the listener has sent is the start of it.
 	untilFull string
 }
 
-func (s *stage) Down(m *message.Message) error { return s.hop.Down(m) }
-
 func (s *stage) Up(m *message.Message) error {
-	data := m.Data()
-	if s.untilFull != "" && s.completesFull(data) {
+	if s.untilFull != "" && s.completesFull(m.Data()) {
 		return fault.ErrFull
 	}
-	for s.negotiator != nil {
-		line, ok, err := s.lines.Next(&data)
-		if !ok {
-			return err
-		}
-		if err := s.onLine(line); err != nil {
-			return err
-		}
-	}
-	if len(data) == 0 {
-		return nil
-	}
-	m.SetData(data)
-	return s.hop.Up(m)
+	return s.up(m, s.onLine)
 }
 
 func (s *stage) completesFull(data []byte) bool {
