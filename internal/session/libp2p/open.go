@@ -5,25 +5,46 @@ package libp2p
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/multistream"
 	"github.com/missive/missive/route"
 )
 
+// negotiation is how far a stream's ends have agreed on its protocol. Bytes are held back if a
+// peer that refuses could take them for a proposal, or if the offer has alternatives, each with
+// its own payload. A refusal aborts the stream, and leaves this state as it is.
+//
+//	proposed ──────────────────────accepted───────────────────────▶ agreed
+//	    └──bytes held──▶ holding ──accepted──▶ releasing ──written──▶─┘
+type negotiation uint8
+
+const (
+	proposed  negotiation = iota // writes go out behind the proposal, and reads wait
+	holding                      // writes are held, up to maxHeld
+	releasing                    // the held bytes are being written, and other writes wait
+	agreed                       // also from the start, if the peer opened the stream
+)
+
+func (n negotiation) holdsBytes() bool { return n == holding || n == releasing }
+
+func (st *substream) advance(to negotiation) {
+	st.negotiation = to
+	st.renewDeadlines()
+	st.WakeWriters()
+}
+
 // OpenStream implements session.Session.
 func (s *Session) OpenStream(ctx context.Context, offer session.Offer, terms session.Terms) (session.Stream, error) {
-	if err := s.check(terms); err != nil {
+	if err := s.checkTerms(terms); err != nil {
 		return nil, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.retiring {
-		return nil, session.ErrGone
+	if err := s.CheckActive(); err != nil {
+		return nil, err
 	}
 	st, err := s.openStream(ctx, offer, forUser)
 	if err != nil {
@@ -32,110 +53,98 @@ func (s *Session) OpenStream(ctx context.Context, offer session.Offer, terms ses
 	return st, nil
 }
 
-// openStream is called with the lock, and lets go of it to wait.
-func (s *Session) openStream(ctx context.Context, offer session.Offer, role role) (*stream, error) {
-	place := s.opened.Join(offer.Protocol)
-	defer place.Leave()
-	if err := place.Take(ctx, s.gone); err != nil {
+// openStream releases the lock to wait. It serves a retiring session too, whose senders drain.
+func (s *Session) openStream(ctx context.Context, offer session.Offer, role role) (_ *substream, err error) {
+	st := s.newStream(role, offer.Protocol)
+	st.slot = s.Outgoing.Join(offer.Protocol)
+	defer st.slot.Leave()
+	if err := st.slot.Take(ctx, s.checkConnected); err != nil {
 		return nil, err
 	}
-	st := &stream{s: s, place: place, role: role, holding: len(offer.Alternatives) > 0}
-	st.name(offer.Protocol)
-	first := multistream.Opening(offer.Protocol)
-	if !st.holding {
-		safe := offer.Payload[:st.guard.Safe(offer.Payload)]
-		st.guard.Wrote(safe)
-		first, st.held = append(first, safe...), slices.Clone(offer.Payload[len(safe):])
-		st.holding = len(st.held) > 0
+	if !st.isBackground() {
+		s.Touch()
 	}
-	var err error
-	s.unlocked(func() { st.raw, err = s.propose(ctx, first) })
+	var early []byte
+	if len(offer.Alternatives) == 0 {
+		early = offer.Payload[:st.guard.Safe(offer.Payload)]
+		st.guard.Wrote(early)
+		st.held = slices.Clone(offer.Payload[len(early):])
+	}
+	if len(offer.Alternatives) > 0 || len(st.held) > 0 {
+		st.negotiation = holding
+	}
+	s.unlocked(func() { st.raw, err = s.propose(ctx, append(multistream.Opening(offer.Protocol), early...)) })
 	if err != nil {
-		place.Free()
-		if st.raw == nil && ctx.Err() == nil {
-			s.close(err)
-			return nil, session.ErrGone
+		st.slot.Free()
+		if ctx.Err() != nil {
+			return nil, err
 		}
-		return nil, err
+		s.close(err)
+		return nil, session.ErrGone
 	}
 	s.streams[st] = struct{}{}
-	st.wrote(len(offer.Payload))
+	st.onWritten(len(offer.Payload))
 	go st.negotiate(append([]session.Offer{offer}, offer.Alternatives...))
 	return st, nil
 }
 
-func (s *Session) gone() error {
-	if s.err != nil {
+func (s *Session) checkConnected() error {
+	if s.Err() != nil {
 		return session.ErrGone
 	}
 	return nil
 }
 
-// propose opens a stream and writes its first bytes. It fails only if the muxer has
-// ended, or ctx has: anything else shows in the answer.
-func (s *Session) propose(ctx context.Context, first []byte) (route.Stream, error) {
+// propose opens a stream and writes its first bytes, without the lock. It fails only if the
+// muxer has ended, or ctx has: anything else shows in the answer.
+func (s *Session) propose(ctx context.Context, opening []byte) (route.Stream, error) {
 	raw, err := s.muxer.OpenStream(ctx)
 	if err != nil {
 		return nil, err
 	}
-	stop := context.AfterFunc(ctx, func() { _ = raw.Reset() }) // never fails
-	_, _ = raw.Write(first)
+	stop := context.AfterFunc(ctx, func() { _ = raw.Reset() }) // fails only if the stream has ended anyway
+	_, _ = raw.Write(opening)
 	if !stop() {
 		return nil, context.Cause(ctx)
 	}
 	return raw, nil
 }
 
-// negotiate reads the peer's answer, and then sends what was held back.
-func (st *stream) negotiate(offers []session.Offer) {
+// negotiate reads the peer's answer, and then sends what was held back. It takes the lock.
+func (st *substream) negotiate(offers []session.Offer) {
 	s := st.s
 	protocols := make([]string, len(offers))
 	for i, offer := range offers {
 		protocols[i] = offer.Protocol
 	}
-	stop := s.liveness.AfterFunc(s.PeerTimeout, func() {
+	stop := s.liveness.AfterFunc(s.node.peerTimeout, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if !st.accepted {
-			st.fail(fmt.Errorf("%w (%v)", route.ErrTimeout, s.PeerTimeout))
+		if !st.IsAccepted() {
+			st.abort(fmt.Errorf("%w (%v)", route.ErrTimeout, s.node.peerTimeout))
 		}
 	})
 	chosen, err := multistream.AwaitChoice(st.raw, protocols...)
 	stop()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err != nil || st.err != nil {
-		st.fail(st.explain(err))
+	if err != nil || st.Cause() != nil {
+		st.abort(st.explain(err))
 		return
 	}
-	st.protocol, st.accepted = protocols[chosen], true
+	st.Accept(protocols[chosen])
 	if len(offers) > 1 {
 		st.held = slices.Concat(offers[chosen].Payload, st.held)
-		st.wrote(len(offers[chosen].Payload))
+		st.onWritten(len(offers[chosen].Payload))
 	}
-	st.applyDeadlines()
-	st.changed.Broadcast()
-	if st.holding {
+	if st.negotiation == holding {
+		st.advance(releasing)
 		s.unlocked(func() { _, err = st.raw.Write(st.held) })
 		if err != nil {
-			st.lose(st.explain(err)) // the peer may have answered all the same
+			st.lose(st.explain(err)) // reads go on, for the peer may have answered all the same
 		}
-		st.held, st.holding = nil, false
-		st.applyDeadlines()
+		st.held = nil
 	}
-	st.conclude()
-}
-
-// explain turns the muxer's error into the stream's.
-func (st *stream) explain(err error) error {
-	switch {
-	case st.err != nil:
-		return st.err
-	// The reset may overtake the refusal, if bytes followed our proposal.
-	case errors.Is(err, fault.ErrUnsupported):
-		return fmt.Errorf("%w %s", fault.ErrUnsupported, st.protocol)
-	case errors.Is(err, route.ErrClosed) && st.s.err != nil:
-		return st.s.err
-	}
-	return err
+	st.advance(agreed)
+	st.passEnd()
 }

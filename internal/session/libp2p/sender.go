@@ -23,31 +23,48 @@ import (
 
 const (
 	maxQueued   = 512 << 10 // bytes, before Send waits or drops the oldest
-	messageCost = 32
+	messageCost = 32        // what a message counts towards that, besides its bytes
 	maxBatch    = 64 << 10
 	// A request up to this size is copied, to leave in one write with its proposal.
 	maxInline = 4 << 10
 )
 
-// A sender is a session.Sender. Its exported methods take the session's lock.
+// senderState is where a sender is in its life. Close, a loss, eviction and the session's
+// retirement all finish it.
+//
+//	  idle ◀──queue empty── writing
+//	   │   ─────Send──────▶    │
+//	 finish                  finish
+//	   ▼                       ▼
+//	finished ◀──queue empty── draining
+type senderState uint8
+
+const (
+	idle     senderState = iota
+	writing              // a task runs writeLoop
+	draining             // it still does, and new messages are refused
+	finished             // the session forgets it once nothing is unacknowledged
+)
+
+// A sender is a session.Sender.
 type sender struct {
 	s       *Session
 	key     session.Key
 	private bool
+	state   senderState
 	changed wait.Cond
 	lastUse uint64
 
 	frames   []byte
-	queue    []queued
-	accepted uint64 // messages; all but those in the queue or being written are done
+	queue    []queued // one for each of the frames
+	accepted uint64   // messages; all but those in the queue or being written are done
 	done     uint64
-	pumping  bool
-	stream   *stream // the latest
-	usable   bool    // the peer has not closed it
 
-	finishing bool
-	expired   bool
-	lost      *fault.DeliveryError
+	stream     *substream // the latest
+	peerClosed bool       // that stream, so the next write needs another
+
+	expired bool // a message has, since the last Flush
+	lost    *fault.DeliveryError
 }
 
 type queued struct {
@@ -55,60 +72,23 @@ type queued struct {
 	expires time.Time
 }
 
-// Sender implements session.Session.
-func (s *Session) Sender(ctx context.Context, key session.Key) (session.Sender, error) {
-	return s.newSender(ctx, key, false)
-}
-
-// Private implements session.Session.
-func (s *Session) Private(ctx context.Context, key session.Key) (session.Sender, error) {
-	return s.newSender(ctx, key, true)
-}
-
-func (s *Session) newSender(ctx context.Context, key session.Key, private bool) (session.Sender, error) {
-	if err := s.check(key.Terms); err != nil {
-		return nil, err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.awaitSenderRoom(ctx, key, private); err != nil {
-		return nil, err
-	}
-	switch c := s.shared[key]; {
-	case s.err != nil || s.retiring:
-		return nil, session.ErrGone
-	case c != nil && !private:
-		return c, nil
-	}
-	c := &sender{s: s, key: key, private: private}
-	c.use()
-	s.senders[c] = struct{}{}
-	if !private {
-		s.shared[key] = c
-	}
-	return c, nil
-}
-
-func (c *sender) use() {
-	c.s.uses++
-	c.lastUse = c.s.uses
-}
-
 func (c *sender) reliable() bool { return c.key.Require.Has(message.Reliable) }
+
+func (c *sender) hasStream() bool { return c.stream != nil && !c.peerClosed }
+
+func (c *sender) hasUnacked() bool { return c.stream != nil && c.stream.isUnacked(c.stream.flushMark) }
 
 // refusal says why the sender takes no more.
 func (c *sender) refusal() error {
 	switch {
-	case c.s.err == nil && !c.finishing:
+	case c.state < draining && c.s.Err() == nil:
 		return nil
 	case !c.private:
 		return session.ErrGone
 	case c.lost != nil:
 		return c.lost
-	case c.s.err != nil:
-		return c.s.err
 	}
-	return route.ErrClosed
+	return cmp.Or(c.s.Err(), route.ErrClosed)
 }
 
 func (c *sender) Err() error {
@@ -116,8 +96,6 @@ func (c *sender) Err() error {
 	defer c.s.mu.Unlock()
 	return c.refusal()
 }
-
-func (c *sender) full() bool { return len(c.frames)+len(c.queue)*messageCost >= maxQueued }
 
 func (c *sender) Send(ctx context.Context, data []byte, opts session.PerMessage) error {
 	s := c.s
@@ -127,13 +105,7 @@ func (c *sender) Send(ctx context.Context, data []byte, opts session.PerMessage)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for {
-		if err := c.refusal(); err != nil {
-			return err
-		}
-		if !c.full() {
-			break
-		}
+	for c.refusal() == nil && len(c.frames)+len(c.queue)*messageCost >= maxQueued {
 		if !c.reliable() {
 			c.take(1)
 			s.Env.Router.Drop(drop.QueueFull)
@@ -141,15 +113,17 @@ func (c *sender) Send(ctx context.Context, data []byte, opts session.PerMessage)
 			return err
 		}
 	}
+	if err := c.refusal(); err != nil {
+		return err
+	}
 	before := len(c.frames)
 	c.frames = prefix.Append(c.frames, data)
 	c.queue = append(c.queue, queued{len(c.frames) - before, expires})
 	c.accepted++
-	c.use()
-	s.active = true
-	if !c.pumping {
-		c.pumping = true
-		s.start(&s.sending, c.pump)
+	c.lastUse = s.Touch()
+	if c.state == idle {
+		c.state = writing
+		s.spawn(c.writeLoop)
 	}
 	return nil
 }
@@ -169,15 +143,15 @@ func (c *sender) take(n int) []byte {
 	return taken
 }
 
-// batch takes the next messages that have not expired.
-func (c *sender) batch() []byte {
+// nextBatch takes the next messages that have not expired.
+func (c *sender) nextBatch() []byte {
 	now := time.Now()
 	stale := func(q queued) bool { return c.key.Expiring && !q.expires.After(now) }
 	for len(c.queue) > 0 && stale(c.queue[0]) {
 		c.take(1)
 		c.expired = true
 		c.s.Env.Router.Drop(drop.Expired)
-		c.s.Env.Host.Doubt(c.s.doubt(c.key.Protocol, fault.ErrExpired))
+		c.s.Env.Host.Doubt(c.s.InDoubt(c.key.Protocol, fault.ErrExpired))
 	}
 	n := 0
 	for size := 0; n < len(c.queue) && size < maxBatch && !stale(c.queue[n]); n++ {
@@ -186,9 +160,9 @@ func (c *sender) batch() []byte {
 	return c.take(n)
 }
 
-func (c *sender) pump() {
+func (c *sender) writeLoop() {
 	for len(c.queue) > 0 {
-		batch := c.batch()
+		batch := c.nextBatch()
 		through := c.accepted - uint64(len(c.queue))
 		if err := c.write(batch); err != nil {
 			c.lose(err)
@@ -196,188 +170,176 @@ func (c *sender) pump() {
 		c.done = through
 		c.changed.Broadcast()
 	}
-	c.pumping, c.done = false, c.accepted
-	c.tidy()
+	c.done = c.accepted
+	if c.state == writing {
+		c.state = idle
+	} else {
+		c.state = finished
+	}
+	c.cleanUp()
 }
 
 // write puts frames on the stream, or on a new one if the peer has closed that.
 func (c *sender) write(frames []byte) error {
-	for len(frames) > 0 {
-		fresh := !c.usable
-		if fresh {
-			if err := c.reopen(); err != nil {
-				return err
-			}
-		}
-		n, err := c.stream.write(frames)
-		if fresh || n > 0 || !errors.Is(err, fault.ErrReset) {
+	if len(frames) == 0 {
+		return nil
+	}
+	if c.hasStream() {
+		n, err := c.stream.WriteLocked(frames)
+		if n > 0 || !errors.Is(err, fault.ErrReset) {
 			return err
 		}
-		c.usable = false
+		c.peerClosed = true
 	}
-	return nil
-}
-
-func (c *sender) reopen() error {
 	if old := c.stream; old != nil { // nothing may overtake it
-		old.close()
-		_ = old.await(context.Background(), old.vouched) // never cancelled
+		old.closeAndAwaitAck()
 	}
 	if c.lost != nil {
 		return c.lost.Err
 	}
 	st, err := c.s.openStream(context.Background(), session.Offer{Protocol: c.key.Protocol}, forSends)
 	if err != nil {
-		return cmp.Or(c.s.err, err)
+		return cmp.Or(c.s.Err(), err)
 	}
-	st.sender, c.stream, c.usable = c, st, true
-	c.s.start(&c.s.sending, func() { c.listen(st) })
-	return nil
+	st.sender = c
+	c.stream, c.peerClosed = st, false
+	c.s.spawn(func() { c.readUntilClosed(st) })
+	_, err = st.WriteLocked(frames)
+	return err
 }
 
-// listen waits for the peer to close the stream. Nobody waits for what it says first.
-func (c *sender) listen(st *stream) {
+// readUntilClosed waits for the peer to close the stream, and drops what it sends before that.
+func (c *sender) readUntilClosed(st *substream) {
 	c.s.unlocked(func() {
-		if n, _ := io.Copy(io.Discard, st); n > 0 { // settling finds out about a failure
+		if n, _ := io.Copy(io.Discard, st); n > 0 { // queryLoop finds out about a failure
 			c.s.Env.Router.Drop(drop.UnwantedReply)
 		}
 		// A write under way may finish, if the peer has closed only its own direction.
-		_ = st.SetWriteDeadline(time.Now().Add(c.s.PeerTimeout)) // fails if there can be none
+		_ = st.SetWriteDeadline(time.Now().Add(c.s.node.peerTimeout)) // fails if there can be none
 	})
 	if c.stream == st {
-		c.usable = false
+		c.peerClosed = true
 	}
-	for st.writing {
-		st.wait()
-	}
-	st.close()
-	_ = st.await(context.Background(), st.vouched) // never cancelled
-	c.tidy()
+	st.AwaitWrite()
+	st.closeAndAwaitAck()
+	c.cleanUp()
 }
 
-// lose ends the sender, and what it has not delivered.
+func (st *substream) closeAndAwaitAck() {
+	st.CloseLocked()
+	_ = st.awaitAck(context.Background(), st.flushMark) // never cancelled
+}
+
+// lose finishes the sender, and gives up on what it has not delivered.
 func (c *sender) lose(cause error) {
 	if c.lost == nil && (c.reliable() || errors.Is(cause, fault.ErrUnsupported)) {
-		c.lost = c.s.doubt(c.key.Protocol, cause)
+		c.lost = c.s.InDoubt(c.key.Protocol, cause)
 		c.s.Env.Host.Doubt(c.lost)
 	}
 	c.take(len(c.queue))
 	c.finish()
 }
 
+func (c *sender) Close() { c.s.locked(c.finish) }
+
 // finish refuses more messages, and ends the stream after those in the queue.
 func (c *sender) finish() {
-	c.finishing = true
+	if c.state == idle {
+		c.state = finished
+	}
+	c.state = max(c.state, draining)
 	if c.s.shared[c.key] == c {
 		delete(c.s.shared, c.key)
 	}
-	c.tidy()
+	c.cleanUp()
 }
 
-func (c *sender) tidy() {
+// cleanUp ends a finished sender's stream, and has the session forget it when it may.
+func (c *sender) cleanUp() {
 	c.changed.Broadcast()
-	if !c.finishing || c.pumping {
+	if c.state != finished {
 		return
 	}
-	st := c.stream
-	if st != nil && !st.ended {
-		st.ended = true
-		st.conclude()
+	if c.stream != nil {
+		_ = c.stream.CloseWriteLocked() // a failure has been reported as a loss
 	}
-	if st == nil || !st.owes(st.vouched) {
+	if !c.hasUnacked() {
 		delete(c.s.senders, c)
-		c.s.changed.Broadcast()
+		c.s.Changed.Broadcast()
 		if !c.private {
-			c.s.Env.Host.Ended(c.s.identity.Peer, c.key, c)
+			c.s.Env.Host.Ended(c.s.Identity().Peer, c.key, c)
 		}
 	}
 }
 
-// await waits for the fate of the first mark messages.
-func (c *sender) await(ctx context.Context, mark uint64) error {
-	if err := c.s.await(ctx, &c.changed, func() bool { return c.done >= mark }); err != nil || c.stream == nil {
+// awaitAck waits until the first mark messages are acknowledged or lost.
+func (c *sender) awaitAck(ctx context.Context, mark uint64) error {
+	if err := c.changed.Until(ctx, &c.s.mu, func() bool { return c.done >= mark }); err != nil || c.stream == nil {
 		return err
 	}
-	return c.stream.await(ctx, c.stream.vouched)
+	return c.stream.awaitAck(ctx, c.stream.flushMark)
 }
 
 func (c *sender) Flush(ctx context.Context) error {
 	c.s.mu.Lock()
 	defer c.s.mu.Unlock()
-	switch err := c.await(ctx, c.accepted); {
+	switch err := c.awaitAck(ctx, c.accepted); {
 	case err != nil:
-		return c.s.doubt(c.key.Protocol, err)
+		return c.s.InDoubt(c.key.Protocol, err)
 	case c.lost != nil:
 		return c.lost
 	case c.expired:
 		c.expired = false
-		return c.s.doubt(c.key.Protocol, fault.ErrExpired)
+		return c.s.InDoubt(c.key.Protocol, fault.ErrExpired)
 	}
 	return nil
 }
 
-func (c *sender) Close() {
-	c.s.mu.Lock()
-	defer c.s.mu.Unlock()
-	c.finish()
-}
-
 func (c *sender) Request(ctx context.Context, data []byte, opts session.PerMessage) ([]byte, error) {
-	offer, rest := session.Offer{Protocol: c.key.Protocol}, data
-	offer.Payload = binary.AppendUvarint(nil, uint64(len(data)))
+	offer := session.Offer{Protocol: c.key.Protocol, Payload: binary.AppendUvarint(nil, uint64(len(data)))}
 	if len(data) <= maxInline {
-		offer.Payload, rest = append(offer.Payload, data...), nil
+		offer.Payload = append(offer.Payload, data...)
+		data = nil
 	}
-	c.s.countCall(1)
-	defer c.s.countCall(-1)
-	st, err := c.beginRequest(ctx, offer, opts)
+	c.s.locked(func() { c.s.CountCall(1) })
+	defer c.s.locked(func() { c.s.CountCall(-1) })
+	st, err := c.openRequest(ctx, offer, opts.Lifetime)
 	if err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = st.Reset() })() // never fails
 	// The reply says how these went, and may come even if they fail.
-	_, _ = st.Write(rest)
+	_, _ = st.Write(data)
 	_ = st.CloseWrite()
-	reply, err := prefix.Read(st, c.key.MaxSize())
-	if errors.Is(err, io.EOF) { // the handler returned without a reply
-		reply, err = []byte{}, nil
-	}
-	if err == nil {
+	switch reply, err := prefix.Read(st, c.key.MaxSize()); {
+	case err == nil:
 		return reply, st.Close()
+	case errors.Is(err, io.EOF): // the handler returned without a reply
+		return []byte{}, st.Close()
+	default:
+		_ = st.Reset() // never fails
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	_ = st.Reset() // never fails
-	return nil, err
 }
 
-// countCall counts a request of ours, as evidence of a deadlock.
-func (s *Session) countCall(n int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.calling += n
-	s.Env.Calls.Add(int64(n))
-}
-
-// beginRequest opens a request's stream, once earlier messages have arrived.
-func (c *sender) beginRequest(ctx context.Context, offer session.Offer, opts session.PerMessage) (*stream, error) {
-	if opts.Lifetime > 0 {
+// openRequest opens a request's stream, once earlier messages have arrived. It takes the lock.
+func (c *sender) openRequest(ctx context.Context, offer session.Offer, lifetime time.Duration) (*substream, error) {
+	if lifetime > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, opts.Lifetime, fmt.Errorf("the request %w", fault.ErrExpired))
+		ctx, cancel = context.WithTimeoutCause(ctx, lifetime, fmt.Errorf("the request %w", fault.ErrExpired))
 		defer cancel()
 	}
 	c.s.mu.Lock()
 	defer c.s.mu.Unlock()
 	if c.key.Require.Has(message.Reliable | message.Ordered) {
-		if err := c.await(ctx, c.accepted); err != nil {
+		if err := c.awaitAck(ctx, c.accepted); err != nil {
 			return nil, err
 		}
 	}
 	if err := c.refusal(); err != nil {
 		return nil, err
 	}
-	c.use()
+	c.lastUse = c.s.Touch()
 	st, err := c.s.openStream(ctx, offer, forRequest)
 	if errors.Is(err, session.ErrGone) {
 		err = c.refusal()

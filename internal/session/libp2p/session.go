@@ -3,7 +3,8 @@
 // length and its bytes on such a stream.
 //
 // The muxers block, so unlike the rest of the stack this runs on goroutines, under a
-// lock of its own. That is never held across a call that waits for the peer.
+// lock of its own. That is never held across a call that waits for the peer. Exported
+// methods take the lock, but for a stream's driver; the others need it unless they say so.
 package libp2p
 
 import (
@@ -16,7 +17,6 @@ import (
 
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
-	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/muxer/yamux"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
@@ -27,95 +27,51 @@ import (
 const (
 	// Libp2p has no way to agree that a connection is finished with, so a retired one
 	// stays open until the peer has left it alone for this long.
-	retireTime = 2 * time.Second
-	// courtesy is how long a peer that has all our data may take to read it before we
+	retireLinger = 2 * time.Second
+	// closeGrace is how long a peer that has all our data may take to read it before we
 	// close, for closing destroys what its muxer still holds.
-	courtesy = time.Second
+	closeGrace = time.Second
 )
 
-// A Session is a session.Session.
+// A Session is a session.Session. Its life cycle is that of session.Core.
 type Session struct {
-	*Shared
-	conn     *route.Conn
+	session.Core
+	node     *Shared
 	muxer    route.Muxer // and a route.Flusher
 	liveness *route.Liveness
-	identity session.Identity
 	steps    []route.Step
 	context  message.Context // of streams
 	account  *budget.Account
 	waiting  waitingRoom
 
-	handlers       context.Context
-	cancelHandlers context.CancelFunc
-
 	mu      sync.Mutex
-	changed wait.Cond
-	streams map[*stream]struct{} // until they are closed and settled
+	timer   *time.Timer             // see onTimer
+	streams map[*substream]struct{} // until they are closed, and nothing on them is unacknowledged
 	senders map[*sender]struct{}
 	shared  map[session.Key]*sender
-	timer   *time.Timer
-
-	opened, running session.Slots      // streams of ours; message handlers
-	accepted        int                // streams of the peer's
-	served          map[string]*served // of those, the ones that have a protocol
-	madeRoom        time.Time
-	calling         int    // requests of ours
-	uses            uint64 // counts messages, to tell which sender was used last
-	serving         int    // goroutines for the peer's streams
-	sending         int    // goroutines that may yet report a loss
-
-	active                      bool // since the timer last fired
-	replied                     bool // a handler has written since the last flush
-	retiring, closing, finished bool
-	err                         error
+	served  map[string]*servedProtocol
+	serving int  // tasks that serve the peer's streams; the others send
+	replied bool // a handler has written since the last flush
 }
-
-// Identity implements session.Session.
-func (s *Session) Identity() session.Identity { return s.identity }
 
 // HandlersChanged implements session.Session. Identify push tells the peer.
 func (*Session) HandlersChanged() {}
 
-// end follows the muxer's end.
-func (s *Session) end(cause error) {
-	if s.err != nil {
-		return
-	}
-	s.err = cause
-	if errors.Is(cause, yamux.ErrOverrun) {
-		s.Env.Router.Drop(drop.BufferLimit)
-	}
-	s.Env.Host.Closed(s, cause)
-	// Whether the peer waits for them cannot be known, so handlers get time to finish.
-	s.timer.Reset(s.CloseTimeout)
-	for c := range s.senders {
-		c.changed.Broadcast()
-	}
-	s.opened.Wake()
-	s.stir()
-}
-
-// stir tells whoever waits for the session's work that some has finished.
-func (s *Session) stir() {
-	s.changed.Broadcast()
-	if s.err != nil && s.serving+s.sending == 0 && !s.finished {
-		s.finished = true
-		s.timer.Stop()
-		s.cancelHandlers()
-		s.Env.Host.Finished(s)
-	}
-}
-
-// start runs f on a goroutine that count includes. F is called, and returns, with the lock.
-func (s *Session) start(count *int, f func()) {
-	*count++
-	go func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
+// spawn runs f on a goroutine, as a task of the session. F is called, and returns, with the lock.
+func (s *Session) spawn(f func()) {
+	s.StartTask()
+	go s.locked(func() {
 		f()
-		*count--
-		s.stir()
-	}()
+		s.EndTask()
+		s.Signal()
+	})
+}
+
+// locked calls f with the lock, which the caller does not hold.
+func (s *Session) locked(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f()
 }
 
 // unlocked calls f without the lock, which the caller holds.
@@ -125,116 +81,75 @@ func (s *Session) unlocked(f func()) {
 	f()
 }
 
-// await waits, under the lock, until done holds.
-func (s *Session) await(ctx context.Context, c *wait.Cond, done func() bool) error {
-	for !done() {
-		if err := c.Wait(ctx, &s.mu); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// tick retires a connection that we dialled and have not used for a while, and later closes it.
-func (s *Session) tick() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	idle := !s.active && s.quiet()
-	s.active = false
-	switch {
-	case s.err != nil:
-		s.cancelHandlers()
-	case s.retiring && idle:
+// onTimer retires a connection that we dialled and have not used for a while, later closes it,
+// and last of all cancels its handlers.
+func (s *Session) onTimer() {
+	idle := s.TakeIdle() && !s.inUse()
+	switch state := s.State(); {
+	case state >= session.Closed:
+		s.CancelHandlers()
+	case state >= session.Retiring && idle:
 		s.close(route.ErrClosed)
-	case s.retiring:
-		s.timer.Reset(retireTime)
-	case !s.identity.Outbound:
+	case state >= session.Retiring:
+		s.timer.Reset(retireLinger)
+	case !s.Identity().Outbound:
 	case idle && !s.Env.KeepsIdle():
-		s.retire()
+		s.retire(session.Retiring)
 	default:
 		s.timer.Reset(s.Env.IdleTimeout)
 	}
 }
 
-// quiet reports whether closing the connection now would cut nothing short.
-func (s *Session) quiet() bool {
+// inUse reports whether closing the connection now would cut something short.
+func (s *Session) inUse() bool {
 	for st := range s.streams {
-		if st.role != forSends && !st.builtin {
-			return false
+		if st.role != forSends && !st.isBackground() {
+			return true
 		}
 	}
 	for c := range s.senders {
 		if c.private {
-			return false
-		}
-	}
-	return !s.owes()
-}
-
-// owes reports whether anything that we sent has yet to arrive.
-func (s *Session) owes() bool {
-	for st := range s.streams {
-		if st.owes(st.vouched) {
 			return true
 		}
 	}
-	for c := range s.senders {
-		if c.pumping {
-			return true
-		}
-	}
-	return false
-}
-
-// close ends the connection. It lets go of the lock meanwhile.
-func (s *Session) close(cause error) {
-	s.end(cause)
-	s.unlocked(func() { _ = s.muxer.Close() }) // the cause is known
+	return s.hasUnacked()
 }
 
 // Retire implements session.Session.
-func (s *Session) Retire() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.retire()
-}
+func (s *Session) Retire() { s.locked(func() { s.retire(session.Retiring) }) }
 
-func (s *Session) retire() {
-	if s.retiring || s.err != nil {
-		return
+// retire advances to Retiring or Closing.
+func (s *Session) retire(to session.State) {
+	from := s.Advance(to)
+	if from < session.Retiring {
+		s.timer.Reset(retireLinger)
 	}
-	s.retiring = true
-	s.Env.Host.Retiring(s)
-	s.timer.Reset(retireTime)
-	for _, c := range s.shared {
-		c.finish()
+	for c := range s.senders {
+		if !c.private || to == session.Closing {
+			c.finish()
+		}
 	}
-	s.changed.Broadcast()
 }
 
 // Shutdown implements session.Session.
 func (s *Session) Shutdown(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.closing = true
-	s.retire()
-	for c := range s.senders {
-		c.finish()
-	}
+	s.retire(session.Closing)
 	for st := range s.streams {
-		st.applyDeadlines()
+		st.renewDeadlines()
 		st.hurry()
 	}
 	cause := route.ErrClosed
-	late := s.await(ctx, &s.changed, func() bool { return s.serving == 0 && !s.owes() })
-	if late != nil {
+	if late := s.Await(ctx, func() bool { return s.serving == 0 && !s.hasUnacked() }); late != nil {
 		cause = fmt.Errorf("%w: %w", route.ErrClosed, late)
 	}
-	// Neither of these is owed, so running out of time is no failure.
+	// The peer is promised neither of these, so running out of time is no failure.
 	_ = s.flushReplies(ctx)
-	brief, cancel := context.WithTimeout(ctx, courtesy+2*s.muxer.RTT())
+	grace, cancel := context.WithTimeout(ctx, closeGrace+2*s.muxer.RTT())
 	defer cancel()
-	_ = s.await(brief, &s.changed, func() bool { return s.sending == 0 })
+	doneSending := func() bool { return s.Tasks() == s.serving }
+	_ = s.Await(grace, doneSending)
 
 	unhandled := 0
 	for st := range s.streams {
@@ -242,98 +157,73 @@ func (s *Session) Shutdown(ctx context.Context) error {
 			unhandled++
 		}
 	}
-	s.cancelHandlers()
+	s.CancelHandlers()
 	s.close(cause)
-	_ = s.await(context.Background(), &s.changed, func() bool { return s.sending == 0 }) // never cancelled
+	_ = s.Await(context.Background(), doneSending) // never cancelled
 	if unhandled > 0 {
-		return fmt.Errorf("messages on %d streams from %s were received and not handled: %w", unhandled, s.identity.Peer, cause)
+		return fmt.Errorf("messages on %d streams from %s were received and not handled: %w", unhandled, s.Identity().Peer, cause)
 	}
 	return nil
 }
 
-// Flush implements session.Session.
-func (s *Session) Flush(ctx context.Context) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	messages, bytes := map[*sender]uint64{}, map[*stream]int64{}
+// close ends the connection. It releases the lock meanwhile.
+func (s *Session) close(cause error) {
+	s.onClosed(cause)
+	s.unlocked(func() { _ = s.muxer.Close() }) // the cause is known
+}
+
+// onClosed follows the end of the muxer.
+func (s *Session) onClosed(cause error) {
+	if s.Err() == nil && errors.Is(cause, yamux.ErrOverrun) {
+		s.Env.Router.Drop(drop.BufferLimit)
+	}
+	if !s.End(cause) {
+		return
+	}
+	// Whether the peer waits for them cannot be known, so handlers get time to finish.
+	s.timer.Reset(s.node.closeTimeout)
+	context.AfterFunc(s.HandlerContext(), func() { s.timer.Stop() })
 	for c := range s.senders {
-		messages[c] = c.accepted
+		c.changed.Broadcast()
 	}
-	for st := range s.streams {
-		st.hurry()
-		if st.role == forUser && st.owes(st.vouched) {
-			bytes[st] = st.vouched
-		}
-	}
-	var errs []error
-	for c, mark := range messages {
-		if err := c.await(ctx, mark); err != nil {
-			errs = append(errs, s.doubt(c.key.Protocol, err))
-		}
-	}
-	for st, mark := range bytes {
-		if err := st.await(ctx, mark); err != nil {
-			errs = append(errs, s.doubt(st.protocol, err))
-		}
-	}
-	return errors.Join(append(errs, s.flushReplies(ctx))...)
+	s.Signal()
 }
 
-// flushReplies waits for what handlers wrote. It fails only if ctx ends: a peer that
-// leaves has given up on the answers to its own streams.
-func (s *Session) flushReplies(ctx context.Context) (err error) {
-	if !s.replied || s.err != nil {
-		return nil
-	}
-	s.replied = false
-	s.unlocked(func() { err = s.muxer.(route.Flusher).Flush(ctx) })
-	if err == nil || ctx.Err() == nil {
-		return nil
-	}
-	s.replied = true
-	return fmt.Errorf("replies to %s may not have arrived: %w", s.identity.Peer, err)
-}
-
-func (s *Session) doubt(protocol string, cause error) *fault.DeliveryError {
-	return &fault.DeliveryError{Peer: s.identity.Peer, Protocol: protocol, Err: cause}
-}
-
-// Probe implements session.Session. It is patient, for a stock peer may well keep
+// Probe implements session.Session. It waits long, for a stock peer may well keep
 // two connections, and its answer waits behind its data.
 func (s *Session) Probe() {
-	ctx, cancel := context.WithTimeout(context.Background(), s.PeerTimeout/4+4*s.muxer.RTT())
+	ctx, cancel := context.WithTimeout(context.Background(), s.node.peerTimeout/4+4*s.muxer.RTT())
 	defer cancel()
 	if _, err := s.muxer.Ping(ctx); err != nil && ctx.Err() != nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.close(route.ErrTimeout)
+		s.locked(func() { s.close(route.ErrTimeout) })
 	}
 }
 
 // Stats implements session.Session.
 func (s *Session) Stats() session.Stats {
-	stats := session.Stats{Remote: s.identity.Remote, Steps: slices.Clone(s.steps), Provided: session.Default | message.MergeSplit}
-	stats.RTT, stats.Established = s.muxer.RTT(), true
-	s.conn.Lock()
-	defer s.conn.Unlock()
-	stats.Drops = s.conn.Drops()
+	stats := session.Stats{Remote: s.Identity().Remote, Steps: slices.Clone(s.steps), Provided: s.context.Provided() | message.MergeSplit}
+	stats.PathStats = route.PathStats{RTT: s.muxer.RTT(), Established: true}
+	s.Conn.Lock()
+	defer s.Conn.Unlock()
+	stats.Drops = s.Conn.Drops()
 	return stats
 }
 
 // Route implements session.Session. Every message takes the same one, but an
 // unreliable message may be dropped from the queue above it.
 func (s *Session) Route(terms session.Terms) ([]route.Step, message.Props, error) {
-	if err := s.check(terms); err != nil {
+	if err := s.checkTerms(terms); err != nil {
 		return nil, 0, err
 	}
 	steps := append(slices.Clone(s.steps), route.Step{Name: "libp2p"})
-	return steps, session.Default &^ (message.Reliable &^ terms.Require), nil
+	return steps, s.context.Provided() &^ (message.Reliable &^ terms.Require), nil
 }
 
-// check refuses terms that need a layer, for a stock peer has none.
-func (s *Session) check(terms session.Terms) error {
-	if missing := terms.Require &^ session.Default; missing != 0 {
-		return fmt.Errorf("%w: %s speaks only libp2p streams, which lack %v", fault.ErrGuarantees, s.identity.Peer, missing)
+// checkTerms refuses terms that the connection does not meet, for a stock peer has no
+// layers for a channel. It needs no lock.
+func (s *Session) checkTerms(terms session.Terms) error {
+	if missing := terms.Require &^ s.context.Provided(); missing != 0 {
+		return fmt.Errorf("%w: %s speaks only libp2p streams, which lack %v", fault.ErrGuarantees, s.Identity().Peer, missing)
 	}
 	return nil
 }

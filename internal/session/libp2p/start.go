@@ -1,7 +1,6 @@
 package libp2p
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -20,56 +19,61 @@ import (
 	"github.com/missive/missive/route"
 )
 
-// Shared is what all of a node's stock sessions have in common.
-type Shared struct {
-	Env                       *session.Env
-	PeerTimeout, CloseTimeout time.Duration
+const (
+	// spareStreams is room in yamux for streams that we have closed and the peer has not.
+	spareStreams = 256
+	// keepingUp is so little unread that the stream is not what fills the node's memory.
+	keepingUp = 64 << 10
+)
 
-	limits route.Limits
+// Shared is what all of a node's libp2p sessions have in common.
+type Shared struct {
+	env                                         *session.Env
+	handshakeTimeout, peerTimeout, closeTimeout time.Duration
 }
 
 // New returns the shared part for a node whose router exists.
 func New(env *session.Env, peerTimeout, closeTimeout time.Duration) *Shared {
-	return &Shared{Env: env, PeerTimeout: peerTimeout, CloseTimeout: closeTimeout, limits: env.Router.Limits()}
+	return &Shared{env, env.Router.Limits().HandshakeTimeout, peerTimeout, closeTimeout}
 }
 
 // Start makes a session of a secured chain, under its connection's lock. Either
 // Env.Host.Opened or failed follows.
 func (sh *Shared) Start(chain *route.Chain, failed func(error)) {
-	conn := chain.Conn()
-	security, _ := route.SecurityKey.Get(chain.Context())
 	s := &Session{
-		Shared: sh, conn: conn, steps: chain.Steps(),
-		streams: map[*stream]struct{}{}, senders: map[*sender]struct{}{}, shared: map[session.Key]*sender{},
-		identity: session.Identity{
-			Peer: chain.Context().Peer(), Key: security.Key, Binding: security.Binding,
-			Local: conn.Context().Source(), Remote: conn.Remote(), Outbound: conn.Outbound(), Libp2p: true,
-		},
+		node: sh, steps: chain.Steps(), streams: map[*substream]struct{}{}, served: map[string]*servedProtocol{},
+		senders: map[*sender]struct{}{}, shared: map[session.Key]*sender{},
 	}
+	s.Init(s, sh.env, chain, &s.mu)
+	s.AllowSpareChannels()
 	s.liveness, _ = route.LivenessKey.Get(chain.Context())
 	s.account, _ = budget.Key.Get(chain.Context())
-	s.initPlaces()
 	s.context.Inherit(chain.Context())
-	s.context.SetProvided(session.Default)
+	carrier := chain.Context()
 	var pipe net.Conn
-	unusable := s.useOwnMuxer(chain)
+	err := s.useOwnMuxer(chain)
 	if s.muxer != nil {
+		carrier = s.Conn.Context() // the transport's streams pass through none of the layers
 		chain.Attach(silent{})
 	} else {
 		pipe = chain.Pipe()
 	}
+	s.context.SetProvided(session.Default | carrier.Provided()&^(message.MergeSplit|message.Acknowledged|route.Proposed))
+	security, _ := route.SecurityKey.Get(chain.Context())
 	go func() {
-		defer conn.Close()
-		err := unusable
+		defer s.Conn.Close()
+		if err == nil && pipe != nil {
+			err = s.startYamux(pipe, security.Muxer != "")
+		}
 		if err == nil {
-			err = s.open(pipe, security.Muxer)
+			err = s.open()
 		}
 		if err != nil {
-			sh.Env.Logger.Debug("gave up a libp2p connection", "peer", s.identity.Peer, "error", err)
+			s.Env.Logger.Debug("gave up a libp2p connection", "peer", s.Identity().Peer, "error", err)
 			failed(err)
 			return
 		}
-		s.accept()
+		s.acceptLoop()
 	}()
 }
 
@@ -88,9 +92,6 @@ func (s *Session) useOwnMuxer(chain *route.Chain) (err error) {
 	return nil
 }
 
-// keepingUp is so little unread that the stream is not what fills the node's memory.
-const keepingUp = 64 << 10
-
 // countUnread is the meter of a transport's own muxer. Once the node is over its limit, it
 // refuses a stream that is behind and adds more.
 func (s *Session) countUnread(change, unread int) error {
@@ -107,45 +108,24 @@ type silent struct{}
 
 func (silent) Up(*message.Message) error { return route.ErrMalformed }
 
-// open starts yamux, unless pipe is nil, and announces the session.
-func (s *Session) open(pipe net.Conn, agreed string) (err error) {
-	if pipe != nil {
-		if agreed == "" {
-			if err := s.agreeOnYamux(pipe); err != nil {
-				s.Env.Router.Drop(drop.Handshake)
-				return err
-			}
-		}
-		limits := yamux.Limits{Streams: s.Env.Channels + spareStreams, Account: s.account, Shed: s.waiting.shed, Timeout: s.PeerTimeout}
-		s.muxer, err = yamux.New(pipe, s.liveness, s.identity.Outbound, limits)
-		if err != nil {
+// startYamux first negotiates it, unless the security handshake has.
+func (s *Session) startYamux(pipe net.Conn, negotiated bool) (err error) {
+	if !negotiated {
+		if err := s.negotiateYamux(pipe); err != nil {
+			s.Env.Router.Drop(drop.Handshake)
 			return err
 		}
-		s.steps = append(s.steps, route.Step{Name: "yamux", Adds: multiplex.Multiplexed})
 	}
-	if !s.identity.Outbound {
-		if err := s.Env.Host.Admit(s.identity.Peer); err != nil {
-			return errors.Join(err, muxer.CloseWithError(s.muxer, fault.ErrNotAdmitted))
-		}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.Env.Host.Opened(s); err != nil {
-		return err
-	}
-	s.handlers, s.cancelHandlers = context.WithCancel(context.Background())
-	s.timer = time.AfterFunc(s.Env.IdleTimeout, s.tick)
-	return nil
+	s.steps = append(s.steps, route.Step{Name: "yamux", Adds: multiplex.Multiplexed})
+	limits := yamux.Limits{Streams: s.Env.Channels + spareStreams, Account: s.account, Shed: s.waiting.shed, Timeout: s.node.peerTimeout}
+	s.muxer, err = yamux.New(pipe, s.liveness, s.Identity().Outbound, limits)
+	return err
 }
 
-// spareStreams is room in the muxer for streams that we have closed and the peer has not.
-const spareStreams = 256
-
-// agreeOnYamux picks the muxer when the security handshake has not.
-func (s *Session) agreeOnYamux(pipe net.Conn) (err error) {
-	pipe.SetDeadline(time.Now().Add(s.limits.HandshakeTimeout))
+func (s *Session) negotiateYamux(pipe net.Conn) (err error) {
+	pipe.SetDeadline(time.Now().Add(s.node.handshakeTimeout))
 	defer pipe.SetDeadline(time.Time{})
-	if !s.identity.Outbound {
+	if !s.Identity().Outbound {
 		err = multistream.Choose(pipe, func(name string) bool { return name == wire.Yamux })
 	} else {
 		_, err = pipe.Write(multistream.Opening(wire.Yamux))
@@ -158,5 +138,21 @@ func (s *Session) agreeOnYamux(pipe net.Conn) (err error) {
 	} else if err != nil {
 		return fmt.Errorf("agree on a muxer: %w", err)
 	}
+	return nil
+}
+
+// open announces the session, if its peer may connect. It takes the lock.
+func (s *Session) open() error {
+	if !s.Identity().Outbound {
+		if err := s.Env.Host.Admit(s.Identity().Peer); err != nil {
+			return errors.Join(err, muxer.CloseWithError(s.muxer, fault.ErrNotAdmitted))
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.Announce(); err != nil {
+		return err
+	}
+	s.timer = time.AfterFunc(s.Env.IdleTimeout, func() { s.locked(s.onTimer) })
 	return nil
 }

@@ -1,16 +1,13 @@
 package libp2p
 
 import (
-	"context"
 	"errors"
-	"io"
-	"net"
+	"fmt"
 	"os"
 	"sync/atomic"
 	"time"
 
-	"github.com/missive/missive/internal/base/netaddr"
-	basestream "github.com/missive/missive/internal/base/stream"
+	"github.com/missive/missive/internal/base/stream"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
@@ -22,13 +19,13 @@ import (
 const (
 	// maxHeld is how much waits for the peer to accept the protocol before Write does.
 	maxHeld = 64 << 10
-	// lastCall is how long a read may wait once the session is closing. It is for
+	// closingReadTimeout is how long a read may wait once the session is closing. It is for
 	// taking what has already arrived.
-	lastCall = 10 * time.Millisecond
+	closingReadTimeout = 10 * time.Millisecond
 )
 
 // A role is what a stream is for.
-type role int
+type role uint8
 
 const (
 	forUser    role = iota // OpenStream
@@ -37,286 +34,180 @@ const (
 	forHandler             // the peer opened it
 )
 
-// A stream is a session.Stream. Its exported methods take the session's lock.
-type stream struct {
-	s        *Session
-	raw      route.Stream
-	role     role
-	place    *session.Quota // if we opened it
-	protocol string
-	builtin  bool // it neither holds the connection open nor is missed if lost
-	changed  wait.Cond
-	backlog  atomic.Bool // messages wait behind a running handler
+// A substream is a session.Stream on one of the muxer's, and its own stream.Driver and
+// stream.Blocker. To the muxer's stream it adds the negotiation, and the report of a loss.
+type substream struct {
+	session.BaseStream
+	s       *Session
+	raw     route.Stream
+	role    role
+	slot    *session.Quota // if we opened it
+	sender  *sender        // for forSends
+	backlog atomic.Bool    // messages wait behind a running handler
 
-	accepted bool
-	guard    multistream.Guard
-	holding  bool // later bytes must follow held
-	held     []byte
+	negotiation negotiation
+	guard       multistream.Guard
+	held        []byte
 
-	readBy, writeBy deadline
-	writing         bool // a Write is under way, and others wait their turn
-	ended, closed   bool // by CloseWrite or Close; by Close
-	err             error
+	readDeadline, writeDeadline time.Time // the user's
 
-	settlement
+	acks
 }
 
-type deadline struct {
-	wait.Deadline
-	at time.Time
+func (s *Session) newStream(role role, protocol string) *substream {
+	st := &substream{s: s, role: role}
+	st.Init(s, protocol, &s.mu, st)
+	return st
 }
 
-func (st *stream) name(protocol string) {
-	st.protocol = protocol
-	st.builtin = protocol == wire.Identify || protocol == wire.IdentifyPush || protocol == wire.Ping
-	st.s.active = st.s.active || !st.builtin
+// isBackground reports whether the stream neither keeps the connection open nor is missed if
+// lost. So it is with libp2p's own protocols, and until the peer has named one.
+func (st *substream) isBackground() bool {
+	protocol := st.ProtocolLocked()
+	return protocol == "" || protocol == wire.Identify || protocol == wire.IdentifyPush || protocol == wire.Ping
 }
 
-// check says why a call cannot go on, whichever way it goes.
-func (st *stream) check(by *deadline) error {
-	switch {
-	case st.closed:
-		return net.ErrClosed
-	case st.err != nil:
-		return st.err
-	case by.Passed():
-		return os.ErrDeadlineExceeded
+func (st *substream) TryRead(b []byte) (n int, err error) {
+	if !st.IsAccepted() {
+		return 0, stream.ErrWouldBlock
 	}
-	return nil
-}
-
-func (st *stream) wait() { _ = st.changed.Wait(context.Background(), &st.s.mu) } // never cancelled
-
-// lastCalled reports whether reads are to stop waiting for the peer.
-func (st *stream) lastCalled() bool {
-	return st.s.closing && (st.role == forUser || st.role == forHandler)
-}
-
-// applyDeadlines gives the muxer the user's deadlines, but for a direction that the
-// negotiation is using.
-func (st *stream) applyDeadlines() {
-	var read, write time.Time
-	if st.accepted {
-		read = st.readBy.at
-		if st.lastCalled() {
-			read = wait.Earliest(read, time.Now().Add(lastCall))
-		}
+	if st.s.State() >= session.Closing {
+		st.renewDeadlines()
 	}
-	if !st.holding {
-		write = st.writeBy.at
+	st.s.unlocked(func() { n, err = st.raw.Read(b) })
+	if err == nil {
+		return n, nil
 	}
-	_, _ = st.raw.SetReadDeadline(read), st.raw.SetWriteDeadline(write) // the next call reports a failure
-}
-
-func (st *stream) Read(b []byte) (n int, err error) {
-	s := st.s
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for err = st.check(&st.readBy); err == nil && !st.accepted; err = st.check(&st.readBy) {
-		st.wait()
-	}
-	if err != nil {
-		return 0, err
-	}
-	if st.lastCalled() {
-		st.applyDeadlines()
-	}
-	s.unlocked(func() { n, err = st.raw.Read(b) })
-	switch {
-	case err == nil || errors.Is(err, io.EOF):
-		return n, err
-	case errors.Is(err, os.ErrDeadlineExceeded) && !st.readBy.Passed():
-		if st.lastCalled() {
-			err = route.ErrClosed
-		}
+	if errors.Is(err, os.ErrDeadlineExceeded) && st.s.State() >= session.Closing && (st.readDeadline.IsZero() || time.Until(st.readDeadline) > 0) {
+		err = route.ErrClosed // the deadline was closingReadTimeout
 	}
 	return n, st.explain(err)
 }
 
-func (st *stream) Write(b []byte) (n int, err error) {
-	st.s.mu.Lock()
-	defer st.s.mu.Unlock()
-	return st.write(b)
-}
-
-func (st *stream) write(b []byte) (n int, err error) {
-	for mine := false; ; {
-		switch err := st.check(&st.writeBy); {
-		case err != nil:
-			return n, err
-		case st.ended:
-			return n, basestream.ErrWriteClosed
-		case n == len(b):
-			return n, nil
-		case !mine && !st.writing:
-			mine, st.writing = true, true
-			defer st.endWrite()
-		case !mine || st.holding && (st.accepted || len(st.held) >= maxHeld):
-			st.wait()
-		default:
-			k, err := st.put(b[n:])
-			n += k
-			if err != nil || n == len(b) {
-				return n, err
-			}
-		}
+func (st *substream) TryWrite(b []byte) (n int, err error) {
+	if len(b) == 0 {
+		return 0, nil
 	}
-}
-
-// put writes, or holds back, the first part of b.
-func (st *stream) put(b []byte) (n int, err error) {
-	if !st.accepted && !st.holding {
+	if st.negotiation == proposed {
 		if safe := st.guard.Safe(b); safe > 0 {
 			b = b[:safe]
 		} else {
-			st.holding = true
-			st.applyDeadlines()
+			st.advance(holding)
 		}
 	}
-	if st.holding {
+	switch {
+	case st.negotiation == releasing || len(st.held) >= maxHeld:
+		return 0, stream.ErrWouldBlock
+	case st.negotiation == holding:
 		n = min(len(b), maxHeld-len(st.held))
 		st.held = append(st.held, b[:n]...)
-	} else {
+	default:
 		st.s.unlocked(func() { n, err = st.raw.Write(b) })
-		if err != nil {
-			err = st.explain(err)
-		}
 		st.guard.Wrote(b[:n])
 	}
-	st.wrote(n)
-	return n, err
+	st.onWritten(n)
+	return n, st.explain(err)
 }
 
-func (st *stream) endWrite() {
-	st.writing = false
-	st.changed.Broadcast()
-}
-
-func (st *stream) CloseWrite() (err error) {
-	st.s.mu.Lock()
-	defer st.s.mu.Unlock()
-	if st.ended || st.err != nil {
-		return st.err
-	}
-	st.ended = true
-	st.changed.Broadcast()
-	if st.holding {
+func (st *substream) OnCloseWrite() (err error) {
+	if st.negotiation.holdsBytes() || st.role == forSends { // a sender cannot release the lock here
+		st.passEnd()
 		return nil
 	}
 	st.s.unlocked(func() { err = st.raw.CloseWrite() })
-	if err != nil {
-		return st.explain(err)
+	return st.explain(err)
+}
+
+func (st *substream) OnClose(stream.State) {
+	if st.written > 0 && st.lost == nil {
+		st.expectAck(1)
 	}
-	return nil
+	st.passEnd()
 }
 
-func (st *stream) Close() error {
-	st.s.mu.Lock()
-	defer st.s.mu.Unlock()
-	st.close()
-	return nil
-}
-
-func (st *stream) close() {
-	if st.closed {
-		return
-	}
-	st.closed, st.ended = true, true
-	st.readBy.Stop()
-	st.writeBy.Stop()
-	st.wroteEnd()
-	st.conclude()
-}
-
-// conclude passes on a close, as far as the negotiation allows: held bytes go before
-// our end, and the answer is read before we stop reading.
-func (st *stream) conclude() {
+// passEnd passes on a Close or CloseWrite, as far as the negotiation allows: held bytes go
+// before our end, and the answer is read before we stop reading.
+func (st *substream) passEnd() {
 	switch {
-	case st.err != nil || st.holding:
-	case st.closed && st.accepted:
-		_ = st.raw.Close() // never fails
-	case st.ended:
-		go func() { _ = st.raw.CloseWrite() }() // settling reports a failure
+	case st.Cause() != nil || st.negotiation.holdsBytes():
+	case st.State() == stream.Closed && st.negotiation == agreed:
+		_ = st.raw.Close() // a failure shows in its flush
+	case st.State() != stream.Open:
+		go func() { _ = st.raw.CloseWrite() }() // likewise
 	}
-	st.changed.Broadcast()
-	st.tidy()
+	st.cleanUp()
 }
 
-func (st *stream) Reset() error {
-	st.s.mu.Lock()
-	defer st.s.mu.Unlock()
-	st.vouched = 0 // we have given up on it ourselves
-	st.fail(fault.ErrReset)
-	return nil
+func (st *substream) OnReset() {
+	st.flushMark = 0 // we have given up on it ourselves
+	st.abort(fault.ErrReset)
 }
 
-// fail resets the stream, and makes cause the result of every call.
-func (st *stream) fail(cause error) {
-	if st.err != nil {
-		return
+// abort resets the stream, and makes cause the result of every call.
+func (st *substream) abort(cause error) {
+	if st.Cause() == nil {
+		st.Fail(cause)
+		_ = st.raw.Reset() // fails only if the stream has ended anyway
+		st.lose(cause)
 	}
-	st.err = cause
-	_ = st.raw.Reset() // never fails
-	st.readBy.Stop()
-	st.writeBy.Stop()
-	st.lose(cause)
 }
 
-// tidy forgets a stream that is over.
-func (st *stream) tidy() {
+// cleanUp forgets a stream that is over.
+func (st *substream) cleanUp() {
 	s := st.s
-	if _, known := s.streams[st]; !known || st.settling || st.err == nil && (!st.closed || !st.accepted || st.holding) {
+	over := st.Cause() != nil || st.State() == stream.Closed && st.negotiation == agreed
+	if _, known := s.streams[st]; !known || !over || st.query != noQuery {
 		return
 	}
 	delete(s.streams, st)
 	if st.role == forHandler {
-		s.accepted--
+		s.Incoming--
 	} else {
-		st.place.Free()
+		st.slot.Free()
 	}
-	s.changed.Broadcast()
+	s.Changed.Broadcast()
 }
 
-func (st *stream) Accepted(ctx context.Context) (string, error) {
-	st.s.mu.Lock()
-	defer st.s.mu.Unlock()
-	if err := st.s.await(ctx, &st.changed, func() bool { return st.accepted || st.err != nil }); err != nil {
-		return "", err
+// PassReadDeadline keeps the deadline from the muxer while the negotiation reads.
+func (st *substream) PassReadDeadline(t time.Time) error {
+	st.readDeadline = t
+	if !st.IsAccepted() {
+		return nil
 	}
-	if !st.accepted {
-		return "", st.err
+	if st.s.State() == session.Closing && (st.role == forUser || st.role == forHandler) {
+		t = wait.Earliest(t, time.Now().Add(closingReadTimeout))
 	}
-	return st.protocol, nil
-}
-
-func (st *stream) Protocol() string {
-	st.s.mu.Lock()
-	defer st.s.mu.Unlock()
-	return st.protocol
-}
-
-func (st *stream) Session() session.Session { return st.s }
-
-func (st *stream) SetDeadline(t time.Time) error { return st.set(t, &st.readBy, &st.writeBy) }
-
-func (st *stream) SetReadDeadline(t time.Time) error { return st.set(t, &st.readBy) }
-
-func (st *stream) SetWriteDeadline(t time.Time) error { return st.set(t, &st.writeBy) }
-
-func (st *stream) set(t time.Time, deadlines ...*deadline) error {
-	st.s.mu.Lock()
-	defer st.s.mu.Unlock()
-	if st.closed {
-		return net.ErrClosed
-	}
-	for _, d := range deadlines {
-		d.at = t
-		d.Set(t, &st.s.mu, &st.changed)
-	}
-	st.applyDeadlines()
+	_ = st.raw.SetReadDeadline(t) // the next read reports a failure
 	return nil
 }
 
-func (st *stream) LocalAddr() net.Addr { return netaddr.Of(st.s.identity.Local) }
+// PassWriteDeadline keeps the deadline from the muxer while there are held bytes, which Write has accepted.
+func (st *substream) PassWriteDeadline(t time.Time) error {
+	st.writeDeadline = t
+	if st.negotiation.holdsBytes() {
+		t = time.Time{}
+	}
+	_ = st.raw.SetWriteDeadline(t) // the next write reports a failure
+	return nil
+}
 
-func (st *stream) RemoteAddr() net.Addr { return netaddr.Of(st.s.identity.Remote) }
+// renewDeadlines follows a change of the negotiation's state, or of the session's.
+func (st *substream) renewDeadlines() {
+	_ = st.PassReadDeadline(st.readDeadline) // neither fails
+	_ = st.PassWriteDeadline(st.writeDeadline)
+}
+
+// explain turns the muxer's result into the stream's.
+func (st *substream) explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case st.Cause() != nil:
+		return st.Cause()
+	case errors.Is(err, fault.ErrUnsupported): // "na", or the reset that may overtake it
+		return fmt.Errorf("%w %s", fault.ErrUnsupported, st.ProtocolLocked())
+	case errors.Is(err, route.ErrClosed) && st.s.Err() != nil:
+		return st.s.Err()
+	}
+	return err
+}
