@@ -140,10 +140,8 @@ func (s *Session) Shutdown(ctx context.Context) error {
 		st.renewDeadlines()
 		st.hurry()
 	}
-	cause := route.ErrClosed
-	if late := s.Await(ctx, func() bool { return s.serving == 0 && !s.hasUnacked() }); late != nil {
-		cause = fmt.Errorf("%w: %w", route.ErrClosed, late)
-	}
+	late := s.Await(ctx, func() bool { return s.serving == 0 && !s.hasUnacked() })
+	cause := session.ClosedAfter(late)
 	// The peer is promised neither of these, so running out of time is no failure.
 	_ = s.flushReplies(ctx)
 	grace, cancel := context.WithTimeout(ctx, closeGrace+2*s.muxer.RTT())
