@@ -21,6 +21,7 @@ import (
 	"github.com/missive/missive"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/missivetest"
+	"github.com/missive/missive/route"
 )
 
 func (w *world) send(protocol, data string, options ...missive.Option) {
@@ -341,5 +342,39 @@ func TestStalledStreamsAreBounded(t *testing.T) {
 
 		time.Sleep(2 * time.Minute)
 		must(ask(w.ctx, w.stock, w.node.ID(), "/echo", make([]byte, 1<<20)))
+	})
+}
+
+var tunnelled = message.NewProperty("tunnelled")
+
+// A tunnel is a layer beneath the security layer that changes no byte, so a stock peer can do without it.
+type tunnel struct{ hop *route.Hop }
+
+func (tunnel) Spec() route.Spec {
+	return route.Spec{Name: "tunnel", Needs: message.MergeSplit, Provides: tunnelled, Depth: route.DepthMultistream + 100}
+}
+
+func (tunnel) Open(h *route.Hop) (route.Stage, error) { return &tunnel{h}, nil }
+func (l tunnel) Up(m *message.Message) error          { return l.hop.Up(m) }
+func (l tunnel) Down(m *message.Message) error        { return l.hop.Down(m) }
+
+func TestAConnectionLayerMeetsRequirements(t *testing.T) {
+	onBoth(t, setup{config: missive.Config{Layers: []route.Layer{tunnel{}}}}, func(w *world) {
+		provided := w.listen == onTCP // QUIC's streams pass through no layer
+		w.node.Handle("/demanding", echo, missive.Require(tunnelled))
+		if r := must(w.node.Route(w.ctx, w.to)); r.Provides.Has(tunnelled) != provided {
+			w.Errorf("%v gives %v", r, r.Provides)
+		}
+		_, ours := w.node.Request(w.ctx, w.to, "/echo", nil, missive.Require(tunnelled))
+		_, theirs := ask(w.ctx, w.stock, w.node.ID(), "/demanding", nil)
+		if provided {
+			check(w, ours)
+			check(w, theirs)
+			return
+		}
+		wantError(w, ours, missive.ErrGuarantees)
+		if theirs == nil {
+			w.Error("a handler ran without what it demands")
+		}
 	})
 }

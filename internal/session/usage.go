@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// MakeRoomEvery is how long channels that are closing get to free their slots.
-const MakeRoomEvery = 250 * time.Millisecond
+// makeRoomEvery is how long channels that are closing get to free their slots.
+const makeRoomEvery = 250 * time.Millisecond
 
 type usage struct {
 	clock     uint64 // counts uses
@@ -42,19 +42,14 @@ func (c *Core) CountCall(n int) {
 }
 
 // EvictedRecently reports whether the channels that Evictable last chose may still be closing.
-func (u *usage) EvictedRecently() bool { return time.Since(u.evictedAt) < MakeRoomEvery }
+func (u *usage) EvictedRecently() bool { return time.Since(u.evictedAt) < makeRoomEvery }
 
 // Evictable returns those of the idle channels that were used longest ago. It takes several,
 // for the peer may keep a channel's slot until it has handled what came on it.
 func Evictable[C any](c *Core, idle []C, lastUse func(C) uint64) []C {
 	c.evictedAt = time.Now()
-	return ToEvict(c.Env, idle, lastUse)
-}
-
-// ToEvict is Evictable without a Core.
-func ToEvict[C any](e *Env, idle []C, lastUse func(C) uint64) []C {
 	slices.SortFunc(idle, func(a, b C) int { return cmp.Compare(lastUse(a), lastUse(b)) })
-	return idle[:min(len(idle), 1+e.Channels/16)]
+	return idle[:min(len(idle), 1+c.Env.Channels/16)]
 }
 
 // outgoingOwner and runningOwner are a Core in its roles as a SlotOwner.
