@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -166,6 +167,21 @@ func TestABlockedDriverIsInterrupted(t *testing.T) {
 			b.SetReadDeadline(time.Time{}) // must not undo the interruption
 		})
 		if _, err := b.Read(make([]byte, 1)); !errors.Is(err, errReset) {
+			t.Error(err)
+		}
+	})
+}
+
+func TestAwaitSeesAFailureAfterClose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLoop(0)
+		l.Close()
+		time.AfterFunc(time.Second, func() { l.Reset() })
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if err := l.Await(ctx, func() bool { return l.Cause() != nil }); err != nil {
 			t.Error(err)
 		}
 	})
