@@ -11,7 +11,7 @@ import (
 // PathKey holds the connection's [Path], in the connection's context.
 var PathKey = message.NewKey[Path]("path")
 
-// OversizeKey, set on a datagram, asks the transport to let IP fragment it if it exceeds the MTU.
+// OversizeKey is set on a datagram that may exceed the MTU, for IP to fragment.
 var OversizeKey = message.NewKey[bool]("oversize")
 
 // A Path is the stage that measures a connection and notices a silent peer. Its methods

@@ -18,6 +18,7 @@ import (
 
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/muxer"
+	"github.com/missive/missive/internal/socket/keepalive"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/route"
 )
@@ -74,7 +75,7 @@ type conn struct {
 // run keeps the session alive while the peer answers, and cleans up after it.
 func (c *conn) run(timeout time.Duration) {
 	t := c.tap
-	keepAlive := route.KeepAlive{Liveness: t.liveness, Interval: min(timeout/2, maxPingInterval), Timeout: timeout, Always: true}
+	keepAlive := keepalive.Schedule{Liveness: t.liveness, Interval: min(timeout/2, maxPingInterval), Timeout: timeout, Always: true}
 	for !c.session.IsClosed() {
 		var tick <-chan time.Time
 		switch ping, next, err := keepAlive.Tick(time.Now()); {

@@ -11,6 +11,7 @@ import (
 	"github.com/missive/missive/internal/base/queue"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
+	"github.com/missive/missive/internal/socket/keepalive"
 	"github.com/missive/missive/internal/wire/prefix"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -52,7 +53,7 @@ func (l Layer) Open(h *route.Hop) (route.Stage, error) {
 	if !ok {
 		liveness = route.NewLiveness()
 	}
-	s.keepAlive = route.KeepAlive{Liveness: liveness, Interval: l.Timeout / 4, Timeout: l.Timeout}
+	s.keepAlive = keepalive.Schedule{Liveness: liveness, Interval: l.Timeout / 4, Timeout: l.Timeout}
 	if !s.onStream { // otherwise the muxer is the connection's path, and outlives this channel
 		route.PathKey.Set(h.Conn().Context(), s)
 	}
@@ -90,7 +91,7 @@ type stage struct {
 	receipt      receiptState
 	lastReceipt  time.Time // when one last came or went
 
-	keepAlive     route.KeepAlive
+	keepAlive     keepalive.Schedule
 	nextKeepAlive time.Time
 	pingDue       bool
 	pinged        time.Time // zero once a receipt has followed

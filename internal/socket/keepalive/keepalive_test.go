@@ -1,4 +1,4 @@
-package route_test
+package keepalive_test
 
 import (
 	"errors"
@@ -6,13 +6,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/missive/missive/internal/socket/keepalive"
 	"github.com/missive/missive/route"
 )
 
 // The peer sends a byte each second for 12 s, and then falls silent.
 func TestKeepAlivePingsAndGivesUp(t *testing.T) {
 	for always, want := range map[bool][]int{false: {17, 22, 27}, true: {5, 10, 15, 20, 25, 30}} {
-		k := route.KeepAlive{Liveness: route.NewLiveness(), Interval: 5 * time.Second, Timeout: 20 * time.Second, Always: always}
+		k := keepalive.Schedule{Liveness: route.NewLiveness(), Interval: 5 * time.Second, Timeout: 20 * time.Second, Always: always}
 		opened := k.Liveness.LastReceived()
 		var (
 			pings []int
