@@ -15,7 +15,7 @@ import (
 //
 //	Opening ──Announce──▶ Active ──▶ Retiring ──▶ Closing ──End──▶ Closed ──last task──▶ Finished
 //
-// The host hears of each step but Closing, if it has been told of the session at all.
+// The host is told of each step but Closing, if it knows of the session at all.
 type State int32
 
 // The states.

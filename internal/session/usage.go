@@ -51,33 +51,3 @@ func Evictable[C any](c *Core, idle []C, lastUse func(C) uint64) []C {
 	slices.SortFunc(idle, func(a, b C) int { return cmp.Compare(lastUse(a), lastUse(b)) })
 	return idle[:min(len(idle), 1+c.Env.Channels/16)]
 }
-
-// outgoingOwner and runningOwner are a Core in its roles as a SlotOwner.
-type (
-	outgoingOwner Core
-	runningOwner  Core
-)
-
-func (c *Core) initSlots() {
-	c.Outgoing.Init("channels to one peer", c.lock, (*outgoingOwner)(c))
-	c.Outgoing.Resize(c.Env.Channels, 0)
-	c.Running.Init("requests running", c.lock, (*runningOwner)(c))
-	c.Running.Resize(c.Env.RequestSlots())
-}
-
-// AllowSpareChannels lets other protocols open a few channels beyond the limit, when one has them all.
-func (c *Core) AllowSpareChannels() {
-	spare := c.Env.SpareChannels()
-	c.Outgoing.Resize(c.Env.Channels+spare, spare)
-}
-
-// IncomingIsFull reports whether the peer may open no more channels.
-func (c *Core) IncomingIsFull() bool { return c.Incoming >= c.Env.Channels+c.Env.SpareChannels() }
-
-func (o *outgoingOwner) Patience(q *Quota) time.Duration { return o.Env.ChannelPatience(q, o.Incoming) }
-
-func (o *outgoingOwner) MakeRoom() { o.self.MakeRoom() }
-
-func (o *runningOwner) Patience(q *Quota) time.Duration { return o.Env.HandlerPatience(q, o.calls) }
-
-func (*runningOwner) MakeRoom() {}

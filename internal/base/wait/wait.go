@@ -51,28 +51,28 @@ func Earliest(times ...time.Time) time.Time {
 	return first
 }
 
-// A Turn is a mutex for holders that block. Unlike with a sync.Mutex, virtual time
+// A Mutex is for holders that block. Unlike with a sync.Mutex, virtual time
 // goes on while others wait for it. The zero value is free.
-type Turn struct {
+type Mutex struct {
 	mu    sync.Mutex
 	taken bool
 	freed Cond
 }
 
-// Lock waits for the turn.
-func (t *Turn) Lock() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for t.taken {
-		_ = t.freed.Wait(context.Background(), &t.mu) // never cancelled
+// Lock waits until the mutex is free, and takes it.
+func (m *Mutex) Lock() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for m.taken {
+		_ = m.freed.Wait(context.Background(), &m.mu) // never cancelled
 	}
-	t.taken = true
+	m.taken = true
 }
 
-// Unlock ends it.
-func (t *Turn) Unlock() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.taken = false
-	t.freed.Signal()
+// Unlock frees the mutex.
+func (m *Mutex) Unlock() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.taken = false
+	m.freed.Signal()
 }

@@ -54,7 +54,7 @@ type session struct {
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	accepted chan *mplexStream
-	writing  wait.Turn
+	writing  wait.Mutex
 
 	mu      sync.Mutex // guards the streams too
 	streams map[key]*mplexStream

@@ -76,7 +76,7 @@ type tap struct {
 	overrun  error // ErrOverrun, once too much has arrived; only the reader uses it
 	liveness *route.Liveness
 	timedOut atomic.Bool
-	writing  wait.Turn // held for a whole frame
+	writing  wait.Mutex // held for a whole frame
 
 	mu      sync.Mutex
 	changed wait.Cond

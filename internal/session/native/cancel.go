@@ -104,7 +104,8 @@ func (in *inbox) onCancel(number uint64) {
 	if in.err != nil {
 		return
 	}
-	if isNew := in.markSeen(number); isNew {
+	isNew := in.markSeen(number)
+	if isNew {
 		in.seen.overtaking++
 		in.wakeDispatcher()
 	}

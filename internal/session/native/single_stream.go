@@ -48,7 +48,7 @@ type single struct {
 	payload      bytes.Reader
 	finReceived  bool
 
-	ending  wait.Turn // held to send an empty frame
+	ending  wait.Mutex // held to send an empty frame
 	finSent bool
 }
 
@@ -218,7 +218,8 @@ func (st *single) linger() {
 	if _, err := st.conn.Accepted(context.Background()); err != nil {
 		return
 	}
-	if closed := st.discardUntilClosed(); !closed {
+	closed := st.discardUntilClosed()
+	if !closed {
 		hangUp()
 	}
 }
