@@ -15,7 +15,7 @@ import (
 
 // MaxOfferSize is the most that an [Offer]'s payloads and protocol names, its
 // alternatives' included, may come to.
-const MaxOfferSize = native.MaxOffer // 1,024 bytes
+const MaxOfferSize = session.MaxOffer // 1,024 bytes
 
 // An Offer asks a peer for a stream.
 type Offer struct {
@@ -70,7 +70,7 @@ func (n *Node) OpenStreams(ctx context.Context, to Addr, offers []Offer, options
 	early := make([]session.EarlyData, len(offers))
 	for i, offer := range offers {
 		early[i] = session.EarlyData{Key: session.Key{Protocol: offer.Protocol, Terms: terms}, Offer: offer.internal(), IsStream: true}
-		if err := native.CheckOffer(early[i].Offer); err != nil {
+		if err := early[i].Offer.Check(); err != nil {
 			return nil, err
 		}
 	}

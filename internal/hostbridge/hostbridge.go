@@ -11,12 +11,11 @@ import (
 
 	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/session/native"
 	"github.com/missive/missive/internal/wire"
 )
 
 // ProtocolsPerOffer is how many protocols one session.Offer holds, however long their names.
-const ProtocolsPerOffer = min(1+native.MaxAlternatives, native.MaxOffer/wire.MaxProtocol)
+const ProtocolsPerOffer = min(1+session.MaxAlternatives, session.MaxOffer/wire.MaxProtocol)
 
 // A Node is a *missive.Node, as a host sees it.
 type Node interface {

@@ -11,7 +11,6 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/session/native"
 	"github.com/missive/missive/route"
 )
 
@@ -241,7 +240,7 @@ func TestAbandonedRequestsAndStreamsAreCancelled(t *testing.T) {
 	run(t, func(f *fixture) {
 		var none, results []session.EarlyResult
 		request, abandoned := f.request("request"), f.openEarly(&none, "abandoned")
-		kept := f.openEarly(&results, string(make([]byte, native.MaxOffer)), "kept")
+		kept := f.openEarly(&results, string(make([]byte, session.MaxOffer)), "kept")
 		d := f.onlyDial(racing)
 		f.win(d, "request", "abandoned", "kept")
 		request.giveUp().want(context.Canceled)

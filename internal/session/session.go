@@ -126,14 +126,6 @@ type Sender interface {
 	Close()
 }
 
-// An Offer asks for a stream. See missive.Offer.
-type Offer struct {
-	Protocol     string
-	Payload      []byte
-	Alternatives []Offer
-	OneWay       bool
-}
-
 // A Stream is a byte stream to a peer. See missive.Stream.
 type Stream interface {
 	net.Conn

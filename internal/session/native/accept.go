@@ -35,8 +35,8 @@ func (o option) answer(options []option) *pb.StreamHeader {
 
 // offers validates a header, and returns what it offers, the most preferred first.
 func (s *Session) offers(header *pb.StreamHeader) ([]option, error) {
-	if len(header.GetAlternatives()) > MaxAlternatives {
-		return nil, fmt.Errorf("more than %d alternatives", MaxAlternatives)
+	if len(header.GetAlternatives()) > session.MaxAlternatives {
+		return nil, fmt.Errorf("more than %d alternatives", session.MaxAlternatives)
 	}
 	var options []option
 	size := 0
@@ -49,8 +49,8 @@ func (s *Session) offers(header *pb.StreamHeader) ([]option, error) {
 			return nil, err
 		}
 		size += len(h.GetInitialPayload())
-		if size > MaxOffer {
-			return nil, fmt.Errorf("initial payloads of more than %d bytes", MaxOffer)
+		if size > session.MaxOffer {
+			return nil, fmt.Errorf("initial payloads of more than %d bytes", session.MaxOffer)
 		}
 		options = append(options, option{h, protocol})
 	}

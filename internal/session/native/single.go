@@ -20,7 +20,7 @@ import (
 
 // DialSingle opens a connection that carries one stream.
 func DialSingle(ctx context.Context, env *session.Env, id peer.ID, addrs []ma.Multiaddr, offer session.Offer) (session.Stream, error) {
-	if err := CheckOffer(offer); err != nil {
+	if err := offer.Check(); err != nil {
 		return nil, err
 	}
 	if id == "" {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/missive/missive/internal/handler"
+	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/protocolid"
@@ -46,7 +47,7 @@ func (s *Session) nextTable() *pb.ProtocolTable {
 		return nil
 	}
 	s.sentTable.version = handlers.Version()
-	served, complete := handlers.Served(s.peerTable.Protocols(), protocolid.MaxTable-MaxEarlyData*(1+MaxAlternatives))
+	served, complete := handlers.Served(s.peerTable.Protocols(), protocolid.MaxTable-MaxEarlyData*(1+session.MaxAlternatives))
 	table, size := new(pb.ProtocolTable), 0
 	for _, e := range served {
 		size += len(e.Protocol)

@@ -1,0 +1,123 @@
+package native
+
+// The initiator's side of multiselect 2.
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/missive/missive/internal/layer/conn/multiplex"
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/internal/wire/protocolid"
+	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
+)
+
+// Dial negotiates on a secured chain as the initiator, and sends early data with the
+// request. Either env.Host.Opened or failed follows, and failed may follow an error too.
+// Before Opened, adopted gets a result for each piece of early data, if there is any.
+func Dial(env *session.Env, chain *route.Chain, early []*session.EarlyData, adopted func([]session.EarlyResult), failed func(error)) error {
+	n := &negotiation{s: newSession(env, chain), early: early, adopted: adopted, failed: failed}
+	muxers := n.s.muxers()
+	security, _ := route.SecurityKey.Get(chain.Context())
+	if security.Muxer == wire.Multigram && muxers[0] == wire.Multigram && !security.Simultaneous {
+		muxers = []string{wire.Multigram}
+	}
+	n.request = newRequest(env, muxers, early)
+	n.request.SupportedProtos = n.s.nextTable()
+	for _, addr := range env.Host.Addrs() {
+		if len(n.request.ListenAddrs) < maxAddrs {
+			n.request.ListenAddrs = append(n.request.ListenAddrs, addr.Bytes())
+		}
+	}
+	if len(muxers) == 1 && !security.Simultaneous {
+		n.muxer = muxers[0]
+	}
+	return n.run()
+}
+
+// EarlyRequest returns a request that carries early data, for the handshake's first packet.
+// Dial must then be given the same early data, for the peer reads only one of the two.
+func EarlyRequest(env *session.Env, early []*session.EarlyData) ([]byte, error) {
+	return proto.Marshal(newRequest(env, []string{wire.Multigram}, early))
+}
+
+func newRequest(env *session.Env, muxers []string, early []*session.EarlyData) *pb.ConnectionRequest {
+	request := &pb.ConnectionRequest{IsInitiator: new(true), ConnType: pb.ConnectionType_MULTIPLEXED.Enum(), Instance: &env.Instance}
+	request.Features = new(allFeatures)
+	for _, name := range muxers {
+		request.SupportedMuxers = append(request.SupportedMuxers, protocolid.Of(name))
+	}
+	var ids channelIDs
+	for _, f := range early {
+		kind := pb.StreamHeader_MESSAGES
+		if f.IsStream {
+			kind = pb.StreamHeader_STREAM
+		}
+		header := newHeader(protocolid.Table{}, kind, f.Offer, f.Key.Terms)
+		header.Channel = new(uint64(ids.next(0, kind)))
+		header.OneWay = optional(f.Offer.OneWay)
+		if !f.IsStream {
+			header.InitialPayload = append([]byte{}, f.Offer.Payload...) // present even if empty
+			header.IsRequest = optional(f.IsRequest)
+		}
+		request.StreamRequests = append(request.StreamRequests, header)
+	}
+	return request
+}
+
+// FitsHandshake reports whether work may travel in a connection request, which is resent
+// until it arrives and passes through no layer above multiselect.
+func FitsHandshake(env *session.Env, f *session.EarlyData) bool {
+	terms := f.Key.Terms
+	return terms.Require.Has(message.Reliable) && !terms.Expiring && !hasCustomLayers(terms) && env.Stack.AllowsRequestData() && f.Offer.Check() == nil
+}
+
+func (n *negotiation) Request() (*pb.ConnectionRequest, bool) {
+	return n.request, n.muxer != "" || n.single()
+}
+
+func (n *negotiation) Responded(response *pb.ConnectionResponse) error {
+	if status := response.GetStatus(); status != pb.ConnectionResponse_OK {
+		return &fault.StatusError{Status: status.String(), Message: response.GetErrorMsg()}
+	}
+	if n.single() && response.Muxer != nil {
+		return fmt.Errorf("%w: a muxer for a single stream", route.ErrMalformed)
+	} else if n.single() {
+		return nil
+	}
+	muxer := protocolid.Name(response.GetMuxer())
+	if n.muxer == "" && slices.Contains(n.s.muxers(), muxer) {
+		n.muxer = muxer
+	}
+	if muxer != n.muxer || muxer == "" {
+		return fmt.Errorf("%w: it chose muxer %.64q, which we did not offer", route.ErrMalformed, muxer)
+	}
+	n.s.SetInstance(response.GetInstance())
+	n.s.agree(response.GetFeatures())
+	table, err := protocolid.ParseTable(response.GetProtos())
+	if !n.s.peerTableIsNew {
+		n.s.peerTable = table
+	}
+	return err
+}
+
+func (n *negotiation) Contest(theirs *pb.ConnectionRequest) bool {
+	stays := staysInitiator(n.s.Env, n.s.Identity().Peer, theirs)
+	if !stays {
+		n.s.side = multiplex.ByResponder
+	}
+	return stays
+}
+
+// staysInitiator breaks the tie when both ends have dialled: the lower id stays, then the lower instance.
+func staysInitiator(env *session.Env, other peer.ID, theirs *pb.ConnectionRequest) bool {
+	return !theirs.GetIsInitiator() || cmp.Or(cmp.Compare(env.Self, other), cmp.Compare(env.Instance, theirs.GetInstance())) < 0
+}
