@@ -95,7 +95,7 @@ func (f *flowState) onSend(n int) bool {
 	return true
 }
 
-// offer passes a copy of m up the chain, and reports whether the connection takes it for its own.
+// offer passes a copy of m up the chain. Taken says that m is to open no other connection.
 func (c *Conn) offer(m *message.Message) (taken bool, v verdict) {
 	data := pool.Get(m.Len())
 	defer pool.Put(data)

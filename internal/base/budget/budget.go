@@ -3,7 +3,7 @@
 //
 // The same rules hold for the node's limit and for each connection's:
 //
-//	messages over 1 MiB     queue for 3/8 of it, and replies for 1/8    (claim.go)
+//	messages over 1 MiB     queue for 3/8 of it, and replies for 1/8        (claim.go)
 //	others over 68 KiB      likewise, for 1/4 and 1/16
 //	flow-control windows    grow by 1/4 at most                             (lease.go)
 //	more requests           start while all but those messages is under 1/4

@@ -17,7 +17,7 @@ type Intake struct {
 type Screen interface {
 	// Deadlock says why a message that waits for memory will never get it, or is "".
 	Deadlock(head []byte) string
-	// Refuse tells whoever waits for the message that it was refused. It reports false if only the end of
-	// the channel can do that.
+	// Refuse tells whoever waits for the message that it was refused. It reports false if
+	// only the end of the channel can do that.
 	Refuse(head []byte, why string) bool
 }
