@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -144,14 +143,35 @@ func TestAConnectionLayerSitsWhereItsDepthSays(t *testing.T) {
 	}
 }
 
+// recordWire drops the packets that are larger than mtu, and keeps all for stop to return.
+func (p *pair) recordWire(mtu int) (stop func() []missivetest.Packet) {
+	var mu sync.Mutex
+	var packets []missivetest.Packet
+	p.net.SetFilter(func(packet missivetest.Packet) bool {
+		mu.Lock()
+		defer mu.Unlock()
+		kept := packet
+		kept.Data = bytes.Clone(packet.Data) // the receiver may alter it
+		packets = append(packets, kept)
+		return len(packet.Data) <= mtu
+	})
+	return func() []missivetest.Packet {
+		p.net.SetFilter(nil)
+		mu.Lock()
+		defer mu.Unlock()
+		return packets
+	}
+}
+
 func TestALayerBelowMultistreamHidesIt(t *testing.T) {
 	simulate(t, "tcp", clean, func(p *pair) {
-		var wire []byte
-		p.net.SetFilter(func(packet missivetest.Packet) bool { wire = append(wire, packet.Data...); return true })
+		stop := p.recordWire(message.Unlimited)
 		p.bob.Handle("/echo", echo)
 		p.ask()
-		time.Sleep(time.Second)
-		p.net.SetFilter(nil)
+		var wire []byte
+		for _, packet := range stop() {
+			wire = append(wire, packet.Data...)
+		}
 		const header = "/multistream/1.0.0"
 		if bytes.Contains(wire, []byte(header)) || bytes.Count(wire, invert([]byte(header))) != 2 {
 			p.Errorf("the wire had %.200q", wire)
@@ -162,19 +182,17 @@ func TestALayerBelowMultistreamHidesIt(t *testing.T) {
 func TestOverheadCountsInTheMTU(t *testing.T) {
 	for _, mtu := range []int{1200, 1400} {
 		simulate(t, "udp", clean, func(p *pair) {
-			var largest int
-			p.net.SetFilter(func(packet missivetest.Packet) bool {
+			stop, largest := p.recordWire(mtu), 0
+			p.wantNativeSession()
+			time.Sleep(10 * time.Second) // for the search
+			for _, packet := range stop() {
 				if !bytes.HasPrefix(packet.Data, scrambleMark) {
 					p.Errorf("a datagram begins % x", packet.Data[:8])
 				}
 				if len(packet.Data) <= mtu {
 					largest = max(largest, len(packet.Data))
 				}
-				return len(packet.Data) <= mtu
-			})
-			p.wantNativeSession()
-			time.Sleep(10 * time.Second) // for the search
-			p.net.SetFilter(nil)
+			}
 			if got := p.alice.Stats().Conns[0]; got.MTU != largest || got.MTU < max(mtu-16, 1200) || got.Lost > 0 {
 				p.Errorf("a link of %d carried %d bytes; the node says %d, and lost %d", mtu, largest, got.MTU, got.Lost)
 			}
@@ -486,24 +504,18 @@ func TestAmplificationIsLimitedOnTheWire(t *testing.T) {
 	l := newScrambler(950)
 	l.copies = 30
 	belowNoise(t, l, func(p *pair, _ func(**missive.Node)) {
-		var hello []byte
-		var from, to netip.AddrPort
-		answered := 0
-		p.net.SetFilter(func(packet missivetest.Packet) bool {
-			if hello == nil {
-				hello, from, to = bytes.Clone(packet.Data), packet.From, packet.To
-			}
-			if packet.From == to {
-				answered += len(packet.Data)
-			}
-			return false
-		})
+		stop := p.recordWire(0)
 		ctx, cancel := context.WithTimeout(p.ctx, rtt)
 		defer cancel()
 		wantText(p, p.alice.Connect(ctx, p.to), "deadline")
-		p.net.Inject(from, to, hello)
+		first := stop()[0]
+		hello, answered := first.Data, 0
+		stop = p.recordWire(0)
+		p.net.Inject(first.From, first.To, hello)
 		time.Sleep(time.Minute)
-		p.net.SetFilter(nil)
+		for _, packet := range stop() {
+			answered += len(packet.Data)
+		}
 		if answered == 0 || answered > 3*len(hello) || p.bob.Stats().Drops["unproven_address"] == 0 {
 			p.Errorf("a hello of %d bytes drew %d", len(hello), answered)
 		}
