@@ -208,6 +208,30 @@ func TestAConnectionRequestLeavesRoomForOverhead(t *testing.T) {
 	}, withLayers(newScrambler(1100), newScrambler(950), newScrambler(850), newScrambler(750)))
 }
 
+func TestAnOfferThatNoLongerFitsAPacketIsRefusedAlone(t *testing.T) {
+	simulate(t, "udp", missivetest.Link{Delay: time.Millisecond, MTU: 1200}, func(p *pair) {
+		p.bob.Handle("/echo", echo)
+		p.ask()
+		events := p.alice.Events(p.ctx)
+		for range 3 { // more than there are slots
+			_, err := p.alice.OpenStreams(p.ctx, p.to, []missive.Offer{{Protocol: "/big", Payload: make([]byte, 1000)}})
+			if _, ok := errors.AsType[*missive.TooLargeError](err); !ok {
+				p.Fatal(err)
+			}
+		}
+		p.ask()
+		p.flush()
+		must(p, p.alice.Close())
+		for e := range events {
+			if !errors.Is(e.Err, missive.ErrClosed) {
+				p.Errorf("the connection did not last: %+v", e)
+			}
+		}
+	}, withLayers(newScrambler(950), newScrambler(940), newScrambler(850), newScrambler(840)), func(alice, _ *missive.Config) {
+		alice.Limits.Channels = 2
+	})
+}
+
 func TestLayersAroundThePathReadTheRoundTrip(t *testing.T) {
 	below, above := newScrambler(850), newScrambler(750)
 	simulate(t, "udp", clean, func(p *pair) {

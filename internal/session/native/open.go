@@ -154,6 +154,10 @@ func (s *Session) openWithSlot(ctx context.Context, e endpoint, kind pb.StreamHe
 	err := s.open(e, kind, offer, terms)
 	if c.s == nil { // it was never attached, so it will never be released
 		slot.Free()
+	} else if err != nil { // the peer will never learn of it
+		c.abandonFlush()
+		c.end(err)
+		c.release()
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package multigram
 
 import (
 	"encoding/binary"
+	"fmt"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -68,6 +69,9 @@ func (c *channel) Announce(header *pb.StreamHeader) error {
 		return err
 	}
 	c.header = append(binary.AppendUvarint(nil, uint64(len(data))), data...)
+	if size, limit := c.tagSize()+len(c.header), c.mux.hop.MTU(); size > limit { // a user's layer has taken the room
+		return fmt.Errorf("the offer does not fit a packet: %w", &message.TooLargeError{Size: size, Limit: limit})
+	}
 	c.headerDue = true
 	switch {
 	case header.InitialPayload != nil || len(header.GetAlternatives()) > 0:
@@ -82,8 +86,10 @@ func (c *channel) Announce(header *pb.StreamHeader) error {
 	return nil
 }
 
+func (c *channel) tagSize() int { return protowire.SizeVarint(uint64(c.id)<<1 | 1) }
+
 func (c *channel) setOverhead() {
-	n := protowire.SizeVarint(uint64(c.id)<<1 | 1)
+	n := c.tagSize()
 	if c.mode == withHeader {
 		n += len(c.header)
 	}
