@@ -238,6 +238,29 @@ func TestLayersKeysReachHandlersOnRealSockets(t *testing.T) {
 	}
 }
 
+func TestAHandlersOwnKeyEndsWithItsMessage(t *testing.T) {
+	onBoth(t, func(p *pair) {
+		var handled atomic.Int64
+		p.bob.Handle(proto, func(_ context.Context, m *missive.Message) error {
+			n, _ := trailer(m.Data())
+			if earlier, leaked := numberKey.Get(m.Context()); leaked {
+				p.Errorf("message %d has the key of message %d", n, earlier)
+			}
+			numberKey.Set(m.Context(), n)
+			handled.Add(1)
+			return nil
+		})
+		for n := range 10 {
+			p.send(trailed(n, 0))
+		}
+		for n := range 3 {
+			_, err := p.alice.Request(p.ctx, p.to, proto, trailed(10+n, 0))
+			must(p, err)
+		}
+		eventually(p, func() bool { return handled.Load() == 13 })
+	})
+}
+
 // With no layer of the user's, a burst of small messages travels as a bundle.
 func TestBundledMessagesHaveTheKeyOfTheirOwnRead(t *testing.T) {
 	const bursts, perBurst, pause = 5, 20, 10 * time.Millisecond

@@ -222,12 +222,14 @@ func (in *inbox) wakeDispatcher() {
 func (in *inbox) handleOneWay(next record.Cursor) record.Cursor {
 	s, m := in.s, &in.message
 	in.describe(m)
+	values := m.Context().Values()
 	proven, refused := s.Conn.Proven(), in.refused
 	s.Conn.Unlock()
 	cancelled, dequeued := false, uint64(0)
 	var h *session.Handler
 	for data, ok := next.OneWay(); ok; data, ok = next.OneWay() {
 		m.SetData(data)
+		m.Context().SetValues(values) // without what the handler set on the last message
 		dequeued++
 		if next.Done() { // a Close from inside the last handler must find none left
 			s.dequeued.Add(dequeued)
