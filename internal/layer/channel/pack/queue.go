@@ -185,7 +185,8 @@ func (s *stage) trim(c *chunk) {
 	if size > c.size/2 {
 		return
 	}
-	data := append(pool.Get(size)[:0], c.data...)
+	data := pool.Get(size)[:len(c.data)]
+	copy(data, c.data)
 	s.hop.Queue(size)
 	s.recycle(c.data, c.size)
 	s.queued -= c.size - size
