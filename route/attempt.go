@@ -2,6 +2,7 @@ package route
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	ma "github.com/multiformats/go-multiaddr"
@@ -48,6 +49,9 @@ func (a *attempt) open(link *message.Context) {
 	if t.spec.Datagram {
 		t.watch(a, true)
 		plan, _ := r.planOver(t, a.need) // Dial has planned it once
+		if !sorts(plan) && slices.ContainsFunc(plan, isSorter) {
+			t.dialer.covered.Store(true)
+		}
 		if !sorts(plan) || t.isUnsorted(link.Source()) {
 			c.joinFlow(false)
 		}

@@ -54,8 +54,8 @@ type flowState struct {
 	claimedAt time.Time   // at first, when the connection was made
 	// used is set once the connection has claimed a datagram or, if it makes no claims, sent one.
 	used bool
-	// While limited, the connection may send only allowance more bytes. The Sorter's stage keeps
-	// the same limit, but cannot see what the layers below it add.
+	// While limited, a connection that makes claims may send only allowance more bytes. The
+	// Sorter's stage keeps the same limit, but cannot see what the layers below it add.
 	limited   bool
 	allowance int
 }
@@ -85,7 +85,7 @@ func (h *Hop) Claim(ours bool) {
 
 // onSend reports whether a datagram of n bytes may leave, and counts it if so.
 func (f *flowState) onSend(n int) bool {
-	if f.limited {
+	if f.limited && f.shared.Load() {
 		if n > f.allowance {
 			return false
 		}
@@ -164,12 +164,26 @@ func (c *Conn) closeIfStray() {
 	}
 }
 
+// closeIfHalfOpen makes room in a full flow, which abandoned or forged hellos must not keep shut.
+func (c *Conn) closeIfHalfOpen() {
+	c.Lock()
+	defer c.Unlock()
+	if !c.outbound && (c.ctx.Peer() == "" || !c.Proven()) {
+		c.root.Close(errHandshakeLimit)
+	}
+}
+
 // joinFlow has the datagrams between c's two addresses go to c, or else ends it. If limited, c
 // keeps the limit on amplification until its security layer is ready.
 func (c *Conn) joinFlow(limited bool) {
 	key := keyOf(c.ctx.Source(), c.ctx.Destination())
 	for _, other := range c.transport.connsOf(key) {
 		other.closeIfStray()
+	}
+	for _, other := range c.transport.connsOf(key) {
+		if len(c.transport.connsOf(key)) == maxPerFlow {
+			other.closeIfHalfOpen()
+		}
 	}
 	c.Lock()
 	defer c.Unlock()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	ma "github.com/multiformats/go-multiaddr"
 
@@ -23,6 +24,8 @@ type Port struct {
 	limited   bool     // the Sorter is in their chain, so they keep the limit on amplification
 	refusal   string   // the lowest layer's Spec.Refusal
 	links     sync.Map // of *portLink
+	// covered is set once a dial has put a layer below the Sorter, which a Reply would bypass.
+	covered atomic.Bool
 }
 
 // A portLink is an accepted connection of a transport that has connections.
@@ -198,6 +201,9 @@ func (p *Port) Refuses(remote ma.Multiaddr) bool {
 
 // Reply answers datagram m outside any connection.
 func (p *Port) Reply(m *message.Message, data []byte) {
+	if p.covered.Load() {
+		return
+	}
 	reply := message.New(data)
 	defer reply.Release()
 	reply.Context().SetSource(m.Context().Destination())

@@ -59,7 +59,11 @@ func (e *Env) Dial(ctx context.Context, addrs []ma.Multiaddr, need route.Need, r
 			break
 		}
 	}
-	return errors.Join(errs...)
+	err := errors.Join(errs...)
+	if len(s.UpToSecurity) > 0 {
+		return fmt.Errorf("%w (the peer must have the connection layers %q)", err, s.UpToSecurity)
+	}
+	return err
 }
 
 // dialOnce returns when ready has, or will never be called.

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/examples/pace"
+	"github.com/missive/missive/examples/internal/pace"
 	"github.com/missive/missive/missivetest"
 	"github.com/missive/missive/route"
 )
@@ -173,7 +173,7 @@ func lines(t *testing.T, path string) (all []string) {
 
 // Each block of Go on the page must be lines of one file here, in their order.
 func TestTheManualQuotesThisPackage(t *testing.T) {
-	page := lines(t, "../../docs/extending.md")
+	page := lines(t, "../../../docs/extending.md")
 	sources := [][]string{lines(t, "pace.go"), lines(t, "pace_test.go")}
 	blocks := 0
 	for i, line := range page {
