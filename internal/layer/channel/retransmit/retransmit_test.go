@@ -158,12 +158,12 @@ func TestOnlyTheHeadersOfAnExpiredMessageAreResent(t *testing.T) {
 		m := text("header", "body")
 		m.Expires = time.Now().Add(time.Second)
 		frame := sender.send(0, m)
-		time.Sleep(time.Second - 1)
+		time.Sleep(time.Second - time.Nanosecond)
 		sender.report(frame, false)
 		if again := sender.wantSent(1)[0]; !bytes.Equal(again.Data(), frame.Data()) {
 			sender.Fatalf("before it expired, %q was resent", again.Data())
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		for range 2 {
 			sender.report(frame, false)
 			frame = sender.wantSent(1)[0]
