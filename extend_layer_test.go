@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -230,6 +231,22 @@ func TestAnOfferThatNoLongerFitsAPacketIsRefusedAlone(t *testing.T) {
 	}, withLayers(newScrambler(950), newScrambler(940), newScrambler(850), newScrambler(840)), func(alice, _ *missive.Config) {
 		alice.Limits.Channels = 2
 	})
+}
+
+// A Flush pings while receipts are on their way, and those must not pass for its answer.
+func TestALayerReadsTheRoundTripOverTCP(t *testing.T) {
+	l := newScrambler(525)
+	simulate(t, "tcp", clean, func(p *pair) {
+		collect(p, p.bob, proto)
+		for i := range 10 {
+			p.send(numbered(i, 10))
+			if got := time.Duration(l.seen.rtt.Load()); i > 1 && (got < rtt || got > rtt+6*time.Millisecond) {
+				p.Errorf("before message %d it read %v", i, got)
+			}
+			time.Sleep(rtt * 9 / 10)
+			p.flush()
+		}
+	}, withLayers(l))
 }
 
 func TestLayersAroundThePathReadTheRoundTrip(t *testing.T) {
@@ -500,6 +517,43 @@ func TestRediallingPastALayerThatKeepsState(t *testing.T) {
 			p.Errorf("the dial and the request took %v", took)
 		}
 	})
+}
+
+func TestAbandonedDialsDoNotShutAPeerOutBelowNoise(t *testing.T) {
+	belowNoise(t, newScrambler(950), func(p *pair, _ func(**missive.Node)) {
+		for range 10 {
+			ctx, cancel := context.WithTimeout(p.ctx, rtt/4)
+			_ = p.alice.Connect(ctx, p.to)
+			cancel()
+			time.Sleep(rtt / 4)
+		}
+		if took := p.ask(); took > 3*rtt {
+			p.Errorf("the dial and the request took %v", took)
+		}
+	})
+}
+
+func TestANodeThatOnlyDialsNeverBypassesItsLayer(t *testing.T) {
+	simulate(t, "udp", clean, func(p *pair) {
+		p.bob.Handle("/echo", echo)
+		stop := p.recordWire(message.Unlimited)
+		p.ask()
+		hello := stop()[0]
+		stop = p.recordWire(message.Unlimited)
+		p.net.Inject(netip.AddrPortFrom(hello.To.Addr(), 9), hello.From, append([]byte{8}, make([]byte, 59)...))
+		time.Sleep(rtt)
+		for _, packet := range stop() {
+			if packet.From == hello.From && !bytes.HasPrefix(packet.Data, scrambleMark) {
+				p.Errorf("it sent % x", packet.Data)
+			}
+		}
+	}, withLayers(newScrambler(950)))
+}
+
+func TestAFailedDialNamesTheLayersThatThePeerNeeds(t *testing.T) {
+	simulate(t, "udp", clean, func(p *pair) {
+		wantText(p, p.alice.Connect(p.ctx, p.to), `connection layers ["x950"]`)
+	}, func(alice, _ *missive.Config) { alice.Layers = []route.Layer{newScrambler(950)} })
 }
 
 func TestDiallingBothWaysBelowNoise(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -178,6 +179,31 @@ func TestStreamScenarios(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onBoth(t, scenario)
 			t.Run("quic", func(t *testing.T) { simulate(t, "quic-v1", clean, scenario) })
+		})
+	}
+}
+
+func TestCloseWriteOnAStalledSingleStreamEnds(t *testing.T) {
+	for want, interrupt := range map[error]func(*missive.Stream){
+		os.ErrDeadlineExceeded: func(*missive.Stream) {},
+		net.ErrClosed:          func(s *missive.Stream) { s.Close() },
+		missive.ErrReset:       func(s *missive.Stream) { s.Reset() },
+	} {
+		simulate(t, "tcp", clean, func(p *pair) {
+			p.bob.HandleStream("/deaf", func(ctx context.Context, _ *missive.Stream) error { <-ctx.Done(); return nil })
+			s, err := p.alice.OpenSingleStream(p.ctx, p.to, missive.Offer{Protocol: "/deaf"})
+			must(p, err)
+			defer s.Reset()
+			s.SetWriteDeadline(time.Now().Add(5 * time.Second))
+			if _, err := s.Write(make([]byte, 16<<20)); !errors.Is(err, os.ErrDeadlineExceeded) {
+				p.Fatal(err)
+			}
+			start := time.Now()
+			s.SetWriteDeadline(start.Add(2 * time.Second))
+			time.AfterFunc(time.Second, func() { interrupt(s) })
+			if err := s.CloseWrite(); !errors.Is(err, want) || time.Since(start) > 2*time.Second {
+				p.Errorf("got %v after %v, want %v", err, time.Since(start), want)
+			}
 		})
 	}
 }

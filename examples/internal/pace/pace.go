@@ -33,7 +33,7 @@ func (l Layer) Open(h *route.Hop) (route.Stage, error) {
 		return nil, fmt.Errorf("PerRoundTrip is %d, and must be at least 1", l.PerRoundTrip)
 	}
 	if path, ok := route.PathKey.Get(h.Context()); ok && h.RTT() == 0 {
-		path.Probe(0) // TCP's round trip is measured only on request
+		path.Probe(0) // over TCP, nothing has been timed yet
 	}
 	return &stage{hop: h, perRoundTrip: l.PerRoundTrip}, nil
 }

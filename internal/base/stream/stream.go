@@ -85,6 +85,9 @@ func (c *Conn) State() State { return c.state }
 // Cause returns what Fail was first given, or nil.
 func (c *Conn) Cause() error { return c.cause }
 
+// WriteDeadline returns the last that the user set while the stream was open for writing.
+func (c *Conn) WriteDeadline() time.Time { return c.out.deadline.At() }
+
 // WakeReaders has a waiting Read try again.
 func (c *Conn) WakeReaders() { c.in.waiters.Broadcast() }
 
@@ -216,7 +219,11 @@ func (c *Conn) CloseWriteLocked() error {
 		return c.cause
 	}
 	c.advance(WriteClosed)
-	return c.driver.OnCloseWrite()
+	err := c.driver.OnCloseWrite()
+	if err != nil && c.state > WriteClosed { // while the driver was blocked
+		return c.ended(&c.out)
+	}
+	return err
 }
 
 // Close implements net.Conn. It never fails.

@@ -29,6 +29,9 @@ func (d *Deadline) Set(at time.Time, l sync.Locker, c *Cond) {
 	c.Broadcast()
 }
 
+// At returns the deadline, or zero.
+func (d *Deadline) At() time.Time { return d.at }
+
 // Passed reports whether the deadline is set and has come.
 func (d *Deadline) Passed() bool { return !d.at.IsZero() && time.Until(d.at) <= 0 }
 

@@ -20,7 +20,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/missive/missive/internal/base/stream"
-	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
@@ -32,6 +31,18 @@ const (
 	singleLinger = 30 * time.Second
 	maxDiscarded = 1 << 20
 	maxAnswer    = 4 << 10
+)
+
+// A finState is how far the empty frame that ends our bytes has come. One that CloseWrite could
+// not send is left to Close.
+//
+//	finUnsent ◀──▶ finSending ──▶ finSent
+type finState uint8
+
+const (
+	finUnsent finState = iota
+	finSending
+	finSent
 )
 
 // A single drives the stream of a SINGLE_STREAM connection, over a pipe of frames. A pipe's
@@ -47,9 +58,7 @@ type single struct {
 	readDeadline time.Time
 	payload      bytes.Reader
 	finReceived  bool
-
-	ending  wait.Mutex // held to send an empty frame
-	finSent bool
+	fin          finState
 }
 
 func newSingle(s *Session, chain *route.Chain, protocol string) *single {
@@ -176,25 +185,25 @@ func (st *single) TryWrite(b []byte) (int, error) {
 
 func (st *single) OnCloseWrite() error {
 	st.conn.AwaitWrite()
-	st.mu.Unlock()
-	defer st.mu.Lock()
-	return resetIfClosed(st.sendFin())
-}
-
-// sendFin needs no lock, and no Write to be under way. It waits for room as long as it takes.
-func (st *single) sendFin() (err error) {
-	st.ending.Lock()
-	defer st.ending.Unlock()
-	if !st.finSent {
-		_ = st.pipe.SetWriteDeadline(time.Time{})
-		_, err = st.pipe.Write(nil)
-		st.finSent = err == nil
+	if st.conn.State() != stream.WriteClosed {
+		return net.ErrClosed
 	}
-	return err
+	_ = st.pipe.SetWriteDeadline(st.conn.WriteDeadline())
+	st.fin = finSending
+	st.mu.Unlock()
+	_, err := st.pipe.Write(nil)
+	st.mu.Lock()
+	st.fin = finSent
+	if err != nil {
+		st.fin = finUnsent
+	}
+	st.conn.WakeWriters()
+	return resetIfClosed(err)
 }
 
 func (st *single) OnClose(from stream.State) {
 	if from != stream.Failed {
+		_ = st.pipe.SetWriteDeadline(time.Now()) // interrupts a CloseWrite
 		go st.linger()
 	}
 }
@@ -207,13 +216,17 @@ func (st *single) linger() {
 	st.mu.Lock()
 	st.conn.AwaitRead()
 	st.conn.AwaitWrite()
+	_ = st.conn.Await(context.Background(), func() bool { return st.fin != finSending }) // never cancelled
 	st.mu.Unlock()
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	sending.Go(func() {
-		if err := st.sendFin(); err == nil {
-			_, _ = st.pipe.Write(nil) // a failure ends the reading too
+		// A failure of these ends the reading too.
+		_ = st.pipe.SetWriteDeadline(time.Time{})
+		if st.fin == finUnsent {
+			_, _ = st.pipe.Write(nil)
 		}
+		_, _ = st.pipe.Write(nil)
 	})
 	if _, err := st.conn.Accepted(context.Background()); err != nil {
 		return

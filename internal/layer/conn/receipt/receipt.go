@@ -94,8 +94,7 @@ type stage struct {
 	keepAlive     keepalive.Schedule
 	nextKeepAlive time.Time
 	pingDue       bool
-	pinged        time.Time // zero once a receipt has followed
-	rtt           time.Duration
+	meter         rttMeter
 	probed        time.Time
 	probeTimeout  time.Duration // from probed; zero once the peer has answered
 }
@@ -108,6 +107,9 @@ func (s *stage) Down(m *message.Message) error {
 		}
 		kind = counted
 		s.outstanding.Push(m.Receipt)
+		if s.meter.idle() {
+			s.meter.start(s.hop.Now(), s.acked+uint64(s.outstanding.Len()), delay)
+		}
 	}
 	s.backlog += m.Len()
 	s.sent = true
@@ -165,10 +167,7 @@ func (s *stage) onReceipt(data []byte) error {
 	if !ok || count < s.acked || count-s.acked > uint64(s.outstanding.Len()) {
 		return fmt.Errorf("%w: a receipt for what was not sent", route.ErrMalformed)
 	}
-	if !s.pinged.IsZero() {
-		s.rtt = s.hop.Now().Sub(s.pinged)
-		s.pinged = time.Time{}
-	}
+	s.meter.onReceipt(s.hop.Now(), count)
 	if s.outstanding.Len() >= maxOutstanding {
 		s.hop.Wake()
 	}
@@ -194,7 +193,9 @@ func (s *stage) Pull() {
 	}
 	if s.pingDue {
 		s.pingDue = false
-		s.pinged = s.hop.Now()
+		if s.outstanding.Len() == 0 && s.meter.idle() { // otherwise its answer looks like any other receipt
+			s.meter.start(s.hop.Now(), s.acked, 0)
+		}
 		s.send(ping)
 	}
 }
@@ -263,12 +264,12 @@ func (s *stage) Probe(timeout time.Duration) {
 	s.hop.Wake()
 	if timeout > 0 && s.probeTimeout == 0 {
 		s.probed = s.hop.Now()
-		s.probeTimeout = max(timeout, 4*s.rtt)
+		s.probeTimeout = max(timeout, 4*s.meter.rtt)
 		s.schedule()
 	}
 }
 
-func (s *stage) Stats() route.PathStats { return route.PathStats{RTT: s.rtt, Established: true} }
+func (s *stage) Stats() route.PathStats { return route.PathStats{RTT: s.meter.rtt, Established: true} }
 
 func (s *stage) Close(error) {
 	if s.receipt != upToDate {
