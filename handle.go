@@ -74,7 +74,8 @@ func (n *Node) register(protocol string, h *session.Handler, options []HandleOpt
 			option.forHandler(h)
 		}
 	}
-	if n.env.Handlers.Set(protocol, h) {
+	changed := n.env.Handlers.Set(protocol, h)
+	if changed {
 		for _, s := range n.peers.Sessions() {
 			s.HandlersChanged()
 		}

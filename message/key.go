@@ -31,7 +31,8 @@ func (k Key[T]) Get(c *Context) (v T, ok bool) {
 func (k Key[T]) Set(c *Context, v T) {
 	for {
 		old := c.values.Load()
-		if c.values.CompareAndSwap(old, &value{k.id, v, old.without(k.id)}) {
+		swapped := c.values.CompareAndSwap(old, &value{k.id, v, old.without(k.id)})
+		if swapped {
 			return
 		}
 	}

@@ -87,7 +87,8 @@ func (d *direct) Listen(ctx context.Context, delivery Delivery, handler Handler)
 	if err != nil {
 		return nil, err
 	}
-	if d.listening.Swap(true) {
+	wasListening := d.listening.Swap(true)
+	if wasListening {
 		return nil, ilp.ErrConflict.Errorf("%s is already listening", d.self)
 	}
 	lifetime, cancel := context.WithCancel(context.WithoutCancel(ctx))

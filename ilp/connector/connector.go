@@ -153,7 +153,8 @@ func (c *Connector) follow(l *ledger, events iter.Seq[client.Event]) {
 	for event := range events {
 		switch t := event.Transfer; event.Kind {
 		case client.Connected:
-			if !l.connected.Swap(true) {
+			wasConnected := l.connected.Swap(true)
+			if !wasConnected {
 				c.log.Info("reached a ledger again", "ledger", l.info.Prefix)
 			}
 		case client.Disconnected:

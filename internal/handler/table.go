@@ -108,7 +108,8 @@ func (t *Table[S]) Set(protocol string, h *Handler[S]) bool {
 		e = &Entry[S]{Protocol: protocol, Number: int64(len(t.entries) + 1)}
 		t.entries, t.byName[protocol] = append(t.entries, e), e
 	}
-	if had := e.handler.Swap(h) != nil; had == (h != nil) {
+	had := e.handler.Swap(h) != nil
+	if had == (h != nil) {
 		return wasBuiltin
 	}
 	t.version++

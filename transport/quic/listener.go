@@ -34,7 +34,8 @@ func (l *listener) reserve(ctx context.Context, client *quic.ClientInfo) (contex
 		return nil, route.ErrLimit
 	}
 	done := sync.OnceFunc(func() { t.handshakes.Add(-1) })
-	if t.handshakes.Add(1) > int64(t.config.Handshakes) {
+	handshakes := t.handshakes.Add(1)
+	if handshakes > int64(t.config.Handshakes) {
 		done()
 		return nil, route.ErrLimit
 	}

@@ -175,7 +175,8 @@ func (s *Session) onClosed(cause error) {
 	if s.Err() == nil && errors.Is(cause, yamux.ErrOverrun) {
 		s.Env.Router.Drop(drop.BufferLimit)
 	}
-	if !s.End(cause) {
+	first := s.End(cause)
+	if !first {
 		return
 	}
 	// Whether the peer waits for them cannot be known, so handlers get time to finish.

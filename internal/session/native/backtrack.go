@@ -46,7 +46,8 @@ func (c *channel) backtrack(r *pb.Reset, offer session.Offer) bool {
 	if !slices.Contains(s.lacking, layer) {
 		s.lacking = append(s.lacking, layer)
 	}
-	if s.open(c.self, c.kind, offer, c.terms) != nil {
+	err := s.open(c.self, c.kind, offer, c.terms)
+	if err != nil {
 		return false
 	}
 	oldChain.Close(errBacktracked)

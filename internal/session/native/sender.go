@@ -162,7 +162,8 @@ func (h senderHandle) Close() {
 }
 
 func (c *sender) onReset(r *pb.Reset) {
-	if c.backtrack(r, session.Offer{Protocol: c.protocol}) {
+	reopened := c.backtrack(r, session.Offer{Protocol: c.protocol})
+	if reopened {
 		return
 	}
 	cause := c.resetError(r)

@@ -224,7 +224,8 @@ func (st *byteStream) abort(reason pb.Reset_Reason, detail string) {
 }
 
 func (st *byteStream) onReset(r *pb.Reset) {
-	if st.backtrack(r, st.offer) {
+	reopened := st.backtrack(r, st.offer)
+	if reopened {
 		return
 	}
 	done, closed := r.GetReason() == pb.Reset_DONE, st.conn.State() == stream.Closed

@@ -134,7 +134,8 @@ func (c *conn) Context() *message.Context { return &c.ctx }
 
 // Close ends our direction, and leaves the reader to close the socket.
 func (c *conn) Close() error {
-	if c.closing.Swap(true) {
+	wasClosing := c.closing.Swap(true)
+	if wasClosing {
 		return nil
 	}
 	half, ok := c.Conn.(interface{ CloseWrite() error })

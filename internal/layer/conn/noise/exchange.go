@@ -42,7 +42,11 @@ func newKeyPairs(id *Identity) (k *keyPairs, err error) {
 
 // makeSpare leaves an ephemeral key for the next handshake, which makes its own if this fails.
 func (id *Identity) makeSpare() {
-	if id.spare.Load() == nil && id.making.CompareAndSwap(false, true) {
+	if id.spare.Load() != nil {
+		return
+	}
+	alreadyMaking := id.making.Swap(true)
+	if !alreadyMaking {
 		key, _ := newKey25519()
 		id.spare.Store(key)
 		id.making.Store(false)
