@@ -146,6 +146,7 @@ type fakeSession struct {
 	identity session.Identity
 	channel  fakeSender // for every key
 
+	mu                      sync.Mutex // orders Retire and Shutdown, as a real session's lock does
 	probed, retired, closed atomic.Bool
 }
 
@@ -180,12 +181,19 @@ func (s *fakeSession) Sender(context.Context, session.Key) (session.Sender, erro
 }
 
 func (s *fakeSession) Retire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed.Load() {
+		return
+	}
 	s.retired.Store(true)
 	s.channel.gone.Store(true)
 	s.table.Retiring(s)
 }
 
 func (s *fakeSession) Shutdown(context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	wasClosed := s.closed.Swap(true)
 	if !wasClosed {
 		s.channel.gone.Store(true)
