@@ -116,7 +116,7 @@ func (s *Session) serve(id multiplex.ID, header *pb.StreamHeader) (pb.Reset_Reas
 		s.Incoming++
 	}
 	answer := func() {
-		if err := bottom.Announce(chosen.answer(options)); err != nil {
+		if err := bottom.Announce(chosen.answer(options), len(options) > 1); err != nil {
 			s.hop.Fail(err)
 		}
 	}

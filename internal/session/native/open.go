@@ -139,7 +139,7 @@ func (s *Session) open(e endpoint, kind pb.StreamHeader_Kind, offer session.Offe
 	if c := e.base(); terms.Prefer != 0 && c.replay == nil {
 		c.replay = new(replayLog)
 	}
-	return bottom.Announce(header)
+	return bottom.Announce(header, false)
 }
 
 // openWithSlot is open for a channel that counts against our limit. It waits for a slot, unless

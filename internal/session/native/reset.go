@@ -5,6 +5,7 @@ package native
 import (
 	"fmt"
 
+	"github.com/missive/missive/internal/layer/channel/order"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
@@ -19,11 +20,25 @@ func (s *Session) sendReset(id multiplex.ID, reason pb.Reset_Reason, detail stri
 func (s *Session) onReset(r *pb.Reset) {
 	id := multiplex.ID(r.GetChannel())
 	if e := s.channels[id]; e != nil {
+		if r.GetReason() == pb.Reset_DONE {
+			e.base().takeHeldBack()
+		}
 		e.onReset(r)
 	} else if !s.isOurs(id) && r.GetReason() != pb.Reset_DONE {
 		// It may have overtaken the channel's header, and its sender waits for ours.
 		s.muxer.Refuse(id)
 		s.sendReset(id, pb.Reset_ABORTED, "")
+	}
+}
+
+// takeHeldBack takes the records that wait behind a lost frame, once the peer has said that all of
+// its records were acknowledged. The first release says so while a grant of credit is still missing.
+func (c *channel) takeHeldBack() {
+	if c.err != nil {
+		return
+	}
+	if err := order.SkipGaps(c.hop.Context()); err != nil {
+		c.hop.Fail(err)
 	}
 }
 

@@ -229,8 +229,8 @@ func (st *byteStream) onReset(r *pb.Reset) {
 		return
 	}
 	done, closed := r.GetReason() == pb.Reset_DONE, st.conn.State() == stream.Closed
-	if done {
-		st.accepted = true
+	st.accepted = st.accepted || done
+	if done && len(st.offer.Alternatives) == 0 { // or only the answer can tell which was chosen
 		st.conn.Accept(st.protocol)
 	}
 	// A stream that is still open reports for itself. A peer that has closed it, or has

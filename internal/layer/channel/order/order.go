@@ -4,8 +4,11 @@
 package order
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
+	"maps"
+	"slices"
 
 	pool "github.com/libp2p/go-buffer-pool"
 
@@ -38,6 +41,9 @@ type stage struct {
 	sent, expected uint32
 	early          map[uint32]held // nil while empty
 }
+
+// stageKey is set once a stage has held a message back.
+var stageKey = message.NewKey[*stage]("order")
 
 // held is a message that overtook an earlier one.
 type held struct {
@@ -77,10 +83,30 @@ func (s *stage) Up(m *message.Message) error {
 func (s *stage) hold(number uint32, m *message.Message) {
 	if s.early == nil {
 		s.early = map[uint32]held{}
+		stageKey.Set(s.hop.Context(), s)
 	}
 	data := m.AppendTo(pool.Get(m.Len())[:0])
 	s.early[number] = held{data, m.Context().Values()}
 	s.hop.Pin(cap(data) + heldCost)
+}
+
+// SkipGaps passes up all that is held back on a channel, given a context above its stage. It is
+// for a caller who knows that what is missing holds nothing, and will never come.
+func SkipGaps(above *message.Context) error {
+	s, ok := stageKey.Get(above)
+	if !ok {
+		return nil
+	}
+	m := message.New(nil)
+	defer m.Release()
+	numbers := slices.SortedFunc(maps.Keys(s.early), func(a, b uint32) int { return cmp.Compare(a-s.expected, b-s.expected) })
+	for _, number := range numbers {
+		s.expected = number
+		if err := s.release(m); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // release passes up the held messages that no gap comes before any more. It reuses m for them.

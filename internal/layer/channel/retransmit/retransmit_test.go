@@ -175,17 +175,16 @@ func TestOnlyTheHeadersOfAnExpiredMessageAreResent(t *testing.T) {
 	})
 }
 
-func TestAMessageThatCanExpireHasArrivedOnlyOnceAllBeforeItHave(t *testing.T) {
+func TestAMessageHasArrivedOnlyOnceAllBeforeItHave(t *testing.T) {
 	run(t, func(sender, _ *end) {
 		expiring := text("", "b")
 		expiring.Expires = time.Now().Add(time.Hour)
 		a, b, c := sender.send(0, text("", "a")), sender.send(1, expiring), sender.send(2, text("", "c"))
 		sender.report(b, true)
 		sender.report(c, true)
-		sender.wantOutcomes("2 true")
+		sender.wantOutcomes()
 		sender.report(a, true)
-		slices.Sort(sender.outcomes)
-		sender.wantOutcomes("0 true", "1 true")
+		sender.wantOutcomes("0 true", "1 true", "2 true")
 	})
 }
 

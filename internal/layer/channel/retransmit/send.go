@@ -135,26 +135,21 @@ func (s *stage) Settle(frame uint64, arrived bool) {
 	s.onAcked(sent)
 }
 
+// onAcked reports a message as arrived only once all before it are acknowledged too. Until then the
+// peer may hold it back, even behind one that its sender knows nothing of, such as a grant of credit.
 func (s *stage) onAcked(sent *sentMessage) {
 	s.free(sent)
 	sent.state = acked
-	// Where messages expire, one counts as arrived only once the peer has, or knows to skip,
-	// all before it. Until then it may be held back there.
-	var receipt message.Receipt
-	if sent.expires.IsZero() {
-		receipt, sent.receipt = sent.receipt, receipt
-	}
 	for s.unacked.Len() > 0 && s.unacked.At(0).state == acked {
-		held := s.unacked.At(0).receipt
+		receipt := s.unacked.At(0).receipt
 		s.unacked.Drop()
 		s.firstNumber++
-		held.Settle(true)
+		receipt.Settle(true)
 	}
 	if s.blocked {
 		s.blocked = false
 		s.hop.Wake()
 	}
-	receipt.Settle(true)
 }
 
 func (s *stage) Room(need message.Props) bool {

@@ -25,7 +25,8 @@ var channelSpec = route.Spec{Name: "channel", Removes: message.FlowControl}
 //	plain ─ Announce                                            ├──► plain
 //	               └──► withHeader ─ the header is acknowledged ┘
 //
-// Announce leaves the mode plain for an answer, and for a simple header on a reliable carrier.
+// Announce leaves the mode plain for an answer that is no choice, and for a simple header on a
+// reliable carrier.
 type payloadMode uint8
 
 const (
@@ -63,7 +64,7 @@ func (s *stage) Open(id multiplex.ID, priority int, _ bool) multiplex.Channel {
 
 func (c *channel) Chain() *route.Chain { return c.hop.Chain() }
 
-func (c *channel) Announce(header *pb.StreamHeader) error {
+func (c *channel) Announce(header *pb.StreamHeader, isChoice bool) error {
 	data, err := proto.Marshal(header)
 	if err != nil {
 		return err
@@ -76,7 +77,7 @@ func (c *channel) Announce(header *pb.StreamHeader) error {
 	switch {
 	case header.InitialPayload != nil || len(header.GetAlternatives()) > 0:
 		c.mode = held
-	case c.mux.lossy && !header.GetIsResponse():
+	case c.mux.lossy && (isChoice || !header.GetIsResponse()):
 		c.mode = withHeader
 	default:
 		c.mode = plain

@@ -77,8 +77,9 @@ type Drainer interface {
 type Channel interface {
 	Chain() *route.Chain
 	// Announce sends the header that opens or accepts the channel. After one with
-	// a payload or alternatives, nothing follows until the peer has accepted.
-	Announce(*pb.StreamHeader) error
+	// a payload or alternatives, nothing follows until the peer has accepted. An answer that
+	// is a choice among alternatives is overtaken by nothing, for the peer cannot infer it.
+	Announce(header *pb.StreamHeader, isChoice bool) error
 }
 
 // An Owner is the session that uses a muxer.

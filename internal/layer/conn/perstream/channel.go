@@ -95,7 +95,7 @@ func (s *stage) Open(id multiplex.ID, _ int, reliable bool) multiplex.Channel {
 
 func (c *channel) Chain() *route.Chain { return c.hop.Chain() }
 
-func (c *channel) Announce(header *pb.StreamHeader) error {
+func (c *channel) Announce(header *pb.StreamHeader, _ bool) error {
 	header.Channel = new(uint64(c.id))
 	data, err := proto.Marshal(header)
 	if err != nil {
