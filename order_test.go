@@ -102,6 +102,43 @@ func TestConcurrentSendersWhileBothDial(t *testing.T) {
 	}
 }
 
+// One of the two connections gives way, perhaps before the peer has heard of its channel. They are
+// WebSockets, because TCP would make one connection of the two.
+func TestUnreliableMessagesKeepTheirOrderWhileBothDial(t *testing.T) {
+	for round := range 60 {
+		link := missivetest.Link{Delay: rtt / 2, Jitter: rtt / 2, Loss: 0.1, Seed: uint64(round)}
+		simulate(t, "ws", link, func(p *pair) {
+			var all sync.WaitGroup
+			var sinks []*sink
+			for _, ends := range [][2]*missive.Node{{p.alice, p.bob}, {p.bob, p.alice}} {
+				from, to := ends[0], ends[1]
+				sinks = append(sinks, collect(p, to, proto))
+				all.Go(func() {
+					keepsItOpen, err := from.OpenChannel(p.ctx, to.Addr(), proto)
+					if err != nil {
+						p.Errorf("round %d: %v", round, err)
+						return
+					}
+					defer keepsItOpen.Close()
+					for n := range 60 {
+						if err := from.Send(p.ctx, to.Addr(), proto, numbered(n, 0), missive.Unreliable); err != nil {
+							p.Errorf("round %d: %v", round, err)
+						}
+						time.Sleep(rtt / 4)
+					}
+				})
+			}
+			all.Wait()
+			time.Sleep(time.Minute)
+			for _, s := range sinks {
+				if got := s.numbers(); len(got) == 0 || !slices.IsSorted(got) {
+					p.Errorf("round %d: got %v", round, got)
+				}
+			}
+		}, func(alice, bob *missive.Config) { alice.Listen = bob.Listen })
+	}
+}
+
 func TestFlushDoesNotSucceedOnAnUnconfirmedHandshake(t *testing.T) {
 	simulate(t, "udp", clean, func(p *pair) {
 		s := collect(p, p.bob, proto)

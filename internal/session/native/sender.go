@@ -136,9 +136,9 @@ func (h senderHandle) Flush(ctx context.Context) error {
 	var err error
 	if !c.private() {
 		// A successor must not overtake requests either. Nor the header, which would then be
-		// taken for the successor's successor.
+		// taken for the successor's successor, and end it.
 		mark = c.sent
-		err = c.ackWaiters.Until(ctx, c.s.Conn, func() bool { return c.err != nil || c.accepted || !c.reliable() })
+		err = c.ackWaiters.Until(ctx, c.s.Conn, func() bool { return c.err != nil || c.accepted })
 	}
 	if err == nil {
 		err = c.awaitAcks(ctx, mark)
