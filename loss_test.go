@@ -119,8 +119,8 @@ func TestWhatWaitsBehindALostGrantIsReadWhenThePeerIsDone(t *testing.T) {
 		s := p.scriptDials()
 		s.packet(pathFrame(dataFrame, []byte{0, 0, 1}, encoded(multigramRequest())))
 		record := func(id uint64, header *pb.StreamHeader, number uint32, record string) {
-			numbered := binary.BigEndian.AppendUint32(nil, number)
-			retransmit, order, credit := append(numbered, 0), numbered, make([]byte, 5)
+			retransmit := append(binary.BigEndian.AppendUint32(nil, number), 0)
+			order, credit := retransmit[:4], make([]byte, 5)
 			s.packet(pathFrame(dataFrame, multigramFrame(id, header, retransmit, order, credit, uv(uint64(len(record))+1), []byte(record))))
 		}
 		record(firstTransient, &pb.StreamHeader{Protocol: byName(proto)}, 0, "\x00all")
