@@ -127,8 +127,11 @@ func (e *Env) firstProposal(addrs []ma.Multiaddr, need route.Need) int {
 	}
 	choice, known := e.Stack.accepted.Get(need.Peer)
 	ruledOut := func(addr ma.Multiaddr) bool {
+		if !netaddr.IsNative(addr) {
+			return false
+		}
 		_, err := e.Router.Plan(addr, e.Stack.proposing(choice, need))
-		return err != nil && netaddr.IsNative(addr)
+		return err != nil
 	}
 	if !known || slices.ContainsFunc(addrs, ruledOut) {
 		return 0
