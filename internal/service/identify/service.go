@@ -26,7 +26,11 @@ const (
 	timeout = 30 * time.Second
 )
 
-var terms = session.Terms{Require: session.Default}
+var (
+	terms = session.Terms{Require: session.Default}
+	// Someone waits for an answer, such as a hole punch that is to relieve a busy relay.
+	askTerms = session.Terms{Require: session.Default, Priority: 1}
+)
 
 // A Host is what a Service needs of its node.
 type Host interface {
@@ -66,7 +70,7 @@ func New(host Host, key crypto.PrivKey) *Service {
 
 // Ask identifies the peer of a session.
 func (v *Service) Ask(ctx context.Context, s session.Session) (Info, error) {
-	stream, err := s.OpenStream(ctx, session.Offer{Protocol: wire.Identify}, terms)
+	stream, err := s.OpenStream(ctx, session.Offer{Protocol: wire.Identify}, askTerms)
 	if err != nil {
 		return Info{}, err
 	}
@@ -180,7 +184,7 @@ func (v *Service) send(stream session.Stream) error {
 	}
 	m := &Message{
 		PublicKey: key, AgentVersion: new(agent), ProtocolVersion: new("ipfs/0.1.0"),
-		Protocols: v.host.Protocols(), ObservedAddr: stream.Session().Identity().Remote.Bytes(),
+		Protocols: v.host.Protocols(), ObservedAddr: stream.Session().Stats().Remote.Bytes(),
 	}
 	for _, addr := range addrs {
 		m.ListenAddrs = append(m.ListenAddrs, addr.Bytes())

@@ -60,6 +60,11 @@ func (v *Service) Serve(ctx context.Context, stream session.Stream) error {
 	if !netaddr.IsRelayed(from.Remote) {
 		return errors.New("the connection is direct already")
 	}
+	return v.track(from.Peer, func() error { return v.respond(ctx, stream, from) })
+}
+
+// respond answers the initiator, and starts the attempt that they agree on.
+func (v *Service) respond(ctx context.Context, stream session.Stream, from session.Identity) error {
 	timeout := v.host.HandshakeTimeout()
 	ctx, cancel := context.WithTimeout(ctx, timeout/2)
 	defer cancel()
@@ -77,6 +82,8 @@ func (v *Service) Serve(ctx context.Context, stream session.Stream) error {
 		return err
 	}
 	p := plan{theirs, time.Since(sent), netconn.Active}
+	v.mu.Lock()
+	defer v.mu.Unlock()
 	return v.start(from.Peer, func(ctx context.Context) error {
 		err := v.attempt(ctx, peer.AddrInfo{ID: from.Peer}, p)
 		v.mu.Lock()

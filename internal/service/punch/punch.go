@@ -9,6 +9,7 @@ package punch
 //go:generate go run github.com/missive/missive/internal/tools/protogen punch.proto
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,10 +41,15 @@ const (
 	maxRunning         = 64
 )
 
+// The exchange is timed, so it must not wait behind bulk data.
+var terms = session.Terms{Require: session.Default, Priority: 1}
+
 var (
 	errNoHole      = errors.New("nothing got through: a NAT is symmetric, a firewall is in the way, or neither end listens")
 	errNoAddress   = errors.New("the peer named no address that may be dialled")
 	errNoPunch     = errors.New("the peer does not punch holes")
+	errNoCircuit   = errors.New("the peer is not connected, and no address of it leads through a relay")
+	errLost        = errors.New("the direct connection was lost as soon as it was made")
 	errBusy        = fmt.Errorf("%w: %d holes are being punched", route.ErrLimit, maxRunning)
 	errRateLimited = fmt.Errorf("%w: the peer's host was dialled in vain %d times in %v", route.ErrLimit, maxMisses, missWindow)
 )
@@ -79,14 +85,15 @@ type Service struct {
 	working sync.WaitGroup
 
 	mu       sync.Mutex
-	running  int
+	running  int // in the background
+	efforts  map[peer.ID]*effort
 	misses   *simplelru.LRU[netip.Prefix, *misses]
 	failures *simplelru.LRU[peer.ID, error] // of the last attempt that a peer began
 }
 
 // New returns a service, whose background work stops when ctx ends.
 func New(ctx context.Context, host Host) *Service {
-	v := &Service{host: host, ctx: ctx}
+	v := &Service{host: host, ctx: ctx, efforts: map[peer.ID]*effort{}}
 	v.misses, _ = simplelru.NewLRU[netip.Prefix, *misses](maxHosts, nil) // fails only for a size below 1
 	v.failures, _ = simplelru.NewLRU[peer.ID, error](maxRunning, nil)
 	return v
@@ -95,42 +102,11 @@ func New(ctx context.Context, host Host) *Service {
 // Opened must be called for each new session. The end that accepts a relayed one starts the exchange.
 func (v *Service) Opened(s session.Session) {
 	if id := s.Identity(); !id.Outbound && netaddr.IsRelayed(id.Remote) {
-		_ = v.start(id.Peer, func(ctx context.Context) error { // start counts a refusal
-			return v.initiate(ctx, peer.AddrInfo{ID: id.Peer}, openerOn(s))
-		})
-	}
-}
-
-// start runs work in the background, unless too much is running.
-func (v *Service) start(id peer.ID, work func(context.Context) error) error {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.host.IsClosing() {
-		return route.ErrClosed
-	}
-	if v.running == maxRunning {
-		v.host.Drop(drop.PunchLimit)
-		return errBusy
-	}
-	v.running++
-	v.working.Go(func() {
-		if err := work(v.ctx); err != nil {
-			v.host.Logger().Debug("hole punching failed", "peer", id, "error", err)
-		}
 		v.mu.Lock()
 		defer v.mu.Unlock()
-		v.running--
-	})
-	return nil
-}
-
-// Wait returns once the background work has stopped, after the service's context has ended.
-func (v *Service) Wait() {
-	v.mu.Lock() // after this, start sees that the node is closing
-	running := v.running
-	v.mu.Unlock()
-	if running > 0 {
-		v.working.Wait()
+		_ = v.start(id.Peer, func(ctx context.Context) error { // start counts a refusal
+			return v.initiate(ctx, peer.AddrInfo{ID: id.Peer}, openerOn(s), attempts)
+		})
 	}
 }
 
@@ -139,17 +115,56 @@ type opener func(context.Context) (session.Stream, error)
 
 func openerOn(s session.Session) opener {
 	return func(ctx context.Context) (session.Stream, error) {
-		return s.OpenStream(ctx, session.Offer{Protocol: wire.Punch}, session.Terms{Require: session.Default})
+		return s.OpenStream(ctx, session.Offer{Protocol: wire.Punch}, terms)
 	}
+}
+
+// openerThrough opens a connection for just the exchange, through the circuits among a peer's addresses.
+func (v *Service) openerThrough(to peer.AddrInfo) opener {
+	to.Addrs = slices.DeleteFunc(slices.Clone(to.Addrs), func(addr ma.Multiaddr) bool { return !netaddr.IsRelayed(addr) })
+	return func(ctx context.Context) (session.Stream, error) {
+		if len(to.Addrs) == 0 {
+			return nil, errNoCircuit
+		}
+		return v.host.DialSingle(ctx, to, session.Offer{Protocol: wire.Punch})
+	}
+}
+
+// Retry makes one attempt on a Missive peer that is reached through a relay: on its session, or if it
+// has none through the circuits among its addresses. If a punch to the peer is under way, in either
+// role, it waits for the outcome of that instead. It returns nil if the peer is reached directly.
+func (v *Service) Retry(ctx context.Context, to peer.AddrInfo) error {
+	e, err := v.startOrJoin(to.ID, func(service context.Context) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(service, cancel)()
+		open := v.openerThrough(to)
+		if sessions := v.host.Sessions(to.ID); len(sessions) > 0 {
+			open = openerOn(sessions[len(sessions)-1])
+		}
+		return v.initiate(ctx, to, open, 1)
+	})
+	if err != nil {
+		return err
+	}
+	select {
+	case <-e.done:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if v.host.Direct(to.ID) != nil {
+		return nil
+	}
+	return cmp.Or(e.err, errLost)
 }
 
 // Connect is Node.ConnectDirect.
 func (v *Service) Connect(ctx context.Context, to peer.AddrInfo) error {
-	circuits := slices.DeleteFunc(slices.Clone(to.Addrs), func(addr ma.Multiaddr) bool { return !netaddr.IsRelayed(addr) })
-	if len(circuits) > 0 && len(v.host.Sessions(to.ID)) == 0 {
-		err := v.initiate(ctx, to, func(ctx context.Context) (session.Stream, error) {
-			return v.host.DialSingle(ctx, peer.AddrInfo{ID: to.ID, Addrs: circuits}, session.Offer{Protocol: wire.Punch})
-		})
+	initiate := func(open opener) error {
+		return v.track(to.ID, func() error { return v.initiate(ctx, to, open, attempts) })
+	}
+	if slices.ContainsFunc(to.Addrs, netaddr.IsRelayed) && len(v.host.Sessions(to.ID)) == 0 {
+		err := initiate(v.openerThrough(to))
 		// Otherwise it may be a libp2p peer, or have an address that needs no relay.
 		if err == nil || errors.Is(err, errNoHole) || ctx.Err() != nil {
 			return err
@@ -159,7 +174,7 @@ func (v *Service) Connect(ctx context.Context, to peer.AddrInfo) error {
 		if id := s.Identity(); id.Libp2p && id.Outbound {
 			return v.await(ctx, to.ID)
 		}
-		return v.initiate(ctx, to, openerOn(s))
+		return initiate(openerOn(s))
 	})
 }
 
@@ -183,8 +198,8 @@ type plan struct {
 	role   netconn.Role
 }
 
-func (v *Service) initiate(ctx context.Context, to peer.AddrInfo, open opener) (err error) {
-	for i := range attempts {
+func (v *Service) initiate(ctx context.Context, to peer.AddrInfo, open opener, tries int) (err error) {
+	for i := range tries {
 		if v.host.Direct(to.ID) != nil {
 			return nil
 		}

@@ -38,6 +38,7 @@ type world struct {
 	ctx               context.Context
 	net               *missivetest.Network
 	alice, bob, relay *missive.Node
+	bobNAT            *missivetest.NAT
 	to                missive.Addr // bob's, through the relay
 }
 
@@ -56,7 +57,9 @@ func simulate(t *testing.T, s setup, test func(*world)) {
 		defer cancel()
 		w := &world{T: t, ctx: ctx, net: missivetest.NewNetwork(s.link)}
 		w.relay = w.net.Host().Node(t, missive.Config{ServeRelay: &missive.RelayLimits{}})
-		w.alice, w.bob = w.net.NAT(s.aliceNAT).Host().Node(t, s.alice), w.net.NAT(s.bobNAT).Host().Node(t, s.bob)
+		w.alice = w.net.NAT(s.aliceNAT).Host().Node(t, s.alice)
+		w.bobNAT = w.net.NAT(s.bobNAT)
+		w.bob = w.bobNAT.Host().Node(t, s.bob)
 		must(t, w.bob.Reserve(ctx, w.relay.Addr()))
 		w.to = circuits(w.bob.Addr())
 		test(w)
