@@ -21,7 +21,7 @@ type listener struct {
 func (l *incarnation) listenTCP(at netip.AddrPort) (net.Listener, error) {
 	ln := &listener{}
 	ln.init(l, "tcp")
-	return ln, bind(&ln.socket, at, l.host.tcp, ln)
+	return ln, bind(&ln.socket, at, l.machine.tcp, ln)
 }
 
 func (ln *listener) Addr() net.Addr { return ln.LocalAddr() }
@@ -41,8 +41,9 @@ func (ln *listener) Close() error {
 		if ln.incarnation.killed() {
 			return
 		}
-		delete(ln.incarnation.host.tcp, ln.local.Port())
+		delete(ln.incarnation.machine.tcp, ln.local.Port())
 		for _, c := range ln.waiting {
+			delete(c.host.machine.conns, c)
 			c.abort()
 		}
 		ln.waiting = nil
@@ -54,14 +55,19 @@ func (l *incarnation) dialTCP(ctx context.Context, to netip.AddrPort) (net.Conn,
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	h := l.host
-	c := newConn(l, netip.AddrPortFrom(h.ip, h.freshPort()), to)
+	m := l.machine
+	to = m.resolve(to)
+	h := m.route(to.Addr())
+	if h == nil {
+		return nil, syscall.ENETUNREACH
+	}
+	c := newConn(l, h, netip.AddrPortFrom(h.ip, m.freshPort()), to)
 	if far := h.network.reachable(h, to.Addr()); far != nil && !l.killed() {
 		from := c.local
 		if h.leavesNAT(to.Addr()) {
 			from = netip.AddrPortFrom(h.nat.ip, h.nat.ports.next())
 		}
-		c.peer = newConn(far.incarnation, to, from)
+		c.peer = newConn(far.machine.incarnation, far, to, from)
 		c.peer.peer = c
 		c.link, c.peer.link = h.network.between(h, far), h.network.between(far, h)
 		c.send(segment{kind: syn})
@@ -90,22 +96,24 @@ func (l *incarnation) dialTCP(ctx context.Context, to netip.AddrPort) (net.Conn,
 		}
 		c.writes.Wait()
 	}
+	m.conns[c] = true
 	return c, nil
 }
 
 // onHandshake handles one of the three steps of the handshake.
 func (c *conn) onHandshake(step segmentKind) {
-	ln := c.incarnation.host.tcp[c.local.Port()]
+	ln := c.host.machine.tcp[c.local.Port()]
 	switch {
 	case step == synAck:
 		c.established = true
 		c.send(segment{kind: synDone})
 		c.writes.Broadcast()
-	case ln == nil || len(ln.waiting) >= backlog:
+	case ln == nil || !ln.serves(c.host) || len(ln.waiting) >= backlog:
 		c.abort()
 	case step == syn:
 		c.send(segment{kind: synAck})
 	default:
+		c.host.machine.conns[c] = true
 		ln.waiting = append(ln.waiting, c)
 		ln.reads.Broadcast()
 	}

@@ -10,50 +10,82 @@ import (
 	"github.com/missive/missive/route"
 )
 
-// A Host is a machine with one IPv4 address. It is a [route.Network], so a node
-// runs on it when given it as Config.Network.
+// A Host is a machine, as seen at one interface with one IPv4 address. It is a
+// [route.Network], so a node runs on it when given it as Config.Network.
 //
 // An unspecified or loopback address stands for the host's own, so
-// "127.0.0.1:0" listens where other hosts can reach it. Addresses are
-// [*net.UDPAddr] and [*net.TCPAddr]. No name but localhost resolves.
+// "127.0.0.1:0" listens where other hosts can reach it. Such a socket is a wildcard:
+// it serves whatever addresses the machine has, and gives the first as its own.
+// Addresses are [*net.UDPAddr] and [*net.TCPAddr]. No name but localhost resolves.
 type Host struct {
 	network *Network
+	machine *machine
 	ip      netip.Addr
 	nat     *NAT // nil on the open network
 
+	down, udpBlocked, tcpBlocked bool
+}
+
+// A machine is what a host's interfaces share.
+type machine struct {
+	network     *Network
+	interfaces  []*Host // in order of preference
 	incarnation *incarnation
-	down        bool // killed, and silent until it opens a socket again
-	udpBlocked  bool
+	off         bool // killed, and silent until it opens a socket again
+	hidesChange bool
 	udp         map[uint16]*packetConn
 	tcp         map[uint16]*listener
+	conns       map[*conn]bool // established, and not closed
 	ports       portCounter
 }
 
-var _ route.Network = (*Host)(nil)
+var _ route.WatchableNetwork = (*Host)(nil)
 
 // Host adds a host with a fresh address in 198.18.0.0/16, a range kept for tests.
-func (n *Network) Host() *Host { return n.addHost(&n.lastPublic, nil) }
+func (n *Network) Host() *Host { return n.addHost(nil) }
 
-func (n *Network) addHost(last *netip.Addr, nat *NAT) *Host {
+func (n *Network) addHost(nat *NAT) *Host {
 	n.clock.Lock()
 	defer n.clock.Unlock()
-	h := &Host{network: n, ip: nextIP(last), nat: nat}
-	h.reset()
-	n.hosts[h.ip] = h
-	return h
+	m := &machine{network: n}
+	m.reset()
+	return m.addInterface(nat)
 }
 
-func (h *Host) reset() {
-	h.incarnation = &incarnation{h}
-	h.udp, h.tcp = map[uint16]*packetConn{}, map[uint16]*listener{}
+func (m *machine) reset() {
+	m.incarnation = &incarnation{machine: m}
+	m.udp, m.tcp, m.conns = map[uint16]*packetConn{}, map[uint16]*listener{}, map[*conn]bool{}
 }
 
 // IP returns the host's own address.
-func (h *Host) IP() netip.Addr { return h.ip }
+func (h *Host) IP() netip.Addr {
+	h.network.clock.Lock()
+	defer h.network.clock.Unlock()
+	return h.ip
+}
 
 // BlockUDP sets whether a firewall drops, in silence, all UDP to and from the host.
 func (h *Host) BlockUDP(blocked bool) {
 	h.network.change(func() { h.udpBlocked = blocked })
+}
+
+// BlockTCP sets whether a firewall drops, in silence, all TCP to and from the host.
+// Connections and dials wait, and go on once it lets them.
+func (h *Host) BlockTCP(blocked bool) {
+	h.network.change(func() { h.tcpBlocked = blocked })
+}
+
+// ResetTCP resets the host's open TCP connections at both ends at once, as a
+// middlebox would. Listeners stay.
+func (h *Host) ResetTCP() {
+	h.network.change(func() {
+		for c := range h.machine.conns {
+			if c.host == h && !c.stranded() && !c.peer.stranded() {
+				c.receive(segment{kind: reset})
+				c.peer.receive(segment{kind: reset})
+			}
+		}
+	})
 }
 
 // Kill acts as a loss of power. Every open socket goes silent for ever, with no FIN
@@ -61,8 +93,8 @@ func (h *Host) BlockUDP(blocked bool) {
 // opens a socket; from then on it resets its earlier TCP connections.
 func (h *Host) Kill() {
 	h.network.change(func() {
-		h.reset()
-		h.down = true
+		h.machine.reset()
+		h.machine.off = true
 	})
 }
 
@@ -87,14 +119,17 @@ func (h *Host) DialContext(ctx context.Context, network, address string) (net.Co
 func (h *Host) current() *incarnation {
 	h.network.clock.Lock()
 	defer h.network.clock.Unlock()
-	return h.incarnation
+	return h.machine.incarnation
 }
 
 // An incarnation is one run of a host, which lasts until the host is next killed. Each
 // socket belongs to one, and reaches nobody once that has been killed.
-type incarnation struct{ host *Host }
+type incarnation struct {
+	machine  *machine
+	watchers []*func()
+}
 
-func (l *incarnation) killed() bool { return l.host.incarnation != l }
+func (l *incarnation) killed() bool { return l.machine.incarnation != l }
 
 func (l *incarnation) ListenPacket(_ context.Context, network, address string) (net.PacketConn, error) {
 	return open(l, "listen", "udp", network, address, func(at netip.AddrPort) (net.PacketConn, error) {
@@ -118,28 +153,28 @@ func (l *incarnation) DialContext(ctx context.Context, network, address string) 
 // open checks the arguments of a call that makes a socket, and makes it under the clock.
 func open[S any](l *incarnation, op, protocol, network, address string, create func(netip.AddrPort) (S, error)) (S, error) {
 	var none S
-	h := l.host
+	m := l.machine
 	if network != protocol && network != protocol+"4" {
 		return none, &net.OpError{Op: op, Net: network, Err: syscall.EAFNOSUPPORT}
 	}
-	at, err := h.parse(address)
+	at, err := parse(address)
 	if err != nil {
 		return none, &net.OpError{Op: op, Net: network, Err: err}
 	}
-	h.network.clock.Lock()
-	defer h.network.clock.Unlock()
-	if h.down && !l.killed() {
-		h.down = false
-		h.network.retryStalled()
+	m.network.clock.Lock()
+	defer m.network.clock.Unlock()
+	if m.off && !l.killed() {
+		m.off = false
+		m.network.retryStalled()
 	}
 	s, err := create(at)
 	if err != nil {
-		return none, &net.OpError{Op: op, Net: network, Addr: netAddr(protocol, at), Err: err}
+		return none, &net.OpError{Op: op, Net: network, Addr: netAddr(protocol, m.resolve(at)), Err: err}
 	}
 	return s, nil
 }
 
-func (h *Host) parse(address string) (netip.AddrPort, error) {
+func parse(address string) (netip.AddrPort, error) {
 	name, digits, err := net.SplitHostPort(address)
 	if err != nil {
 		return netip.AddrPort{}, err
@@ -148,22 +183,22 @@ func (h *Host) parse(address string) (netip.AddrPort, error) {
 	if err != nil {
 		return netip.AddrPort{}, &net.AddrError{Err: "invalid port", Addr: digits}
 	}
-	ip := h.ip
+	ip := netip.IPv4Unspecified()
 	if name != "" && name != "localhost" {
 		ip, err = netip.ParseAddr(name)
 		if err != nil {
 			return netip.AddrPort{}, &net.DNSError{Err: "no such host", Name: name, IsNotFound: true}
 		}
 	}
-	return h.resolve(netip.AddrPortFrom(ip, uint16(port)))
+	return normalize(netip.AddrPortFrom(ip, uint16(port)))
 }
 
-// resolve turns the host's names for itself into its address.
-func (h *Host) resolve(a netip.AddrPort) (netip.AddrPort, error) {
+// normalize turns a machine's names for itself into 0.0.0.0.
+func normalize(a netip.AddrPort) (netip.AddrPort, error) {
 	a = unmap(a)
 	switch ip := a.Addr(); {
 	case !ip.IsValid() || ip.IsUnspecified() || ip.IsLoopback():
-		return netip.AddrPortFrom(h.ip, a.Port()), nil
+		return netip.AddrPortFrom(netip.IPv4Unspecified(), a.Port()), nil
 	case ip.Is6():
 		return a, syscall.ENETUNREACH
 	}
@@ -171,20 +206,22 @@ func (h *Host) resolve(a netip.AddrPort) (netip.AddrPort, error) {
 }
 
 // bind gives s the address at, or a fresh port for port zero, in one of the
-// host's port tables.
+// machine's port tables.
 func bind[S any](s *socket, at netip.AddrPort, table map[uint16]*S, owner *S) error {
-	h := s.incarnation.host
-	if at.Addr() != h.ip {
+	m := s.incarnation.machine
+	s.wildcard = at.Addr().IsUnspecified()
+	at = m.resolve(at)
+	if m.interfaceAt(at.Addr()) == nil {
 		return syscall.EADDRNOTAVAIL
 	}
 	port := at.Port()
 	if port == 0 {
-		port = h.freshPort()
+		port = m.freshPort()
 	}
 	if port == 0 || table[port] != nil {
 		return syscall.EADDRINUSE
 	}
-	s.local = netip.AddrPortFrom(h.ip, port)
+	s.local = netip.AddrPortFrom(at.Addr(), port)
 	if !s.incarnation.killed() {
 		table[port] = owner
 	}
@@ -192,9 +229,9 @@ func bind[S any](s *socket, at netip.AddrPort, table map[uint16]*S, owner *S) er
 }
 
 // freshPort returns a port that is free for both UDP and TCP, or zero.
-func (h *Host) freshPort() uint16 {
+func (m *machine) freshPort() uint16 {
 	for range ephemeralPorts {
-		if port := h.ports.next(); h.udp[port] == nil && h.tcp[port] == nil {
+		if port := m.ports.next(); m.udp[port] == nil && m.tcp[port] == nil {
 			return port
 		}
 	}

@@ -15,11 +15,14 @@ const (
 
 // A NAT hides hosts behind one public address. They reach each other directly,
 // and share the NAT's links to the rest. TCP connections only go out. Ports are
-// not preserved, and mappings last until [NAT.Rebind].
+// not preserved, and mappings last until [NAT.Rebind]. Datagrams from inside to
+// the public address loop back, unless [NAT.BlockLoopback] says otherwise.
 type NAT struct {
 	network *Network
 	kind    NATKind
 	ip      netip.Addr
+
+	loopbackBlocked bool
 
 	ports  portCounter
 	byFlow map[flow]*mapping
@@ -50,7 +53,7 @@ func (n *Network) NAT(kind NATKind) *NAT {
 
 // Host adds a host behind the NAT, with a fresh address in 198.19.0.0/16 that
 // nobody outside can reach.
-func (nat *NAT) Host() *Host { return nat.network.addHost(&nat.network.lastPrivate, nat) }
+func (nat *NAT) Host() *Host { return nat.network.addHost(nat) }
 
 // IP returns the NAT's public address.
 func (nat *NAT) IP() netip.Addr { return nat.ip }
@@ -62,6 +65,12 @@ func (nat *NAT) Rebind() {
 		clear(nat.byFlow)
 		clear(nat.byPort)
 	})
+}
+
+// BlockLoopback sets whether the NAT drops what its own hosts send to its public
+// address, as one without hairpinning does.
+func (nat *NAT) BlockLoopback(blocked bool) {
+	nat.network.change(func() { nat.loopbackBlocked = blocked })
 }
 
 // outbound returns the public source of a datagram on its way out.
@@ -84,6 +93,9 @@ func (nat *NAT) outbound(inside, to netip.AddrPort) netip.AddrPort {
 
 // inbound returns the socket inside that a datagram goes to, or zero.
 func (nat *NAT) inbound(from netip.AddrPort, port uint16) netip.AddrPort {
+	if nat.loopbackBlocked && from.Addr() == nat.ip {
+		return netip.AddrPort{}
+	}
 	if m := nat.byPort[port]; m != nil && m.allowed[nat.filterKey(from)] {
 		return m.inside
 	}

@@ -220,9 +220,9 @@ func (n *Network) deliver(p Packet) {
 	if nat := n.nats[to.Addr()]; nat != nil {
 		to = nat.inbound(p.From, to.Port())
 	}
-	if h := n.hosts[to.Addr()]; h != nil && !h.udpBlocked {
-		if s := h.udp[to.Port()]; s != nil {
-			s.receive(p)
+	if h := n.hosts[to.Addr()]; h != nil && !h.udpBlocked && !h.down {
+		if s := h.machine.udp[to.Port()]; s != nil && s.serves(h) {
+			s.receive(p, h)
 		}
 	}
 }

@@ -12,18 +12,30 @@ type socket struct {
 	network       *Network
 	protocol      string
 	local, remote netip.AddrPort // remote is zero unless connected
+	wildcard      bool           // it serves every interface, and only the port of local counts
 	reads, writes gate
 	closed        bool
 }
 
 func (s *socket) init(l *incarnation, protocol string) {
 	s.incarnation = l
-	s.network = l.host.network
+	s.network = l.machine.network
 	s.protocol = protocol
 	s.reads.L, s.writes.L = &s.network.clock, &s.network.clock
 }
 
-func (s *socket) LocalAddr() net.Addr  { return netAddr(s.protocol, s.local) }
+// serves reports whether the socket gets what arrives at an interface.
+func (s *socket) serves(h *Host) bool { return s.wildcard || s.local.Addr() == h.ip }
+
+func (s *socket) LocalAddr() net.Addr {
+	s.network.clock.Lock()
+	defer s.network.clock.Unlock()
+	if s.wildcard {
+		return netAddr(s.protocol, netip.AddrPortFrom(s.incarnation.machine.primary().ip, s.local.Port()))
+	}
+	return netAddr(s.protocol, s.local)
+}
+
 func (s *socket) RemoteAddr() net.Addr { return netAddr(s.protocol, s.remote) }
 
 func (s *socket) SetDeadline(t time.Time) error      { return s.setDeadline(t, &s.reads, &s.writes) }
@@ -73,7 +85,7 @@ func (s *socket) await(op string, g *gate, ready func() bool) error {
 }
 
 func (s *socket) fail(op string, err error) error {
-	return &net.OpError{Op: op, Net: s.protocol, Source: s.LocalAddr(), Addr: s.RemoteAddr(), Err: err}
+	return &net.OpError{Op: op, Net: s.protocol, Source: netAddr(s.protocol, s.local), Addr: s.RemoteAddr(), Err: err}
 }
 
 func netAddr(protocol string, a netip.AddrPort) net.Addr {

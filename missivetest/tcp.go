@@ -42,6 +42,7 @@ type segment struct {
 // A conn is one end of a TCP connection.
 type conn struct {
 	socket
+	host *Host // the interface that it uses
 	peer *conn
 	link *link // towards peer
 
@@ -62,8 +63,8 @@ type conn struct {
 	eof    bool
 }
 
-func newConn(l *incarnation, local, remote netip.AddrPort) *conn {
-	c := &conn{room: receiveWindow}
+func newConn(l *incarnation, h *Host, local, remote netip.AddrPort) *conn {
+	c := &conn{host: h, room: receiveWindow}
 	c.init(l, "tcp")
 	c.local, c.remote = local, remote
 	return c
@@ -130,6 +131,7 @@ func (c *conn) CloseWrite() error { return c.whileOpen("close", c.finish) }
 func (c *conn) Close() error {
 	return c.whileOpen("close", func() {
 		c.markClosed()
+		delete(c.host.machine.conns, c)
 		if c.unread.Len() > 0 && c.alive() {
 			c.abort()
 		}
@@ -145,6 +147,12 @@ func (c *conn) finish() {
 }
 
 func (c *conn) alive() bool { return !c.broken && !c.incarnation.killed() }
+
+// stranded reports whether the connection's address is gone, which it then is for ever.
+func (c *conn) stranded() bool { return c.local.Addr() != c.host.ip }
+
+// cutOff reports whether nothing passes at this end.
+func (c *conn) cutOff() bool { return c.stranded() || c.host.down || c.host.tcpBlocked }
 
 func (c *conn) abort() {
 	c.broken = true
@@ -192,7 +200,7 @@ func (c *conn) send(s segment) {
 // deliverDue hands the peer the segments that are due, or stalls until the network changes.
 func (c *conn) deliverDue() {
 	for !c.stalled && len(c.wire) > 0 && c.wire[0].due <= c.network.clock.now {
-		if c.link.cut || c.link.Loss >= 1 || c.peer.incarnation.host.down {
+		if c.link.cut || c.link.Loss >= 1 || c.cutOff() || c.peer.cutOff() || c.peer.host.machine.off {
 			c.stalled = true
 			c.network.stalled = append(c.network.stalled, c)
 			return
@@ -211,7 +219,7 @@ func (c *conn) resume() {
 
 func (c *conn) receive(s segment) {
 	if s.kind == syn {
-		c.incarnation = c.incarnation.host.incarnation // the host may have restarted since the SYN left
+		c.incarnation = c.host.machine.incarnation // the host may have restarted since the SYN left
 	}
 	if !c.alive() || c.closed && s.kind == payload {
 		if s.kind <= fin {

@@ -18,23 +18,35 @@ type packetConn struct {
 	socket
 	inbox         []Packet
 	queued, limit int
+	arrivals      map[netip.AddrPort]*Host // where each sender was last heard, if there are several interfaces
 }
 
 func (l *incarnation) listenUDP(at netip.AddrPort) (*packetConn, error) {
 	c := &packetConn{limit: defaultReadBuffer}
 	c.init(l, "udp")
-	return c, bind(&c.socket, at, l.host.udp, c)
+	return c, bind(&c.socket, at, l.machine.udp, c)
 }
 
 func (l *incarnation) dialUDP(to netip.AddrPort) (net.Conn, error) {
-	c, err := l.listenUDP(netip.AddrPortFrom(l.host.ip, 0))
+	to = l.machine.resolve(to)
+	h := l.machine.route(to.Addr())
+	if h == nil {
+		return nil, syscall.ENETUNREACH
+	}
+	c, err := l.listenUDP(netip.AddrPortFrom(h.ip, 0))
 	c.remote = to
 	return c, err
 }
 
-func (c *packetConn) receive(p Packet) {
+func (c *packetConn) receive(p Packet, at *Host) {
 	if c.queued >= c.limit || c.remote.IsValid() && p.From != c.remote {
 		return
+	}
+	if len(at.machine.interfaces) > 1 {
+		if c.arrivals == nil {
+			c.arrivals = map[netip.AddrPort]*Host{}
+		}
+		c.arrivals[p.From] = at
 	}
 	c.inbox = append(c.inbox, p)
 	c.queued += len(p.Data) + datagramCost
@@ -53,34 +65,59 @@ func (c *packetConn) ReadFromUDPAddrPort(b []byte) (int, netip.AddrPort, error) 
 }
 
 func (c *packetConn) WriteToUDPAddrPort(b []byte, to netip.AddrPort) (int, error) {
-	n, h := c.network, c.incarnation.host
+	n := c.network
 	if !to.IsValid() {
 		return 0, c.fail("write", syscall.EDESTADDRREQ)
 	}
 	if len(b) > maxDatagram {
 		return 0, c.fail("write", syscall.EMSGSIZE)
 	}
-	to, err := h.resolve(to)
+	to, err := normalize(to)
 	if err != nil {
 		return 0, c.fail("write", err)
 	}
-	p := Packet{From: c.local, To: to, Data: append([]byte{}, b...)}
+	data := append([]byte{}, b...)
 
 	n.clock.Lock()
 	defer n.clock.Unlock()
 	if err := c.await("write", &c.writes, func() bool { return true }); err != nil {
 		return 0, err
 	}
-	if c.incarnation.killed() || h.udpBlocked {
+	if c.incarnation.killed() {
 		return len(b), nil
 	}
+	to = c.incarnation.machine.resolve(to)
+	h := c.exit(to)
+	if h == nil {
+		return 0, c.fail("write", syscall.ENETUNREACH)
+	}
+	if h.udpBlocked {
+		return len(b), nil
+	}
+	p := Packet{From: netip.AddrPortFrom(h.ip, c.local.Port()), To: to, Data: data}
 	if h.leavesNAT(to.Addr()) {
-		p.From = h.nat.outbound(c.local, to)
+		p.From = h.nat.outbound(p.From, to)
 	}
 	if n.passes(p) && (n.nats[to.Addr()] != nil || n.reachable(h, to.Addr()) != nil) {
 		n.link(h, to.Addr()).carry(p)
 	}
 	return len(b), nil
+}
+
+// exit returns the interface by which a datagram leaves, or nil if there is none.
+func (c *packetConn) exit(to netip.AddrPort) *Host {
+	m := c.incarnation.machine
+	h := c.arrivals[to]
+	if !c.wildcard {
+		h = m.interfaceAt(c.local.Addr())
+	}
+	switch {
+	case h != nil && !h.down:
+		return h
+	case c.wildcard:
+		return m.route(to.Addr())
+	}
+	return nil
 }
 
 func (c *packetConn) ReadFrom(b []byte) (int, net.Addr, error) {
@@ -115,7 +152,7 @@ func (c *packetConn) Close() error {
 		c.markClosed()
 		c.inbox = nil
 		if !c.incarnation.killed() {
-			delete(c.incarnation.host.udp, c.local.Port())
+			delete(c.incarnation.machine.udp, c.local.Port())
 		}
 	})
 }
