@@ -13,6 +13,9 @@ import (
 // idle timeout does not make recovery slow. RFC 8085, 3.5, allows keep-alives this often.
 const maxHeartbeatGap = 15 * time.Second
 
+// bulkRun is how many full packets in a row show that the peer has more to send.
+const bulkRun = 8
+
 var heartbeat, _ = proto.Marshal(&pb.PathControl{Kind: &pb.PathControl_Heartbeat{Heartbeat: &pb.Heartbeat{}}})
 
 // liveness is what decides when a silent peer gets a heartbeat, and when it is given up.
@@ -20,6 +23,26 @@ type liveness struct {
 	lastReceived  time.Time
 	lastHeartbeat time.Time
 	probeDeadline time.Time // by when the peer must answer Probe; zero if it need not
+	fullPackets   int       // how many of the latest packets with data were full, up to bulkRun
+}
+
+// onDataPacket is called with the size of each packet that brings data.
+func (s *stage) onDataPacket(size int) {
+	if s.mtu.overhead+size < baseMTU-padWithin {
+		s.fullPackets = 0
+	} else {
+		s.fullPackets = min(s.fullPackets+1, bulkRun)
+	}
+}
+
+// stalledAt returns when to ping a peer that has gone silent in the midst of a transfer, or zero.
+// If our address has changed, the peer can learn it only from a packet of ours, and an end that
+// only receives would send none until its next heartbeat.
+func (s *stage) stalledAt() time.Time {
+	if s.fullPackets < bulkRun || !s.canMigrate {
+		return time.Time{}
+	}
+	return s.lastReceived.Add(2 * s.recovery.rtt.pto())
 }
 
 // onPeerActive is called for each packet from the peer.

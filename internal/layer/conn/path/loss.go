@@ -54,6 +54,11 @@ func (r *recovery) detectLostPackets(f *congestion.Feedback, sizes *packetSizes)
 }
 
 func (r *recovery) onPacketLost(number uint64, p *sentPacket, f *congestion.Feedback, sizes *packetSizes) {
+	r.packetsLost++
+	r.removeFromFlight(p, false)
+	if p.onEarlierPath() {
+		return
+	}
 	if r.lostPackets.Len() == maxLostPackets {
 		r.lostPackets.Drop()
 	}
@@ -68,8 +73,6 @@ func (r *recovery) onPacketLost(number uint64, p *sentPacket, f *congestion.Feed
 	if int(p.size) > sizes.maxLost-padWithin {
 		sizes.lostNearMax++
 	}
-	r.packetsLost++
-	r.removeFromFlight(p, false)
 }
 
 // detectSpuriousLoss returns the bytes of the packets that were declared lost and are now

@@ -41,8 +41,10 @@ func (p *mtuSearch) start(conn *message.Context, overhead int) {
 	p.conn = conn
 	p.overhead = overhead
 	p.ceiling = min(conn.MTU(), 65000)
-	p.use(min(baseMTU, p.ceiling))
+	p.useBase()
 }
+
+func (p *mtuSearch) useBase() { p.use(min(baseMTU, p.ceiling)) }
 
 func (p *mtuSearch) use(size int) {
 	p.good = size
@@ -50,7 +52,9 @@ func (p *mtuSearch) use(size int) {
 	p.conn.SetMTU(size)
 }
 
+// restart begins the search on a path of which nothing is known.
 func (p *mtuSearch) restart(now time.Time) {
+	p.useBase()
 	p.bad = p.ceiling + 1
 	p.probing = 0
 	p.dueAt = now.Add(firstProbe)
@@ -92,7 +96,7 @@ func (p *mtuSearch) nextProbe(now, lastReceived time.Time, timeout time.Duration
 			p.bad = p.probing
 			p.probing = 0
 			if p.bad == p.good {
-				p.use(baseMTU)
+				p.useBase()
 			}
 		}
 	}

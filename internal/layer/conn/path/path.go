@@ -162,6 +162,10 @@ func (s *stage) Tick() {
 	if passed(s.heartbeatAt()) {
 		s.addHeartbeat(now)
 	}
+	if passed(s.stalledAt()) {
+		s.fullPackets = 0
+		s.pingDue = true
+	}
 	if passed(s.mtu.dueAt) {
 		s.probeMTU(now)
 	}
@@ -171,7 +175,7 @@ func (s *stage) Tick() {
 
 func (s *stage) setTimer() {
 	s.hop.SetDeadline(wait.Earliest(
-		s.recovery.lossDetectionTimer(), s.acks.dueAt, s.resumeAt, s.mtu.dueAt, s.heartbeatAt(), s.idleDeadline()))
+		s.recovery.lossDetectionTimer(), s.acks.dueAt, s.resumeAt, s.mtu.dueAt, s.stalledAt(), s.heartbeatAt(), s.idleDeadline()))
 }
 
 // onAckedOrLost follows anything that may have taken packets out of flight.

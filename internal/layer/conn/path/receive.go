@@ -46,6 +46,7 @@ func (s *stage) Up(m *message.Message) error {
 func (s *stage) readFrames(m *message.Message) (ackEliciting bool, busy error) {
 	values := m.Context().Values()
 	rest := m.Data()
+	size, hasData := numberSize+len(rest), false
 	for len(rest) > 0 && rest[0] != paddingFrame {
 		if len(rest) < frameHeader || len(rest)-frameHeader < int(binary.BigEndian.Uint16(rest[1:])) {
 			return false, fmt.Errorf("%w: a frame runs past its packet", route.ErrMalformed)
@@ -59,6 +60,7 @@ func (s *stage) readFrames(m *message.Message) (ackEliciting bool, busy error) {
 		var err error
 		switch kind {
 		case dataFrame:
+			hasData = true
 			m.SetData(body)
 			err = s.hop.Up(m)
 			m.Context().SetValues(values) // what a stage above set was for that message alone
@@ -79,6 +81,9 @@ func (s *stage) readFrames(m *message.Message) (ackEliciting bool, busy error) {
 			}
 			busy = err
 		}
+	}
+	if hasData {
+		s.onDataPacket(size)
 	}
 	return ackEliciting, busy
 }

@@ -64,9 +64,13 @@ type sentPacket struct {
 	firstReceipt  uint64
 	priorInFlight uint32 // the bytes that were in flight already
 	receiptCount  uint16
-	size          uint16
+	size          uint16 // zero if it left on an earlier path
 	inFlight      bool
 }
+
+// onEarlierPath reports whether a packet in flight left before the path changed. Its messages
+// still wait for its fate, but that says nothing about the path in use (RFC 9000, 9.4).
+func (p *sentPacket) onEarlierPath() bool { return p.size == 0 }
 
 // packetSizes is what an acknowledgement or a timeout showed, for detecting an MTU black hole.
 type packetSizes struct {
@@ -81,6 +85,15 @@ func (r *recovery) reset(now time.Time, controller congestion.Controller, rtt ti
 	r.packetThreshold = minPacketThreshold
 	r.extraLossDelay = 0
 	r.usualSize = fullPacket
+	r.pacer = pacer{}
+	r.ptoCount = 0
+	r.probesLeft = 0
+	r.lossTime = time.Time{}
+	r.lostPackets = queue.Ring[lostPacket]{}
+	r.bytesInFlight = 0
+	for i := range r.sentPackets.Len() {
+		r.sentPackets.At(i).size = 0
+	}
 	if rtt > 0 {
 		r.rtt.update(now, rtt, 0)
 	}
@@ -167,6 +180,10 @@ func (r *recovery) onAckReceived(now time.Time, acked ranges.Set, ackDelay time.
 		for number := max(span.Lo, r.firstNumber); number < span.Hi; number++ {
 			p := r.packet(number)
 			if !p.inFlight {
+				continue
+			}
+			if p.onEarlierPath() {
+				r.removeFromFlight(p, true)
 				continue
 			}
 			f.Acked += int(p.size)

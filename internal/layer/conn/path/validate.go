@@ -3,6 +3,9 @@ package path
 // Validation of a peer's new address (RFC 9000, 8.2 and 9). Nothing but challenges and
 // responses goes there until a challenge of full size has been answered. If the peer's packet
 // was too small to pay for one, a bare challenge first proves that the peer is there.
+//
+// Both ends then start afresh on the new path: one when its challenge is answered, and the other,
+// which may have no other way to learn that its address has changed, when it answers.
 
 import (
 	"crypto/rand"
@@ -19,14 +22,19 @@ import (
 // amplification is how many times a packet's size may go to an address that is not proven.
 const amplification = 3
 
+// maxBareChallenge is the size up to which a packet with a challenge is taken to have no padding.
+const maxBareChallenge = 64
+
 type validation struct {
 	canMigrate bool         // the peer's address can change
 	source     ma.Multiaddr // as the transport last spelled the peer's address
 	candidate  candidate
+	answered   uint64 // the last challenge that showed our own address to have changed
 
 	// Of the packet that is being read: where it came from, if that is not the peer's
-	// address, and how many bytes may yet be sent in answer.
+	// address, its size, and how many bytes may yet be sent in answer.
 	from      ma.Multiaddr
+	size      int
 	allowance int
 }
 
@@ -59,6 +67,7 @@ type candidate struct {
 // checkSource notes where a packet is from; newest says that none has overtaken it.
 func (s *stage) checkSource(m *message.Message, newest bool) {
 	s.from = nil
+	s.size = m.Len()
 	s.allowance = baseMTU
 	source := m.Context().Source()
 	if !s.canMigrate || len(source) == 0 || len(s.source) > 0 && &source[0] == &s.source[0] {
@@ -99,6 +108,10 @@ func (s *stage) sendChallenge() {
 // challenges again.
 func (s *stage) onChallenge(number uint64) {
 	s.sendWithinAllowance(s.from, &pb.TransportControl{PathResponse: &number})
+	if s.from == nil && s.size > maxBareChallenge && number != s.answered {
+		s.answered = number
+		s.onNewPath()
+	}
 }
 
 func (s *stage) onResponse(number uint64) {
@@ -134,11 +147,20 @@ func (s *stage) sendWithinAllowance(to ma.Multiaddr, c *pb.TransportControl) {
 func (s *stage) migrate() {
 	conn, addr := s.hop.Conn(), s.candidate.addr
 	if !addr[0].Equal(&conn.Remote()[0]) { // more than a NAT's new port
-		s.recovery.reset(s.hop.Now(), s.layer.Congestion(), 0)
-		s.mtu.restart(s.hop.Now())
+		s.onNewPath()
 	}
 	conn.Redirect(addr)
 	s.source = nil
 	s.candidate.state = noCandidate
+	s.acks.due = true // the latest went to the old address
+	s.Probe(0)
+}
+
+// onNewPath forgets the window, the round trip and the MTU (RFC 9000, 9.4 and 14.2). The answer
+// to its ping settles the packets that are still in flight.
+func (s *stage) onNewPath() {
+	s.flush()
+	s.recovery.reset(s.hop.Now(), s.layer.Congestion(), 0)
+	s.mtu.restart(s.hop.Now())
 	s.Probe(0)
 }
