@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -15,7 +16,9 @@ import (
 	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/service/punch"
 	"github.com/missive/missive/internal/service/relay"
+	"github.com/missive/missive/internal/socket/osnet"
 	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/route"
 )
 
 // RelayLimits bound what a relay spends on others; see [Config.ServeRelay]. A peer that
@@ -37,6 +40,7 @@ type traversal struct {
 	relays  *relay.Client
 	service *relay.Service // nil unless the node is a relay
 	holes   *punch.Service // nil if the node punches none
+	network route.Network
 
 	mu          sync.Mutex
 	unannounced []ma.Multiaddr // listeners that are only for punching
@@ -77,6 +81,7 @@ func (n *Node) ConnectDirect(ctx context.Context, to Addr) error {
 }
 
 func (n *Node) startTraversal(config *Config) error {
+	n.nat.network = osnet.Or(config.Network)
 	if !config.NoHolePunching {
 		n.nat.holes = punch.New(n.env.Context, backend{n})
 		n.env.Handlers.Builtin(wire.Punch, n.nat.holes.Serve)
@@ -122,6 +127,12 @@ func (b backend) ListenAddrs() []ma.Multiaddr {
 	defer n.nat.mu.Unlock()
 	return slices.Concat(n.addrs.Addrs(), n.nat.unannounced)
 }
+
+func (b backend) SharedIP(relay, id peer.ID) (netip.Addr, bool) {
+	return b.n.nat.relays.SharedIP(relay, id)
+}
+
+func (b backend) Network() route.Network { return b.n.nat.network }
 
 // listenForHoles opens a UDP listener for hole punching, if the node needs one and has none.
 func (n *Node) listenForHoles(relay Addr) error {

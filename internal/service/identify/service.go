@@ -26,11 +26,7 @@ const (
 	timeout = 30 * time.Second
 )
 
-var (
-	terms = session.Terms{Require: session.Default}
-	// Someone waits for an answer, such as a hole punch that is to relieve a busy relay.
-	askTerms = session.Terms{Require: session.Default, Priority: 1}
-)
+var terms = session.Terms{Require: session.Default}
 
 // A Host is what a Service needs of its node.
 type Host interface {
@@ -51,10 +47,11 @@ type Service struct {
 	host Host
 	key  crypto.PrivKey
 
-	mu     sync.Mutex
-	askers map[session.Session]*pusher // the sessions that get pushes
-	addrs  []ma.Multiaddr
-	record []byte // signs addrs
+	mu        sync.Mutex
+	askers    map[session.Session]*pusher // the sessions that get pushes
+	questions map[session.Session]*question
+	addrs     []ma.Multiaddr
+	record    []byte // signs addrs
 }
 
 // A pusher keeps one push under way at a time, so that the last to arrive is the newest.
@@ -65,22 +62,7 @@ type pusher struct {
 
 // New returns the service of the node that has the given key.
 func New(host Host, key crypto.PrivKey) *Service {
-	return &Service{host: host, key: key, askers: map[session.Session]*pusher{}}
-}
-
-// Ask identifies the peer of a session.
-func (v *Service) Ask(ctx context.Context, s session.Session) (Info, error) {
-	stream, err := s.OpenStream(ctx, session.Offer{Protocol: wire.Identify}, askTerms)
-	if err != nil {
-		return Info{}, err
-	}
-	defer stream.Close()
-	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })() // the read reports it
-	info, err := v.receive(stream)
-	if err != nil && ctx.Err() != nil {
-		return Info{}, context.Cause(ctx)
-	}
-	return info, err
+	return &Service{host: host, key: key, askers: map[session.Session]*pusher{}, questions: map[session.Session]*question{}}
 }
 
 // ServePush handles a push.

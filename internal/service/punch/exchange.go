@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/service/identify"
@@ -37,15 +39,18 @@ func (v *Service) propose(caller context.Context, open opener) (p plan, err erro
 	}
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })() // the read reports it
-	ours := v.offer(ctx, stream)
+	p.meeting = v.meet(stream.Session().Identity())
+	p.observed = v.observe(ctx, p.relay)
+	ours := v.offer(ctx, p.meeting)
 	sent := time.Now()
 	if err := delimited.Write(stream, ours); err != nil {
 		return p, err
 	}
-	p.theirs, err = receive(stream, Message_CONNECT)
+	named, err := receive(stream, Message_CONNECT)
 	if err != nil {
 		return p, err
 	}
+	p.theirs = p.toDial(named)
 	p.rtt = time.Since(sent)
 	p.role = netconn.Active
 	if stream.Session().Identity().Libp2p {
@@ -69,8 +74,10 @@ func (v *Service) respond(ctx context.Context, stream session.Stream, from sessi
 	ctx, cancel := context.WithTimeout(ctx, timeout/2)
 	defer cancel()
 	_ = stream.SetDeadline(time.Now().Add(timeout)) // the read reports a failure
-	ours := v.offer(ctx, stream)
-	theirs, err := receive(stream, Message_CONNECT)
+	m := v.meet(from)
+	m.observed = v.observe(ctx, m.relay)
+	ours := v.offer(ctx, m)
+	named, err := receive(stream, Message_CONNECT)
 	if err != nil {
 		return err
 	}
@@ -81,7 +88,7 @@ func (v *Service) respond(ctx context.Context, stream session.Stream, from sessi
 	if _, err := receive(stream, Message_SYNC); err != nil {
 		return err
 	}
-	p := plan{theirs, time.Since(sent), netconn.Active}
+	p := plan{m, m.toDial(named), time.Since(sent), netconn.Active}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.start(from.Peer, func(ctx context.Context) error {
@@ -93,15 +100,45 @@ func (v *Service) respond(ctx context.Context, stream session.Stream, from sessi
 	})
 }
 
-// offer returns the message that names our addresses.
-func (v *Service) offer(ctx context.Context, stream session.Stream) *Message {
-	circuit := stream.Session().Identity().Remote
-	id, _ := relay.Of(circuit)
-	m := &Message{Type: Message_CONNECT.Enum()}
-	for _, addr := range choose(candidates(v.observe(ctx, id), v.host.ListenAddrs()), circuit) {
-		m.Addrs = append(m.Addrs, addr.Bytes())
+// meet returns what is known of a relayed peer without asking anyone.
+func (v *Service) meet(far session.Identity) (m meeting) {
+	m.relay, _ = relay.Of(far.Remote)
+	m.relayIP, _ = netaddr.IP(far.Remote)
+	shared, reserved := v.host.SharedIP(m.relay, far.Peer)
+	if scopeOf(shared) < private { // no NAT is there
+		return m
 	}
+	m.sharedIP = shared
+	// A stranger who connects can announce a relay of his own. So a node that strangers can connect to
+	// believes only its own relays. If it has dialled, it names its LAN address and lets the peer dial that.
+	open := func(addr ma.Multiaddr) bool { return !manet.IsIPLoopback(addr) }
+	m.believed = reserved || !slices.ContainsFunc(v.host.ListenAddrs(), open)
 	return m
+}
+
+// offer returns the message that names our addresses.
+func (v *Service) offer(ctx context.Context, m meeting) *Message {
+	listening, lan := v.host.ListenAddrs(), m.sharedIP.IsValid()
+	if lan {
+		listening = append(onLAN(v.sourceTowards(ctx, m.sharedIP), listening), listening...)
+	}
+	offer := &Message{Type: Message_CONNECT.Enum()}
+	for _, addr := range m.choose(candidates(m.observed, listening), lan) {
+		offer.Addrs = append(offer.Addrs, addr.Bytes())
+	}
+	return offer
+}
+
+// sourceTowards returns the host's address on the way to ip, among those of its bridges and tunnels.
+// It is invalid if there is no way. Connecting a UDP socket sends nothing.
+func (v *Service) sourceTowards(ctx context.Context, ip netip.Addr) netip.Addr {
+	socket, err := v.host.Network().DialContext(ctx, "udp", netip.AddrPortFrom(ip, lowestPort).String())
+	if err != nil {
+		return netip.Addr{}
+	}
+	defer socket.Close()
+	source, _ := netip.ParseAddrPort(socket.LocalAddr().String())
+	return source.Addr().Unmap()
 }
 
 // observe returns where a relay sees us, over native UDP if it can: only that shows
@@ -133,7 +170,7 @@ func isDirect(s session.Session) bool { return !netaddr.IsRelayed(s.Identity().R
 
 func isNative(s session.Session) bool { return netaddr.IsNative(s.Identity().Remote) }
 
-// receive reads a message of the given type, and returns those of its addresses that may be dialled.
+// receive reads a message of the given type, and returns the addresses that it names.
 func receive(stream session.Stream, want Message_Type) ([]ma.Multiaddr, error) {
 	var m Message
 	if err := delimited.Read(stream, &m); err != nil {
@@ -148,5 +185,5 @@ func receive(stream session.Stream, want Message_Type) ([]ma.Multiaddr, error) {
 			addrs = append(addrs, addr)
 		}
 	}
-	return choose(addrs, stream.Session().Identity().Remote), nil
+	return addrs, nil
 }

@@ -45,7 +45,7 @@ const (
 var terms = session.Terms{Require: session.Default, Priority: 1}
 
 var (
-	errNoHole      = errors.New("nothing got through: a NAT is symmetric, a firewall is in the way, or neither end listens")
+	errNoHole      = errors.New("nothing got through")
 	errNoAddress   = errors.New("the peer named no address that may be dialled")
 	errNoPunch     = errors.New("the peer does not punch holes")
 	errNoCircuit   = errors.New("the peer is not connected, and no address of it leads through a relay")
@@ -71,6 +71,10 @@ type Host interface {
 	Identify(context.Context, session.Session) (identify.Info, error)
 	// ListenAddrs returns the addresses that the node listens on, announced or not.
 	ListenAddrs() []ma.Multiaddr
+	// SharedIP returns the IP address that a relay says it sees both this node and a peer at, if it
+	// does, and whether this node has reserved there.
+	SharedIP(relay, id peer.ID) (ip netip.Addr, reserved bool)
+	Network() route.Network
 	HandshakeTimeout() time.Duration
 	IsClosing() bool
 	// Drop counts an attempt that a limit has prevented.
@@ -101,13 +105,38 @@ func New(ctx context.Context, host Host) *Service {
 
 // Opened must be called for each new session. The end that accepts a relayed one starts the exchange.
 func (v *Service) Opened(s session.Session) {
-	if id := s.Identity(); !id.Outbound && netaddr.IsRelayed(id.Remote) {
-		v.mu.Lock()
-		defer v.mu.Unlock()
-		_ = v.start(id.Peer, func(ctx context.Context) error { // start counts a refusal
-			return v.initiate(ctx, peer.AddrInfo{ID: id.Peer}, openerOn(s), attempts)
-		})
+	id := s.Identity()
+	if !netaddr.IsRelayed(id.Remote) || id.Outbound && !id.Libp2p {
+		return
 	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	_ = v.start(id.Peer, func(ctx context.Context) error { // start counts a refusal
+		if v.dialAnnounced(ctx, s) || id.Outbound {
+			return nil
+		}
+		return v.initiate(ctx, peer.AddrInfo{ID: id.Peer}, openerOn(s), attempts)
+	})
+}
+
+// dialAnnounced is DCUtR's first step: a plain dial of what a libp2p peer announces, which needs no
+// help from the peer. It reports whether that is reached directly. A Missive peer is left alone: it
+// names the same addresses in the exchange, or else has asked to stay on the relay.
+func (v *Service) dialAnnounced(ctx context.Context, s session.Session) bool {
+	id := s.Identity()
+	if id.Libp2p && v.host.Direct(id.Peer) == nil {
+		asking, cancel := context.WithTimeout(ctx, v.host.HandshakeTimeout())
+		defer cancel()
+		info, _ := v.host.Identify(asking, s) // it is empty after a failure
+		p := plan{meeting: v.meet(id), rtt: s.Stats().RTT}
+		p.theirs = p.choose(info.ListenAddrs, false)
+		// A peer that we dialled is about to punch if it can, and a second dial would get in the way.
+		willPunch := id.Outbound && slices.Contains(info.Protocols, wire.Punch)
+		if len(p.theirs) > 0 && !willPunch {
+			_ = v.attempt(ctx, peer.AddrInfo{ID: id.Peer}, p) // the outcome is looked up below
+		}
+	}
+	return v.host.Direct(id.Peer) != nil
 }
 
 // An opener opens a stream for the exchange.
@@ -171,6 +200,9 @@ func (v *Service) Connect(ctx context.Context, to peer.AddrInfo) error {
 		}
 	}
 	return v.host.Use(ctx, to, func(s session.Session) error {
+		if v.dialAnnounced(ctx, s) {
+			return nil
+		}
 		if id := s.Identity(); id.Libp2p && id.Outbound {
 			return v.await(ctx, to.ID)
 		}
@@ -193,6 +225,7 @@ func (v *Service) await(ctx context.Context, id peer.ID) error {
 
 // A plan is what an exchange has agreed on.
 type plan struct {
+	meeting
 	theirs []ma.Multiaddr
 	rtt    time.Duration
 	role   netconn.Role
@@ -229,8 +262,8 @@ func (v *Service) initiate(ctx context.Context, to peer.AddrInfo, open opener, t
 // attempt dials, and waits for either end to get through. One that fails takes its
 // whole time, so the peer learns nothing of what is at the addresses it named.
 func (v *Service) attempt(ctx context.Context, to peer.AddrInfo, p plan) error {
-	addrs, refund := v.rateLimit(p.theirs)
-	failure := fmt.Errorf("dialled %v, and %w", addrs, errNoHole)
+	addrs, refund := v.rateLimit(p.theirs, p.believed)
+	failure := fmt.Errorf("dialled %v, and %w: %s", addrs, errNoHole, p.explain(p.theirs))
 	if len(p.theirs) == 0 {
 		failure = errNoAddress
 	} else if len(addrs) == 0 {

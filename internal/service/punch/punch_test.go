@@ -38,6 +38,7 @@ type world struct {
 	ctx               context.Context
 	net               *missivetest.Network
 	alice, bob, relay *missive.Node
+	aliceHost         *missivetest.Host
 	bobNAT            *missivetest.NAT
 	to                missive.Addr // bob's, through the relay
 }
@@ -46,6 +47,7 @@ type setup struct {
 	link             missivetest.Link
 	aliceNAT, bobNAT missivetest.NATKind
 	alice, bob       missive.Config
+	oneNAT           bool // alice is behind bob's
 }
 
 var strict = setup{link: clean, aliceNAT: missivetest.PortRestricted, bobNAT: missivetest.PortRestricted}
@@ -57,8 +59,13 @@ func simulate(t *testing.T, s setup, test func(*world)) {
 		defer cancel()
 		w := &world{T: t, ctx: ctx, net: missivetest.NewNetwork(s.link)}
 		w.relay = w.net.Host().Node(t, missive.Config{ServeRelay: &missive.RelayLimits{}})
-		w.alice = w.net.NAT(s.aliceNAT).Host().Node(t, s.alice)
+		aliceNAT := w.net.NAT(s.aliceNAT)
 		w.bobNAT = w.net.NAT(s.bobNAT)
+		if s.oneNAT {
+			aliceNAT = w.bobNAT
+		}
+		w.aliceHost = aliceNAT.Host()
+		w.alice = w.aliceHost.Node(t, s.alice)
 		w.bob = w.bobNAT.Host().Node(t, s.bob)
 		must(t, w.bob.Reserve(ctx, w.relay.Addr()))
 		w.to = circuits(w.bob.Addr())

@@ -362,8 +362,10 @@ func (x *Stop) GetStatus() Status {
 }
 
 type Peer struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            []byte                 `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    []byte                 `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
+	// From a Missive relay, to each end of a circuit: the IP address that both come from, if there is one.
+	Addrs         [][]byte `protobuf:"bytes,2,rep,name=addrs" json:"addrs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -401,6 +403,13 @@ func (*Peer) Descriptor() ([]byte, []int) {
 func (x *Peer) GetId() []byte {
 	if x != nil {
 		return x.Id
+	}
+	return nil
+}
+
+func (x *Peer) GetAddrs() [][]byte {
+	if x != nil {
+		return x.Addrs
 	}
 	return nil
 }
@@ -602,9 +611,10 @@ const file_relay_proto_rawDesc = "" +
 	"\x04Type\x12\v\n" +
 	"\aCONNECT\x10\x00\x12\n" +
 	"\n" +
-	"\x06STATUS\x10\x01\"\x16\n" +
+	"\x06STATUS\x10\x01\",\n" +
 	"\x04Peer\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\fR\x02id\"U\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
+	"\x05addrs\x18\x02 \x03(\fR\x05addrs\"U\n" +
 	"\vReservation\x12\x16\n" +
 	"\x06expire\x18\x01 \x01(\x04R\x06expire\x12\x14\n" +
 	"\x05addrs\x18\x02 \x03(\fR\x05addrs\x12\x18\n" +

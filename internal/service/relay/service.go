@@ -141,7 +141,8 @@ func (v *Service) refuse(stream session.Stream, status Status) error {
 
 func (v *Service) reserve(stream session.Stream) error {
 	holder, expires := stream.Session().Identity(), time.Now().Add(reservationLife)
-	added := v.addReservation(holder.Peer, reservation{expires, netaddr.Source(holder.Remote)})
+	remote := stream.Session().Stats().Remote // it may have moved since it connected
+	added := v.addReservation(holder.Peer, reservation{expires, netaddr.Source(remote)})
 	if !added {
 		return v.refuse(stream, Status_RESERVATION_REFUSED)
 	}
@@ -154,7 +155,7 @@ func (v *Service) reserve(stream session.Stream) error {
 		return err
 	}
 	self := ma.StringCast("/p2p/" + v.host.ID().String())
-	for _, addr := range listed(v.host.Addrs(), holder.Remote) {
+	for _, addr := range listed(v.host.Addrs(), remote) {
 		given.Addrs = append(given.Addrs, slices.Concat(addr, self).Bytes())
 	}
 	return delimited.Write(stream, &Hop{Type: Hop_STATUS.Enum(), Status: Status_OK.Enum(), Reservation: given, Limit: v.limit})
@@ -239,7 +240,7 @@ func (v *Service) connect(ctx context.Context, near session.Stream, to peer.ID) 
 	}
 	defer v.releaseCircuit(from, to)
 	var answer Stop
-	far, err := ask(ctx, s, wire.RelayStop, &Stop{Type: Stop_CONNECT.Enum(), Peer: &Peer{Id: []byte(from)}, Limit: v.limit}, &answer)
+	far, err := ask(ctx, s, wire.RelayStop, &Stop{Type: Stop_CONNECT.Enum(), Peer: describe(near.Session(), s), Limit: v.limit}, &answer)
 	if err != nil {
 		return v.refuse(near, Status_CONNECTION_FAILED)
 	}
@@ -247,11 +248,27 @@ func (v *Service) connect(ctx context.Context, near session.Stream, to peer.ID) 
 	if answer.GetStatus() != Status_OK {
 		return v.refuse(near, Status_CONNECTION_FAILED)
 	}
-	if err := delimited.Write(near, &Hop{Type: Hop_STATUS.Enum(), Status: Status_OK.Enum(), Limit: v.limit}); err != nil {
+	accepted := &Hop{Type: Hop_STATUS.Enum(), Status: Status_OK.Enum(), Limit: v.limit}
+	if target := describe(s, near.Session()); target.Addrs != nil {
+		accepted.Peer = target
+	}
+	if err := delimited.Write(near, accepted); err != nil {
 		return err
 	}
 	v.join(near, far)
 	return nil
+}
+
+// describe names one end of a circuit to the other. A Missive node is told if they come from one IP
+// address, which makes it safe to look for that end on its LAN. No other address is given away.
+func describe(end, to session.Session) *Peer {
+	p := &Peer{Id: []byte(end.Identity().Peer)}
+	remote := end.Stats().Remote
+	ip, known := netaddr.IP(remote)
+	if other, _ := netaddr.IP(to.Stats().Remote); known && ip == other && !to.Identity().Libp2p {
+		p.Addrs = [][]byte{remote[:1].Bytes()}
+	}
+	return p
 }
 
 // join copies each way until both have ended, or a limit is reached.

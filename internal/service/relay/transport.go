@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -54,14 +55,14 @@ type Client struct {
 	mu       sync.Mutex
 	receiver route.Receiver
 	keepers  []*keeper
-	circuits int
+	circuits map[*circuit]struct{}
 	ended    wait.Cond
 }
 
 // NewClient returns a client with no circuits and no reservations. It keeps reservations until
 // ctx ends, and uses their connections often enough that they do not reach idleTimeout.
 func NewClient(ctx context.Context, host ClientHost, idleTimeout time.Duration) *Client {
-	return &Client{Set: netconn.NewSet(), host: host, ctx: ctx, idleTimeout: idleTimeout}
+	return &Client{Set: netconn.NewSet(), host: host, ctx: ctx, idleTimeout: idleTimeout, circuits: map[*circuit]struct{}{}}
 }
 
 // Spec implements route.Transport. A relay is the last resort.
@@ -98,7 +99,7 @@ func (c *Client) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receiver) 
 	if err != nil {
 		return nil, err
 	}
-	return c.adopt(c.newCircuit(stream, answer.GetLimit()), r)
+	return c.adopt(c.newCircuit(stream, answer.GetLimit(), answer.GetPeer()), r)
 }
 
 // hop makes a request of a relay, and returns the stream if that agrees.
@@ -142,7 +143,7 @@ func (c *Client) serveStop(ctx context.Context, stream session.Stream) error {
 		return err
 	}
 	_ = stream.SetDeadline(time.Time{}) // as above
-	circuit := c.newCircuit(stream, request.GetLimit())
+	circuit := c.newCircuit(stream, request.GetLimit(), request.GetPeer())
 	if _, err := c.adopt(circuit, receiver); err != nil {
 		return err
 	}
@@ -155,13 +156,26 @@ func (c *Client) adopt(circuit *circuit, r route.Receiver) (*message.Context, er
 	return c.Adopt(circuit, circuitPart, circuitAt(netaddr.Spell(outer.Remote), outer.Peer), r)
 }
 
+// SharedIP returns the IP address that a relay sees both this node and a peer come from, if it has
+// said so of a circuit that is open. Reserved says whether this node has asked it for a reservation.
+func (c *Client) SharedIP(relay, id peer.ID) (ip netip.Addr, reserved bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for circuit := range c.circuits {
+		if circuit.sharedIP.IsValid() && circuit.far == id && circuit.Session().Identity().Peer == relay {
+			ip = circuit.sharedIP
+		}
+	}
+	return ip, c.keeperOf(relay) != nil
+}
+
 // Drain gives circuits whose connections have ended a moment to pass on their final frames.
 func (c *Client) Drain(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.circuits > 0 && ctx.Err() == nil {
+	for len(c.circuits) > 0 && ctx.Err() == nil {
 		_ = c.ended.Wait(ctx, &c.mu) // the loop looks at ctx
 	}
 }
@@ -171,24 +185,32 @@ func (c *Client) Drain(ctx context.Context) {
 type circuit struct {
 	session.Stream
 	limit         *Limit
+	far           peer.ID // as the relay names it
+	sharedIP      netip.Addr
 	began         time.Time
 	read, written atomic.Uint64
 	done          chan struct{}
 	finish        func()
 }
 
-func (c *Client) newCircuit(stream session.Stream, limit *Limit) *circuit {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.circuits++
-	done := make(chan struct{})
-	return &circuit{Stream: stream, limit: limit, began: time.Now(), done: done, finish: sync.OnceFunc(func() {
-		close(done)
+func (c *Client) newCircuit(stream session.Stream, limit *Limit, far *Peer) *circuit {
+	made := &circuit{Stream: stream, limit: limit, far: peer.ID(far.GetId()), began: time.Now(), done: make(chan struct{})}
+	// A libp2p relay may use the field for whatever it knows of the peer.
+	if addrs := far.GetAddrs(); len(addrs) == 1 && !stream.Session().Identity().Libp2p {
+		addr, _ := ma.NewMultiaddrBytes(addrs[0]) // a malformed one has no IP address
+		made.sharedIP, _ = netaddr.IP(addr)
+	}
+	made.finish = sync.OnceFunc(func() {
+		close(made.done)
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.circuits--
+		delete(c.circuits, made)
 		c.ended.Broadcast()
-	})}
+	})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.circuits[made] = struct{}{}
+	return made
 }
 
 func (c *circuit) Read(b []byte) (int, error) {

@@ -27,6 +27,8 @@ var (
 	terms        = session.Terms{Require: session.Default}
 	circuitPart  = ma.StringCast("/p2p-circuit")
 	errIsRelayed = errors.New("a relay must be reached directly")
+	// ErrPeerAbsent means that the relay has no way to the peer at present.
+	ErrPeerAbsent = errors.New("it cannot reach the peer")
 )
 
 // maxChunk bounds one write to a circuit's stream. The far end sees none of a write until
@@ -92,9 +94,9 @@ func (s Status) err() error {
 	case Status_PERMISSION_DENIED:
 		return fmt.Errorf("%w (%v)", fault.ErrNotAdmitted, s)
 	case Status_NO_RESERVATION:
-		return fmt.Errorf("the peer has no reservation there (%v)", s)
+		return fmt.Errorf("%w, which has no reservation there (%v)", ErrPeerAbsent, s)
 	case Status_CONNECTION_FAILED:
-		return fmt.Errorf("it cannot reach the peer (%v)", s)
+		return fmt.Errorf("%w (%v)", ErrPeerAbsent, s)
 	}
 	return fmt.Errorf("%w: status %v", route.ErrMalformed, s)
 }
