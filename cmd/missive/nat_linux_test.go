@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -27,6 +28,7 @@ import (
 type lab struct {
 	*testing.T
 	alice, wan, bob *netns.Namespace
+	natB            *netns.Namespace
 	relay           string
 }
 
@@ -39,6 +41,7 @@ func newLab(t *testing.T, masquerade, wanRules string) *lab {
 	l := &lab{T: t, alice: netns.New(t), wan: netns.New(t), bob: netns.New(t)}
 	for i, host := range []*netns.Namespace{l.alice, l.bob} {
 		nat := netns.New(t)
+		l.natB = nat
 		nat.Join("lan", host, fmt.Sprint("10.0.", i+1))
 		l.wan.Join(fmt.Sprint("nat", i+1), nat, fmt.Sprint("198.18.", i+1))
 		nat.Filter(`
@@ -58,8 +61,11 @@ func (l *lab) missive(ns *netns.Namespace, args ...string) *exec.Cmd {
 }
 
 // serve runs a command until the test ends, and returns the first line that it prints.
-func (l *lab) serve(ns *netns.Namespace, args ...string) string {
+func (l *lab) serve(ns *netns.Namespace, args ...string) string { return l.serveTo(nil, ns, args...) }
+
+func (l *lab) serveTo(stdout io.Writer, ns *netns.Namespace, args ...string) string {
 	cmd, stderr := l.missive(ns, args...), new(clitest.Output)
+	cmd.Stdout = stdout
 	cmd.Stderr = stderr
 	if err := cmd.Start(); err != nil {
 		l.Fatal(err)

@@ -87,6 +87,16 @@ func TestRelayReportsItsLimitsToBothEnds(t *testing.T) {
 	}
 }
 
+func TestSendLeavesALimitedRelay(t *testing.T) {
+	relay := clitest.Execute(t, "", "relay", "--bytes", "128KiB")
+	listener := clitest.Execute(t, "", "listen", "--relay", relay.Address())
+	content := strings.Repeat("0123456789abcdef", 1<<16)
+	clitest.Execute(t, "", "send", throughRelays(listener.Address()), clitest.TempFile(t, content)).Exits(0)
+	if got := listener.Stop(); got != content {
+		t.Errorf("%d of %d bytes arrived", len(got), len(content))
+	}
+}
+
 func TestRelayAndTunnelUsage(t *testing.T) {
 	id := strings.TrimSpace(clitest.Execute(t, "", "id", "--key", filepath.Join(t.TempDir(), "key")).Exits(0))
 	clitest.Execute(t, "", "tunnel", "serve", "8080").Exits(cli.ExitUsage, "no open mode")

@@ -41,8 +41,7 @@ func Run(ctx context.Context, root *cobra.Command) int {
 	if err == nil {
 		return 0
 	}
-	// Indented, the lines of a peer's error cannot pass for ours.
-	text := strings.ReplaceAll(terminal.Printable(strings.TrimSpace(err.Error())), "\n", "\n  ")
+	text := indented(err)
 	switch {
 	case ctx.Err() != nil:
 		fmt.Fprintf(root.ErrOrStderr(), "missive: interrupted: %s\n", text)
@@ -53,6 +52,11 @@ func Run(ctx context.Context, root *cobra.Command) int {
 	}
 	fmt.Fprintf(root.ErrOrStderr(), "missive: %s\n", text)
 	return ExitFailure
+}
+
+// indented returns an error's text. Indented, the lines of a peer's error cannot pass for ours.
+func indented(err error) string {
+	return strings.ReplaceAll(terminal.Printable(strings.TrimSpace(err.Error())), "\n", "\n  ")
 }
 
 // refuseUnknownShells adds cobra's completion command, which left to itself gives

@@ -22,6 +22,7 @@ import (
 type connectorFlags struct {
 	connector.Config
 	node                             cli.NodeFlags
+	wait                             cli.Wait
 	ledgers, accounts, rates, routes []string
 }
 
@@ -46,6 +47,7 @@ On Ctrl-C, SIGTERM or SIGHUP it first settles the payments under way.`,
 	flags.DurationVar(&f.Window, "window", time.Second, "the time kept for passing a fulfillment back; a longer crash can lose payments")
 	flags.DurationVar(&f.MaxHold, "max-hold", 10*time.Second, "the longest that the connector's own money is held")
 	f.node.AddDialing(cmd)
+	f.wait.Add(cmd, "a ledger")
 	requireFlags(cmd, "ledger", "account")
 	return cmd
 }
@@ -77,7 +79,7 @@ func (f *connectorFlags) run(cmd *cobra.Command) (err error) {
 			if os.Getenv(variable) == "" {
 				variable = passwordVar
 			}
-			account, err := logIn(cmd, node, ledger, f.accounts[i%len(f.accounts)], variable)
+			account, err := logIn(cmd, node, &f.wait, ledger, f.accounts[i%len(f.accounts)], variable)
 			if err != nil {
 				return err
 			}

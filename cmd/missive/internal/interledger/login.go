@@ -32,6 +32,7 @@ const ledgerUsage = "the ledger's `URL`, or its Missive address"
 // loginFlags say which account of which ledger a command acts for.
 type loginFlags struct {
 	node            cli.NodeFlags
+	wait            cli.Wait // only a command that keeps running declares it
 	ledger, account string
 	passwordVar     string
 }
@@ -52,7 +53,7 @@ func (f *loginFlags) add(cmd *cobra.Command) {
 
 func (f *loginFlags) withClient(cmd *cobra.Command, use func(*client.Client) error) error {
 	return f.node.WithNode(cmd, func(node *missive.Node) error {
-		c, err := logIn(cmd, node, f.ledger, f.account, f.passwordVar)
+		c, err := logIn(cmd, node, &f.wait, f.ledger, f.account, f.passwordVar)
 		if err != nil {
 			return err
 		}
@@ -60,21 +61,24 @@ func (f *loginFlags) withClient(cmd *cobra.Command, use func(*client.Client) err
 	})
 }
 
-func logIn(cmd *cobra.Command, node *missive.Node, ledger, account, variable string) (*client.Client, error) {
+func logIn(cmd *cobra.Command, node *missive.Node, wait *cli.Wait, ledger, account, variable string) (c *client.Client, err error) {
 	account = pasted.Trim(account)
 	password, err := readPassword(cmd, variable, account+" at "+ledger)
 	if err != nil {
 		return nil, err
 	}
-	addr, err := findLedger(cmd.Context(), pasted.Trim(ledger))
-	if err != nil {
-		return nil, err
-	}
-	c, err := client.Dial(cmd.Context(), node, addr, account, password)
-	if err != nil {
-		return nil, fmt.Errorf("log in as %s at %s: %w", account, ledger, err)
-	}
-	return c, nil
+	err = wait.For(cmd, func() error {
+		addr, err := findLedger(cmd.Context(), pasted.Trim(ledger))
+		if err != nil {
+			return err
+		}
+		c, err = client.Dial(cmd.Context(), node, addr, account, password)
+		if err != nil {
+			return fmt.Errorf("log in as %s at %s: %w", account, ledger, err)
+		}
+		return nil
+	})
+	return c, err
 }
 
 func readPassword(cmd *cobra.Command, variable, whose string) (string, error) {

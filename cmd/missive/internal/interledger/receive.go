@@ -24,6 +24,7 @@ func newReceiveCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 	}
 	login.add(cmd)
+	login.wait.Add(cmd, "the ledger")
 	textFlag(cmd, &amount, "amount", "", "the least `AMOUNT` to accept")
 	requireFlags(cmd, "amount")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

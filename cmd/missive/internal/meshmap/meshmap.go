@@ -19,6 +19,7 @@ import (
 
 type meshFlags struct {
 	cli.NodeFlags
+	wait             cli.Wait
 	join             []string
 	name, secretFile string
 }
@@ -50,6 +51,7 @@ ends with the last of them. Anyone who can connect may join, unless --secret or
 	}
 	flags.AddListening(cmd)
 	cmd.Flags().StringArrayVar(&flags.join, "join", nil, "join through the member at `ADDR`; repeatable")
+	flags.wait.Add(cmd, "a member")
 	cmd.Flags().StringVar(&flags.name, "name", "default", "the mesh's `NAME`")
 	cmd.Flags().StringVar(&flags.secretFile, "secret", "", "admit only those with the secret in `FILE`, which a new mesh creates if missing")
 	return cmd
@@ -83,7 +85,7 @@ func (f *meshFlags) run(cmd *cobra.Command, args []string) error {
 		}
 		r, err := newReplica(m, node.ID(), cmd.OutOrStdout())
 		if err == nil {
-			err = r.join(cmd.Context(), seeds)
+			err = f.wait.For(cmd, func() error { return r.join(cmd.Context(), seeds) })
 		}
 		if err == nil && len(args) > 0 {
 			err = r.runOnce(cmd.Context(), args)

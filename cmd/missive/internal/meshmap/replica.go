@@ -58,7 +58,7 @@ func (r *replica) open(state mesh.State) (err error) {
 // join returns once the replica has all that one of the seeds has. Only then does the
 // channel get its state, which repair would otherwise fetch as well.
 func (r *replica) join(ctx context.Context, seeds []missive.Addr) error {
-	seeds = slices.DeleteFunc(seeds, func(seed missive.Addr) bool { return seed.ID() == r.self })
+	seeds = slices.DeleteFunc(slices.Clone(seeds), func(seed missive.Addr) bool { return seed.ID() == r.self })
 	if len(seeds) > 0 {
 		if err := r.fetch(ctx, seeds); err != nil {
 			return err

@@ -32,7 +32,9 @@ func newSendCommand() *cobra.Command {
 It exits with 0 only once everything has been acknowledged or, with --unreliable,
 once everything has been sent. With --lines each line is one message, its newline
 included. --unreliable and --unordered need --lines, since they would garble
-anything else.`,
+anything else.
+
+Through a relay, an input of over 64 KiB waits up to 3 s for a direct path.`,
 		Example: `  missive send /ip4/127.0.0.1/udp/4001/noise/p2p/12D3KooW... backup.tar
   tail -f metrics.log | missive send "$ADDR" --lines --unreliable`,
 		Args: cobra.RangeArgs(1, 2),
@@ -51,6 +53,9 @@ anything else.`,
 			defer in.Close()
 			return flags.WithNode(cmd, func(node *missive.Node) error {
 				ctx := cmd.Context()
+				if err := s.expect(ctx, node, size); err != nil {
+					return err
+				}
 				if err := s.Open(ctx, node); err != nil {
 					return err
 				}

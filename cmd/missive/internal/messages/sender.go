@@ -2,6 +2,7 @@ package messages
 
 import (
 	"context"
+	"time"
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/cmd/missive/internal/cli"
@@ -14,12 +15,16 @@ type Sender struct {
 	To       missive.Addr
 	Protocol string
 
+	node      *missive.Node
 	channel   *missive.Channel
+	sent      int64 // bytes
+	paused    bool  // for a direct path, which it does once
 	unflushed int
 }
 
 // Open connects, and opens the channel.
 func (s *Sender) Open(ctx context.Context, node *missive.Node) (err error) {
+	s.node = node
 	s.channel, err = node.OpenChannel(ctx, s.To, s.Protocol, s.Options()...)
 	if err != nil {
 		return err
@@ -38,8 +43,40 @@ const (
 	messageCost = 128
 )
 
+// A sender pauses for a direct path before it passes relayAllowance, which is half of what
+// go-libp2p's relay carries. On a fast link, megabytes would cross before a hole is punched.
+const (
+	relayAllowance = 64 << 10
+	directPause    = 3 * time.Second
+)
+
+// awaitDirect returns at once if the peer is reached directly, or is known not to punch.
+func (s *Sender) awaitDirect(ctx context.Context, node *missive.Node) {
+	s.paused = true
+	ctx, cancel := context.WithTimeout(ctx, directPause)
+	defer cancel()
+	_ = node.ConnectDirect(ctx, s.To) // the relay serves then
+}
+
+// expect has a sender that will pass its allowance pause before Open. That way it also leaves the
+// relay towards an older listener, where a channel stays on the connection that it began on.
+func (s *Sender) expect(ctx context.Context, node *missive.Node, size int64) error {
+	if size <= relayAllowance {
+		return nil
+	}
+	if err := node.Connect(ctx, s.To); err != nil {
+		return err
+	}
+	s.awaitDirect(ctx, node)
+	return nil
+}
+
 // Send queues one message.
 func (s *Sender) Send(ctx context.Context, data []byte) error {
+	s.sent += int64(len(data))
+	if !s.paused && s.sent > relayAllowance {
+		s.awaitDirect(ctx, s.node)
+	}
 	if err := s.channel.Send(ctx, data); err != nil || !s.Unreliable {
 		return err
 	}

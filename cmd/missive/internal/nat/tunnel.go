@@ -90,6 +90,7 @@ func newTunnelConnectCommand() *cobra.Command {
 	var (
 		flags cli.NodeFlags
 		kinds kindFlags
+		wait  cli.Wait
 		local string
 	)
 	cmd := &cobra.Command{
@@ -113,7 +114,7 @@ address can use the tunnel.`,
 			}
 			return flags.WithNode(cmd, func(node *missive.Node) error {
 				client := &tunnel.Client{Node: node, Server: to, Logger: flags.Logger(cmd)}
-				if err := client.Check(cmd.Context()); err != nil {
+				if err := wait.For(cmd, func() error { return client.Check(cmd.Context()) }); err != nil {
 					return err
 				}
 				// A TCP connection stays where it began, so leave the relay first.
@@ -122,6 +123,7 @@ address can use the tunnel.`,
 		},
 	}
 	flags.AddPunching(cmd)
+	wait.Add(cmd, "the peer")
 	kinds.add(cmd)
 	cmd.Flags().StringVar(&local, "local", "127.0.0.1:0", "take traffic at `HOST:PORT`, or a port on loopback")
 	return cmd
