@@ -14,9 +14,10 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/route"
 )
 
-// listen binds config's listeners, and returns the addresses to announce.
+// listen binds config's listeners, and returns the addresses to announce, with wildcards as they are.
 func (n *Node) listen(config *Config) ([]ma.Multiaddr, error) {
 	var bound []ma.Multiaddr
 	// QUIC comes last, for it may join native UDP on a port.
@@ -32,11 +33,14 @@ func (n *Node) listen(config *Config) ([]ma.Multiaddr, error) {
 			if err != nil && (i == 0 || !errors.Is(err, syscall.EAFNOSUPPORT) && !errors.Is(err, syscall.EADDRNOTAVAIL)) {
 				return nil, fmt.Errorf("listen on %q: %w", text, err)
 			}
+			if _, ok := config.Network.(route.WatchableNetwork); ok {
+				keepWildcard(group[0], addrs)
+			}
 			bound = append(bound, addrs...)
 		}
 	}
 	if len(config.Announce) == 0 {
-		return expand(bound)
+		return bound, nil
 	}
 	var announced []ma.Multiaddr
 	for _, text := range config.Announce {
@@ -69,7 +73,11 @@ func (n *Node) bind(group []ma.Multiaddr) ([]ma.Multiaddr, error) {
 	if err != nil {
 		return nil, err
 	}
-	second, err := listen(slices.Concat(first[:len(first)-1], port.Multiaddr()))
+	host := first[:len(first)-1]
+	if manet.IsIPUnspecified(last) { // a network may name one of its addresses instead
+		host = last[:len(last)-1]
+	}
+	second, err := listen(slices.Concat(host, port.Multiaddr()))
 	if errors.Is(err, syscall.EADDRINUSE) && last[len(last)-1].Value() == "0" {
 		second, err = listen(group[0]) // the port was free for TCP only
 	}
@@ -77,6 +85,16 @@ func (n *Node) bind(group []ma.Multiaddr) ([]ma.Multiaddr, error) {
 		return nil, err
 	}
 	return []ma.Multiaddr{netaddr.Spell(second), first}, nil
+}
+
+// keepWildcard puts back the wildcard that was asked for, where a network has named one of
+// its host's addresses instead.
+func keepWildcard(asked ma.Multiaddr, bound []ma.Multiaddr) {
+	for i, addr := range bound {
+		if manet.IsIPUnspecified(asked) && len(addr) > 0 && addr[0].Code() == asked[0].Code() {
+			bound[i] = slices.Concat(asked[:1], addr[1:])
+		}
+	}
 }
 
 // quicPorts returns the ports that QUIC is to listen on, but for those that the system chooses.
@@ -126,28 +144,4 @@ func parseListen(text string) ([][]ma.Multiaddr, error) {
 		groups = append(groups, []ma.Multiaddr{udp, tcp})
 	}
 	return groups, nil
-}
-
-// expand replaces each wildcard address with those of the interfaces.
-func expand(bound []ma.Multiaddr) ([]ma.Multiaddr, error) {
-	if !slices.ContainsFunc(bound, manet.IsIPUnspecified) {
-		return bound, nil
-	}
-	interfaces, err := manet.InterfaceMultiaddrs()
-	if err != nil {
-		return nil, fmt.Errorf("list the interfaces: %w", err)
-	}
-	var addrs []ma.Multiaddr
-	for _, addr := range bound {
-		if !manet.IsIPUnspecified(addr) {
-			addrs = append(addrs, addr)
-			continue
-		}
-		for _, host := range interfaces {
-			if host[0].Code() == addr[0].Code() && !manet.IsIP6LinkLocal(host) {
-				addrs = append(addrs, slices.Concat(host, addr[1:]))
-			}
-		}
-	}
-	return addrs, nil
 }

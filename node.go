@@ -39,6 +39,8 @@ type Node struct {
 	cancel   context.CancelFunc
 	closed   atomic.Bool
 	watcher  atomic.Pointer[hostbridge.Watcher]
+
+	stopWatching func() // the host; nil if New failed before that
 }
 
 // Listen returns a node with a fresh key that listens on addrs, each "host:port" or
@@ -98,7 +100,9 @@ func New(config Config) (*Node, error) {
 	if err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
-	n.addrs.SetDirect(addrs)
+	if err := n.watchHost(&config, addrs); err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
 	return n, nil
 }
 
@@ -109,8 +113,8 @@ func (n *Node) ID() peer.ID { return n.id }
 // what is signed with a label of your own, so that it can mean nothing else.
 func (n *Node) Key() crypto.PrivKey { return n.key }
 
-// Addr returns the node's address. A wildcard listener appears once for each interface,
-// and each relay that holds a reservation once for each of its addresses.
+// Addr returns the node's address. A wildcard listener appears once for each address that
+// the host has now, and each relay that holds a reservation once for each of its own.
 func (n *Node) Addr() Addr { return Addr{n.id, n.addrs.Addrs()} }
 
 // Router returns the node's router, with the built-in transports and layers. It can
@@ -178,6 +182,9 @@ func (n *Node) Close() error {
 		return nil
 	}
 	err := errors.Join(n.peers.Close(), n.env.Router.Close())
+	if n.stopWatching != nil {
+		n.stopWatching()
+	}
 	n.cancel()
 	n.nat.wait()
 	n.env.Workers.Close()

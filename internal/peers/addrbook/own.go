@@ -22,12 +22,14 @@ func (o *Own) Addrs() []ma.Multiaddr {
 	return o.all
 }
 
-// SetDirect replaces the addresses that go through no relay.
-func (o *Own) SetDirect(addrs []ma.Multiaddr) {
+// SetDirect replaces the addresses that go through no relay, and reports whether they differ.
+func (o *Own) SetDirect(addrs []ma.Multiaddr) (changed bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	changed = !slices.EqualFunc(o.direct, addrs, ma.Multiaddr.Equal)
 	o.direct = addrs
 	o.all = slices.Concat(o.direct, o.relayed)
+	return changed
 }
 
 // SetRelayed replaces the addresses through relays.

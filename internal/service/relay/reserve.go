@@ -21,6 +21,10 @@ import (
 
 const (
 	firstPause, maxPause = time.Second, time.Minute // between attempts that fail
+	// eagerTime is how long attempts begin every firstPause or sooner, after a reservation is lost or the host has changed.
+	eagerTime = 10 * time.Second
+	// minAnswerTime is the least time for which a relay must be silent to count as out of reach.
+	minAnswerTime = 500 * time.Millisecond
 	// fallbackRenewal is for a reservation whose lifetime is unknown.
 	fallbackRenewal = 5 * time.Minute
 )
@@ -30,12 +34,24 @@ type keeper struct {
 	relay    peer.AddrInfo
 	addrs    []ma.Multiaddr // ours, while the reservation holds
 	err      error          // why it does not
+	moved    bool           // a caller has given other addresses than those that addrs were made from
+	callers  int            // of Reserve, that wait
 	changed  wait.Cond
 	lost     chan error    // a connection to the relay has ended
 	retryNow chan struct{} // a caller waits for the next attempt
+	// interrupt ends whatever the keeper is doing, because the host has changed.
+	interrupt context.CancelFunc
 	// Attempts that have begun, and those of them that have been reported.
 	begun, ended int
+
+	// These belong to its goroutine.
+	session   session.Session // the last that a reservation rested on
+	place     place
+	roundTrip time.Duration // how long the relay took to give it
 }
+
+// answerTime is how long the relay gets to answer a ping. An eager dial gets twice that.
+func (k *keeper) answerTime() time.Duration { return max(minAnswerTime, 4*k.roundTrip) }
 
 func (c *Client) keeperOf(relay peer.ID) *keeper {
 	if i := slices.IndexFunc(c.keepers, func(k *keeper) bool { return k.relay.ID == relay }); i >= 0 {
@@ -60,17 +76,24 @@ func (c *Client) Reserve(ctx context.Context, relay peer.AddrInfo) error {
 	}
 	k := c.keeperOf(relay.ID)
 	if k == nil {
-		k = &keeper{lost: make(chan error, 1), retryNow: make(chan struct{}, 1)}
+		k = &keeper{lost: make(chan error, 1), retryNow: make(chan struct{}, 1), interrupt: func() {}}
 		c.keepers = append(c.keepers, k)
 		c.keeping.Go(func() { c.keep(k) })
 	}
+	moved := !slices.EqualFunc(k.relay.Addrs, relay.Addrs, ma.Multiaddr.Equal)
 	k.relay = relay
+	if k.addrs != nil && !moved && !k.moved {
+		return nil
+	}
+	k.moved = k.moved || moved
 	select {
 	case k.retryNow <- struct{}{}:
 	default:
 	}
+	k.callers++
+	defer func() { k.callers-- }()
 	earlier := k.begun
-	for k.addrs == nil && k.ended <= earlier {
+	for (k.addrs == nil || k.moved) && k.ended <= earlier {
 		if c.ctx.Err() != nil {
 			return route.ErrClosed
 		}
@@ -93,70 +116,138 @@ func (c *Client) Disconnected(id peer.ID, cause error) {
 	}
 }
 
-// Wait returns once the reservations have been given up, after the client's context has ended.
-func (c *Client) Wait() { c.keeping.Wait() }
-
-// keep reserves, renews, and tries again after each failure.
-func (c *Client) keep(k *keeper) {
-	ctx := c.ctx
-	defer c.report(k, nil, route.ErrClosed)
-	pause := firstPause
-	for {
-		s, renewal, err := c.reserve(ctx, k)
-		for err == nil {
-			err = c.hold(ctx, k, s, renewal)
-			if err == nil {
-				s, renewal, err = c.reserve(ctx, k)
-			}
-			pause = firstPause
-		}
-		c.report(k, nil, err)
-		select {
-		case <-time.After(pause/2 + rand.N(pause/2)):
-		case <-k.retryNow:
-		case <-ctx.Done():
-			return
-		}
-		pause = min(2*pause, maxPause)
+// HostChanged has every reservation made again at once. It does not block.
+func (c *Client) HostChanged() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, k := range c.keepers {
+		k.interrupt()
 	}
 }
 
-// reserve returns the session that a new reservation rests on, and when to renew it.
-func (c *Client) reserve(ctx context.Context, k *keeper) (session.Session, time.Duration, error) {
+// Wait returns once the reservations have been given up, after the client's context has ended.
+func (c *Client) Wait() { c.keeping.Wait() }
+
+// keep holds a reservation until the client ends. It starts afresh each time the host changes.
+func (c *Client) keep(k *keeper) {
+	defer c.report(k, nil, route.ErrClosed)
+	var eagerUntil time.Time
+	for c.ctx.Err() == nil {
+		ctx, interrupt := context.WithCancel(c.ctx)
+		c.mu.Lock()
+		k.interrupt = interrupt
+		c.mu.Unlock()
+		c.replaceIfSilent(ctx, k)
+		c.persist(ctx, k, eagerUntil)
+		interrupt()
+		eagerUntil = time.Now().Add(eagerTime)
+	}
+}
+
+// persist reserves, renews, and tries again after each failure, until ctx ends.
+func (c *Client) persist(ctx context.Context, k *keeper, eagerUntil time.Time) {
+	pause := firstPause
+	for ctx.Err() == nil {
+		began := time.Now()
+		renewal, err := c.reserve(ctx, k, began.Before(eagerUntil))
+		held := err == nil
+		for err == nil {
+			err = c.hold(ctx, k, renewal)
+			if err == nil {
+				renewal, err = c.reserve(ctx, k, false)
+			}
+		}
+		if ctx.Err() != nil { // the reservation may well hold still
+			return
+		}
+		c.report(k, nil, err)
+		if held {
+			eagerUntil, pause = time.Now().Add(eagerTime), firstPause
+		}
+		delay := pause/2 + rand.N(pause/2)
+		if time.Now().Before(eagerUntil) {
+			delay -= time.Since(began) // so the first comes at once, unless the relay hung up as soon as it had granted
+		} else {
+			pause = min(2*pause, maxPause)
+		}
+		select {
+		case <-time.After(delay):
+		case <-k.retryNow:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// replaceIfSilent dials the relay again if it does not answer on the connection that we have, as
+// it cannot on TCP from an address that is gone. That connection would take long to time out.
+func (c *Client) replaceIfSilent(ctx context.Context, k *keeper) {
+	old := k.session
+	if old == nil || !c.host.IsUsable(old) {
+		return
+	}
+	pingCtx, cancel := context.WithTimeout(ctx, k.answerTime())
+	defer cancel()
+	if _, err := c.host.Ping(pingCtx, old); err == nil || errors.Is(err, fault.ErrUnsupported) {
+		return
+	}
+	dialCtx, cancel := context.WithTimeout(ctx, c.host.HandshakeTimeout())
+	defer cancel()
+	to := peer.AddrInfo{ID: old.Identity().Peer, Addrs: k.place.addrs}
+	_ = c.host.DialAnother(dialCtx, to, func(session.Session) bool { return false }) // the request that follows reports a failure
+}
+
+// reserve asks for a reservation, and returns when to renew it. If eager, and no caller waits, it
+// soon gives up a dial that gets no answer, because TCP and QUIC repeat theirs ever more slowly.
+func (c *Client) reserve(ctx context.Context, k *keeper, eager bool) (time.Duration, error) {
 	c.mu.Lock()
 	relay := k.relay
 	k.begun++
+	eager = eager && k.callers == 0 && k.session != nil
 	select {
 	case <-k.retryNow: // this is the attempt
 	default:
 	}
 	c.mu.Unlock()
+	k.place.setGiven(relay.Addrs)
+	relay.Addrs = k.place.toDial()
 	ctx, cancel := context.WithTimeoutCause(ctx, c.host.HandshakeTimeout(), route.ErrTimeout)
 	defer cancel()
+	if err := c.connect(ctx, k, relay, eager); err != nil {
+		return 0, fmt.Errorf("relay %s: %w", relay.ID, err)
+	}
+	asked := time.Now()
 	stream, answer, err := c.hop(ctx, relay, &Hop{Type: Hop_RESERVE.Enum()})
 	if err != nil {
-		return nil, 0, err
+		return 0, err
 	}
 	defer stream.Close()
 	given := answer.GetReservation()
 	if given == nil {
-		return nil, 0, fmt.Errorf("relay %s: %w: its answer lacks the reservation", relay.ID, route.ErrMalformed)
+		return 0, fmt.Errorf("relay %s: %w: its answer lacks the reservation", relay.ID, route.ErrMalformed)
 	}
 	if err := checkVoucher(given.GetVoucher(), relay.ID, c.host.ID()); err != nil {
-		return nil, 0, fmt.Errorf("relay %s: %w", relay.ID, err)
+		return 0, fmt.Errorf("relay %s: %w", relay.ID, err)
 	}
-	// The addresses that the relay lists are not passed on, for they could be anyone's.
-	at := relay.Addrs
-	if len(at) == 0 {
-		at = []ma.Multiaddr{netaddr.Spell(stream.Session().Identity().Remote)}
-	}
+	k.session, k.roundTrip = stream.Session(), time.Since(asked)
+	k.place.setReached(remoteOf(k.session), k.session.Identity().Outbound)
 	var addrs []ma.Multiaddr
-	for _, addr := range at {
+	for _, addr := range k.place.addrs {
 		addrs = append(addrs, circuitAt(addr, relay.ID))
 	}
 	c.report(k, addrs, nil)
-	return stream.Session(), renewalOf(given), nil
+	return renewalOf(given), nil
 }
+
+func (c *Client) connect(ctx context.Context, k *keeper, relay peer.AddrInfo, eager bool) error {
+	if eager {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, 2*k.answerTime(), route.ErrTimeout)
+		defer cancel()
+	}
+	return c.host.Use(ctx, relay, func(session.Session) error { return nil })
+}
+
+func remoteOf(s session.Session) ma.Multiaddr { return netaddr.Spell(s.Stats().Remote) }
 
 // renewalOf returns when to renew a new reservation. It ends by the relay's clock, which
 // ours need not match, so a life that is over or longer than usual is not believed.
@@ -168,8 +259,9 @@ func renewalOf(given *Reservation) time.Duration {
 	return max(life/2, time.Second)
 }
 
-// hold keeps s from going idle until it is time to renew, or s has ended.
-func (c *Client) hold(ctx context.Context, k *keeper, s session.Session, renewal time.Duration) error {
+// hold keeps the reservation's session from going idle until it is time to renew, or that has ended.
+func (c *Client) hold(ctx context.Context, k *keeper, renewal time.Duration) error {
+	s := k.session
 	relay := s.Identity().Peer
 	renew := time.After(renewal)
 	keepAlive := time.Tick(max(c.idleTimeout/3, time.Millisecond))
@@ -177,6 +269,10 @@ func (c *Client) hold(ctx context.Context, k *keeper, s session.Session, renewal
 		select {
 		case <-renew:
 			return nil
+		case <-k.retryNow:
+			if c.hasMoved(k) {
+				return nil
+			}
 		case <-ctx.Done():
 			return route.ErrClosed
 		case cause := <-k.lost:
@@ -191,8 +287,17 @@ func (c *Client) hold(ctx context.Context, k *keeper, s session.Session, renewal
 			if err != nil && !late && !errors.Is(err, fault.ErrUnsupported) {
 				return fmt.Errorf("relay %s: %w", relay, err)
 			}
+			if !remoteOf(s).Equal(k.place.reached) {
+				return nil
+			}
 		}
 	}
+}
+
+func (c *Client) hasMoved(k *keeper) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return k.moved
 }
 
 // report records a reservation or its lack, and notifies the node if that is a change.
@@ -202,6 +307,7 @@ func (c *Client) report(k *keeper, addrs []ma.Multiaddr, cause error) {
 	changed := (k.err == nil) != (cause == nil) || !slices.EqualFunc(k.addrs, addrs, ma.Multiaddr.Equal)
 	k.addrs = addrs
 	k.err = cause
+	k.moved = !slices.EqualFunc(k.relay.Addrs, k.place.given, ma.Multiaddr.Equal)
 	k.ended = k.begun
 	var all []ma.Multiaddr
 	for _, k := range c.keepers {

@@ -30,6 +30,8 @@ type ClientHost interface {
 	IsClosing() bool
 	// Use calls do with a session to a peer, which it dials if need be.
 	Use(ctx context.Context, to peer.AddrInfo, do func(session.Session) error) error
+	// DialAnother dials a peer even though it is connected, unless it has a session that would do.
+	DialAnother(ctx context.Context, to peer.AddrInfo, wouldDo func(session.Session) bool) error
 	// IsUsable reports whether a session takes new work.
 	IsUsable(session.Session) bool
 	Ping(context.Context, session.Session) (time.Duration, error)

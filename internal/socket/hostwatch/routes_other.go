@@ -1,0 +1,5 @@
+//go:build !(linux || windows || darwin || dragonfly || freebsd || netbsd || openbsd)
+
+package hostwatch
+
+func defaultRoutes() (unknown [2]defaultRoute) { return unknown }
