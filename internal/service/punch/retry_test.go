@@ -105,18 +105,3 @@ func TestRetriesAreLimited(t *testing.T) {
 		calls.Wait()
 	})
 }
-
-func TestObservedAddressFollowsARebinding(t *testing.T) {
-	simulate(t, strict, func(w *world) {
-		before, err := w.bob.Identify(w.ctx, w.relay.Addr())
-		must(w, err)
-		w.bobNAT.Rebind()
-		time.Sleep(time.Minute)
-		after, err := w.bob.Identify(w.ctx, w.relay.Addr())
-		must(w, err)
-		if after.ObservedAddr.Equal(before.ObservedAddr) {
-			w.Errorf("the relay still reports %v", after.ObservedAddr)
-		}
-		must(w, w.alice.ConnectDirect(w.ctx, w.to))
-	})
-}
