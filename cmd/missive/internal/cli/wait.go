@@ -75,7 +75,7 @@ var (
 // isAbsent reports whether err says only that a peer cannot be reached now. The errors of
 // several peers come from errors.Join, and then one that is absent is worth waiting for.
 func isAbsent(err error) bool {
-	if several, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // only the outermost lists peers
+	if several, ok := err.(interface{ Unwrap() []error }); ok { // only the outermost lists peers
 		return slices.ContainsFunc(several.Unwrap(), isAbsent)
 	}
 	is := func(target error) bool { return errors.Is(err, target) }
