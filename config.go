@@ -67,6 +67,7 @@ type Config struct {
 	TestFragmentation bool
 
 	// Logger gets handlers' panics as errors, and the rest at debug level. Nil is [slog.Default].
+	// One that is set is also warned, once, if the system caps the UDP receive buffer.
 	Logger *slog.Logger
 	Limits Limits
 }

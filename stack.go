@@ -25,6 +25,7 @@ import (
 	"github.com/missive/missive/internal/muxer/yamux"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/socket/portshare"
+	"github.com/missive/missive/internal/socket/udpsock"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/route"
 	"github.com/missive/missive/transport/quic"
@@ -77,11 +78,13 @@ func newRouter(config *Config, relays route.Transport) (*route.Router, session.S
 		&pack.Layer{},
 	}
 	layers = append(layers, multistream.New(slices.Concat(config.Layers, layers)...))
+	transports = slices.Concat(config.Transports, transports)
 	router, err := route.New(route.Config{
-		Transports: portshare.Share(slices.Concat(config.Transports, transports), quicPorts(config.Listen...)),
+		Transports: portshare.Share(transports, quicPorts(config.Listen...)),
 		Layers:     slices.Concat(config.Layers, layers),
 		Limits:     config.Limits.forRouter(),
 	})
+	udpsock.Observe(transports, config.Logger, router.Drop)
 	return router, session.NewStack(layers, config.Layers), err
 }
 

@@ -33,6 +33,7 @@ import (
 	"github.com/missive/missive/internal/socket/netconn"
 	"github.com/missive/missive/internal/socket/osnet"
 	"github.com/missive/missive/internal/socket/portshare"
+	"github.com/missive/missive/internal/socket/udpsock"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -86,6 +87,7 @@ func New(config Config) route.Transport {
 
 type transport struct {
 	config     Config
+	observer   *udpsock.Observer
 	tls        func() (*tls.Config, error)
 	quic       *quic.Config
 	shared     message.Context
@@ -98,7 +100,12 @@ type transport struct {
 	sockets []*quic.Transport
 }
 
-var _ portshare.Borrower = (*transport)(nil)
+var (
+	_ portshare.Borrower = (*transport)(nil)
+	_ udpsock.Observed   = (*transport)(nil)
+)
+
+func (t *transport) Observe(o *udpsock.Observer) { t.observer = o }
 
 func (t *transport) Borrow(lend func(route.Network) route.Network, mtu int) {
 	t.config.Network = lend(t.config.Network)
@@ -141,6 +148,9 @@ func (t *transport) parse(addr ma.Multiaddr) (*net.UDPAddr, *tls.Config, error) 
 }
 
 func format(addr net.Addr) ma.Multiaddr {
+	if sender, ok := addr.(*portshare.Sender); ok {
+		addr = sender.UDPAddr
+	}
 	formatted, _ := manet.FromNetAddr(addr) // fails only without an IP
 	return slices.Concat(formatted, suffix)
 }
@@ -193,23 +203,13 @@ func (t *transport) open(local *net.UDPAddr) (*quic.Transport, error) {
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	if _, real := conn.(*net.UDPConn); !real {
-		conn = bufferless{conn}
-	}
 	socket := &quic.Transport{
-		Conn: conn, StatelessResetKey: (*quic.StatelessResetKey)(resetKey),
+		Conn: tolerant(conn, t.observer), StatelessResetKey: (*quic.StatelessResetKey)(resetKey),
 		VerifySourceAddress: func(net.Addr) bool { return t.handshakes.Load() >= int64(t.config.Handshakes+3)/4 },
 	}
 	t.sockets = append(t.sockets, socket)
 	return socket, nil
 }
-
-// bufferless is a socket with no kernel buffers, of which the library would warn.
-type bufferless struct{ net.PacketConn }
-
-func (bufferless) SetReadBuffer(int) error { return nil }
-
-func (bufferless) SetWriteBuffer(int) error { return nil }
 
 // socketTo returns a socket that reaches ip. Listeners come first, so that peers see
 // the port they can dial.

@@ -2,85 +2,56 @@ package udp
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
-	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/missive/missive/internal/socket/udpsock"
 	"github.com/missive/missive/message"
 )
 
 const maxSegments = 64 // in one offloaded send
 
-// osConn is a socket of the operating system, as *net.UDPConn is.
-type osConn interface {
-	syscall.Conn
-	WriteMsgUDPAddrPort(b, oob []byte, addr netip.AddrPort) (n, oobn int, err error)
-}
+var (
+	sendOffload    = udpsock.Option{Level: unix.SOL_UDP, Name: unix.UDP_SEGMENT}
+	receiveOffload = udpsock.Option{Level: unix.SOL_UDP, Name: unix.UDP_GRO}
+	queueErrors4   = udpsock.Option{Level: unix.IPPROTO_IP, Name: unix.IP_RECVERR}
+	queueErrors6   = udpsock.Option{Level: unix.IPPROTO_IPV6, Name: unix.IPV6_RECVERR}
+)
 
 // kernel drives a socket through Linux's batched calls.
 type kernel struct {
-	socket   *socket
-	conn     osConn
-	raw      syscall.RawConn
-	gso      atomic.Bool
-	segments atomic.Pointer[segmentSize] // as last used
-	// fragmenting is held for writing while don't-fragment is off.
-	fragmenting sync.RWMutex
+	socket *socket
+	raw    syscall.RawConn
+	gso    atomic.Bool
+	soft   softErrors
 }
 
 func newKernel(s *socket) *kernel {
-	conn, ok := s.conn.(osConn)
-	if !ok {
-		return nil
-	}
-	raw, err := conn.SyscallConn()
+	raw, err := s.system.SyscallConn()
 	if err != nil {
 		return nil
 	}
-	k := &kernel{socket: s, conn: conn, raw: raw}
+	k := &kernel{socket: s, raw: raw}
 	// The socket works without any of these.
-	k.gso.Store(!s.transport.config.NoGSO && k.set(unix.SOL_UDP, unix.UDP_SEGMENT, 0))
+	k.gso.Store(!s.transport.config.NoGSO && sendOffload.Set(s.system, 0))
 	if !s.transport.config.NoGRO {
-		k.set(unix.SOL_UDP, unix.UDP_GRO, 1)
+		receiveOffload.Set(s.system, 1)
 	}
-	k.setIP(unix.IP_MTU_DISCOVER, unix.IPV6_MTU_DISCOVER, unix.IP_PMTUDISC_PROBE)
 	if s.receiver != nil {
-		k.setIP(unix.IP_RECVERR, unix.IPV6_RECVERR, 1)
+		udpsock.ByFamily(s.system, queueErrors4, queueErrors6).Set(s.system, 1)
 	}
 	return k
 }
 
-func (k *kernel) set(level, option, value int) (ok bool) {
-	err := k.raw.Control(func(fd uintptr) { ok = unix.SetsockoptInt(int(fd), level, option, value) == nil })
-	return err == nil && ok
-}
-
-func (k *kernel) setIP(option4, option6, value int) {
-	if k.socket.local.Addr().Is4() {
-		k.set(unix.IPPROTO_IP, option4, value)
-	} else {
-		k.set(unix.IPPROTO_IPV6, option6, value)
-	}
-}
-
-func (k *kernel) allowFragments() (restore func()) {
-	k.fragmenting.Lock()
-	k.setIP(unix.IP_MTU_DISCOVER, unix.IPV6_MTU_DISCOVER, unix.IP_PMTUDISC_DONT)
-	return func() {
-		k.setIP(unix.IP_MTU_DISCOVER, unix.IPV6_MTU_DISCOVER, unix.IP_PMTUDISC_PROBE)
-		k.fragmenting.Unlock()
-	}
-}
-
 // write sends each stretch of equal-sized datagrams that lie end to end in memory,
 // as the router's do, in one call.
-func (k *kernel) write(run []*message.Message, to netip.AddrPort) error {
+func (k *kernel) write(run []*message.Message, w way) error {
 	var first error
 	for len(run) > 0 {
 		data := run[0].Data()
@@ -93,34 +64,17 @@ func (k *kernel) write(run []*message.Message, to netip.AddrPort) error {
 			data = data[:len(data)+len(next)]
 		}
 		if n == 1 {
-			first = cmp.Or(first, k.send(data, nil, to))
+			first = cmp.Or(first, k.socket.send(data, 0, w))
 		} else {
-			first = cmp.Or(first, k.sendSegments(data, size, to))
+			first = cmp.Or(first, k.sendSegments(data, size, w))
 		}
 		run = run[n:]
 	}
 	return first
 }
 
-// A segmentSize is the control message that has the kernel cut up what is sent.
-type segmentSize struct {
-	unix.Cmsghdr
-	size uint16
-	_    [6]byte
-}
-
-func (k *kernel) control(size int) []byte {
-	c := k.segments.Load()
-	if c == nil || int(c.size) != size {
-		c = &segmentSize{Cmsghdr: unix.Cmsghdr{Level: unix.SOL_UDP, Type: unix.UDP_SEGMENT}, size: uint16(size)}
-		c.SetLen(unix.CmsgLen(2))
-		k.segments.Store(c)
-	}
-	return unsafe.Slice((*byte)(unsafe.Pointer(c)), unix.CmsgSpace(2))
-}
-
-func (k *kernel) sendSegments(data []byte, size int, to netip.AddrPort) error {
-	err := k.send(data, k.control(size), to)
+func (k *kernel) sendSegments(data []byte, size int, w way) error {
+	err := k.socket.send(data, size, w)
 	if err == nil {
 		return nil
 	}
@@ -129,7 +83,7 @@ func (k *kernel) sendSegments(data []byte, size int, to netip.AddrPort) error {
 	refused := errors.Is(err, unix.EIO) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP)
 	err = nil
 	for datagram := range slices.Chunk(data, size) {
-		err = cmp.Or(err, k.send(datagram, nil, to))
+		err = cmp.Or(err, k.socket.send(datagram, 0, w))
 	}
 	if refused && err == nil {
 		k.gso.Store(false)
@@ -137,18 +91,26 @@ func (k *kernel) sendSegments(data []byte, size int, to netip.AddrPort) error {
 	return err
 }
 
-// send tries again if the error was really about an earlier datagram, which the
-// kernel reports to whoever calls next.
-func (k *kernel) send(data, control []byte, to netip.AddrPort) (err error) {
-	for range 8 {
-		k.fragmenting.RLock()
-		_, _, err = k.conn.WriteMsgUDPAddrPort(data, control, to)
-		k.fragmenting.RUnlock()
+var controlBuffers = sync.Pool{New: func() any { return new([udpsock.ControlSize]byte) }}
+
+// send has the kernel cut data up, if segment is not zero. It tries again if the error may have
+// been about an earlier datagram, which the kernel reports to whoever calls next.
+func (k *kernel) send(data []byte, segment int, control []byte, w way) (err error) {
+	if segment != 0 {
+		buffer := controlBuffers.Get().(*[udpsock.ControlSize]byte)
+		defer controlBuffers.Put(buffer)
+		var size [2]byte
+		binary.NativeEndian.PutUint16(size[:], uint16(segment))
+		control = udpsock.AppendControl(append(buffer[:0], control...), sendOffload, size[:])
+	}
+	for attempt := range 8 {
+		err = k.socket.writeMessage(data, control, w)
 		if err == nil {
 			break
 		}
-		earlier := k.reportErrors()
-		if !earlier && !errors.Is(err, unix.ECONNREFUSED) {
+		// The reader may have emptied the queue first.
+		earlier := k.reportErrors() || errors.Is(err, unix.ECONNREFUSED) || attempt == 0 && fromICMP(err)
+		if !earlier {
 			break
 		}
 	}

@@ -4,7 +4,6 @@ package udp
 
 import (
 	"errors"
-	"net/netip"
 
 	"github.com/missive/missive/message"
 )
@@ -16,6 +15,6 @@ func newKernel(*socket) *kernel { return nil }
 
 func (*kernel) read() {}
 
-func (*kernel) write([]*message.Message, netip.AddrPort) error { return errors.ErrUnsupported }
+func (*kernel) write([]*message.Message, way) error { return errors.ErrUnsupported }
 
-func (*kernel) allowFragments() (restore func()) { return func() {} }
+func (*kernel) send([]byte, int, []byte, way) error { return errors.ErrUnsupported }

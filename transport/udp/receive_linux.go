@@ -1,6 +1,7 @@
 package udp
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"net"
@@ -12,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/missive/missive/internal/socket/udpsock"
 	"github.com/missive/missive/message"
-	"github.com/missive/missive/route"
 )
 
 const (
@@ -30,12 +31,9 @@ type receiveBuffer struct {
 	}
 	vectors  [slots]unix.Iovec
 	names    [slots]unix.RawSockaddrInet6
-	controls [slots]struct {
-		unix.Cmsghdr
-		segment int32
-	}
-	batch []*message.Message
-	data  *[slots][64 << 10]byte
+	controls [slots][udpsock.ControlSize]byte
+	batch    []*message.Message
+	data     *[slots][64 << 10]byte
 }
 
 var receiveBuffers = sync.Pool{New: func() any {
@@ -44,7 +42,7 @@ var receiveBuffers = sync.Pool{New: func() any {
 		in.vectors[i].Base = &in.data[i][0]
 		in.vectors[i].SetLen(len(in.data[i]))
 		h := &in.headers[i]
-		h.Name, h.Control = (*byte)(unsafe.Pointer(&in.names[i])), (*byte)(unsafe.Pointer(&in.controls[i]))
+		h.Name, h.Control = (*byte)(unsafe.Pointer(&in.names[i])), &in.controls[i][0]
 		h.Iov = &in.vectors[i]
 		h.SetIovlen(1)
 	}
@@ -72,7 +70,7 @@ func (k *kernel) drain(fd uintptr) bool {
 	for !k.socket.closed.Load() {
 		for i := range in.headers {
 			in.headers[i].Namelen = unix.SizeofSockaddrInet6
-			in.headers[i].SetControllen(int(unsafe.Sizeof(in.controls[i])))
+			in.headers[i].SetControllen(udpsock.ControlSize)
 		}
 		n, _, errno := unix.RawSyscall6(unix.SYS_RECVMMSG, fd, uintptr(unsafe.Pointer(&in.headers)), slots, unix.MSG_DONTWAIT, 0, 0)
 		switch errno {
@@ -94,14 +92,12 @@ func (k *kernel) deliver(in *receiveBuffer, received int) {
 	s, n := k.socket, 0
 	for i := range received {
 		data := in.data[i][:in.headers[i].length]
-		size := len(data)
-		if c := &in.controls[i]; in.headers[i].Controllen > 0 && c.Level == unix.SOL_UDP && c.Type == unix.UDP_GRO && c.segment > 0 {
-			size = int(c.segment)
-		}
-		from := sender(&in.names[i])
+		control := in.controls[i][:in.headers[i].Controllen]
+		size := cmp.Or(segmentSize(control), len(data))
+		from, to := sender(&in.names[i]), s.destination(control)
 		for more := true; more; more = len(data) > 0 {
 			end := min(size, len(data))
-			s.fill(in.batch[n], data[:end:end], from)
+			s.fill(in.batch[n], data[:end:end], from, to)
 			data = data[end:]
 			n++
 			if n == maxBatch {
@@ -115,6 +111,15 @@ func (k *kernel) deliver(in *receiveBuffer, received int) {
 	}
 }
 
+// segmentSize returns the size of the datagrams that the kernel has joined, or 0.
+func segmentSize(control []byte) int {
+	body := udpsock.Find(control, receiveOffload)
+	if len(body) < 4 {
+		return 0
+	}
+	return int(binary.NativeEndian.Uint32(body))
+}
+
 func sender(name *unix.RawSockaddrInet6) netip.AddrPort {
 	port := binary.BigEndian.Uint16((*[2]byte)(unsafe.Pointer(&name.Port))[:])
 	if name.Family == unix.AF_INET {
@@ -125,43 +130,4 @@ func sender(name *unix.RawSockaddrInet6) netip.AddrPort {
 		ip = ip.WithZone(strconv.Itoa(int(name.Scope_id)))
 	}
 	return netip.AddrPortFrom(ip, port)
-}
-
-// reportErrors empties the socket's queue of errors, and tells the receiver of each
-// address that the network refused. It reports whether the network had sent any.
-func (k *kernel) reportErrors() (found bool) {
-	for {
-		var control [256]byte
-		var n int
-		var to unix.Sockaddr
-		var err error
-		closed := k.raw.Control(func(fd uintptr) {
-			_, n, _, to, err = unix.Recvmsg(int(fd), nil, control[:], unix.MSG_ERRQUEUE|unix.MSG_DONTWAIT)
-		})
-		if closed != nil || err != nil {
-			return found
-		}
-		_, body, _, err := unix.ParseOneSocketControlMessage(control[:n])
-		if err != nil || len(body) < int(unsafe.Sizeof(unix.SockExtendedErr{})) {
-			continue
-		}
-		report := (*unix.SockExtendedErr)(unsafe.Pointer(&body[0]))
-		found = found || report.Origin != unix.SO_EE_ORIGIN_LOCAL
-		if cause := unix.Errno(report.Errno); cause != unix.EMSGSIZE {
-			k.unreachable(to, cause)
-		}
-	}
-}
-
-func (k *kernel) unreachable(to unix.Sockaddr, cause error) {
-	ctx := new(message.Context)
-	switch to := to.(type) {
-	case *unix.SockaddrInet4:
-		ctx.SetDestination(format(netip.AddrPortFrom(netip.AddrFrom4(to.Addr), uint16(to.Port))))
-	case *unix.SockaddrInet6:
-		ctx.SetDestination(format(netip.AddrPortFrom(netip.AddrFrom16(to.Addr), uint16(to.Port))))
-	default:
-		return
-	}
-	k.socket.receiver.Notify(route.Event{Kind: route.Unreachable, Context: ctx, Err: cause})
 }

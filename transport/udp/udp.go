@@ -7,7 +7,9 @@
 // in batches, with segmentation offload where the kernel and the interface allow.
 //
 // A socket is known by the address that it is bound to. With a wildcard, that is also
-// the destination of what arrives, and the system chooses the source of what is sent.
+// the destination of what arrives. A message whose source is that very destination, and
+// not a copy of it, leaves from the address that was dialled, for as long as the host has
+// it. For any other the system chooses.
 package udp
 
 import (
@@ -24,6 +26,7 @@ import (
 
 	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/socket/osnet"
+	"github.com/missive/missive/internal/socket/udpsock"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -56,14 +59,19 @@ func New(config Config) route.Transport {
 }
 
 type transport struct {
-	config  Config
-	ctx     message.Context
-	readers sync.WaitGroup
-	sockets atomic.Pointer[[]*socket] // replaced under mu
+	config   Config
+	observer *udpsock.Observer
+	ctx      message.Context
+	readers  sync.WaitGroup
+	sockets  atomic.Pointer[[]*socket] // replaced under mu
 
 	mu     sync.Mutex
 	closed bool
 }
+
+var _ udpsock.Observed = (*transport)(nil)
+
+func (t *transport) Observe(o *udpsock.Observer) { t.observer = o }
 
 func (t *transport) Spec() route.Spec {
 	return route.Spec{Name: "udp", Cost: 10, MTU: t.config.MTU, Datagram: true}
@@ -78,7 +86,7 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s, err := t.open(local, r)
+	s, err := t.open(local, r, true)
 	if err != nil {
 		return nil, err
 	}
@@ -111,10 +119,10 @@ func (t *transport) socketTo(remote netip.AddrPort, r route.Receiver) (*socket, 
 			return s, nil
 		}
 	}
-	return t.open(netaddr.BindFor(remote.Addr()), r)
+	return t.open(netaddr.BindFor(remote.Addr()), r, false)
 }
 
-func (t *transport) open(local netip.AddrPort, r route.Receiver) (*socket, error) {
+func (t *transport) open(local netip.AddrPort, r route.Receiver, listens bool) (*socket, error) {
 	if t.closed {
 		return nil, route.ErrClosed
 	}
@@ -126,7 +134,7 @@ func (t *transport) open(local netip.AddrPort, r route.Receiver) (*socket, error
 	if err != nil {
 		return nil, err
 	}
-	s, err := newSocket(t, conn, r)
+	s, err := newSocket(t, conn, r, listens)
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
@@ -143,6 +151,10 @@ func (t *transport) Send(batch ...*message.Message) error {
 	for len(batch) > 0 {
 		n, err := t.sendRun(batch)
 		batch = batch[n:]
+		if t.observer != nil && udpsock.QueueFull(err) { // to a node, a loss like any other
+			t.observer.SendFailed()
+			continue
+		}
 		first = cmp.Or(first, err)
 	}
 	return first
@@ -165,17 +177,14 @@ func (t *transport) sendRun(batch []*message.Message) (int, error) {
 	if err != nil {
 		return 1, err
 	}
-	if oversize {
-		return 1, s.writeFragmented(batch[0].Data(), remote)
-	}
 	n := 1
-	for ; n < len(batch) && batch[n].Len() <= t.config.MTU; n++ {
+	for ; !oversize && n < len(batch) && batch[n].Len() <= t.config.MTU; n++ {
 		next := batch[n].Context()
-		if next.Required()|next.Provided() != 0 || !same(next.Destination(), destination) || !same(next.Source(), source) {
+		if next.Required()|next.Provided() != 0 || !same(next.Destination(), destination) || !netaddr.Identical(next.Source(), source) {
 			break
 		}
 	}
-	return n, s.write(batch[:n], remote)
+	return n, s.write(batch[:n], way{from: s.locals.find(source), to: remote, mayFragment: oversize})
 }
 
 func (t *transport) check(m *message.Message, oversize bool) error {
@@ -216,9 +225,7 @@ func (t *transport) Close() error {
 }
 
 // same is Equal, and quick for an address that is shared.
-func same(a, b ma.Multiaddr) bool {
-	return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0] || a.Equal(b))
-}
+func same(a, b ma.Multiaddr) bool { return netaddr.Identical(a, b) || a.Equal(b) }
 
 // parse turns an address into numbers, resolving a name if it has one.
 func parse(addr ma.Multiaddr) (netip.AddrPort, error) {

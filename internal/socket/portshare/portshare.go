@@ -20,6 +20,7 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/socket/netconn"
 	"github.com/missive/missive/message"
@@ -112,11 +113,45 @@ type guest struct {
 	deadline wait.Deadline
 	waiting  []packet
 	closed   bool
+	last     *Sender // of the packet that was read last
 }
 
 type packet struct {
-	data []byte
-	from ma.Multiaddr
+	data     []byte
+	from, to ma.Multiaddr
+}
+
+// A Sender is where a packet came from, as QUIC is told. What QUIC sends back to it leaves from
+// the address that the packet came to.
+type Sender struct {
+	*net.UDPAddr
+	text     string
+	from, to ma.Multiaddr
+}
+
+// String is quick, for it is how QUIC compares each packet's address with its connection's.
+func (s *Sender) String() string { return s.text }
+
+func (g *guest) senderOf(p packet) (net.Addr, error) {
+	if s := g.last; s != nil && netaddr.Identical(s.from, p.from) && netaddr.Identical(s.to, p.to) {
+		return s, nil
+	}
+	addr, err := manet.ToNetAddr(p.from)
+	udp, ok := addr.(*net.UDPAddr)
+	if !ok || len(p.to) == 0 {
+		return addr, err
+	}
+	g.last = &Sender{udp, udp.String(), p.from, p.to}
+	return g.last, nil
+}
+
+// ends returns the source and the destination of a packet for addr.
+func (g *guest) ends(addr net.Addr) (source, destination ma.Multiaddr, err error) {
+	if s, ok := addr.(*Sender); ok {
+		return s.to, s.from, nil
+	}
+	destination, err = manet.FromNetAddr(addr)
+	return g.addr, destination, err
 }
 
 func (g *guest) Receive(batch ...*message.Message) {
@@ -140,7 +175,7 @@ func (g *guest) keep(m *message.Message) {
 	case len(g.waiting) == maxWaiting:
 		netconn.Drop(g.Receiver, drop.ReceiverFull)
 	default:
-		g.waiting = append(g.waiting, packet{bytes.Clone(m.Data()), m.Context().Source()})
+		g.waiting = append(g.waiting, packet{bytes.Clone(m.Data()), m.Context().Source(), m.Context().Destination()})
 		g.changed.Broadcast()
 	}
 }
@@ -158,7 +193,7 @@ func (g *guest) ReadFrom(b []byte) (int, net.Addr, error) {
 			p := g.waiting[0]
 			g.waiting[0] = packet{}
 			g.waiting = g.waiting[1:]
-			from, err := manet.ToNetAddr(p.from)
+			from, err := g.senderOf(p)
 			return copy(b, p.data), from, err
 		}
 		_ = g.changed.Wait(context.Background(), &g.mu) // never cancelled
@@ -166,13 +201,13 @@ func (g *guest) ReadFrom(b []byte) (int, net.Addr, error) {
 }
 
 func (g *guest) WriteTo(b []byte, to net.Addr) (int, error) {
-	destination, err := manet.FromNetAddr(to)
+	source, destination, err := g.ends(to)
 	if err != nil {
 		return 0, err
 	}
 	m := message.New(b)
 	defer m.Release()
-	m.Context().SetSource(g.addr)
+	m.Context().SetSource(source)
 	m.Context().SetDestination(destination)
 	// The socket may report the failure of any earlier packet, and QUIC would close on that.
 	if g.udp.Send(m) != nil {
