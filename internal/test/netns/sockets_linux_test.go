@@ -105,7 +105,8 @@ func newLab(t *testing.T, f family) *lab {
 func (l *lab) node(host *netns.Namespace, subnet int) *missive.Node {
 	config := missive.Config{
 		Network: sockets{host}, Logger: slog.New(slog.DiscardHandler), Limits: missive.Limits{CloseTimeout: time.Second},
-		Announce: []string{fmt.Sprintf("/%s/%s/tcp/9", l.name, l.ip(subnet, 99))},
+		TestFragmentation: true,
+		Announce:          []string{fmt.Sprintf("/%s/%s/tcp/9", l.name, l.ip(subnet, 99))},
 	}
 	for _, port := range ports {
 		config.Listen = append(config.Listen, fmt.Sprintf("/%s/%s/%s", l.name, l.wildcard, port))
@@ -291,5 +292,16 @@ func TestKernelSocketsNameWhatStopsADial(t *testing.T) {
 	})
 	t.Run("a closed port", func(t *testing.T) {
 		inLabs(t, families, []string{"udp/9/noise"}, func(l *lab, port string) { wantCause(l, port, syscall.ECONNREFUSED) })
+	})
+}
+
+// The fragmentation test turns don't-fragment off for a moment, just before the first probe.
+func TestKernelSocketsFragmentOnlyWhenAsked(t *testing.T) {
+	inLabs(t, []family{ip4}, []string{udp}, func(l *lab, port string) {
+		l.router.Shell("ip link set lan2 mtu 1300")
+		l.echo(l.at(2, port), func() { time.Sleep(500 * time.Millisecond) })
+		if conn := l.alice.Stats().Conns[0]; !conn.Fragments || conn.MTU > 1300-28 {
+			l.Errorf("%+v", conn)
+		}
 	})
 }
