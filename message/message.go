@@ -131,6 +131,11 @@ func (m *Message) Push(n int) []byte {
 // Pop removes n bytes from the front and returns them; ok is false, and m
 // unchanged, if it is shorter.
 func (m *Message) Pop(n int) (header []byte, ok bool) {
+	if m.pushed > 0 && uint(n) <= uint(m.pushed) {
+		header = m.Headers()[:n]
+		m.pushed -= n
+		return header, true
+	}
 	data := m.Data()
 	if n < 0 || n > len(data) {
 		return nil, false

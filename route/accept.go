@@ -187,13 +187,24 @@ func (r *Router) establish(c *Conn) error {
 	return nil
 }
 
+// uncount gives up the slot of a connection whose chain has started, if it has one.
+func (r *Router) uncount(c *Conn) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if c.entry.phase != uncounted {
+		r.accepted.move(c, uncounted)
+		r.assignSlots()
+	}
+}
+
 // forget removes a connection, and reports whether it was accepted and its handshake failed.
+// Its bond, if it has one, keeps its slot.
 func (r *Router) forget(c *Conn) (failed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.conns, c)
 	a := &c.entry
-	if a.phase == uncounted {
+	if a.phase == uncounted || a.phase == established && c.heir != nil {
 		return false
 	}
 	failed = a.phase != established && !a.refused

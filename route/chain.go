@@ -20,9 +20,10 @@ type Chain struct {
 	planned     []*layer // still to open
 	ready       Ready
 	wake        func()
-	waiting     bool // for the top stage's handshake
-	opening     bool // a layer's Open is running
-	freed       int  // bytes released since the stages were last woken for it
+	sizer       sizer // its base, if that knows the MTU
+	waiting     bool  // for the top stage's handshake
+	opening     bool  // a layer's Open is running
+	freed       int   // bytes released since the stages were last woken for it
 	err         error
 }
 
@@ -133,7 +134,7 @@ func (c *Chain) Attach(e Endpoint) *Hop {
 	h := c.push(&endpointSpec)
 	h.set(nil, e)
 	h.down = (*entrance)(h)
-	if c.trunk == nil {
+	if c.trunk == nil && c.conn.founder == nil {
 		c.conn.endHandshake()
 	}
 	return h
@@ -151,7 +152,8 @@ func (c *Chain) Close(cause error) {
 		cause = fmt.Errorf("through %v: %w", remote, cause) // it may be the relay that is silent
 	}
 	c.err = cause
-	c.conn.ended = append(c.conn.ended, c)
+	g := c.conn.group.Load()
+	g.ended = append(g.ended, c)
 }
 
 // Err returns why the chain was closed, or nil.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	ma "github.com/multiformats/go-multiaddr"
@@ -23,9 +23,10 @@ import (
 // brings deadlines, and an endpoint takes the lock to send. Each ends in Unlock,
 // which starts the writer if there is anything to write.
 type Conn struct {
-	mu              sync.Mutex
+	group           atomic.Pointer[group]
+	nextMember      *Conn
 	router          *Router
-	transport       *transport
+	transport       *transport // nil for a bond
 	root            Chain
 	ctx             message.Context
 	link            *message.Context // what outgoing messages inherit
@@ -34,21 +35,22 @@ type Conn struct {
 	overheadVersion uint32    // counts changes of overhead, from 1
 	liveness        *Liveness // nil unless it is the router's to keep
 
-	now, armed time.Time
-	timer      *time.Timer
-	timed      heap.Heap[*timed]
+	armed time.Time
+	timer *time.Timer
+	timed heap.Heap[*timed]
 
-	timeKnown bool // now has been read since the lock was taken
-	dirty     bool // a stage wants to be pulled
-	writing   bool // a writer is running
-	paused    bool
-	resumed   wait.Cond
-	unproven  *Hop     // the stage that has called ReadyEarly, and not yet Ready
-	ended     []*Chain // closed, with stages yet to be told
-	released  bool     // the transport's connection has been closed
+	dirty    bool // a stage wants to be pulled
+	writing  bool // a writer is running
+	paused   bool
+	resumed  wait.Cond
+	unproven *Hop // the stage that has called ReadyEarly, and not yet Ready
+	released bool // the transport's connection has been closed
+	finished bool // its chain has been torn down
+	wasLost  bool // the transport has ended it
 
-	memory budget.Account
-	drops  map[string]uint64
+	memory *budget.Account
+	// A bond's founder is the connection that it was made from, whose heir it is until it ends.
+	founder, heir *Conn
 
 	entry   entry      // guarded by the router
 	attempt *attempt   // the dial that it races in; nil if it was accepted, or has won
@@ -58,9 +60,9 @@ type Conn struct {
 }
 
 func (r *Router) newConn(t *transport, link *message.Context, outbound bool) *Conn {
-	c := &Conn{router: r, transport: t, link: link, outbound: outbound, overheadVersion: 1}
+	c := &Conn{router: r, transport: t, link: link, outbound: outbound, memory: new(budget.Account)}
+	new(group).add(c)
 	c.ctx.Inherit(link)
-	c.ctx.SetConn(c)
 	c.ctx.SetProvided(t.spec.Provides)
 	c.ctx.SetMTU(t.spec.MTU)
 	if _, kept := LivenessKey.Get(link); !kept && !t.spec.Datagram {
@@ -68,15 +70,22 @@ func (r *Router) newConn(t *transport, link *message.Context, outbound bool) *Co
 		LivenessKey.Set(&c.ctx, c.liveness)
 	}
 	c.memory.Open(r.memory)
-	budget.Key.Set(&c.ctx, &c.memory)
+	budget.Key.Set(&c.ctx, c.memory)
+	c.initChain(&t.spec)
+	return c
+}
+
+// initChain gives the connection its lowest hop, which spec describes.
+func (c *Conn) initChain(spec *Spec) {
+	c.ctx.SetConn(c)
+	c.overheadVersion = 1
 	c.out.conn = c
-	bottom := &Hop{conn: c, chain: &c.root, spec: &t.spec}
+	bottom := &Hop{conn: c, chain: &c.root, spec: spec}
 	bottom.ctx.Inherit(&c.ctx)
-	bottom.ctx.SetSource(link.Destination())
-	bottom.ctx.SetDestination(link.Source())
+	bottom.ctx.SetSource(c.link.Destination())
+	bottom.ctx.SetDestination(c.link.Source())
 	bottom.set(&c.out, &c.out)
 	c.root = Chain{conn: c, bottom: bottom, top: bottom}
-	return c
 }
 
 // start opens the connection's chain, which has the handshake's time to get an endpoint.
@@ -109,46 +118,17 @@ func (c *Conn) endHandshake() {
 	}
 }
 
-// Lock takes the lock under which the connection's stages run.
-func (c *Conn) Lock() { c.mu.Lock() }
-
-// Unlock releases the lock, and has whatever was sent or woken under it written.
-func (c *Conn) Unlock() {
-	if len(c.ended) > 0 {
-		c.sweep()
-	}
-	c.timeKnown = false
-	if c.writing || !c.dirty && c.out.batch == nil {
-		c.mu.Unlock()
-		return
-	}
-	c.writing = true
-	c.mu.Unlock()
-	c.router.writers.Go((*writer)(c))
-}
-
-// sweep tears down the chains that were closed under the lock.
-func (c *Conn) sweep() {
-	for len(c.ended) > 0 {
-		chain := c.ended[0]
-		c.ended = c.ended[1:]
-		if chain == &c.root && errors.Is(chain.err, ErrClosed) {
-			chain.bottom.Pull() // what is ready goes out before the end
-		}
-		chain.teardown()
-		if chain == &c.root {
-			c.finish()
-		}
-	}
-	c.ended = nil
-}
-
 // linger is how long a closed connection's final frames may take to write.
 const linger = time.Second
 
 // finish follows the teardown of the connection's own chain. The writer releases
 // the transport after the final frames, or the timer does if the writer is stuck.
 func (c *Conn) finish() {
+	if c.founder != nil {
+		c.finishBond()
+		return
+	}
+	c.finished = true
 	c.dirty = true
 	c.paused = false
 	c.resumed.Broadcast()
@@ -186,11 +166,14 @@ func (c *Conn) hasOwnStreams() bool {
 }
 
 func (c *Conn) release() {
-	c.mu.Lock()
-	first, link := !c.released, c.link.Conn()
-	c.released = true
-	c.timer.Stop()
-	c.mu.Unlock()
+	c.Lock()
+	first, link := !c.released && c.founder == nil, c.link.Conn()
+	if first {
+		c.released = true
+		c.timer.Stop()
+		c.group.Load().remove(c)
+	}
+	c.Unlock()
 	if !first {
 		return
 	}
@@ -222,7 +205,9 @@ func (c *Conn) Outbound() bool { return c.outbound }
 
 // Proven reports whether the handshake is known not to be a replay; see
 // [Hop.ReadyEarly]. It needs the lock.
-func (c *Conn) Proven() bool { return c.unproven == nil }
+func (c *Conn) Proven() bool {
+	return c.unproven == nil && (c.founder == nil || c.founder.unproven == nil)
+}
 
 // Remote returns where messages go now. It needs the lock.
 func (c *Conn) Remote() ma.Multiaddr { return c.link.Destination() }
@@ -244,14 +229,12 @@ func (c *Conn) pause(paused bool) {
 	}
 }
 
-// Drops returns how much the connection has discarded, by reason. It needs the lock.
-func (c *Conn) Drops() map[string]uint64 { return maps.Clone(c.drops) }
+// Drops returns how much the connection has discarded, by reason, together with any that
+// share its bond. It needs the lock.
+func (c *Conn) Drops() map[string]uint64 { return maps.Clone(c.group.Load().drops) }
 
 func (c *Conn) drop(reason string) {
-	if c.drops == nil {
-		c.drops = map[string]uint64{}
-	}
-	c.drops[reason]++
+	c.group.Load().countDrops(reason, 1)
 	c.router.Drop(reason)
 }
 
@@ -291,14 +274,6 @@ func (c *Conn) deliver(m *message.Message) {
 	}
 }
 
-func (c *Conn) clock() time.Time {
-	if !c.timeKnown {
-		c.now = time.Now()
-		c.timeKnown = true
-	}
-	return c.now
-}
-
 // arm makes the timer fire no later than t. Deadlines mostly move later, and then
 // the timer is left to fire early.
 func (c *Conn) arm(t time.Time) {
@@ -317,7 +292,7 @@ func (c *Conn) tick() {
 	c.Lock()
 	if c.root.err != nil {
 		lingered := !time.Now().Before(c.armed) // or this call was already under way at the close
-		c.mu.Unlock()
+		c.Unlock()
 		if lingered {
 			c.release()
 		}

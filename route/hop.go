@@ -121,23 +121,26 @@ func (h *Hop) MTU() int {
 		h.measure()
 	}
 	if h.limit.fixed != 0 {
-		return h.limit.fixed - int(h.limit.overhead)
+		return int(h.limit.fixed - h.limit.overhead)
+	}
+	if h.conn.founder != nil && h.chain.sizer != nil {
+		return h.chain.sizer.MTU() - int(h.limit.overhead)
 	}
 	return h.conn.ctx.MTU() - int(h.limit.overhead)
 }
 
 // A sizeLimit is what lies between a hop and whatever limits its messages' size: a layer
-// with a fixed MTU, or else the connection.
+// with a fixed MTU, the base of a bond's branch, or else the connection.
 type sizeLimit struct {
 	overheadVersion uint32 // of the connection, when this was measured
 	overhead        int32
-	fixed           int
+	fixed           int32
 }
 
 func (h *Hop) measure() {
 	h.limit = sizeLimit{overheadVersion: h.conn.overheadVersion}
 	for below := cmp.Or(h.below, h.chain.trunk); below != h.conn.root.bottom; below = cmp.Or(below.below, below.chain.trunk) {
-		h.limit.fixed = below.spec.MTU
+		h.limit.fixed = int32(min(below.spec.MTU, message.Unlimited))
 		if h.limit.fixed != 0 {
 			return
 		}
@@ -296,6 +299,7 @@ func (h *Hop) Branch(spec *Spec, base Stage, wake func()) *Hop {
 	bottom.ctx.Inherit(&h.ctx)
 	bottom.ctx.SetProvided(spec.above(h.ctx.Provided()))
 	bottom.set(base, base)
+	chain.sizer, _ = base.(sizer)
 	chain.bottom, chain.top = bottom, bottom
 	return bottom
 }

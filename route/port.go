@@ -150,7 +150,15 @@ func (c *Conn) lost(cause error) {
 	if errors.Is(cause, io.EOF) || cause == nil {
 		cause = ErrPeerClosed
 	}
-	c.fail(cause)
+	c.Lock()
+	defer c.Unlock()
+	c.lose(cause)
+}
+
+// lose is lost under the lock.
+func (c *Conn) lose(cause error) {
+	c.wasLost = c.wasLost || c.root.err == nil
+	c.root.Close(cause)
 }
 
 // Accept opens a connection to the sender of datagram m. It returns nil, and

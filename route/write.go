@@ -69,7 +69,7 @@ func (q *outQueue) Up(m *message.Message) error { return q.conn.root.bottom.Up(m
 
 func (q *outQueue) Room(message.Props) bool {
 	limit := streamBatch
-	if q.conn.transport.spec.Datagram {
+	if t := q.conn.transport; t != nil && t.spec.Datagram {
 		limit = datagramBatch
 	}
 	full := q.batch != nil && len(q.batch.data) >= limit
@@ -145,26 +145,24 @@ func (w *writer) Run() {
 // writeBatch writes once, and reports whether there is more. Until it says no, the
 // caller is the connection's only writer.
 func (c *Conn) writeBatch() (more bool) {
-	c.mu.Lock()
+	c.Lock()
 	c.dirty = false
 	c.out.refused = false
 	if c.root.err == nil {
 		c.root.bottom.Pull()
 	}
-	c.sweep()
+	c.group.Load().sweep()
 	if b := c.out.batch; b != nil {
 		c.out.batch = nil
-		c.timeKnown = false
-		c.mu.Unlock()
+		c.Unlock()
 		c.send(b)
-		c.mu.Lock()
+		c.Lock()
 	}
 	ended := c.root.err != nil
 	more = c.out.batch != nil || !ended && (c.dirty || c.out.refused)
 	c.dirty = false
 	c.writing = more
-	c.timeKnown = false
-	c.mu.Unlock()
+	c.Unlock()
 	if ended && !more {
 		c.release()
 	}
@@ -180,7 +178,10 @@ func (c *Conn) send(b *batch) {
 		}
 		start = end
 	}
-	err := c.transport.Send(messages...)
+	var err error
+	if len(messages) > 0 { // or only its scratch buffers were used
+		err = c.transport.Send(messages...)
+	}
 	for _, m := range messages {
 		m.Reset(nil)
 	}
@@ -198,6 +199,6 @@ func (c *Conn) send(b *batch) {
 	if c.transport.spec.Datagram && c.root.bottom.deadline.IsZero() {
 		c.drop(drop.SendFailed)
 	} else {
-		c.root.Close(err)
+		c.lose(err)
 	}
 }

@@ -1,0 +1,103 @@
+package route
+
+import (
+	"errors"
+	"sync"
+	"time"
+)
+
+// A group is the connections that run under one lock. It has one, unless there is a bond.
+type group struct {
+	mu      sync.Mutex
+	members *Conn // linked by nextMember, until they have released their transport
+
+	now       time.Time
+	timeKnown bool     // now has been read since the lock was taken
+	ended     []*Chain // closed, with stages yet to be told
+	drops     map[string]uint64
+}
+
+func (g *group) add(c *Conn) {
+	c.nextMember = g.members
+	g.members = c
+	c.group.Store(g)
+}
+
+func (g *group) remove(c *Conn) {
+	for link := &g.members; *link != nil; link = &(*link).nextMember {
+		if *link == c {
+			*link = c.nextMember
+			c.nextMember = nil
+			return
+		}
+	}
+}
+
+// Lock takes the lock under which the connection's stages run.
+func (c *Conn) Lock() {
+	for {
+		g := c.group.Load()
+		g.mu.Lock()
+		if c.group.Load() == g { // or it has joined a bond meanwhile
+			return
+		}
+		g.mu.Unlock()
+	}
+}
+
+// Unlock releases the lock, and has whatever was sent or woken under it written.
+func (c *Conn) Unlock() {
+	g := c.group.Load()
+	if len(g.ended) > 0 {
+		g.sweep()
+	}
+	g.timeKnown = false
+	var last *Conn // most often the only one, so its writer starts after the lock is released
+	for member := g.members; member != nil; member = member.nextMember {
+		if member.writing || !member.dirty && member.out.batch == nil {
+			continue
+		}
+		if last != nil {
+			c.router.writers.Go((*writer)(last))
+		}
+		member.writing = true
+		last = member
+	}
+	g.mu.Unlock()
+	if last != nil {
+		c.router.writers.Go((*writer)(last))
+	}
+}
+
+// sweep tears down the chains that were closed under the lock.
+func (g *group) sweep() {
+	for len(g.ended) > 0 {
+		chain := g.ended[0]
+		g.ended = g.ended[1:]
+		isRoot := chain == &chain.conn.root
+		if isRoot && errors.Is(chain.err, ErrClosed) {
+			chain.bottom.Pull() // what is ready goes out before the end
+		}
+		chain.teardown()
+		if isRoot {
+			chain.conn.finish()
+		}
+	}
+	g.ended = nil
+}
+
+func (c *Conn) clock() time.Time {
+	g := c.group.Load()
+	if !g.timeKnown {
+		g.now = time.Now()
+		g.timeKnown = true
+	}
+	return g.now
+}
+
+func (g *group) countDrops(reason string, n uint64) {
+	if g.drops == nil {
+		g.drops = map[string]uint64{}
+	}
+	g.drops[reason] += n
+}
