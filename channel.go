@@ -8,9 +8,10 @@ import (
 )
 
 // A Channel sends on one protocol to one peer, with its route and options decided once. It has
-// an order of its own, and lasts as long as its connection: after that every call
-// says why it ended, and it is for the caller to open another. It is safe for
-// concurrent use.
+// an order of its own, and moves with the peer from one path to another. It ends when the peer
+// restarts, or no path has worked for [Limits.PeerTimeout]; towards a peer that cannot move, with
+// its connection. After that every call says why, and it is for the caller to open another. It is
+// safe for concurrent use.
 type Channel struct {
 	sender   session.Sender
 	settings settings

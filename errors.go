@@ -28,6 +28,8 @@ var (
 	// ErrGuarantees means that the peer's handler demands more than the options give,
 	// or that the peer lacks a layer which they require.
 	ErrGuarantees = fault.ErrGuarantees
+	// ErrNoDatagrams means that a call demands [Datagrams], and the path to the peer has none.
+	ErrNoDatagrams = fault.ErrNoDatagrams
 	// ErrPanicked means that the peer's handler panicked.
 	ErrPanicked = fault.ErrPanicked
 	// ErrExpired means that a message outlived its [Lifetime], or that an unreliable

@@ -1,7 +1,9 @@
 package missive
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"sync"
 
@@ -15,7 +17,9 @@ import (
 // eventQueue is how many events wait for a subscriber before more are dropped.
 const eventQueue = 1024
 
-// An Event reports a change in one connection. A peer may have more than one at a time.
+// An Event reports a change in one connection. A peer may have more than one at a time. Of a
+// peer's paths only the one in use counts as a connection, so a move is Connected for the new path
+// and then Disconnected for the old.
 type Event struct {
 	Kind   EventKind
 	Peer   peer.ID
@@ -79,10 +83,24 @@ func (n *Node) onOpened(s session.Session) {
 	}
 }
 
-// onClosed runs for each session whose connection has ended, under that connection's lock.
+// onMoved runs when a session changes its path, under its lock.
+func (n *Node) onMoved(s session.Session, before session.Identity, cause error) {
+	if id := s.Identity(); !id.Detached {
+		n.publish(Event{Kind: Connected, Peer: id.Peer, Remote: id.Remote})
+	}
+	if !before.Detached {
+		n.publish(Event{Kind: Disconnected, Peer: before.Peer, Remote: before.Remote, Err: cmp.Or(cause, errSuperseded)})
+	}
+}
+
+var errSuperseded = fmt.Errorf("%w: a better path has taken its place", ErrClosed)
+
+// onClosed runs for each session that has ended, under its lock.
 func (n *Node) onClosed(s session.Session, cause error) {
 	id := s.Identity()
-	n.publish(Event{Kind: Disconnected, Peer: id.Peer, Remote: id.Remote, Err: cause})
+	if !id.Detached { // or that has been said
+		n.publish(Event{Kind: Disconnected, Peer: id.Peer, Remote: id.Remote, Err: cause})
+	}
 	n.identify.Forget(s)
 	if w := n.watcher.Load(); w != nil {
 		w.Closed(s)

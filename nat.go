@@ -61,9 +61,8 @@ func (n *Node) Reserve(ctx context.Context, at Addr) error {
 }
 
 // ConnectDirect makes sure of a connection to a peer that goes through no relay, or
-// says why there can be none. A relayed connection tries this once by itself; call it
-// to wait for that, to try again, or before opening a [Stream] or a [Channel], which
-// stay on the connection they began on.
+// says why there can be none. A relayed connection tries this by itself; call it
+// to wait for that, or to try again at once.
 func (n *Node) ConnectDirect(ctx context.Context, to Addr) error {
 	var err error
 	if n.nat.holes != nil {
@@ -99,6 +98,14 @@ func (n *Node) startTraversal(config *Config) error {
 	n.nat.service = service
 	n.env.Handlers.Builtin(wire.RelayHop, service.Serve)
 	return nil
+}
+
+// puncher returns what retries a hole punch, or nil if the node punches none.
+func (n *Node) puncher(config *Config) func(context.Context, peer.AddrInfo) error {
+	if config.NoHolePunching {
+		return nil
+	}
+	return func(ctx context.Context, to peer.AddrInfo) error { return n.nat.holes.Retry(ctx, to) }
 }
 
 func (t *traversal) wait() {

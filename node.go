@@ -69,7 +69,8 @@ func New(config Config) (*Node, error) {
 		Handlers: &session.Handlers{Disclosure: handler.Disclosure(config.Table)},
 		Logger:   cmp.Or(config.Logger, slog.Default()),
 		Instance: rand.Uint64() | 1,
-		Channels: config.Limits.Channels, Requests: config.Limits.Requests, IdleTimeout: config.Limits.IdleTimeout,
+		Channels: config.Limits.Channels, Requests: config.Limits.Requests,
+		IdleTimeout: config.Limits.IdleTimeout, PeerTimeout: config.Limits.PeerTimeout,
 	}}
 	n.id, err = peer.IDFromPrivateKey(config.Key)
 	if err != nil {
@@ -83,13 +84,14 @@ func New(config Config) (*Node, error) {
 	n.env.Context, n.cancel = context.WithCancel(context.Background())
 	n.identify = identify.New(backend{n}, config.Key)
 	n.nat.relays = relay.NewClient(n.env.Context, backend{n}, config.Limits.IdleTimeout)
-	n.env.Router, n.env.Stack, err = newRouter(&config, n.nat.relays)
+	n.env.Router, n.env.Stack, err = newRouter(&config, n.env.Instance, n.nat.relays)
 	if err != nil {
 		return nil, err
 	}
 	n.peers = peers.New(&n.env, peers.Config{
 		Addrs: n.addrs.Addrs, Admit: config.Admit, FindPeer: config.FindPeer, CloseTimeout: config.Limits.CloseTimeout,
-		OnOpened: n.onOpened, OnClosed: n.onClosed, DrainCircuits: n.nat.relays.Drain, Ping: n.pinger.Ping,
+		OnOpened: n.onOpened, OnClosed: n.onClosed, OnMoved: n.onMoved, DrainCircuits: n.nat.relays.Drain, Ping: n.pinger.Ping,
+		Punch:       n.puncher(&config),
 		StartLibp2p: libp2p.New(&n.env, config.Limits.PeerTimeout, config.Limits.CloseTimeout).Start,
 	})
 	n.serveBuiltins(&config)

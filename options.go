@@ -47,6 +47,12 @@ const (
 	// no round trip. It is meant for small messages whose delay matters.
 	Redundant = redundant(true)
 
+	// Datagrams demands a path on which a loss holds up nothing else: native UDP or QUIC, to a
+	// Missive node. While the peer is reached over TCP, WebSocket or a relay, a call sends nothing
+	// and returns [ErrNoDatagrams]. In a connection's first 3 s it waits, if such a path may yet
+	// be found. What was accepted before the peer's path changed still goes out.
+	Datagrams = datagrams(true)
+
 	// ReplaySafe is a [Term]. If both the caller and the handler give it, a small
 	// message to a peer that the node has met before travels in the handshake's first
 	// packet, and a reply takes one round trip. Such a message may run more than once,
@@ -104,6 +110,7 @@ type (
 	lifetime   time.Duration
 	redundant  bool
 	replaySafe bool
+	datagrams  bool
 )
 
 type value[T any] struct {
@@ -203,6 +210,11 @@ func (o *value[T]) addTo(values message.Values) message.Values {
 }
 
 func (redundant) forMessage(s settings) settings { return prefer(repeat.Redundant).forMessage(s) }
+
+func (datagrams) forMessage(s settings) settings {
+	s.key.Datagrams = true
+	return s
+}
 
 func (replaySafe) forMessage(s settings) settings {
 	s.key.ReplaySafe = true

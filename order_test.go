@@ -57,7 +57,7 @@ func TestSendReportsWhatARestartLost(t *testing.T) {
 		collect(p, reborn, proto)
 		must(p, reborn.Connect(p.ctx, over("udp", p.alice.Addr())))
 		time.Sleep(rtt)
-		wantIs(p, p.alice.Send(p.ctx, p.to, proto, numbered(2, 0)), missive.ErrTimeout) // it must not pass the hole
+		wantIs(p, p.alice.Send(p.ctx, p.to, proto, numbered(2, 0)), missive.ErrPeerClosed) // it must not pass the hole
 		p.send(numbered(2, 0))
 	}, func(alice, bob *missive.Config) {
 		alice.Listen = bob.Listen

@@ -35,11 +35,12 @@ import (
 )
 
 // newRouter assembles the built-in transports and layers, and the user's.
-func newRouter(config *Config, relays route.Transport) (*route.Router, session.Stack, error) {
+func newRouter(config *Config, instance uint64, relays route.Transport) (*route.Router, session.Stack, error) {
 	identity, err := noise.NewIdentity(config.Key, len(config.Muxers) == 0 || config.Muxers[0] == Multigram)
 	if err != nil {
 		return nil, session.Stack{}, err
 	}
+	identity.Instance = instance
 	paths, err := newPathLayer(config)
 	if err != nil {
 		return nil, session.Stack{}, err

@@ -24,6 +24,8 @@ type Route struct {
 	Steps []route.Step
 	// Provides is what the messages really get.
 	Provides message.Props
+	// Paths is all the peer's connections, in a route from [Node.Route]. Remote is that of the one in use.
+	Paths []Path
 }
 
 // String names the steps, from the wire up.
@@ -40,7 +42,8 @@ func (r Route) String() string {
 func (n *Node) Route(ctx context.Context, to Addr, options ...Option) (Route, error) {
 	var r Route
 	err := n.peers.Use(ctx, to.target(), func(s session.Session) (err error) {
-		r.Remote = netaddr.Spell(s.Stats().Remote)
+		stats := s.Stats()
+		r.Remote, r.Paths = netaddr.Spell(stats.Remote), pathsOf(s.Identity(), stats)
 		r.Steps, r.Provides, err = s.Route(newSettings("", options).key.Terms)
 		return err
 	})
@@ -49,8 +52,10 @@ func (n *Node) Route(ctx context.Context, to Addr, options ...Option) (Route, er
 
 // Stats is a snapshot of a node.
 type Stats struct {
-	// Conns is the open connections, in order of peer.
+	// Conns is the connections in use, in order of peer.
 	Conns []ConnStats
+	// Paths is those and the others that are open, to fall back on or on trial, in order of peer.
+	Paths []Path
 	// Drops counts, by reason, all that the node has discarded since it started.
 	Drops map[string]uint64
 }
@@ -85,11 +90,13 @@ func (n *Node) Stats() Stats {
 			conn.MTU = 0
 		}
 		stats.Conns = append(stats.Conns, ConnStats{
-			Peer: id.Peer, Outbound: id.Outbound, Route: Route{netaddr.Spell(conn.Remote), conn.Steps, conn.Provided},
+			Peer: id.Peer, Outbound: id.Outbound, Route: Route{Remote: netaddr.Spell(conn.Remote), Steps: conn.Steps, Provides: conn.Provided},
 			RTT: conn.RTT, Sent: conn.Sent, Lost: conn.Lost, MTU: conn.MTU, Window: conn.Window,
 			Established: conn.Established, Fragments: conn.Fragments, Drops: conn.Drops,
 		})
+		stats.Paths = append(stats.Paths, pathsOf(id, conn)...)
 	}
+	slices.SortStableFunc(stats.Paths, func(a, b Path) int { return cmp.Compare(a.Peer, b.Peer) })
 	slices.SortStableFunc(stats.Conns, func(a, b ConnStats) int { return cmp.Compare(a.Peer, b.Peer) })
 	return stats
 }

@@ -58,7 +58,14 @@ func (p *pair) scriptDials() *script {
 func (p *pair) scriptListens() (missive.Addr, func() *script) {
 	p.Helper()
 	n, conns := newNode(p, missive.Config{Network: p.net.Host()}), make(chan net.Conn, 1)
-	addr, err := n.Router().Listen(ma.StringCast("/ip4/127.0.0.1/tcp/0"), noiseOnly, func(c *route.Chain) error { conns <- c.Pipe(); return nil })
+	addr, err := n.Router().Listen(ma.StringCast("/ip4/127.0.0.1/tcp/0"), noiseOnly, func(c *route.Chain) error {
+		select {
+		case conns <- c.Pipe():
+			return nil
+		default: // alice has dialled again
+			return route.ErrLimit
+		}
+	})
 	must(p, err)
 	return missive.AddrOf(n.ID(), addr), func() *script { return p.scripted(<-conns) }
 }

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/missive/missive/internal/layer/bond"
 	"github.com/missive/missive/internal/session"
 )
 
@@ -60,6 +62,13 @@ func (t *Table) connect(ctx context.Context, p *record, to target, early []sessi
 		}
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
+		}
+		if len(p.detached) > 0 { // it gets a path or ends, and the caller's addresses may tell which
+			p.give(to.Addrs)
+			if err := p.changed.Wait(ctx, &t.mu); err != nil {
+				return nil, fmt.Errorf("reconnect to %s: %w", p.id, err)
+			}
+			continue
 		}
 		results, err := t.await(ctx, t.join(p, to, early))
 		if results != nil {
@@ -150,7 +159,7 @@ func (t *Table) await(ctx context.Context, w *waiter) ([]session.EarlyResult, er
 }
 
 // DialAnother dials just the given addresses, unless that is under way or a session is open that
-// would do. The addresses are not remembered, because a hole in a NAT closes when it is not used.
+// would do. The connection joins the peer's session, if it can. The addresses are not remembered, because a hole in a NAT closes when it is not used.
 func (t *Table) DialAnother(ctx context.Context, to peer.AddrInfo, wouldDo func(session.Session) bool) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -160,6 +169,9 @@ func (t *Table) DialAnother(ctx context.Context, to peer.AddrInfo, wouldDo func(
 	if err := t.refusal(p); err != nil || p.dialFor(d.to) != nil || slices.ContainsFunc(p.usable, wouldDo) {
 		return err
 	}
+	if s := p.mobile(); s != nil {
+		return t.dialPath(ctx, p, s, to.Addrs, wouldDo)
+	}
 	t.start(ctx, d)
 	for !d.state.isDone() {
 		_ = p.changed.Wait(context.Background(), &t.mu) // ctx ends the race, and a timeout the negotiation
@@ -167,5 +179,25 @@ func (t *Table) DialAnother(ctx context.Context, to peer.AddrInfo, wouldDo func(
 	if d.state == failed {
 		return d.err
 	}
+	return nil
+}
+
+// moveTime is how long dialPath waits for the session to take the new path.
+const moveTime = 2 * time.Second
+
+// dialPath is DialAnother for a session that takes more paths.
+func (t *Table) dialPath(ctx context.Context, p *record, s session.Mobile, addrs []ma.Multiaddr, wouldDo func(session.Session) bool) error {
+	k := p.ensureSeeker(s)
+	t.mu.Unlock()
+	err := t.addPath(ctx, k, addrs)
+	paths := s.Stats().Paths
+	t.mu.Lock()
+	inUse := slices.IndexFunc(paths, func(path bond.Info) bool { return path.InUse })
+	if err != nil || inUse < 0 || paths[len(paths)-1].Class >= paths[inUse].Class { // the newest is no better
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, moveTime)
+	defer cancel()
+	_ = p.changed.Until(ctx, &t.mu, func() bool { return slices.ContainsFunc(p.usable, wouldDo) }) // it may have to prove itself first
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/session"
 )
@@ -105,7 +106,7 @@ func (t *Table) stopRace(d *dial, cause error) {
 // win takes the lock and ends the race. It returns the early data that the winning connection
 // must send, or errRedundant if that is to be closed. Callers of early data that is dropped
 // here send it themselves, once there is a session.
-func (t *Table) win(d *dial, takesEarlyData bool) ([]*session.EarlyData, error) {
+func (t *Table) win(d *dial, raced []ma.Multiaddr, takesEarlyData bool) ([]*session.EarlyData, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := d.peer
@@ -119,6 +120,9 @@ func (t *Table) win(d *dial, takesEarlyData bool) ([]*session.EarlyData, error) 
 	// If the peer has a session, the same channels may be opening on that.
 	if !takesEarlyData || d.state == racing && p.current() != nil {
 		d.early = nil
+	}
+	if d.to.kind != additional {
+		p.give(raced)
 	}
 	t.advance(d, negotiating, nil)
 	return d.earlyData(), nil

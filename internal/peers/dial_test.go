@@ -46,7 +46,7 @@ func (f *fixture) wantState(d *dial, want dialState) {
 // win lets a handshake win, and checks which payloads leave with it.
 func (f *fixture) win(d *dial, payloads ...string) {
 	f.Helper()
-	early, err := f.table.win(d, true)
+	early, err := f.table.win(d, nil, true)
 	var got []string
 	for _, data := range early {
 		got = append(got, string(data.Offer.Payload))
@@ -91,7 +91,7 @@ func TestCallersShareADialUntilTheLastLeaves(t *testing.T) {
 
 		third := f.connect()
 		next := f.onlyDial(racing)
-		if _, err := f.table.win(d, true); !errors.Is(err, errRedundant) {
+		if _, err := f.table.win(d, nil, true); !errors.Is(err, errRedundant) {
 			f.Errorf("a handshake of the abandoned dial got %v", err)
 		}
 		f.win(next)
@@ -283,7 +283,7 @@ func TestZeroRTTDataOfARedundantDialIsSentAgain(t *testing.T) {
 		d := f.onlyDial(racing0RTT)
 		s := f.open(session.Identity{Outbound: true})
 		send.wantBlocked()
-		if _, err := f.table.win(d, true); !errors.Is(err, errRedundant) {
+		if _, err := f.table.win(d, nil, true); !errors.Is(err, errRedundant) {
 			f.Errorf("the handshake got %v", err)
 		}
 		f.wantState(d, redundant)
@@ -305,7 +305,7 @@ func TestOneDialNegotiatesAtATime(t *testing.T) {
 			f.Fatalf("two sets of addresses have %d dials", len(dials))
 		}
 		f.win(dials[0])
-		if _, err := f.table.win(dials[1], true); !errors.Is(err, errRedundant) {
+		if _, err := f.table.win(dials[1], nil, true); !errors.Is(err, errRedundant) {
 			f.Errorf("the second handshake got %v", err)
 		}
 		second.wantBlocked()
@@ -333,7 +333,7 @@ func TestCallersSendWhatAConnectionCannotTakeEarly(t *testing.T) {
 	run(t, func(f *fixture) {
 		send := f.send(reliable, "a")
 		d := f.onlyDial(racing)
-		if early, err := f.table.win(d, false); len(early) > 0 || err != nil {
+		if early, err := f.table.win(d, nil, false); len(early) > 0 || err != nil {
 			f.Fatal(early, err)
 		}
 		s := f.establish(d)

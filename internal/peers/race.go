@@ -5,6 +5,7 @@ package peers
 import (
 	"context"
 	"errors"
+	"time"
 
 	ma "github.com/multiformats/go-multiaddr"
 
@@ -13,6 +14,8 @@ import (
 	"github.com/missive/missive/internal/session/native"
 	"github.com/missive/missive/route"
 )
+
+const trustedHeadStart = time.Second
 
 // ErrNoAddress means that a peer is not connected, and no address of it is known.
 var ErrNoAddress = errors.New("no address is known")
@@ -37,14 +40,14 @@ func (t *Table) search(ctx context.Context, d *dial, need route.Need) error {
 		addrs = addrbook.Without(addrs, tried)
 		if len(addrs) > 0 {
 			tried = append(tried, addrs...)
-			err = t.env.Dial(ctx, addrs, need, func(chain *route.Chain) error {
+			err = t.race(ctx, addrs, need, func(chain *route.Chain) error {
 				if d.to.kind != additional {
 					t.book.Add(id, addrs)
 					if i == 0 {
 						t.book.SetGiven(id, addrs)
 					}
 				}
-				return t.negotiate(d, chain)
+				return t.negotiate(d, chain, addrs)
 			})
 			if err == nil {
 				return nil
@@ -61,12 +64,29 @@ func (t *Table) search(ctx context.Context, d *dial, need route.Need) error {
 	return errors.Join(errs...)
 }
 
+// race is Env.Dial, but addresses whose paths have failed lately start after the others.
+func (t *Table) race(ctx context.Context, addrs []ma.Multiaddr, need route.Need, ready route.Ready) error {
+	if trusted := t.trusted(need.Peer, addrs); len(trusted) > 0 && len(trusted) < len(addrs) {
+		won := false
+		ahead, cancel := context.WithTimeout(ctx, trustedHeadStart)
+		defer cancel()
+		err := t.env.Dial(ahead, trusted, need, func(chain *route.Chain) error {
+			won = true
+			return ready(chain)
+		})
+		if won || ctx.Err() != nil {
+			return err
+		}
+	}
+	return t.env.Dial(ctx, addrs, need, ready)
+}
+
 // negotiate starts a session on the connection that has won the race, under that connection's
 // lock. Table.Opened then establishes the dial.
-func (t *Table) negotiate(d *dial, chain *route.Chain) error {
+func (t *Table) negotiate(d *dial, chain *route.Chain, raced []ma.Multiaddr) error {
 	security, _ := route.SecurityKey.Get(chain.Context())
 	// After a simultaneous open, the peer's connection request may be the one that counts.
-	early, err := t.win(d, !security.Libp2p && !security.Simultaneous)
+	early, err := t.win(d, raced, !security.Libp2p && !security.Simultaneous)
 	if err != nil {
 		return err
 	}

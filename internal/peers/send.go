@@ -78,6 +78,9 @@ func (t *Table) channelFor(ctx context.Context, to peer.AddrInfo, m session.Earl
 	defer t.mu.Unlock()
 	p := t.hold(to.ID)
 	defer t.release(p)
+	if len(p.detached) > 0 {
+		p.give(to.Addrs)
+	}
 	o := t.holdOutbox(p, m.Key)
 	defer p.releaseOutbox(o)
 	if gone != nil && o.sender.Load() == gone {

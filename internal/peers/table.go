@@ -46,6 +46,11 @@ type Config struct {
 	// OnOpened and OnClosed are called for each session, under its connection's lock.
 	OnOpened func(session.Session)
 	OnClosed func(s session.Session, cause error)
+	// OnMoved is called likewise, as session.PathHost's Moved is.
+	OnMoved func(s session.Session, before session.Identity, cause error)
+	// Punch makes one attempt on a direct path to a peer that is reached through a relay. It is nil
+	// if the node punches no holes.
+	Punch func(context.Context, peer.AddrInfo) error
 }
 
 // A Table is a session.Host. Its lock is taken after a connection's, so no session
@@ -59,16 +64,21 @@ type Table struct {
 	dialing sync.WaitGroup
 	latest  atomic.Pointer[outbox] // saves a look-up in a loop of Sends
 
-	mu     sync.RWMutex
-	peers  map[peer.ID]*record
-	doubts *doubt.Store
+	mu            sync.RWMutex
+	peers         map[peer.ID]*record
+	doubts        *doubt.Store
+	history       history
+	hostChangedAt time.Time
 }
 
 // A record is a peer that has a session, a dial, or a call that holds it.
 type record struct {
 	id          peer.ID
-	sessions    []session.Session    // until they have finished
-	usable      []session.Session    // of those, the ones that take new work; the last is preferred
+	sessions    []session.Session // until they have finished
+	usable      []session.Session // of those, the ones that take new work; the last is preferred
+	detached    []session.Session // the ones that would, but have no path
+	seekers     []*seeker
+	given       []ma.Multiaddr       // where callers have said that it is
 	outboxes    map[string][]*outbox // by protocol
 	dials       []*dial              // until they are done
 	changed     wait.Cond            // of usable, dials or disconnects
@@ -86,7 +96,7 @@ func (p *record) current() session.Session {
 
 // New returns a table, and makes it env's host.
 func New(env *session.Env, config Config) *Table {
-	t := &Table{env: env, config: config, book: addrbook.New(), peers: map[peer.ID]*record{}, doubts: doubt.NewStore()}
+	t := &Table{env: env, config: config, book: addrbook.New(), peers: map[peer.ID]*record{}, doubts: doubt.NewStore(), history: newHistory()}
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
 	env.Host = t
 	return t
@@ -182,7 +192,14 @@ func (t *Table) Opened(s session.Session) error {
 		t.mu.Unlock()
 		return route.ErrClosed
 	}
+	if t.hasBegunElsewhere(s) {
+		t.mu.Unlock()
+		return session.ErrGone
+	}
 	p := t.hold(s.Identity().Peer)
+	for _, detached := range p.detached { // the peer may have dialled because it has lost that one
+		go detached.Probe()
+	}
 	old := p.current()
 	p.sessions = append(p.sessions, s)
 	p.usable = append(p.usable, s)
@@ -206,11 +223,14 @@ func (t *Table) Retiring(s session.Session) {
 	defer t.mu.Unlock()
 	p := t.peers[s.Identity().Peer]
 	p.usable = without(p.usable, s)
+	p.detached = without(p.detached, s)
+	p.changed.Broadcast()
 }
 
 // Closed implements session.Host.
 func (t *Table) Closed(s session.Session, cause error) {
 	t.Retiring(s)
+	t.forgetPaths(s)
 	t.env.Logger.Debug("disconnected", "peer", s.Identity().Peer, "cause", cause)
 	t.config.OnClosed(s, cause)
 }

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	ma "github.com/multiformats/go-multiaddr"
+
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/route"
@@ -51,6 +53,7 @@ type Core struct {
 	lock     sync.Locker
 	identity Identity
 	instance atomic.Uint64
+	moved    atomic.Pointer[ends] // nil until the session has left its first path
 
 	state     atomic.Int32
 	announced bool
@@ -85,7 +88,31 @@ func (c *Core) Init(self Kind, env *Env, chain *route.Chain, lock sync.Locker) {
 func (c *Core) Identity() Identity {
 	id := c.identity
 	id.Instance = c.Instance()
+	if e := c.moved.Load(); e != nil {
+		id.Local, id.Remote, id.Detached = e.local, e.remote, e.detached
+	}
 	return id
+}
+
+// ends is the part of an Identity that a move changes.
+type ends struct {
+	local, remote ma.Multiaddr
+	detached      bool
+}
+
+// MoveTo records that conn is now the path in use, or if that is nil that there is none, and
+// tells the host. Cause is nil unless the former path has failed.
+func (c *Core) MoveTo(conn *route.Conn, cause error) {
+	before := c.Identity()
+	after := &ends{before.Local, before.Remote, true}
+	if conn != nil {
+		after = &ends{conn.Context().Source(), conn.Remote(), false}
+	}
+	c.moved.Store(after)
+	if c.announced && c.err == nil {
+		c.Env.Host.Moved(c.self, before, cause)
+	}
+	c.Changed.Broadcast()
 }
 
 // Instance returns Identity.Instance. It needs no lock.

@@ -15,6 +15,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/base/work"
+	"github.com/missive/missive/internal/layer/bond"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/message"
@@ -38,6 +39,8 @@ type Terms struct {
 	Require, Prefer      message.Props
 	Priority             int8
 	ReplaySafe, Expiring bool
+	// Datagrams refuses a message while the path in use is a byte stream.
+	Datagrams bool
 }
 
 // A Key names a channel to a peer.
@@ -54,7 +57,7 @@ func (t Terms) MaxSize() int {
 	return wire.MaxUnreliable
 }
 
-// A Session is one connection to a peer. It is safe for concurrent use. Whatever
+// A Session is a conversation with a peer: on one connection, unless it is a [Mobile]. It is safe for concurrent use. Whatever
 // starts new work returns ErrGone once the session has ended or is retiring.
 type Session interface {
 	// Identity never blocks, and may be called under any lock.
@@ -87,8 +90,10 @@ type Identity struct {
 	Peer          peer.ID
 	Key           crypto.PubKey
 	Binding       []byte       // see route.Security
-	Local, Remote ma.Multiaddr // when the connection opened
-	Outbound      bool
+	Local, Remote ma.Multiaddr // of the path in use, when it was taken into use
+	// Detached is set while the session has no path. Local and Remote are then those of the last.
+	Detached bool
+	Outbound bool // we began the session
 	// Libp2p is set if the peer is not a Missive node, and speaks only libp2p's streams.
 	Libp2p bool
 	// Instance differs between runs of the peer's node. It is 0 if unknown.
@@ -103,6 +108,8 @@ type Stats struct {
 	Provided message.Props
 	MTU      int
 	Drops    map[string]uint64
+	// Paths is nil unless the session is a Mobile.
+	Paths []bond.Info
 }
 
 // PerMessage is the options that may differ between the messages of one channel.
@@ -158,6 +165,7 @@ type EarlyResult struct {
 // A Host is the node, as its sessions see it. Its methods may be called under a
 // connection's lock.
 type Host interface {
+	PathHost
 	// Admit says whether a peer that dialled may connect.
 	Admit(peer.ID) error
 	// Addrs returns the addresses that the node announces.
@@ -192,8 +200,8 @@ type Env struct {
 	// Muxers are offered and chosen in this order.
 	Muxers []string
 	// Channels and Requests bound what one peer may have open and running.
-	Channels, Requests int
-	IdleTimeout        time.Duration
+	Channels, Requests       int
+	IdleTimeout, PeerTimeout time.Duration
 	// Serial counts the sessions that have been made.
 	Serial atomic.Uint64
 	// Calls counts the requests that the node is making.

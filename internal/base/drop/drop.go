@@ -17,6 +17,7 @@ const (
 	UnwantedReply  = "unwanted_reply" // a libp2p peer answered a one-way message
 	Hearsay        = "hearsay"        // an unverified address from a peer, which is not to be dialled
 	Handshake      = "handshake_failed"
+	NoPath         = "no_path" // an unreliable message, while its session had no connection
 	SendFailed     = "send_failed"
 	TooLarge       = "too_large"     // queued before the path's MTU shrank
 	UnknownFrame   = "unknown_frame" // from a newer version

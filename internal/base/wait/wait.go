@@ -43,6 +43,14 @@ func (d *Deadline) Stop() {
 	}
 }
 
+// Latest returns the later of two times.
+func Latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
 // Earliest returns the first of the times that are not zero, or zero.
 func Earliest(times ...time.Time) time.Time {
 	var first time.Time

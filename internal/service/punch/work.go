@@ -30,10 +30,13 @@ func (v *Service) begin(id peer.ID) (end func(error)) {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		e.punches--
-		if e.punches == 0 {
-			e.err = err
+		if e.punches > 0 {
+			return
+		}
+		e.err = err
+		close(e.done)
+		if v.efforts[id] == e {
 			delete(v.efforts, id)
-			close(e.done)
 		}
 	}
 }
@@ -73,9 +76,14 @@ func (v *Service) start(id peer.ID, punch func(context.Context) error) error {
 }
 
 // startOrJoin returns the effort under way for a peer. If there is none, it starts one with punch.
+// One whose session has lost its path does not count, for it may wait long for that.
 func (v *Service) startOrJoin(id peer.ID, punch func(context.Context) error) (*effort, error) {
+	isConnected := len(v.host.Sessions(id)) > 0
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if !isConnected {
+		delete(v.efforts, id)
+	}
 	if v.efforts[id] == nil {
 		if err := v.start(id, punch); err != nil {
 			return nil, err

@@ -135,6 +135,7 @@ func (r *rig) wantForgotten(losses int) {
 }
 
 type host struct {
+	session.PathHost
 	opened chan session.Session
 	doubts chan *fault.DeliveryError
 }

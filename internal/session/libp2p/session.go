@@ -221,6 +221,9 @@ func (s *Session) Route(terms session.Terms) ([]route.Step, message.Props, error
 // checkTerms refuses terms that the connection does not meet, for a stock peer has no
 // layers for a channel. It needs no lock.
 func (s *Session) checkTerms(terms session.Terms) error {
+	if terms.Datagrams {
+		return fmt.Errorf("%w: %s speaks only libp2p streams", fault.ErrNoDatagrams, s.Identity().Peer)
+	}
 	if missing := terms.Require &^ s.context.Provided(); missing != 0 {
 		return fmt.Errorf("%w: %s speaks only libp2p streams, which lack %v", fault.ErrGuarantees, s.Identity().Peer, missing)
 	}

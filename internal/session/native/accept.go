@@ -24,13 +24,12 @@ type option struct {
 	protocol string
 }
 
-// answer returns the header that accepts o, one of options.
-func (o option) answer(options []option) *pb.StreamHeader {
-	answer := &pb.StreamHeader{Protocol: o.GetProtocol(), IsResponse: new(true)}
+// answer returns how to name o, one of options, in accepting it.
+func (o option) answer(options []option) *pb.ProtocolId {
 	if len(options) > 1 {
-		answer.Protocol = protocolid.Of(o.protocol)
+		return protocolid.Of(o.protocol)
 	}
-	return answer
+	return o.GetProtocol()
 }
 
 // offers validates a header, and returns what it offers, the most preferred first.
@@ -61,13 +60,11 @@ func (s *Session) offers(header *pb.StreamHeader) ([]option, error) {
 func (s *Session) Header(id multiplex.ID, header *pb.StreamHeader) error {
 	ours := s.isOurs(id)
 	switch e := s.channels[id]; {
-	case ours != header.GetIsResponse() || id.Number() == 0:
-		return fmt.Errorf("%w: a header for a channel that is not the sender's to open", route.ErrMalformed)
 	case ours && e != nil:
 		e.base().onHeader(header)
 	case !ours && e == nil && s.Err() == nil:
 		if reason, err := s.serve(id, header); err != nil {
-			s.muxer.Refuse(id)
+			s.paths.Refuse(id)
 			s.hop.Drop(refusalDrop(reason))
 			s.sendReset(id, reason, fault.Clip(err, 256))
 		}
@@ -100,23 +97,28 @@ func (s *Session) serve(id multiplex.ID, header *pb.StreamHeader) (pb.Reset_Reas
 	if i := slices.IndexFunc(header.GetLayers(), s.Env.Stack.OwnsConnection); i >= 0 {
 		return pb.Reset_INVALID, fmt.Errorf("layer %s is not for channels", header.GetLayers()[i])
 	}
-	bottom, err := s.build(id, terms, header.GetLayers())
+	bottom, err := s.build(id, terms, header.GetLayers(), header.GetSequenced())
 	if plan, ok := errors.AsType[*route.PlanError](err); ok && plan.Layer != "" {
 		return pb.Reset_LAYER, errors.New(plan.Layer)
 	} else if err != nil {
 		return pb.Reset_INVALID, err
 	}
-	if missing := handler.Demand &^ s.effective(bottom.Chain(), terms); missing != 0 {
+	provided := effective(bottom, terms)
+	if borrowed := handler.Demand & borrowedOrder(bottom) &^ provided; borrowed != 0 && header.Resumes == nil {
+		provided |= borrowed
+		bottom.Stay()
+	}
+	if missing := handler.Demand &^ provided; missing != 0 {
 		bottom.Chain().Close(fault.ErrGuarantees)
 		return pb.Reset_GUARANTEES, errors.New(missing.String())
 	}
-	s.attach(e, bottom.Chain(), id, kind, session.Key{Protocol: chosen.protocol, Terms: terms})
+	s.attach(e, bottom.Chain(), provided, id, kind, session.Key{Protocol: chosen.protocol, Terms: terms})
 	e.base().accepted = true
 	if kind != pb.StreamHeader_CONTROL {
 		s.Incoming++
 	}
 	answer := func() {
-		if err := bottom.Announce(chosen.answer(options), len(options) > 1); err != nil {
+		if err := bottom.Accept(chosen.answer(options), len(options) > 1); err != nil {
 			s.hop.Fail(err)
 		}
 	}

@@ -87,7 +87,7 @@ func (c *channel) hasUnacked() bool {
 // only if ctx ends first.
 func (c *channel) awaitAcks(ctx context.Context, mark uint64) error {
 	if c.err == nil && c.unackedUpTo(mark) {
-		c.s.probe(0)
+		c.s.paths.Probe(0)
 	}
 	for c.err == nil && c.unackedUpTo(mark) {
 		if err := c.ackWaiters.WaitFor(ctx, c.s.Conn, mark); err != nil {

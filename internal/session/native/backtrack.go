@@ -40,7 +40,7 @@ func (l *replayLog) add(m *message.Message, reliable bool) {
 // backtrack reports whether the peer's reset named an optional layer, and the channel is open again.
 func (c *channel) backtrack(r *pb.Reset, offer session.Offer) bool {
 	s, oldChain, oldID, layer := c.s, c.hop.Chain(), c.id, r.GetDetail()
-	if r.GetReason() != pb.Reset_LAYER || c.replay == nil || !slices.Contains(layerNames(oldChain), layer) {
+	if r.GetReason() != pb.Reset_LAYER || c.replay == nil || !slices.Contains(layerNames(oldChain.Steps()), layer) {
 		return false
 	}
 	if !slices.Contains(s.lacking, layer) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/internal/handler"
+	"github.com/missive/missive/internal/layer/bond"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/session/native"
 	"github.com/missive/missive/internal/wire/fault"
@@ -48,10 +49,16 @@ func (host) Finished(session.Session)                   {}
 func (h host) Doubt(*fault.DeliveryError)               { h.e.doubts.Add(1) }
 func (host) Ended(peer.ID, session.Key, session.Sender) {}
 
+func (host) Resumable(peer.ID, uint64) (session.Mobile, bool) { return nil, false }
+func (host) Moved(session.Session, session.Identity, error)   {}
+func (host) Seek(session.Mobile, bond.Want) bool              { return false }
+func (host) Failed(peer.ID, bond.Info)                        {}
+func (host) Failures(peer.ID, bond.Info) int                  { return 0 }
+
 func newEnd(t *testing.T, node *missive.Node) *end {
 	e := &end{opened: make(chan session.Session, 1), env: session.Env{
 		Self: node.ID(), Router: node.Router(), Handlers: new(session.Handlers), Logger: slog.New(slog.DiscardHandler),
-		Channels: 8, Requests: 8, IdleTimeout: time.Hour, Context: t.Context(),
+		Channels: 8, Requests: 8, IdleTimeout: time.Hour, PeerTimeout: 20 * time.Second, Context: t.Context(),
 	}}
 	e.env.Host = host{e}
 	t.Cleanup(e.env.Workers.Close)

@@ -11,13 +11,23 @@ const (
 	featureBlocked
 	// It gives up a grant of credit that lapses.
 	featureLapsingGrants
+	// Its sessions outlive their connections.
+	featurePaths
 
-	allFeatures = featureSpareChannels | featureBlocked | featureLapsingGrants
+	allFeatures = featureSpareChannels | featureBlocked | featureLapsingGrants | featurePaths
 )
 
-// agree takes the features that the peer has named.
-func (s *Session) agree(theirs uint32) {
+// agree takes the features that the peer has named, and the session's id.
+func (s *Session) agree(theirs uint32, id uint64) {
 	s.features = theirs & allFeatures
+	if s.features&featurePaths == 0 {
+		id = 0
+	}
+	s.id.Store(id)
+	s.agreed.Store(true)
+	if s.paths != nil {
+		s.paths.SetMobile(id != 0)
+	}
 	account, _ := budget.Key.Get(s.Conn.Context())
 	account.MayLapse = s.features&featureLapsingGrants != 0
 	if s.features&featureSpareChannels != 0 {

@@ -263,8 +263,9 @@ func (in *inbox) describe(m *handler.Message) {
 	ctx := m.Context()
 	ctx.Inherit(in.hop.Context())
 	ctx.SetValues(in.values.current)
-	ctx.SetSource(in.s.Conn.Remote())
-	ctx.SetDestination(in.s.Conn.Context().Source())
+	conn := in.s.paths.Latest().Chain().Conn()
+	ctx.SetSource(conn.Remote())
+	ctx.SetDestination(conn.Context().Source())
 }
 
 // cleanUp releases a channel that has ended, once its messages are handled.

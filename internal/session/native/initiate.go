@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/missive/missive/internal/layer/conn/multiplex"
+	"github.com/missive/missive/internal/layer/conn/noise"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
@@ -30,17 +31,26 @@ func Dial(env *session.Env, chain *route.Chain, early []*session.EarlyData, adop
 	if security.Muxer == wire.Multigram && muxers[0] == wire.Multigram && !security.Simultaneous {
 		muxers = []string{wire.Multigram}
 	}
-	n.request = newRequest(env, muxers, early)
+	n.prepareRequest(muxers)
+	if len(muxers) == 1 && !security.Simultaneous {
+		n.muxer = muxers[0]
+	}
+	if instance, ok := noise.InstanceKey.Get(chain.Context()); ok {
+		n.s.SetInstance(instance)
+		n.s.id.Store(newSessionID(security.Binding))
+	}
+	return n.run()
+}
+
+func (n *negotiation) prepareRequest(muxers []string) {
+	env := n.s.Env
+	n.request = newRequest(env, muxers, n.early)
 	n.request.SupportedProtos = n.s.nextTable()
 	for _, addr := range env.Host.Addrs() {
 		if len(n.request.ListenAddrs) < maxAddrs {
 			n.request.ListenAddrs = append(n.request.ListenAddrs, addr.Bytes())
 		}
 	}
-	if len(muxers) == 1 && !security.Simultaneous {
-		n.muxer = muxers[0]
-	}
-	return n.run()
 }
 
 // EarlyRequest returns a request that carries early data, for the handshake's first packet.
@@ -77,7 +87,7 @@ func newRequest(env *session.Env, muxers []string, early []*session.EarlyData) *
 // until it arrives and passes through no layer above multiselect.
 func FitsHandshake(env *session.Env, f *session.EarlyData) bool {
 	terms := f.Key.Terms
-	return terms.Require.Has(message.Reliable) && !terms.Expiring && !hasCustomLayers(terms) && env.Stack.AllowsRequestData() && f.Offer.Check() == nil
+	return terms.Require.Has(message.Reliable) && !terms.Expiring && !terms.Datagrams && !hasCustomLayers(terms) && env.Stack.AllowsRequestData() && f.Offer.Check() == nil
 }
 
 func (n *negotiation) Request() (*pb.ConnectionRequest, bool) {
@@ -85,6 +95,11 @@ func (n *negotiation) Request() (*pb.ConnectionRequest, bool) {
 }
 
 func (n *negotiation) Responded(response *pb.ConnectionResponse) error {
+	if n.resumes != nil {
+		if err := n.checkResumed(response); err != nil {
+			return err
+		}
+	}
 	if status := response.GetStatus(); status != pb.ConnectionResponse_OK {
 		return &fault.StatusError{Status: status.String(), Message: response.GetErrorMsg()}
 	}
@@ -100,11 +115,11 @@ func (n *negotiation) Responded(response *pb.ConnectionResponse) error {
 	if muxer != n.muxer || muxer == "" {
 		return fmt.Errorf("%w: it chose muxer %.64q, which we did not offer", route.ErrMalformed, muxer)
 	}
-	n.s.SetInstance(response.GetInstance())
-	n.s.agree(response.GetFeatures())
 	table, err := protocolid.ParseTable(response.GetProtos())
-	if !n.s.peerTableIsNew {
-		n.s.peerTable = table
+	if !n.s.agreed.Load() { // or another path has overtaken this one
+		n.s.SetInstance(response.GetInstance())
+		n.s.agree(response.GetFeatures(), response.GetSession())
+		n.s.takeTable(table)
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/record"
+	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
 
@@ -24,10 +25,15 @@ func limitDetail(err error) string {
 	return strings.TrimPrefix(err.Error(), route.ErrLimit.Error()+": ")
 }
 
-// Close implements route.Closer. The router or a layer closes a channel that is over a limit.
+// Close implements route.Closer. The router or a layer closes a channel that is over a limit, and
+// the bond one that has left the byte stream which gave it order.
 func (c *channel) Close(cause error) {
-	if c.err == nil && errors.Is(cause, route.ErrLimit) {
+	switch {
+	case c.err != nil:
+	case errors.Is(cause, route.ErrLimit):
 		c.reset(pb.Reset_LIMIT, limitDetail(cause), cause)
+	case errors.Is(cause, fault.ErrGuarantees):
+		c.reset(pb.Reset_GUARANTEES, message.Ordered.String(), cause)
 	}
 }
 

@@ -31,6 +31,10 @@ type negotiation struct {
 	adopted func([]session.EarlyResult)
 	failed  func(error)
 	opened  func(session.Stream) // takes the stream of a SINGLE_STREAM connection that we dialled
+	// resumes is the session that our request names, and joins the one that the connection is agreed
+	// to be a path of. It begins here, if the peer had never heard of it. S is then only scratch.
+	resumes, joins *Session
+	begins         bool
 }
 
 // muxers returns those that we can run on this connection, the most wanted first.
@@ -72,15 +76,19 @@ func (n *negotiation) finishChain(chain *route.Chain, options *message.Context) 
 
 // start puts the session on top of the muxer, with the channels of the request.
 func (n *negotiation) start(chain *route.Chain) error {
+	if n.joins != nil {
+		return n.join(chain)
+	}
+	if n.resumes != nil { // the peer had dialled too, and its request counts
+		n.fail(session.ErrGone)
+	}
 	s, request, early := n.s, n.request, n.early
 	n.request, n.early = nil, nil
-	s.muxer = chain.Top().(multiplex.Muxer)
-	s.muxer.Serve(s)
-	s.hop = chain.Attach(s)
+	s.startBond(chain)
 	results := make([]session.EarlyResult, len(early))
 	for i, f := range early {
 		var err error
-		results[i], err = s.adopt(f)
+		results[i], err = s.adopt(f, request.GetStreamRequests()[i])
 		if err != nil {
 			return err
 		}
@@ -99,7 +107,7 @@ func (n *negotiation) start(chain *route.Chain) error {
 		return nil
 	}
 	for _, header := range request.GetStreamRequests() {
-		if err := s.Header(multiplex.ID(header.GetChannel()), header); err != nil {
+		if err := s.paths.Current().Header(multiplex.ID(header.GetChannel()), header); err != nil {
 			return err
 		}
 	}
@@ -107,7 +115,7 @@ func (n *negotiation) start(chain *route.Chain) error {
 	return nil
 }
 
-// fail reports the end of a connection that has not become a session.
+// fail reports that the connection will not become a session: with nil, because it has joined one.
 func (n *negotiation) fail(cause error) {
 	if failed := n.failed; failed != nil {
 		n.failed = nil

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/missive/missive/internal/base/budget"
+	"github.com/missive/missive/internal/layer/bond"
 	"github.com/missive/missive/internal/layer/channel/pack"
 	"github.com/missive/missive/internal/layer/channel/repeat"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
@@ -39,6 +40,11 @@ func hasCustomLayers(terms session.Terms) bool {
 	return (terms.Require|terms.Prefer)&^session.Default != 0
 }
 
+// isSequenced reports whether terms may call for a user's layer, which may rely on the carrier.
+func isSequenced(terms session.Terms) bool {
+	return (terms.Require|terms.Prefer)&^session.Default&^repeat.Redundant != 0
+}
+
 func newHeader(table protocolid.Table, kind pb.StreamHeader_Kind, offer session.Offer, terms session.Terms) *pb.StreamHeader {
 	header := &pb.StreamHeader{
 		Protocol: table.ID(offer.Protocol), Kind: optional(kind), Waived: optional(uint32(session.Waivable &^ terms.Require)),
@@ -54,26 +60,29 @@ func newHeader(table protocolid.Table, kind pb.StreamHeader_Kind, offer session.
 }
 
 // build makes a channel's chain: with the named layers, or the cheapest for terms.
-func (s *Session) build(id multiplex.ID, terms session.Terms, layers []string) (multiplex.Channel, error) {
-	bottom := s.muxer.Open(id, int(terms.Priority), terms.Require.Has(message.Reliable))
+func (s *Session) build(id multiplex.ID, terms session.Terms, layers []string, sequenced bool) (*bond.Channel, error) {
+	bottom, err := s.paths.Open(id, bond.Terms{Require: terms.Require, Priority: terms.Priority, Sequenced: sequenced})
+	if err != nil {
+		return nil, err
+	}
 	chain := bottom.Chain()
-	need := route.Need{Props: terms.Require | terms.Prefer | pack.Packed, Via: layers}
-	if chain.Context().Provided().Has(message.Reliable) {
+	need := route.Need{Props: terms.Require | terms.Prefer | pack.Packed, Via: bottom.OwnLayers(layers)}
+	if bottom.Origin() == pb.StreamHeader_BYTES {
 		need.Props &^= repeat.Redundant
 	}
-	if s.hop.Context().Provided().Has(message.Reliable) {
+	if bottom.Origin() != pb.StreamHeader_PACKETS {
 		// No packet can be refused here, so credit alone bounds the backlog.
 		need.Props |= message.FlowControl
 	}
 	if layers == nil {
 		need.Avoid = s.lacking
 	}
-	err := chain.Extend(need, nil)
+	err = chain.Extend(need, nil)
 	if plan, ok := errors.AsType[*route.PlanError](err); ok && plan.Missing&terms.Prefer&^terms.Require != 0 {
 		need.Props &^= plan.Missing & terms.Prefer &^ terms.Require
 		err = chain.Extend(need, nil)
 	}
-	if err == nil && layers != nil && !slices.Equal(layers, layerNames(chain)) {
+	if err == nil && layers != nil && !slices.Equal(layers, layerNames(bottom.Steps())) {
 		err = errors.New("the layers do not give the guarantees")
 	}
 	if err != nil {
@@ -83,21 +92,21 @@ func (s *Session) build(id multiplex.ID, terms session.Terms, layers []string) (
 	return bottom, nil
 }
 
-func layerNames(chain *route.Chain) []string {
+func layerNames(steps []route.Step) []string {
 	var names []string
-	for _, step := range chain.Steps()[1:] {
+	for _, step := range steps {
 		names = append(names, step.Name)
 	}
 	return names
 }
 
 // attach makes e the endpoint of a channel's chain.
-func (s *Session) attach(e endpoint, chain *route.Chain, id multiplex.ID, kind pb.StreamHeader_Kind, key session.Key) {
+func (s *Session) attach(e endpoint, chain *route.Chain, provided message.Props, id multiplex.ID, kind pb.StreamHeader_Kind, key session.Key) {
 	c := e.base()
 	c.s, c.self = s, e
 	c.id, c.kind, c.ours = id, kind, s.isOurs(id)
 	c.protocol, c.terms = key.Protocol, key.Terms
-	provided, steps := s.effective(chain, c.terms), chain.Steps()
+	steps := chain.Steps()
 	c.hop = chain.Attach(e)
 	c.hop.Context().SetProvided(provided)
 	c.hop.Context().SetMTU(c.terms.MaxSize())
@@ -113,11 +122,11 @@ func (s *Session) attach(e endpoint, chain *route.Chain, id multiplex.ID, kind p
 }
 
 // create gives e a new channel of ours, and sends nothing.
-func (s *Session) create(e endpoint, kind pb.StreamHeader_Kind, key session.Key) (multiplex.Channel, error) {
+func (s *Session) create(e endpoint, kind pb.StreamHeader_Kind, key session.Key) (*bond.Channel, error) {
 	id := s.lastIDs.next(s.side, kind)
-	bottom, err := s.build(id, key.Terms, nil)
+	bottom, err := s.build(id, key.Terms, nil, isSequenced(key.Terms))
 	if err == nil {
-		s.attach(e, bottom.Chain(), id, kind, key)
+		s.attach(e, bottom.Chain(), effective(bottom, key.Terms), id, kind, key)
 	}
 	return bottom, err
 }
@@ -134,17 +143,22 @@ func (s *Session) open(e endpoint, kind pb.StreamHeader_Kind, offer session.Offe
 	}
 	header := newHeader(s.peerTable, kind, offer, terms)
 	if hasCustomLayers(terms) {
-		header.Layers = layerNames(bottom.Chain())
+		header.Layers = layerNames(bottom.Steps())
 	}
 	if c := e.base(); terms.Prefer != 0 && c.replay == nil {
 		c.replay = new(replayLog)
 	}
-	return bottom.Announce(header, false)
+	return bottom.Propose(header, false)
 }
 
 // openWithSlot is open for a channel that counts against our limit. It waits for a slot, unless
 // giveUp returns an error.
 func (s *Session) openWithSlot(ctx context.Context, e endpoint, kind pb.StreamHeader_Kind, offer session.Offer, terms session.Terms, giveUp func() error) error {
+	if terms.Datagrams {
+		if err := s.awaitDatagrams(ctx); err != nil {
+			return err
+		}
+	}
 	c, slot := e.base(), s.Outgoing.Join(offer.Protocol)
 	defer slot.Leave()
 	if err := slot.Take(ctx, giveUp); err != nil {
@@ -163,22 +177,23 @@ func (s *Session) openWithSlot(ctx context.Context, e endpoint, kind pb.StreamHe
 }
 
 // createEarly is create for a channel whose header was in the connection request.
-func (s *Session) createEarly(e endpoint, kind pb.StreamHeader_Kind, key session.Key) error {
-	if _, err := s.create(e, kind, key); err != nil {
+func (s *Session) createEarly(e endpoint, header *pb.StreamHeader, key session.Key) error {
+	bottom, err := s.create(e, header.GetKind(), key)
+	if err != nil {
 		return err
 	}
 	c := e.base()
 	c.slot = s.Outgoing.Join(key.Protocol)
 	c.slot.Force()
 	c.slot.Leave()
-	return nil
+	return bottom.Propose(header, true)
 }
 
 // adopt makes the channel that early data has asked for.
-func (s *Session) adopt(f *session.EarlyData) (session.EarlyResult, error) {
+func (s *Session) adopt(f *session.EarlyData, header *pb.StreamHeader) (session.EarlyResult, error) {
 	if f.IsStream {
 		st := s.newStream(f.Offer)
-		if err := s.createEarly(st, pb.StreamHeader_STREAM, f.Key); err != nil {
+		if err := s.createEarly(st, header, f.Key); err != nil {
 			return session.EarlyResult{}, err
 		}
 		if f.Offer.OneWay {
@@ -187,7 +202,7 @@ func (s *Session) adopt(f *session.EarlyData) (session.EarlyResult, error) {
 		return session.EarlyResult{Stream: &st.conn}, nil
 	}
 	c := new(sender)
-	if err := s.createEarly(c, pb.StreamHeader_MESSAGES, f.Key); err != nil {
+	if err := s.createEarly(c, header, f.Key); err != nil {
 		return session.EarlyResult{}, err
 	}
 	s.senders[f.Key] = c

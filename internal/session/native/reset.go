@@ -26,7 +26,7 @@ func (s *Session) onReset(r *pb.Reset) {
 		e.onReset(r)
 	} else if !s.isOurs(id) && r.GetReason() != pb.Reset_DONE {
 		// It may have overtaken the channel's header, and its sender waits for ours.
-		s.muxer.Refuse(id)
+		s.paths.Refuse(id)
 		s.sendReset(id, pb.Reset_ABORTED, "")
 	}
 }

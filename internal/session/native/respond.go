@@ -31,11 +31,19 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 		s.Env.Logger.Debug("refused a connection", "peer", s.Identity().Peer, "status", status, "error", why)
 		return &pb.ConnectionResponse{Status: &status, ErrorMsg: new(fault.Clip(why, 256))}
 	}
-	if s.Env.Closing.Load() {
+	id, known, err := n.findSession(request)
+	if err != nil {
+		refusal := refuse(pb.ConnectionResponse_ERR_NO_SESSION, err)
+		refusal.Instance = &s.Env.Instance
+		return refusal
+	}
+	if known == nil && s.Env.Closing.Load() {
 		return refuse(pb.ConnectionResponse_ERR_UNKNOWN, errors.New("the node is closing"))
 	}
-	if err := s.Env.Host.Admit(s.Identity().Peer); err != nil {
-		return refuse(pb.ConnectionResponse_ERR_I_DONT_LIKE_YOU, err)
+	if known == nil || !known.Identity().Outbound { // a peer that we dialled can reach the handlers already
+		if err := s.Env.Host.Admit(s.Identity().Peer); err != nil {
+			return refuse(pb.ConnectionResponse_ERR_I_DONT_LIKE_YOU, err)
+		}
 	}
 	if malformed == nil {
 		malformed = n.check(request)
@@ -43,10 +51,13 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 	if malformed != nil {
 		return refuse(pb.ConnectionResponse_ERR_INVALID_REQUEST, malformed)
 	}
-	if err := s.Conn.Reserve(); err != nil {
-		return refuse(pb.ConnectionResponse_ERR_LIMIT, err)
+	if known == nil {
+		if err := s.Conn.Reserve(); err != nil {
+			return refuse(pb.ConnectionResponse_ERR_LIMIT, err)
+		}
 	}
 	n.request = request
+	n.joins = known
 	if n.single() {
 		return &pb.ConnectionResponse{Status: pb.ConnectionResponse_OK.Enum()}
 	}
@@ -59,10 +70,11 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 	}
 	n.muxer = muxers[i]
 	s.SetInstance(request.GetInstance())
-	s.agree(request.GetFeatures())
+	s.agree(request.GetFeatures(), id)
 	return &pb.ConnectionResponse{
 		Status: pb.ConnectionResponse_OK.Enum(), Muxer: s.peerTable.ID(n.muxer),
 		Protos: s.responseTable(request), Instance: &s.Env.Instance, Features: optional(s.features),
+		Session: optional(id), Resumed: optional(known != nil),
 	}
 }
 
@@ -81,6 +93,8 @@ func (n *negotiation) check(request *pb.ConnectionRequest) error {
 		return errors.New("a single stream needs a byte stream, such as TCP")
 	case len(request.GetSupportedMuxers()) > maxMuxers:
 		return fmt.Errorf("more than %d muxers", maxMuxers)
+	case request.GetResumes() != 0 && len(request.GetStreamRequests()) > 0:
+		return errors.New("a request that resumes a session has no stream requests")
 	case len(request.GetStreamRequests()) > MaxEarlyData:
 		return fmt.Errorf("more than %d stream requests", MaxEarlyData)
 	}

@@ -32,9 +32,12 @@ type sender struct {
 type senderHandle struct{ c *sender }
 
 // check says why the channel takes no more records, or is nil. A private one outlasts its
-// session's retirement.
+// session's retirement. While the session has no path, callers of a shared one wait for that
+// elsewhere, for the peer may turn out to have restarted.
 func (c *sender) check() error {
 	switch state := c.s.State(); {
+	case c.s.paths.Current() == nil && !c.private():
+		return session.ErrGone
 	case c.state == open && (state < session.Retiring || state == session.Retiring && c.private()):
 		return nil
 	case !c.private():
@@ -56,6 +59,11 @@ func (c *sender) awaitRoom(ctx context.Context) error {
 	for {
 		if err := c.check(); err != nil {
 			return err
+		}
+		if c.terms.Datagrams {
+			if err := c.s.checkDatagrams(); err != nil {
+				return err
+			}
 		}
 		c.sendBundle()
 		if c.hasRoom() && len(c.cancels) < maxUnsentCancels {

@@ -1,7 +1,7 @@
 // Package native is a session between two Missive nodes: multiselect 2, and on the
 // muxer that it chooses, channels of messages, requests and streams.
 //
-// Everything here runs under the connection's lock, except handlers.
+// Everything here runs under the lock that the session's connections share, except handlers.
 package native
 
 import (
@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/missive/missive/internal/layer/bond"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/protocolid"
@@ -23,14 +24,17 @@ import (
 // probeTimeout is how long a connection that may be stale has to answer.
 const probeTimeout = time.Second
 
-// A Session is a session.Session, and the endpoint of its connection's chain.
+// A Session is a session.Session, and the owner of its bond.
 type Session struct {
 	session.Core
-	chain    *route.Chain
+	chain    *route.Chain // of its first connection
+	paths    *bond.Bond
 	hop      *route.Hop
-	muxer    multiplex.Muxer
-	serial   uint64 // higher for each session of the node
-	features uint32 // that both ends have
+	started  time.Time
+	id       atomic.Uint64
+	agreed   atomic.Bool // the peer's request or response has come
+	serial   uint64      // higher for each session of the node
+	features uint32      // that both ends have
 
 	side     multiplex.ID // ByResponder, if that is us
 	lastIDs  channelIDs
@@ -68,7 +72,7 @@ func (s *Session) Up(*message.Message) error { return route.ErrMalformed }
 // Confirm implements route.Confirmer. What waited for the peer to be proven goes on.
 func (s *Session) Confirm() {
 	if err := s.activate(); err != nil {
-		s.chain.Close(err)
+		s.paths.Close(err)
 		return
 	}
 	for _, e := range s.channels {
@@ -82,21 +86,26 @@ func (s *Session) activate() error {
 	}
 	s.sendTable() // until now the host could not tell us of a change
 	if s.Conn.Outbound() {
-		s.hop.SetDeadline(s.hop.Now().Add(s.Env.IdleTimeout))
+		s.paths.SetAlarm(s.hop.Now().Add(s.Env.IdleTimeout))
 	}
 	return nil
 }
 
-// Tick retires a connection that we dialled and have not used for a while.
+// Tick retires a session that we dialled and have not used for a while.
 func (s *Session) Tick() {
+	alarm := s.paths.Tick()
+	if !alarm {
+		return
+	}
 	if s.TakeIdle() && !s.Env.KeepsIdle() && !s.busy() {
 		s.retire()
 	}
-	s.hop.SetDeadline(s.hop.Now().Add(s.Env.IdleTimeout))
+	s.paths.SetAlarm(s.hop.Now().Add(s.Env.IdleTimeout))
 }
 
-// Close implements route.Closer. The muxer closes the channels' chains next.
+// Close implements route.Closer.
 func (s *Session) Close(cause error) {
+	s.paths.Close(cause)
 	s.End(cause)
 	s.StartTask() // a Flush must find the session until its doubts are recorded
 	for _, e := range s.channels {
@@ -113,7 +122,7 @@ func (s *Session) signal() {
 	switch {
 	case s.State() != session.Retiring || s.busy():
 	case s.goAway.receivedDone:
-		s.chain.Close(route.ErrClosed)
+		s.paths.Close(route.ErrClosed)
 	case !s.goAway.sentDone:
 		s.goAway.sentDone = true
 		s.sendGoAway(true)
@@ -179,15 +188,15 @@ func (s *Session) Shutdown(ctx context.Context) error {
 		if from < session.Retiring {
 			s.sendGoAway(false)
 		}
-		s.probe(0)
+		s.paths.Probe(0)
 	}
 	late := s.Await(ctx, s.drained)
-	if drainer, ok := s.muxer.(multiplex.Drainer); ok && s.Err() == nil {
-		drainer.Drain(ctx)
+	if s.Err() == nil {
+		s.paths.Drain(ctx)
 		late = cmp.Or(late, s.Await(ctx, func() bool { return s.Tasks() == 0 }))
 	}
 	cause := session.ClosedAfter(late)
-	s.chain.Close(cause)
+	s.paths.Close(cause)
 	s.CancelHandlers()
 	if unhandled := s.enqueued - s.dequeued.Load(); unhandled > 0 {
 		return fmt.Errorf("up to %d messages from %s were received and not handled: %w", unhandled, s.Identity().Peer, cause)
@@ -218,11 +227,5 @@ func (s *Session) Flush(ctx context.Context) error {
 func (s *Session) Probe() {
 	s.Conn.Lock()
 	defer s.Conn.Unlock()
-	s.probe(probeTimeout)
-}
-
-func (s *Session) probe(timeout time.Duration) {
-	if path, ok := route.PathKey.Get(s.chain.Context()); ok && s.Err() == nil {
-		path.Probe(timeout)
-	}
+	s.paths.Probe(probeTimeout)
 }

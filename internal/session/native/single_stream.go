@@ -81,7 +81,7 @@ func (st *single) serve(options []option) {
 	}
 	st.payload.Reset(options[i].GetInitialPayload())
 	st.accept(options[i].protocol)
-	answer, err := proto.Marshal(options[i].answer(options))
+	answer, err := proto.Marshal(&pb.StreamHeader{Protocol: options[i].answer(options), IsResponse: new(true)})
 	if err == nil {
 		_, err = st.pipe.Write(answer)
 	}

@@ -5,10 +5,12 @@ package native
 import (
 	"slices"
 
+	"github.com/missive/missive/internal/layer/bond"
 	"github.com/missive/missive/internal/layer/channel/pack"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/layer/conn/multiselect"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -20,39 +22,48 @@ var plumbing = message.Acknowledged | route.Proposed | multiselect.Negotiated | 
 func (s *Session) Stats() session.Stats {
 	s.Conn.Lock()
 	defer s.Conn.Unlock()
-	stats := session.Stats{
-		Remote: s.Conn.Remote(), Steps: s.chain.Steps(), Provided: s.chain.Context().Provided() &^ plumbing,
-		MTU: s.Conn.Context().MTU(), Drops: s.Conn.Drops(),
+	chain := s.paths.Latest().Chain()
+	return session.Stats{
+		PathStats: s.paths.Stats(), Remote: chain.Conn().Remote(), Steps: chain.Steps(), Provided: chain.Context().Provided() &^ plumbing,
+		MTU: chain.Conn().Context().MTU(), Drops: s.Conn.Drops(), Paths: s.paths.Paths(),
 	}
-	if path, ok := route.PathKey.Get(s.chain.Context()); ok {
-		stats.PathStats = path.Stats()
-	}
-	return stats
 }
 
 // Route implements session.Session. It builds a channel that the peer never hears of.
 func (s *Session) Route(terms session.Terms) ([]route.Step, message.Props, error) {
 	s.Conn.Lock()
 	defer s.Conn.Unlock()
-	if s.Err() != nil {
+	if s.Err() != nil || s.paths.Current() == nil {
 		return nil, 0, session.ErrGone
 	}
-	bottom, err := s.build(0, terms, nil)
+	if terms.Datagrams {
+		if err := s.checkDatagrams(); err != nil {
+			return nil, 0, err
+		}
+	}
+	bottom, err := s.build(0, terms, nil, isSequenced(terms))
 	if err != nil {
 		return nil, 0, err
 	}
-	chain := bottom.Chain()
-	defer chain.Close(route.ErrClosed)
-	return slices.Concat(s.chain.Steps(), chain.Steps()[1:]), s.effective(chain, terms), nil
+	defer bottom.Chain().Close(route.ErrClosed)
+	return slices.Concat(s.paths.Current().Chain().Steps(), bottom.Steps()), effective(bottom, terms) | borrowedOrder(bottom), nil
 }
 
 // effective returns what a channel's messages really get. A carrier's reliability
 // is no use to messages that may be dropped from the queue above it, and over a
 // lossy carrier congestion control binds only those who ask for it.
-func (s *Session) effective(chain *route.Chain, terms session.Terms) message.Props {
+func effective(bottom *bond.Channel, terms session.Terms) message.Props {
 	optional := message.Reliable
-	if !s.hop.Context().Provided().Has(message.Reliable) {
+	if bottom.Origin() == pb.StreamHeader_PACKETS {
 		optional |= message.CongestionControl
 	}
-	return chain.Context().Provided() &^ (optional &^ terms.Require) &^ plumbing
+	return bottom.Chain().Context().Provided() &^ (optional &^ terms.Require) &^ plumbing
+}
+
+// borrowedOrder returns Ordered for a channel that has that anyway, until it moves.
+func borrowedOrder(bottom *bond.Channel) message.Props {
+	if bottom.Origin() == pb.StreamHeader_BYTES {
+		return message.Ordered
+	}
+	return 0
 }

@@ -22,6 +22,7 @@ var levels = [][]string{
 	{"transport/"},
 	{"internal/layer/conn/"},
 	{"internal/layer/channel/"},
+	{"internal/layer/bond"},
 	{"internal/handler"},
 	{"internal/session"},
 	{"internal/session/"},

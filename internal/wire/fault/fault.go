@@ -19,6 +19,7 @@ import (
 var (
 	ErrUnsupported    = errors.New("the peer does not serve the protocol")
 	ErrGuarantees     = errors.New("the peer needs other guarantees")
+	ErrNoDatagrams    = errors.New("no path to the peer carries datagrams")
 	ErrPanicked       = errors.New("the handler panicked")
 	ErrExpired        = errors.New("expired, or dropped from a full queue")
 	ErrReset          = errors.New("the stream was reset")
@@ -27,6 +28,9 @@ var (
 	ErrNoMuxer        = errors.New("no muxer in common")
 	ErrInvalidRequest = errors.New("the peer found our request invalid")
 )
+
+// ErrTampered ends a connection whose bytes were changed on the way. That need not be the peer's doing.
+var ErrTampered = fmt.Errorf("%w: a record failed authentication", route.ErrMalformed)
 
 // MaxText bounds the text of an error that is sent to a peer.
 const MaxText = 4 << 10
@@ -84,6 +88,7 @@ func (e *StatusError) Unwrap() error {
 		"ERR_I_DONT_LIKE_YOU":    ErrNotAdmitted,
 		"ERR_NO_SUPPORTED_MUXER": ErrNoMuxer,
 		"ERR_INVALID_REQUEST":    ErrInvalidRequest,
+		"ERR_NO_SESSION":         route.ErrPeerClosed,
 		"ERR_LIMIT":              route.ErrLimit,
 	}[e.Status]
 }

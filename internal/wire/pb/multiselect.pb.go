@@ -89,6 +89,8 @@ const (
 	ConnectionResponse_ERR_I_DONT_LIKE_YOU    ConnectionResponse_Status = 103
 	// Missive's: the responder has as many connections as it may.
 	ConnectionResponse_ERR_LIMIT ConnectionResponse_Status = 200
+	// Missive's: the session that the request names has ended, or never began.
+	ConnectionResponse_ERR_NO_SESSION ConnectionResponse_Status = 201
 )
 
 // Enum value maps for ConnectionResponse_Status.
@@ -100,6 +102,7 @@ var (
 		102: "ERR_INVALID_REQUEST",
 		103: "ERR_I_DONT_LIKE_YOU",
 		200: "ERR_LIMIT",
+		201: "ERR_NO_SESSION",
 	}
 	ConnectionResponse_Status_value = map[string]int32{
 		"OK":                     1,
@@ -108,6 +111,7 @@ var (
 		"ERR_INVALID_REQUEST":    102,
 		"ERR_I_DONT_LIKE_YOU":    103,
 		"ERR_LIMIT":              200,
+		"ERR_NO_SESSION":         201,
 	}
 )
 
@@ -156,6 +160,7 @@ const (
 	StreamHeader_MESSAGES         StreamHeader_Kind = 1
 	StreamHeader_PRIVATE_MESSAGES StreamHeader_Kind = 2
 	StreamHeader_CONTROL          StreamHeader_Kind = 3
+	StreamHeader_PATH             StreamHeader_Kind = 4 // probes and signals, about the connection that it is on
 )
 
 // Enum value maps for StreamHeader_Kind.
@@ -165,12 +170,14 @@ var (
 		1: "MESSAGES",
 		2: "PRIVATE_MESSAGES",
 		3: "CONTROL",
+		4: "PATH",
 	}
 	StreamHeader_Kind_value = map[string]int32{
 		"STREAM":           0,
 		"MESSAGES":         1,
 		"PRIVATE_MESSAGES": 2,
 		"CONTROL":          3,
+		"PATH":             4,
 	}
 )
 
@@ -211,6 +218,66 @@ func (StreamHeader_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_multiselect_proto_rawDescGZIP(), []int{3, 0}
 }
 
+// What a channel was first opened on, which decides its layers for good.
+type StreamHeader_Origin int32
+
+const (
+	StreamHeader_PACKETS   StreamHeader_Origin = 1 // a connection of datagrams
+	StreamHeader_BYTES     StreamHeader_Origin = 2 // a byte stream
+	StreamHeader_DATAGRAMS StreamHeader_Origin = 3 // the datagrams of a transport that has streams
+)
+
+// Enum value maps for StreamHeader_Origin.
+var (
+	StreamHeader_Origin_name = map[int32]string{
+		1: "PACKETS",
+		2: "BYTES",
+		3: "DATAGRAMS",
+	}
+	StreamHeader_Origin_value = map[string]int32{
+		"PACKETS":   1,
+		"BYTES":     2,
+		"DATAGRAMS": 3,
+	}
+)
+
+func (x StreamHeader_Origin) Enum() *StreamHeader_Origin {
+	p := new(StreamHeader_Origin)
+	*p = x
+	return p
+}
+
+func (x StreamHeader_Origin) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (StreamHeader_Origin) Descriptor() protoreflect.EnumDescriptor {
+	return file_multiselect_proto_enumTypes[3].Descriptor()
+}
+
+func (StreamHeader_Origin) Type() protoreflect.EnumType {
+	return &file_multiselect_proto_enumTypes[3]
+}
+
+func (x StreamHeader_Origin) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *StreamHeader_Origin) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = StreamHeader_Origin(num)
+	return nil
+}
+
+// Deprecated: Use StreamHeader_Origin.Descriptor instead.
+func (StreamHeader_Origin) EnumDescriptor() ([]byte, []int) {
+	return file_multiselect_proto_rawDescGZIP(), []int{3, 1}
+}
+
 // The initiator's first message.
 type ConnectionRequest struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
@@ -224,7 +291,12 @@ type ConnectionRequest struct {
 	// Random for each run of a node: it tells a restart from a second connection.
 	Instance *uint64 `protobuf:"fixed64,16,opt,name=instance" json:"instance,omitempty"`
 	// Where the initiator can be dialled, as binary multiaddrs.
-	ListenAddrs   [][]byte `protobuf:"bytes,17,rep,name=listen_addrs,json=listenAddrs" json:"listen_addrs,omitempty"`
+	ListenAddrs [][]byte `protobuf:"bytes,17,rep,name=listen_addrs,json=listenAddrs" json:"listen_addrs,omitempty"`
+	// The connection is to be another path of the session with this id.
+	Resumes *uint64 `protobuf:"fixed64,18,opt,name=resumes" json:"resumes,omitempty"`
+	// With resumes: no response has come on any path. If this is the responder's instance, and it
+	// has never had the session, the session begins here.
+	BeginsAt      *uint64 `protobuf:"fixed64,19,opt,name=begins_at,json=beginsAt" json:"begins_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -315,6 +387,20 @@ func (x *ConnectionRequest) GetListenAddrs() [][]byte {
 	return nil
 }
 
+func (x *ConnectionRequest) GetResumes() uint64 {
+	if x != nil && x.Resumes != nil {
+		return *x.Resumes
+	}
+	return 0
+}
+
+func (x *ConnectionRequest) GetBeginsAt() uint64 {
+	if x != nil && x.BeginsAt != nil {
+		return *x.BeginsAt
+	}
+	return 0
+}
+
 // The responder's first message.
 type ConnectionResponse struct {
 	state    protoimpl.MessageState     `protogen:"open.v1"`
@@ -323,8 +409,11 @@ type ConnectionResponse struct {
 	Status   *ConnectionResponse_Status `protobuf:"varint,3,req,name=status,enum=missive.ConnectionResponse_Status" json:"status,omitempty"`
 	ErrorMsg *string                    `protobuf:"bytes,4,opt,name=error_msg,json=errorMsg" json:"error_msg,omitempty"`
 	// Of the request's, those that the responder has too.
-	Features      *uint32 `protobuf:"varint,15,opt,name=features" json:"features,omitempty"`
-	Instance      *uint64 `protobuf:"fixed64,16,opt,name=instance" json:"instance,omitempty"`
+	Features *uint32 `protobuf:"varint,15,opt,name=features" json:"features,omitempty"`
+	Instance *uint64 `protobuf:"fixed64,16,opt,name=instance" json:"instance,omitempty"`
+	// With the feature of paths: the session's id, and whether it had begun before this request.
+	Session       *uint64 `protobuf:"fixed64,17,opt,name=session" json:"session,omitempty"`
+	Resumed       *bool   `protobuf:"varint,18,opt,name=resumed" json:"resumed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -399,6 +488,20 @@ func (x *ConnectionResponse) GetInstance() uint64 {
 		return *x.Instance
 	}
 	return 0
+}
+
+func (x *ConnectionResponse) GetSession() uint64 {
+	if x != nil && x.Session != nil {
+		return *x.Session
+	}
+	return 0
+}
+
+func (x *ConnectionResponse) GetResumed() bool {
+	if x != nil && x.Resumed != nil {
+		return *x.Resumed
+	}
+	return false
 }
 
 type ProtocolId struct {
@@ -485,7 +588,14 @@ type StreamHeader struct {
 	Expiring *bool `protobuf:"varint,23,opt,name=expiring" json:"expiring,omitempty"`
 	// In a ConnectionRequest: the initial payload is all there is, and no stream is to
 	// be opened in response.
-	OneWay        *bool `protobuf:"varint,24,opt,name=one_way,json=oneWay" json:"one_way,omitempty"`
+	OneWay *bool `protobuf:"varint,24,opt,name=one_way,json=oneWay" json:"one_way,omitempty"`
+	// This carries the channel with this id, which was opened on another path.
+	Resumes *uint64 `protobuf:"varint,25,opt,name=resumes" json:"resumes,omitempty"`
+	// With resumes: the channel has not been accepted, and the rest of this header is its own.
+	Origin *StreamHeader_Origin `protobuf:"varint,26,opt,name=origin,enum=missive.StreamHeader_Origin" json:"origin,omitempty"`
+	// The channel's layers may rely on the byte stream that it is opened on, so it stays reliable
+	// and ordered on any path.
+	Sequenced     *bool `protobuf:"varint,27,opt,name=sequenced" json:"sequenced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -611,6 +721,27 @@ func (x *StreamHeader) GetOneWay() bool {
 	return false
 }
 
+func (x *StreamHeader) GetResumes() uint64 {
+	if x != nil && x.Resumes != nil {
+		return *x.Resumes
+	}
+	return 0
+}
+
+func (x *StreamHeader) GetOrigin() StreamHeader_Origin {
+	if x != nil && x.Origin != nil {
+		return *x.Origin
+	}
+	return StreamHeader_PACKETS
+}
+
+func (x *StreamHeader) GetSequenced() bool {
+	if x != nil && x.Sequenced != nil {
+		return *x.Sequenced
+	}
+	return false
+}
+
 type ProtocolTable struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Protos        []*ProtocolId          `protobuf:"bytes,1,rep,name=protos" json:"protos,omitempty"`
@@ -667,7 +798,7 @@ var File_multiselect_proto protoreflect.FileDescriptor
 
 const file_multiselect_proto_rawDesc = "" +
 	"\n" +
-	"\x11multiselect.proto\x12\amissive\"\x8a\x03\n" +
+	"\x11multiselect.proto\x12\amissive\"\xc1\x03\n" +
 	"\x11ConnectionRequest\x12!\n" +
 	"\fis_initiator\x18\x01 \x02(\bR\visInitiator\x124\n" +
 	"\tconn_type\x18\x02 \x02(\x0e2\x17.missive.ConnectionTypeR\bconnType\x12>\n" +
@@ -676,26 +807,31 @@ const file_multiselect_proto_rawDesc = "" +
 	"\x10supported_protos\x18\x05 \x01(\v2\x16.missive.ProtocolTableR\x0fsupportedProtos\x12\x1a\n" +
 	"\bfeatures\x18\x0f \x01(\rR\bfeatures\x12\x1a\n" +
 	"\binstance\x18\x10 \x01(\x06R\binstance\x12!\n" +
-	"\flisten_addrs\x18\x11 \x03(\fR\vlistenAddrs\"\x81\x03\n" +
+	"\flisten_addrs\x18\x11 \x03(\fR\vlistenAddrs\x12\x18\n" +
+	"\aresumes\x18\x12 \x01(\x06R\aresumes\x12\x1b\n" +
+	"\tbegins_at\x18\x13 \x01(\x06R\bbeginsAt\"\xcb\x03\n" +
 	"\x12ConnectionResponse\x12)\n" +
 	"\x05muxer\x18\x01 \x01(\v2\x13.missive.ProtocolIdR\x05muxer\x12.\n" +
 	"\x06protos\x18\x02 \x01(\v2\x16.missive.ProtocolTableR\x06protos\x12:\n" +
 	"\x06status\x18\x03 \x02(\x0e2\".missive.ConnectionResponse.StatusR\x06status\x12\x1b\n" +
 	"\terror_msg\x18\x04 \x01(\tR\berrorMsg\x12\x1a\n" +
 	"\bfeatures\x18\x0f \x01(\rR\bfeatures\x12\x1a\n" +
-	"\binstance\x18\x10 \x01(\x06R\binstance\"\x7f\n" +
+	"\binstance\x18\x10 \x01(\x06R\binstance\x12\x18\n" +
+	"\asession\x18\x11 \x01(\x06R\asession\x12\x18\n" +
+	"\aresumed\x18\x12 \x01(\bR\aresumed\"\x94\x01\n" +
 	"\x06Status\x12\x06\n" +
 	"\x02OK\x10\x01\x12\x0f\n" +
 	"\vERR_UNKNOWN\x10d\x12\x1a\n" +
 	"\x16ERR_NO_SUPPORTED_MUXER\x10e\x12\x17\n" +
 	"\x13ERR_INVALID_REQUEST\x10f\x12\x17\n" +
 	"\x13ERR_I_DONT_LIKE_YOU\x10g\x12\x0e\n" +
-	"\tERR_LIMIT\x10\xc8\x01\"`\n" +
+	"\tERR_LIMIT\x10\xc8\x01\x12\x13\n" +
+	"\x0eERR_NO_SESSION\x10\xc9\x01\"`\n" +
 	"\n" +
 	"ProtocolId\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tstatic_id\x18\x02 \x01(\x03R\bstaticId\x12!\n" +
-	"\fephemeral_id\x18\x03 \x01(\x03R\vephemeralId\"\x94\x04\n" +
+	"\fephemeral_id\x18\x03 \x01(\x03R\vephemeralId\"\xbd\x05\n" +
 	"\fStreamHeader\x12/\n" +
 	"\bprotocol\x18\x01 \x02(\v2\x13.missive.ProtocolIdR\bprotocol\x12'\n" +
 	"\x0finitial_payload\x18\x02 \x01(\fR\x0einitialPayload\x12\x1f\n" +
@@ -712,13 +848,21 @@ const file_multiselect_proto_rawDesc = "" +
 	"\vreplay_safe\x18\x16 \x01(\bR\n" +
 	"replaySafe\x12\x1a\n" +
 	"\bexpiring\x18\x17 \x01(\bR\bexpiring\x12\x17\n" +
-	"\aone_way\x18\x18 \x01(\bR\x06oneWay\"C\n" +
+	"\aone_way\x18\x18 \x01(\bR\x06oneWay\x12\x18\n" +
+	"\aresumes\x18\x19 \x01(\x04R\aresumes\x124\n" +
+	"\x06origin\x18\x1a \x01(\x0e2\x1c.missive.StreamHeader.OriginR\x06origin\x12\x1c\n" +
+	"\tsequenced\x18\x1b \x01(\bR\tsequenced\"M\n" +
 	"\x04Kind\x12\n" +
 	"\n" +
 	"\x06STREAM\x10\x00\x12\f\n" +
 	"\bMESSAGES\x10\x01\x12\x14\n" +
 	"\x10PRIVATE_MESSAGES\x10\x02\x12\v\n" +
-	"\aCONTROL\x10\x03\"]\n" +
+	"\aCONTROL\x10\x03\x12\b\n" +
+	"\x04PATH\x10\x04\"/\n" +
+	"\x06Origin\x12\v\n" +
+	"\aPACKETS\x10\x01\x12\t\n" +
+	"\x05BYTES\x10\x02\x12\r\n" +
+	"\tDATAGRAMS\x10\x03\"]\n" +
 	"\rProtocolTable\x12+\n" +
 	"\x06protos\x18\x01 \x03(\v2\x13.missive.ProtocolIdR\x06protos\x12\x1f\n" +
 	"\vis_complete\x18\x02 \x01(\bR\n" +
@@ -739,35 +883,37 @@ func file_multiselect_proto_rawDescGZIP() []byte {
 	return file_multiselect_proto_rawDescData
 }
 
-var file_multiselect_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_multiselect_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
 var file_multiselect_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_multiselect_proto_goTypes = []any{
 	(ConnectionType)(0),            // 0: missive.ConnectionType
 	(ConnectionResponse_Status)(0), // 1: missive.ConnectionResponse.Status
 	(StreamHeader_Kind)(0),         // 2: missive.StreamHeader.Kind
-	(*ConnectionRequest)(nil),      // 3: missive.ConnectionRequest
-	(*ConnectionResponse)(nil),     // 4: missive.ConnectionResponse
-	(*ProtocolId)(nil),             // 5: missive.ProtocolId
-	(*StreamHeader)(nil),           // 6: missive.StreamHeader
-	(*ProtocolTable)(nil),          // 7: missive.ProtocolTable
+	(StreamHeader_Origin)(0),       // 3: missive.StreamHeader.Origin
+	(*ConnectionRequest)(nil),      // 4: missive.ConnectionRequest
+	(*ConnectionResponse)(nil),     // 5: missive.ConnectionResponse
+	(*ProtocolId)(nil),             // 6: missive.ProtocolId
+	(*StreamHeader)(nil),           // 7: missive.StreamHeader
+	(*ProtocolTable)(nil),          // 8: missive.ProtocolTable
 }
 var file_multiselect_proto_depIdxs = []int32{
 	0,  // 0: missive.ConnectionRequest.conn_type:type_name -> missive.ConnectionType
-	5,  // 1: missive.ConnectionRequest.supported_muxers:type_name -> missive.ProtocolId
-	6,  // 2: missive.ConnectionRequest.stream_requests:type_name -> missive.StreamHeader
-	7,  // 3: missive.ConnectionRequest.supported_protos:type_name -> missive.ProtocolTable
-	5,  // 4: missive.ConnectionResponse.muxer:type_name -> missive.ProtocolId
-	7,  // 5: missive.ConnectionResponse.protos:type_name -> missive.ProtocolTable
+	6,  // 1: missive.ConnectionRequest.supported_muxers:type_name -> missive.ProtocolId
+	7,  // 2: missive.ConnectionRequest.stream_requests:type_name -> missive.StreamHeader
+	8,  // 3: missive.ConnectionRequest.supported_protos:type_name -> missive.ProtocolTable
+	6,  // 4: missive.ConnectionResponse.muxer:type_name -> missive.ProtocolId
+	8,  // 5: missive.ConnectionResponse.protos:type_name -> missive.ProtocolTable
 	1,  // 6: missive.ConnectionResponse.status:type_name -> missive.ConnectionResponse.Status
-	5,  // 7: missive.StreamHeader.protocol:type_name -> missive.ProtocolId
-	6,  // 8: missive.StreamHeader.alternatives:type_name -> missive.StreamHeader
+	6,  // 7: missive.StreamHeader.protocol:type_name -> missive.ProtocolId
+	7,  // 8: missive.StreamHeader.alternatives:type_name -> missive.StreamHeader
 	2,  // 9: missive.StreamHeader.kind:type_name -> missive.StreamHeader.Kind
-	5,  // 10: missive.ProtocolTable.protos:type_name -> missive.ProtocolId
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	3,  // 10: missive.StreamHeader.origin:type_name -> missive.StreamHeader.Origin
+	6,  // 11: missive.ProtocolTable.protos:type_name -> missive.ProtocolId
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_multiselect_proto_init() }
@@ -780,7 +926,7 @@ func file_multiselect_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_multiselect_proto_rawDesc), len(file_multiselect_proto_rawDesc)),
-			NumEnums:      3,
+			NumEnums:      4,
 			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,

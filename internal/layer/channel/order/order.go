@@ -51,8 +51,13 @@ type held struct {
 	values message.Values
 }
 
+// PushHeader gives m the header of the frame with this number.
+func PushHeader(m *message.Message, number uint32) {
+	binary.BigEndian.PutUint32(m.Push(headerSize), number)
+}
+
 func (s *stage) Down(m *message.Message) error {
-	binary.BigEndian.PutUint32(m.Push(headerSize), s.sent)
+	PushHeader(m, s.sent)
 	s.sent++
 	return s.hop.Down(m)
 }

@@ -41,7 +41,6 @@ func (*Layer) Open(h *route.Hop) (route.Stage, error) {
 	need := h.Need().Props
 	s := &stage{hop: h, reliable: need.Has(message.Reliable), ordered: need.Has(message.Ordered), limit: wire.MaxUnreliable + wire.Envelope}
 	if s.reliable {
-		s.lends = !h.Conn().Context().Provided().Has(message.Reliable)
 		s.limit = wire.MaxMessage + wire.Envelope
 	}
 	s.intake.Account, _ = budget.Key.Get(h.Context())
@@ -65,7 +64,6 @@ type stage struct {
 
 	// Sending and acknowledgements: send.go.
 	out        message.Message
-	lends      bool // chunks may have to be resent, so their buffers are kept until they are settled
 	midMessage bool // the last chunk sent left a message unfinished
 	sent       queue.Ring[sentChunk]
 	firstToken uint64    // of the first chunk in sent

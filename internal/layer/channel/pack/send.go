@@ -10,6 +10,9 @@ import (
 	"github.com/missive/missive/message"
 )
 
+// maxLentSlack is the most of a buffer that may lie unused until its chunk is acknowledged.
+const maxLentSlack = 2 << 10
+
 // An ackState is what is known of a chunk that has left the queue.
 //
 //	unacked ──► acked   it arrived, or is unreliable and was sent
@@ -56,7 +59,8 @@ func (s *stage) send(expired bool) {
 	c, m := s.chunks.At(0), &s.out
 	data, size := c.data, c.size
 	sent, token := s.track(c)
-	lend := s.lends && !expired
+	// A layer below keeps a reliable chunk for resending. It had better copy one that is mostly empty.
+	lend := s.reliable && !expired && size-len(data) <= maxLentSlack
 	switch {
 	case lend:
 		m.SetStable(data[c.header:])

@@ -12,6 +12,14 @@ import (
 	"github.com/missive/missive/route"
 )
 
+// PushHeader gives m the header of the whole frame with this number. It is for a carrier that keeps
+// frames in order, and so leaves their headers off the wire.
+func PushHeader(m *message.Message, number uint32) {
+	header := m.Push(headerSize)
+	binary.BigEndian.PutUint32(header, number)
+	header[4] = 0
+}
+
 func (s *stage) Up(m *message.Message) error {
 	header, ok := m.Pop(headerSize)
 	if !ok {

@@ -21,9 +21,6 @@ import (
 	"github.com/missive/missive/route"
 )
 
-// maxBacklog is how much a channel without flow control holds before it refuses packets.
-const maxBacklog = 4 << 20
-
 // Layer is the muxer of native sessions. It works over datagrams and over byte streams.
 type Layer struct{}
 
@@ -92,12 +89,8 @@ func (s *stage) Up(m *message.Message) error {
 		s.hop.Drop(drop.ClosedChannel)
 		return nil
 	}
-	if s.lossy && !c.hop.Need().Props.Has(message.FlowControl) && c.hop.Backlog() > maxBacklog {
-		return route.ErrBusy
-	}
 	m.SetData(data)
 	if err := c.hop.Up(m); err != nil {
-		s.hop.Fail(err) // even ErrBusy: a layer below may have counted the message as received
 		return err
 	}
 	if s.withholds(id, c) {

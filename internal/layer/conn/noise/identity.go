@@ -18,6 +18,7 @@ import (
 
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
 
@@ -28,6 +29,9 @@ var hasAES = cpu.X86.HasAES && cpu.X86.HasPCLMULQDQ || cpu.ARM64.HasAES && cpu.A
 // An Identity is a node's key, and a Noise static key that it has signed. The
 // static key lasts as long as the process.
 type Identity struct {
+	// Instance, if it is set before the first handshake, is told to peers.
+	Instance uint64
+
 	static               *ecdh.PrivateKey
 	publicKey, signature []byte
 	resetKey             []byte // the same after a restart
@@ -67,9 +71,15 @@ func signed(static []byte) []byte { return slices.Concat([]byte(signaturePrefix)
 // payload returns what a handshake message says about us.
 func (id *Identity) payload(extensions *pb.NoiseExtensions) []byte {
 	extensions.AesGcm, extensions.Multigram = new(hasAES), new(id.multigram)
+	if id.Instance != 0 {
+		extensions.Instance = &id.Instance
+	}
 	payload, _ := proto.Marshal(&pb.NoisePayload{IdentityKey: id.publicKey, IdentitySig: id.signature, Extensions: extensions}) // has no required field
 	return payload
 }
+
+// InstanceKey holds the peer's Identity.Instance, in the connection's context, if it has told that.
+var InstanceKey = message.NewKey[uint64]("instance")
 
 // A remote is what a handshake has proved about the peer.
 type remote struct {
@@ -96,6 +106,14 @@ func verify(payload, static []byte) (remote, error) {
 }
 
 func (r remote) aes() bool { return hasAES && r.extensions.GetAesGcm() }
+
+// describe records the handshake's result in the connection's context.
+func (r remote) describe(conn *route.Conn, security route.Security) {
+	route.SecurityKey.Set(conn.Context(), security)
+	if instance := r.extensions.GetInstance(); instance != 0 {
+		InstanceKey.Set(conn.Context(), instance)
+	}
+}
 
 func (r remote) security(h *handshake, muxer string) route.Security {
 	security := route.Security{Key: r.key, Binding: h.state.ChannelBinding()}

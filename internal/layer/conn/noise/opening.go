@@ -271,7 +271,7 @@ func (d *datagram) install(peer remote, rtt time.Duration) {
 	d.layer.conns.addToken(d.resetToken, d.hop.Conn())
 	security := peer.security(h, wire.Multiselect)
 	security.RTT = rtt
-	route.SecurityKey.Set(d.hop.Conn().Context(), security)
+	peer.describe(d.hop.Conn(), security)
 	if d.dialing() {
 		d.rememberPeer()
 	}

@@ -10,6 +10,7 @@ import (
 	pool "github.com/libp2p/go-buffer-pool"
 
 	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/prefix"
 	"github.com/missive/missive/message"
@@ -100,7 +101,7 @@ func (s *stream) Up(m *message.Message) error {
 		default:
 			record, err = s.in.key.open(s.in.counter, record, nil)
 			if err != nil {
-				return fmt.Errorf("%w: a record failed authentication", route.ErrMalformed)
+				return fault.ErrTampered
 			}
 			s.in.advance()
 			m.SetData(record)
@@ -155,7 +156,7 @@ func (s *stream) onHandshake(record []byte) error {
 	}
 	security := peer.security(h, muxer)
 	security.Simultaneous = s.simultaneous
-	route.SecurityKey.Set(s.hop.Conn().Context(), security)
+	peer.describe(s.hop.Conn(), security)
 	s.in.key, s.out.key = newKey(h.receive.UnsafeKey(), peer.aes()), newKey(h.send.UnsafeKey(), peer.aes())
 	s.handshake, s.keys = nil, nil
 	s.records.Max = maxRecord

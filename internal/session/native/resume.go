@@ -1,0 +1,115 @@
+package native
+
+// Negotiating a connection that is to be another path of a session. The request names the session,
+// and only the peer and the process that have it can resume it.
+//
+// An initiator does not wait for its first response. If that path fails first, the responder may
+// never have heard of the session. It may then begin it on the next path, if the security handshake
+// of the first showed which process it is, and so that no other has run the early data.
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/internal/wire/protocolid"
+	"github.com/missive/missive/route"
+)
+
+var errNoSession = errors.New("no such session")
+
+// newSessionID returns an id that both ends of a connection know, if its encryption has a binding.
+func newSessionID(binding []byte) uint64 {
+	var id [8]byte
+	rand.Read(id[:])
+	copy(id[:], binding)
+	return binary.BigEndian.Uint64(id[:]) | 1
+}
+
+// Resume implements session.Mobile.
+func (s *Session) Resume(chain *route.Chain, done func(error)) error {
+	n := &negotiation{s: newSession(s.Env, chain), resumes: s, failed: done}
+	if n.s.Identity().Libp2p {
+		return session.ErrRestarted
+	}
+	n.prepareRequest(n.s.muxers())
+	n.request.Resumes = new(s.ID())
+	if !s.agreed.Load() {
+		n.request.BeginsAt = new(s.Instance())
+	}
+	return n.run()
+}
+
+// findSession looks up the session that a request is for. It returns its id, and the session if
+// it has begun.
+func (n *negotiation) findSession(request *pb.ConnectionRequest) (id uint64, known *Session, err error) {
+	s := n.s
+	if request.GetFeatures()&featurePaths == 0 || request.GetConnType() != pb.ConnectionType_MULTIPLEXED {
+		return 0, nil, nil
+	}
+	resumes := request.GetResumes() != 0
+	id = request.GetResumes()
+	if !resumes {
+		id = newSessionID(s.Identity().Binding)
+	}
+	found, ended := s.Env.Host.Resumable(s.Identity().Peer, id)
+	known, _ = found.(*Session)
+	switch {
+	case resumes && !s.Conn.Proven():
+	case known != nil && resumes && known.Instance() == request.GetInstance():
+		return id, known, nil
+	case known == nil && !ended && (!resumes || request.GetBeginsAt() == s.Env.Instance):
+		return id, nil, nil
+	}
+	return 0, nil, errNoSession
+}
+
+// checkResumed takes the response to a request that resumes a session.
+func (n *negotiation) checkResumed(response *pb.ConnectionResponse) error {
+	status := response.GetStatus()
+	switch {
+	case status != pb.ConnectionResponse_OK && status != pb.ConnectionResponse_ERR_NO_SESSION:
+		return nil
+	case response.GetInstance() != n.resumes.Instance():
+		return session.ErrRestarted
+	case status != pb.ConnectionResponse_OK:
+		return session.ErrForgotten
+	case response.GetSession() != n.resumes.ID() || !response.GetResumed() && n.request.BeginsAt == nil:
+		return fmt.Errorf("%w: it answers for another session", route.ErrMalformed)
+	}
+	n.joins = n.resumes
+	n.begins = !response.GetResumed()
+	return nil
+}
+
+// join makes the chain a path of the session that was agreed on.
+func (n *negotiation) join(chain *route.Chain) error {
+	s := n.joins
+	chain.Conn().Join(s.Conn)
+	if n.begins && (s.agreed.Load() || s.paths.HasHeard()) {
+		// It answered 0-RTT data on the first path, and has lost what it did there.
+		s.paths.Close(session.ErrForgotten)
+	}
+	if err := s.paths.Add(chain, n.resumes == s); err != nil {
+		return err
+	}
+	if n.begins {
+		s.paths.KeepOnlyNewest()
+	}
+	if !s.agreed.Load() {
+		s.agree(n.s.features, s.ID())
+		s.takeTable(n.s.peerTable)
+	}
+	n.fail(nil)
+	return nil
+}
+
+// takeTable takes the table of the handshake, unless a later one has overtaken it.
+func (s *Session) takeTable(table protocolid.Table) {
+	if !s.peerTableIsNew {
+		s.peerTable = table
+	}
+}
