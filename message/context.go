@@ -26,13 +26,26 @@ type Conn interface {
 // before sharing a context.
 type Context struct {
 	parent              *Context
-	conn                Conn
+	ties                *ties // nil in most
 	source, destination ma.Multiaddr
-	peer                peer.ID
 	provided, required  Props
 	providedSet         bool
 	mtu                 atomic.Int32
 	values              atomic.Pointer[value]
+}
+
+// ties is what only the contexts near a connection's own hold. It is replaced, and never changed.
+type ties struct {
+	conn Conn
+	peer peer.ID
+}
+
+func (c *Context) copyTies() *ties {
+	own := new(ties)
+	if c.ties != nil {
+		*own = *c.ties
+	}
+	return own
 }
 
 // Inherit makes c look in parent for whatever it does not hold itself.
@@ -44,15 +57,19 @@ func (c *Context) Parent() *Context { return c.parent }
 // Conn returns the connection that the message is part of, or nil.
 func (c *Context) Conn() Conn {
 	for ; c != nil; c = c.parent {
-		if c.conn != nil {
-			return c.conn
+		if c.ties != nil && c.ties.conn != nil {
+			return c.ties.conn
 		}
 	}
 	return nil
 }
 
 // SetConn names the connection.
-func (c *Context) SetConn(conn Conn) { c.conn = conn }
+func (c *Context) SetConn(conn Conn) {
+	own := c.copyTies()
+	own.conn = conn
+	c.ties = own
+}
 
 // Source returns the address that the message comes from, or nil. In a
 // connection's own context it is the local address.
@@ -85,15 +102,19 @@ func (c *Context) SetDestination(addr ma.Multiaddr) { c.destination = addr }
 // Peer returns the authenticated peer at the other end, or "".
 func (c *Context) Peer() peer.ID {
 	for ; c != nil; c = c.parent {
-		if c.peer != "" {
-			return c.peer
+		if c.ties != nil && c.ties.peer != "" {
+			return c.ties.peer
 		}
 	}
 	return ""
 }
 
 // SetPeer names the authenticated peer.
-func (c *Context) SetPeer(id peer.ID) { c.peer = id }
+func (c *Context) SetPeer(id peer.ID) {
+	own := c.copyTies()
+	own.peer = id
+	c.ties = own
+}
 
 // MTU returns the size of the largest message, which is [Unlimited] if nothing sets one.
 func (c *Context) MTU() int {
@@ -135,7 +156,7 @@ func (c *Context) SetRequired(p Props) { c.required = p }
 
 // copyFrom makes c hold and inherit what other does.
 func (c *Context) copyFrom(other *Context) {
-	c.parent, c.conn, c.peer = other.parent, other.conn, other.peer
+	c.parent, c.ties = other.parent, other.ties
 	c.source, c.destination = other.source, other.destination
 	c.provided, c.providedSet, c.required = other.provided, other.providedSet, other.required
 	// Atomic stores are slow, and these seldom differ.

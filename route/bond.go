@@ -2,26 +2,33 @@ package route
 
 // Bonds, for state that outlives a connection. A bond is a Conn with no transport.
 
-// Bond returns the chain of a new connection that has no transport, and inherits c's context. The
-// two share their lock, their memory and their place under [Limits.Conns], which the bond keeps
+import "github.com/missive/missive/message"
+
+// Bond makes a connection that has no transport and inherits c's context, and returns the hop of
+// its endpoint, e. The two connections share their lock, their memory and their place under [Limits.Conns], which the bond keeps
 // after c's connection has ended. It ends only when its chain is closed.
 //
 // Nothing can be sent on the bond's own chain. The base of each of its branches passes messages
 // to other connections, and has a method MTU() int that says how large they may be now.
-func (c *Chain) Bond() *Chain {
+func (c *Chain) Bond(e Endpoint) *Hop {
 	first := c.conn
 	bond := &Conn{router: first.router, link: first.link, outbound: first.outbound, memory: first.memory, founder: first}
 	bond.ctx.Inherit(c.Context())
 	bond.ctx.SetSource(first.ctx.Source())
 	bond.ctx.SetDestination(first.ctx.Destination())
 	bond.with = first.with
-	bond.initChain(&bondSpec)
+	bond.initChain(&endpointSpec)
+	hop := bond.root.bottom
+	hop.set(e)
+	hop.down = closedEntrance{}
 	first.group.Load().add(bond)
 	first.heir = bond
-	return &bond.root
+	return hop
 }
 
-var bondSpec = Spec{Name: "bond"}
+type closedEntrance struct{}
+
+func (closedEntrance) Down(*message.Message) error { return ErrClosed }
 
 // A sizer is the base of a bond's branch.
 type sizer interface{ MTU() int }

@@ -45,7 +45,7 @@ func (c *Chain) Conn() *Conn { return c.conn }
 func (c *Chain) Context() *message.Context { return &c.top.ctx }
 
 // Top returns the stage that was opened last.
-func (c *Chain) Top() Stage { return c.top.stage }
+func (c *Chain) Top() Stage { return c.top.stage() }
 
 // Steps lists the chain's own stages, lowest first.
 func (c *Chain) Steps() []Step {
@@ -54,7 +54,7 @@ func (c *Chain) Steps() []Step {
 	if c.trunk != nil {
 		below = c.trunk.ctx.Provided()
 	}
-	for h := c.bottom; h != nil && h.stage != nil; h = h.above {
+	for h := c.bottom; h != nil && h.isStage(); h = h.above {
 		steps = append(steps, Step{h.spec.Name, h.ctx.Provided() &^ below})
 		below = h.ctx.Provided()
 	}
@@ -96,7 +96,7 @@ func (c *Chain) advance() error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", l.spec.Name, err)
 		}
-		h.set(stage, stage)
+		h.set(stage)
 	}
 	if c.waiting || c.ready == nil {
 		return nil
@@ -108,7 +108,7 @@ func (c *Chain) advance() error {
 
 // push adds a hop, whose stage is set once it has opened.
 func (c *Chain) push(spec *Spec) *Hop {
-	h := &Hop{chain: c, conn: c.conn, spec: spec, below: c.top, down: c.top.stage, overhead: spec.Overhead}
+	h := &Hop{chain: c, spec: spec, below: c.top, down: c.top.stage(), overhead: int32(spec.Overhead)}
 	h.gate, _ = c.top.up.(Gate)
 	if h.gate == nil {
 		h.gate = c.top.gate
@@ -132,9 +132,9 @@ var endpointSpec Spec
 // Attach tops the chain with e, and returns the hop through which e sends.
 func (c *Chain) Attach(e Endpoint) *Hop {
 	h := c.push(&endpointSpec)
-	h.set(nil, e)
+	h.set(e)
 	h.down = (*entrance)(h)
-	if c.trunk == nil && c.conn.founder == nil {
+	if c.trunk == nil {
 		c.conn.endHandshake()
 	}
 	return h
@@ -167,7 +167,7 @@ func (c *Chain) teardown() {
 		}
 		h.puller = nil
 		h.SetDeadline(noDeadline)
-		if h.stage != nil { // an endpoint may outlive its chain, and releases its own
+		if h.isStage() { // an endpoint may outlive its chain, and releases its own
 			h.Hold(-h.held)
 			h.Pin(-h.pinned)
 			h.Queue(-h.queued)

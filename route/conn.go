@@ -23,30 +23,31 @@ import (
 // brings deadlines, and an endpoint takes the lock to send. Each ends in Unlock,
 // which starts the writer if there is anything to write.
 type Conn struct {
-	group           atomic.Pointer[group]
-	nextMember      *Conn
-	router          *Router
-	transport       *transport // nil for a bond
-	root            Chain
-	ctx             message.Context
-	link            *message.Context // what outgoing messages inherit
-	outbound        bool
-	out             outQueue
-	overheadVersion uint32    // counts changes of overhead, from 1
-	liveness        *Liveness // nil unless it is the router's to keep
+	group      atomic.Pointer[group]
+	nextMember *Conn
+	router     *Router
+	transport  *transport // nil for a bond
+	root       Chain
+	ctx        message.Context
+	link       *message.Context // what outgoing messages inherit
+	out        outQueue
+	liveness   *Liveness // nil unless it is the router's to keep
 
 	armed time.Time
 	timer *time.Timer
 	timed heap.Heap[*timed]
 
-	dirty    bool // a stage wants to be pulled
-	writing  bool // a writer is running
-	paused   bool
 	resumed  wait.Cond
 	unproven *Hop // the stage that has called ReadyEarly, and not yet Ready
-	released bool // the transport's connection has been closed
-	finished bool // its chain has been torn down
-	wasLost  bool // the transport has ended it
+
+	overheadVersion uint32 // counts changes of overhead, from 1
+	outbound        bool
+	dirty           bool // a stage wants to be pulled
+	writing         bool // a writer is running
+	paused          bool
+	released        bool // the transport's connection has been closed
+	finished        bool // its chain has been torn down
+	wasLost         bool // the transport has ended it
 
 	memory *budget.Account
 	// A bond's founder is the connection that it was made from, whose heir it is until it ends.
@@ -80,11 +81,11 @@ func (c *Conn) initChain(spec *Spec) {
 	c.ctx.SetConn(c)
 	c.overheadVersion = 1
 	c.out.conn = c
-	bottom := &Hop{conn: c, chain: &c.root, spec: spec}
+	bottom := &Hop{chain: &c.root, spec: spec}
 	bottom.ctx.Inherit(&c.ctx)
 	bottom.ctx.SetSource(c.link.Destination())
 	bottom.ctx.SetDestination(c.link.Source())
-	bottom.set(&c.out, &c.out)
+	bottom.set(&c.out)
 	c.root = Chain{conn: c, bottom: bottom, top: bottom}
 }
 
@@ -300,20 +301,20 @@ func (c *Conn) tick() {
 	}
 	defer c.Unlock()
 	c.armed = noDeadline
-	now := c.clock()
+	now := c.router.instantOf(c.clock())
 	var room [4]*Hop
 	for _, h := range c.due(room[:0], 0, now) {
-		if h.deadline.IsZero() || h.deadline.After(now) || h.chain.err != nil || c.root.err != nil {
+		if h.deadline == never || h.deadline > now || h.chain.err != nil || c.root.err != nil {
 			continue
 		}
 		h.SetDeadline(noDeadline)
-		if h == c.root.bottom {
+		if h == c.root.bottom && c.founder == nil {
 			c.root.Close(fmt.Errorf("handshake: %w (%v)", ErrTimeout, c.router.limits.HandshakeTimeout))
 		} else if ticker, ok := h.up.(Ticker); ok {
 			ticker.Tick()
 		}
 	}
 	if len(c.timed) > 0 && c.root.err == nil {
-		c.arm(c.timed[0].deadline)
+		c.arm(c.router.timeOf(c.timed[0].deadline))
 	}
 }

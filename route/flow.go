@@ -68,12 +68,12 @@ type flowState struct {
 // A datagram that is not the connection's must leave its state as it was. The router offers it
 // to the others, then to a new connection, and counts it as dropped if none claims it.
 func (h *Hop) Claim(ours bool) {
-	f := h.conn.flow
+	f := h.chain.conn.flow
 	if f != nil && !f.shared.Load() {
 		f.shared.Store(true)
 	}
 	switch onOffer := f != nil && f.verdict != idle; {
-	case h.stage == nil: // in Open
+	case h.up == nil: // in Open
 	case onOffer && ours:
 		f.verdict = claimed
 	case onOffer:

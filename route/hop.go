@@ -14,31 +14,36 @@ import (
 // either direction. Its methods need the connection's lock, which is held
 // whenever the router calls the stage.
 type Hop struct {
-	conn         *Conn
 	chain        *Chain
 	above, below *Hop
-	stage        Stage // nil for an endpoint
-	up           Endpoint
+	up           Endpoint // a Stage, unless it tops the chain; nil until that has opened
 	down         interface{ Down(*message.Message) error }
 	puller       Puller
 	gate         Gate // the nearest below
 	spec         *Spec
 	ctx          message.Context // of messages above the stage
-	overhead     int
+	overhead     int32
 	limit        sizeLimit
-	deadline     time.Time
 	heapIndex    int32 // among the connection's deadlines
 	// scratch numbers the batch's buffer that Buffer returns. It is zero, for the batch itself,
 	// if what the stage sends reaches that untouched.
 	scratch int32
 
+	deadline             instant
 	held, pinned, queued int
 }
 
 var noDeadline time.Time
 
-func (h *Hop) set(stage Stage, up Endpoint) {
-	h.stage, h.up = stage, up
+func (h *Hop) isStage() bool { return h.up != nil && h.spec != &endpointSpec }
+
+func (h *Hop) stage() Stage {
+	stage, _ := h.up.(Stage)
+	return stage
+}
+
+func (h *Hop) set(up Endpoint) {
+	h.up = up
 	h.puller, _ = up.(Puller)
 }
 
@@ -56,7 +61,7 @@ func (e *entrance) Down(m *message.Message) error {
 			return &PlanError{Over: e.below.spec.Name, Has: has, Missing: missing}
 		}
 	}
-	return e.below.stage.Down(m)
+	return e.below.stage().Down(m)
 }
 
 // takesPieces reports whether the stage is a layer with a byte stream on top, which takes
@@ -74,13 +79,13 @@ func (s *splitter) Down(m *message.Message) error {
 		data, _ := m.Pop(limit)
 		piece := message.New(data)
 		piece.Context().SetValues(m.Context().Values())
-		err := s.below.stage.Down(piece)
+		err := s.below.stage().Down(piece)
 		piece.Release()
 		if err != nil {
 			return err
 		}
 	}
-	return s.below.stage.Down(m)
+	return s.below.stage().Down(m)
 }
 
 // Up passes m towards the application.
@@ -108,7 +113,7 @@ func (h *Hop) Wake() {
 		h.chain.wake()
 		return
 	}
-	h.conn.dirty = true
+	h.chain.conn.dirty = true
 }
 
 // Room reports whether the stages below would take another message with the
@@ -117,16 +122,16 @@ func (h *Hop) Room(need message.Props) bool { return h.gate == nil || h.gate.Roo
 
 // MTU returns the size of the largest message that Down takes now.
 func (h *Hop) MTU() int {
-	if h.limit.overheadVersion != h.conn.overheadVersion {
+	if h.limit.overheadVersion != h.chain.conn.overheadVersion {
 		h.measure()
 	}
 	if h.limit.fixed != 0 {
 		return int(h.limit.fixed - h.limit.overhead)
 	}
-	if h.conn.founder != nil && h.chain.sizer != nil {
+	if h.chain.conn.founder != nil && h.chain.sizer != nil {
 		return h.chain.sizer.MTU() - int(h.limit.overhead)
 	}
-	return h.conn.ctx.MTU() - int(h.limit.overhead)
+	return h.chain.conn.ctx.MTU() - int(h.limit.overhead)
 }
 
 // A sizeLimit is what lies between a hop and whatever limits its messages' size: a layer
@@ -138,33 +143,33 @@ type sizeLimit struct {
 }
 
 func (h *Hop) measure() {
-	h.limit = sizeLimit{overheadVersion: h.conn.overheadVersion}
-	for below := cmp.Or(h.below, h.chain.trunk); below != h.conn.root.bottom; below = cmp.Or(below.below, below.chain.trunk) {
+	h.limit = sizeLimit{overheadVersion: h.chain.conn.overheadVersion}
+	for below := cmp.Or(h.below, h.chain.trunk); below != h.chain.conn.root.bottom; below = cmp.Or(below.below, below.chain.trunk) {
 		h.limit.fixed = int32(min(below.spec.MTU, message.Unlimited))
 		if h.limit.fixed != 0 {
 			return
 		}
-		h.limit.overhead += int32(below.overhead)
+		h.limit.overhead += below.overhead
 	}
 }
 
 // SetOverhead replaces [Spec.Overhead] for this stage.
 func (h *Hop) SetOverhead(n int) {
-	h.overhead = n
-	h.conn.overheadVersion++
+	h.overhead = int32(n)
+	h.chain.conn.overheadVersion++
 }
 
 // Buffer returns an empty slice with room for n bytes, good until the next Down.
 // If the stage lies directly on the transport, a message built in it is not copied again.
 func (h *Hop) Buffer(n int) []byte {
 	if h.scratch > 0 {
-		return h.conn.out.scratch(int(h.scratch)-1, n)
+		return h.chain.conn.out.scratch(int(h.scratch)-1, n)
 	}
-	return h.conn.out.buffer(n)
+	return h.chain.conn.out.buffer(n)
 }
 
 // Conn returns the connection.
-func (h *Hop) Conn() *Conn { return h.conn }
+func (h *Hop) Conn() *Conn { return h.chain.conn }
 
 // Chain returns the chain.
 func (h *Hop) Chain() *Chain { return h.chain }
@@ -177,15 +182,15 @@ func (h *Hop) Context() *message.Context { return &h.ctx }
 func (h *Hop) Need() *Need { return &h.chain.need }
 
 // Now returns the time. The clock is read once each time the lock is taken.
-func (h *Hop) Now() time.Time { return h.conn.clock() }
+func (h *Hop) Now() time.Time { return h.chain.conn.clock() }
 
 // SetDeadline asks for one Tick at t, in place of any other. The zero time asks for none.
 func (h *Hop) SetDeadline(t time.Time) {
-	c, was := h.conn, h.deadline
-	h.deadline = t
+	c, was := h.chain.conn, h.deadline
+	h.deadline = c.router.instantOf(t)
 	switch {
-	case was.Equal(t):
-	case was.IsZero():
+	case was == h.deadline:
+	case was == never:
 		c.timed.Push((*timed)(h))
 	case t.IsZero():
 		c.timed.Remove(int(h.heapIndex))
@@ -196,10 +201,10 @@ func (h *Hop) SetDeadline(t time.Time) {
 }
 
 // Drop counts something that the stage discarded, under a short, fixed reason.
-func (h *Hop) Drop(reason string) { h.conn.drop(reason) }
+func (h *Hop) Drop(reason string) { h.chain.conn.drop(reason) }
 
 // Fail ends the connection.
-func (h *Hop) Fail(cause error) { h.conn.root.Close(cause) }
+func (h *Hop) Fail(cause error) { h.chain.conn.root.Close(cause) }
 
 // Authenticated records who is at the other end, or fails if that is not who was dialled. A
 // security layer calls it before Ready: a node refuses a connection on which none has.
@@ -208,7 +213,7 @@ func (h *Hop) Authenticated(id peer.ID) error {
 		return err
 	}
 	h.ctx.SetPeer(id)
-	h.conn.ctx.SetPeer(id)
+	h.chain.conn.ctx.SetPeer(id)
 	return nil
 }
 
@@ -221,7 +226,7 @@ func (n *Need) checkPeer(id peer.ID) error {
 
 // Ready says that the stage's handshake is done, and opens what lies above. It may be called in Open.
 func (h *Hop) Ready() error {
-	c := h.conn
+	c := h.chain.conn
 	if c.flow != nil && h.spec.Provides.Has(message.Encrypted) {
 		c.flow.limited = false
 	}
@@ -254,13 +259,13 @@ func (h *Hop) openAbove() error {
 // ReadyEarly opens what lies above while the handshake may still be a replay.
 // The connection counts as pending until the stage also calls Ready.
 func (h *Hop) ReadyEarly() error {
-	h.conn.unproven = h
+	h.chain.conn.unproven = h
 	return h.openAbove()
 }
 
 // Next returns the name of the layer planned above the stage, or "". It passes over those of
 // [Need.With], as Replan does: they are not negotiated.
-func (h *Hop) Next() string { return h.conn.firstChosen(h.chain.planned) }
+func (h *Hop) Next() string { return h.chain.conn.firstChosen(h.chain.planned) }
 
 func (c *Conn) firstChosen(plan []*layer) string {
 	for _, l := range plan {
@@ -274,15 +279,15 @@ func (c *Conn) firstChosen(plan []*layer) string {
 // Replan changes the plan above a stage that is not yet ready, so that the layer
 // with the given name comes next. It is for layers that negotiate.
 func (h *Hop) Replan(next string) error {
-	c, planner := h.chain, &h.conn.router.planner
+	c, planner := h.chain, &h.chain.conn.router.planner
 	need := c.need
 	need.Via = []string{next}
-	over := carrier{name: h.spec.Name, has: h.ctx.Provided(), first: planner.index(h.spec.Name, h.spec.Needs) + 1, spent: h.conn.with}
+	over := carrier{name: h.spec.Name, has: h.ctx.Provided(), first: planner.index(h.spec.Name, h.spec.Needs) + 1, spent: h.chain.conn.with}
 	plan, err := planner.plan(over, need)
 	if err != nil {
 		return err
 	}
-	if h.conn.firstChosen(plan) != next {
+	if h.chain.conn.firstChosen(plan) != next {
 		return &PlanError{Over: h.spec.Name, Has: h.ctx.Provided(), Layer: next}
 	}
 	c.planned = plan
@@ -294,11 +299,11 @@ func (h *Hop) Replan(next string) error {
 // channel, and passes what arrives to the returned hop's Up. The router calls wake
 // when the channel wants to be pulled.
 func (h *Hop) Branch(spec *Spec, base Stage, wake func()) *Hop {
-	chain := &Chain{conn: h.conn, trunk: h, wake: wake}
-	bottom := &Hop{conn: h.conn, chain: chain, spec: spec, overhead: spec.Overhead, scratch: h.scratch + 1}
+	chain := &Chain{conn: h.chain.conn, trunk: h, wake: wake}
+	bottom := &Hop{chain: chain, spec: spec, overhead: int32(spec.Overhead), scratch: h.scratch + 1}
 	bottom.ctx.Inherit(&h.ctx)
 	bottom.ctx.SetProvided(spec.above(h.ctx.Provided()))
-	bottom.set(base, base)
+	bottom.set(base)
 	chain.sizer, _ = base.(sizer)
 	chain.bottom, chain.top = bottom, bottom
 	return bottom

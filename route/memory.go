@@ -25,7 +25,7 @@ const (
 func (h *Hop) Hold(n int) {
 	behind := h.held > keepingUp
 	h.held += n
-	h.conn.memory.Add(n)
+	h.chain.conn.memory.Add(n)
 	if n > 0 {
 		h.enforce(behind)
 		return
@@ -40,7 +40,7 @@ func (h *Hop) Hold(n int) {
 // Pin is Hold for bytes that should not slow the sender.
 func (h *Hop) Pin(n int) {
 	h.pinned += n
-	h.conn.memory.Add(n)
+	h.chain.conn.memory.Add(n)
 	if n > 0 {
 		h.enforce(false)
 	}
@@ -49,7 +49,7 @@ func (h *Hop) Pin(n int) {
 // enforce closes the hop's chain if that is behind and the connection holds too much, and
 // the connection if it holds far too much.
 func (h *Hop) enforce(behind bool) {
-	c, chain := h.conn, h.chain
+	c, chain := h.chain.conn, h.chain
 	switch pressure := c.memory.Pressure(); {
 	case pressure == budget.Abuse:
 		chain = &c.root
@@ -73,11 +73,11 @@ func (h *Hop) Backlog() int {
 }
 
 // Fits reports whether the connection and the node can spare n more received bytes.
-func (h *Hop) Fits(n int) bool { return h.conn.memory.Spares(n) }
+func (h *Hop) Fits(n int) bool { return h.chain.conn.memory.Spares(n) }
 
 // Queue counts n bytes that wait to be sent, or releases them if n is negative.
 // It reports whether the connection and the node can spare more.
 func (h *Hop) Queue(n int) bool {
 	h.queued += n
-	return h.conn.memory.Queue(n)
+	return h.chain.conn.memory.Queue(n)
 }

@@ -40,11 +40,11 @@ type PathStats struct {
 // RTT returns the connection's smoothed round trip, wherever in the chain the stage lies.
 // Until that is measured it returns the handshake's, or zero.
 func (h *Hop) RTT() time.Duration {
-	if path, ok := PathKey.Get(&h.conn.ctx); ok {
+	if path, ok := PathKey.Get(&h.chain.conn.ctx); ok {
 		if rtt := path.Stats().RTT; rtt > 0 {
 			return rtt
 		}
 	}
-	security, _ := SecurityKey.Get(&h.conn.ctx)
+	security, _ := SecurityKey.Get(&h.chain.conn.ctx)
 	return security.RTT
 }

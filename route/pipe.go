@@ -49,7 +49,7 @@ type pipeEnd struct {
 }
 
 func newPipeEnd(below *Hop) *pipeEnd {
-	e := &pipeEnd{conn: below.conn, isStream: below.ctx.Provided().Has(message.MergeSplit)}
+	e := &pipeEnd{conn: below.chain.conn, isStream: below.ctx.Provided().Has(message.MergeSplit)}
 	e.stream.Init(e.conn, e)
 	return e
 }

@@ -60,6 +60,7 @@ type Router struct {
 	planner    planner
 	sorter     Sorter
 	limits     Limits
+	born       time.Time
 	writers    work.Pool
 	ctx        context.Context
 	cancel     context.CancelFunc
@@ -93,7 +94,7 @@ func New(config Config) (*Router, error) {
 	if min(l.Conns, l.ConnsPerSource, l.Handshakes, l.HandshakesPerSource, l.PeerBuffer, l.NodeBuffer) < 0 || l.HandshakeTimeout < 0 {
 		return nil, fmt.Errorf("a limit is negative: %+v", l)
 	}
-	r := &Router{limits: l.withDefaults(), conns: map[*Conn]struct{}{}, drops: map[string]uint64{}}
+	r := &Router{limits: l.withDefaults(), born: time.Now().Add(-time.Nanosecond), conns: map[*Conn]struct{}{}, drops: map[string]uint64{}}
 	r.accepted = acceptTable{limits: &r.limits, sources: map[netip.Prefix]*source{}, flows: map[flowKey]*waiter{}}
 	r.memory = budget.NewNode(r.limits.NodeBuffer, r.limits.PeerBuffer, r.limits.Conns)
 	if err := r.planner.init(config.Layers); err != nil {

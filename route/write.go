@@ -69,7 +69,7 @@ func (q *outQueue) Up(m *message.Message) error { return q.conn.root.bottom.Up(m
 
 func (q *outQueue) Room(message.Props) bool {
 	limit := streamBatch
-	if t := q.conn.transport; t != nil && t.spec.Datagram {
+	if q.conn.transport.spec.Datagram {
 		limit = datagramBatch
 	}
 	full := q.batch != nil && len(q.batch.data) >= limit
@@ -122,7 +122,7 @@ type Finisher interface{ Finish(datagram []byte) }
 // costly last step can wait. Where it can, the router leaves that to the writer, so
 // that the connection is free meanwhile.
 func (h *Hop) DownUnfinished(m *message.Message, f Finisher) error {
-	c := h.conn
+	c := h.chain.conn
 	if h.below != c.root.bottom || !c.transport.spec.Datagram {
 		f.Finish(m.Data())
 		return h.Down(m)
@@ -196,7 +196,7 @@ func (c *Conn) send(b *batch) {
 	c.Lock()
 	defer c.Unlock()
 	// An established path outlives a failure to send, as it does a loss.
-	if c.transport.spec.Datagram && c.root.bottom.deadline.IsZero() {
+	if c.transport.spec.Datagram && c.root.bottom.deadline == never {
 		c.drop(drop.SendFailed)
 	} else {
 		c.lose(err)

@@ -103,7 +103,7 @@ type Bond struct {
 // New returns a bond whose first path is a chain that ends in a muxer.
 func New(chain *route.Chain, owner Owner, config Config) *Bond {
 	b := &Bond{config: config, owner: owner, channels: map[multiplex.ID]*Channel{}}
-	b.hop = chain.Bond().Attach(owner)
+	b.hop = chain.Bond(owner)
 	route.PathKey.Set(b.hop.Conn().Context(), b)
 	b.current = b.addPath(chain)
 	b.current.state = Ready

@@ -42,7 +42,7 @@ type inbox struct {
 	dispatcher dispatcherState
 	checked    *session.Handler // the last that was found to take this channel's messages
 	refused    bool             // a message had no handler, so none after it may have one
-	message    handler.Message  // lent to one-way handlers
+	message    *handler.Message // lent to one-way handlers, from the first on
 
 	serving numbered.Table[served]
 	seen    seenRequests
@@ -220,7 +220,10 @@ func (in *inbox) wakeDispatcher() {
 
 // handleOneWay handles a run of one-way messages with the lock released, and returns what follows it.
 func (in *inbox) handleOneWay(next record.Cursor) record.Cursor {
-	s, m := in.s, &in.message
+	if in.message == nil {
+		in.message = new(handler.Message)
+	}
+	s, m := in.s, in.message
 	in.describe(m)
 	values := m.Context().Values()
 	proven, refused := s.Conn.Proven(), in.refused
