@@ -91,6 +91,9 @@ func (n *Node) onMoved(s session.Session, before session.Identity, cause error) 
 	if !before.Detached {
 		n.publish(Event{Kind: Disconnected, Peer: before.Peer, Remote: before.Remote, Err: cmp.Or(cause, errSuperseded)})
 	}
+	if w := n.watcher.Load(); w != nil {
+		w.Moved(s)
+	}
 }
 
 var errSuperseded = fmt.Errorf("%w: a better path has taken its place", ErrClosed)

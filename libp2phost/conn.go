@@ -26,17 +26,17 @@ const closeLinger = 5 * time.Second
 // serial numbers connections and streams.
 var serial atomic.Uint64
 
-// A conn is a session as a network.Conn.
+// A conn is a session as a network.Conn. It shows the path in use, or while there is none the last.
 type conn struct {
 	h        *Host
 	session  session.Session
-	identity session.Identity
+	identity session.Identity // as it began
 	id       string
-	relayed  bool
 	since    time.Time
 
 	announced chan struct{} // closed once the notifiees know of it
 	closed    chan struct{} // closed with the session
+	moved     chan struct{} // signals that the path has changed
 	// leaving ends when the streams that the peer opened are to be closed.
 	leaving context.Context
 	leave   context.CancelFunc
@@ -52,9 +52,9 @@ type conn struct {
 func newConn(h *Host, s session.Session) *conn {
 	c := &conn{
 		h: h, session: s, identity: s.Identity(), id: fmt.Sprint(serial.Add(1)), since: time.Now(),
-		announced: make(chan struct{}), closed: make(chan struct{}), infoReady: make(chan struct{}, 1), streams: map[*stream]struct{}{},
+		announced: make(chan struct{}), closed: make(chan struct{}), moved: make(chan struct{}, 1), infoReady: make(chan struct{}, 1),
+		streams: map[*stream]struct{}{},
 	}
-	c.relayed = netaddr.Has(c.identity.Remote, ma.P_CIRCUIT)
 	c.leaving, c.leave = context.WithCancel(context.Background())
 	return c
 }
@@ -63,8 +63,12 @@ func newConn(h *Host, s session.Session) *conn {
 func (c *conn) onIdentified(info identify.Info) {
 	c.info.Store(&info)
 	c.infoCount.Add(1)
+	signal(c.infoReady)
+}
+
+func signal(changed chan<- struct{}) {
 	select {
-	case c.infoReady <- struct{}{}:
+	case changed <- struct{}{}:
 	default:
 	}
 }
@@ -74,12 +78,24 @@ func (c *conn) ended() {
 	time.AfterFunc(closeLinger, c.leave)
 }
 
+func (c *conn) isRelayed() bool { return netaddr.IsRelayed(c.session.Identity().Remote) }
+
 // distance returns how far away the peer may be.
 func (c *conn) distance() distance {
-	if c.relayed {
+	remote := c.session.Identity().Remote
+	if netaddr.IsRelayed(remote) {
 		return far
 	}
-	return distanceOf(c.identity.Remote)
+	return distanceOf(remote)
+}
+
+// dialled returns the address at which we reached the peer, if we did. That of a later path may not
+// be one that listens.
+func (c *conn) dialled() []ma.Multiaddr {
+	if !c.identity.Outbound {
+		return nil
+	}
+	return []ma.Multiaddr{netaddr.Spell(c.identity.Remote)}
 }
 
 func (c *conn) track(s *stream, open bool) {
@@ -106,7 +122,7 @@ func (c *conn) Stat() network.ConnStats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return network.ConnStats{
-		Stats:      network.Stats{Direction: direction(c.identity.Outbound), Opened: c.since, Limited: c.relayed},
+		Stats:      network.Stats{Direction: direction(c.identity.Outbound), Opened: c.since, Limited: c.isRelayed()},
 		NumStreams: len(c.streams),
 	}
 }
@@ -172,9 +188,9 @@ func (c *conn) RemotePublicKey() crypto.PubKey {
 	return c.identity.Key
 }
 
-func (c *conn) LocalMultiaddr() ma.Multiaddr { return netaddr.Spell(c.identity.Local) }
+func (c *conn) LocalMultiaddr() ma.Multiaddr { return netaddr.Spell(c.session.Identity().Local) }
 
-func (c *conn) RemoteMultiaddr() ma.Multiaddr { return netaddr.Spell(c.identity.Remote) }
+func (c *conn) RemoteMultiaddr() ma.Multiaddr { return netaddr.Spell(c.session.Identity().Remote) }
 
 func (*conn) Scope() network.ConnScope { return &network.NullScope{} }
 

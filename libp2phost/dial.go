@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -51,27 +52,39 @@ func (h *Host) session(ctx context.Context, id peer.ID) (s session.Session, dial
 	if open := h.bridge.Sessions(id); len(open) > 0 {
 		return open[len(open)-1], false, nil
 	}
-	if noDial, _ := network.GetNoDial(ctx); noDial {
-		return nil, false, network.ErrNoConn
-	}
 	ctx, cancel := context.WithTimeout(ctx, network.GetDialPeerTimeout(ctx))
 	defer cancel()
+	known := h.net.to(id) // they are retiring, or have no path
+	s, err = h.dial(ctx, id)
+	if err != nil && ctx.Err() == nil && len(known) > 0 {
+		// With no address this dials nothing, and only waits for a path.
+		if resumed, _ := h.bridge.ConnectAt(ctx, peer.AddrInfo{ID: id}); resumed != nil {
+			s, err = resumed, nil
+		}
+	}
+	return s, !slices.ContainsFunc(known, func(c *conn) bool { return c.session == s }), err
+}
+
+func (h *Host) dial(ctx context.Context, id peer.ID) (session.Session, error) {
+	if noDial, _ := network.GetNoDial(ctx); noDial {
+		return nil, network.ErrNoConn
+	}
 	targets, err := h.targets(ctx, id)
 	if err == nil {
 		targets, err = h.budget.take(ctx, targets)
 	}
 	if err != nil {
-		return nil, false, fmt.Errorf("dial %s: %w", id, err)
+		return nil, fmt.Errorf("dial %s: %w", id, err)
 	}
 	to := peer.AddrInfo{ID: id}
 	for _, t := range targets {
 		to.Addrs = append(to.Addrs, t.addr)
 	}
 	var answered netip.Addr
-	s, err = h.bridge.ConnectAt(ctx, to)
+	s, err := h.bridge.ConnectAt(ctx, to)
 	if err == nil {
 		answered, _ = netaddr.IP(s.Identity().Remote)
 	}
 	h.budget.finish(targets, answered, err != nil && ctx.Err() == nil)
-	return s, true, err
+	return s, err
 }

@@ -90,6 +90,13 @@ func (ev *events) follow(c *conn) {
 		case <-c.infoReady:
 			ev.emitIdentity(c, c.info.Load(), first)
 			first = false
+		case <-c.moved:
+			ev.emitConnectedness(c.RemotePeer(), false)
+			// Libraries that passed over a limited connection look again at this event. And at
+			// another distance, other addresses are believed.
+			if !first {
+				signal(c.infoReady)
+			}
 		case <-c.closed:
 			ev.emitConnectedness(c.RemotePeer(), false)
 			for _, notifiee := range h.net.currentNotifiees() {
@@ -153,11 +160,7 @@ func (ev *events) emitIdentity(c *conn, info *identify.Info, first bool) {
 
 	ev.mu.Lock()
 	defer ev.mu.Unlock()
-	if c.identity.Outbound {
-		store.replaceOwn(id, append(slices.Clip(addrs), c.RemoteMultiaddr()))
-	} else {
-		store.replaceOwn(id, addrs)
-	}
+	store.replaceOwn(id, slices.Concat(addrs, c.dialled()))
 	old, err := store.GetProtocols(id)
 	err = errors.Join(err, store.SetProtocols(id, protocols[:min(len(protocols), maxProtocols)]...), store.Put(id, "AgentVersion", info.Agent))
 	if err != nil {

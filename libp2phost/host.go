@@ -9,6 +9,8 @@
 //   - So if NewStream is given one protocol, and the peer is not yet identified, a
 //     refusal shows at the first Read.
 //   - Addresses count as unverified, and are dialled with care: see [Config.Hearsay].
+//   - A connection to a Missive node moves between paths, with its streams. Its addresses
+//     and whether it is limited then change, which events report and notifiees are not told.
 //   - The node's Config sets its listeners and limits. There is no resource manager,
 //     no stream without a protocol, and no error code on a reset.
 package libp2phost
@@ -100,7 +102,9 @@ func New(node *missive.Node, config Config) (*Host, error) {
 	h.ctx, h.cancel = context.WithCancel(context.Background())
 	h.close = sync.OnceValue(h.shutDown)
 	h.net.Notify(config.ConnManager.Notifee())
-	isFirst := h.bridge.Watch(&hostbridge.Watcher{Opened: h.net.opened, Closed: h.net.closed, Identified: h.net.identified, Changed: h.events.changed})
+	isFirst := h.bridge.Watch(&hostbridge.Watcher{
+		Opened: h.net.opened, Closed: h.net.closed, Moved: h.net.moved, Identified: h.net.identified, Changed: h.events.changed,
+	})
 	if !isFirst {
 		h.cancel()
 		return nil, errors.Join(errors.New("the node has a host already"), h.store.Close())
@@ -168,10 +172,10 @@ func (h *Host) Find(ctx context.Context, in routing.PeerRouting, id peer.ID) ([]
 	}
 	h.store.AddAddrs(id, found.Addrs, peerstore.TempAddrTTL)
 	c, err := h.connect(ctx, id)
-	if err != nil || !c.identity.Outbound { // then its address is not one that listens
+	if err != nil {
 		return nil, err
 	}
-	return []ma.Multiaddr{c.RemoteMultiaddr()}, nil
+	return c.dialled(), nil
 }
 
 // Close closes the node, and reports what it could not deliver.

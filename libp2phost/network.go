@@ -40,11 +40,14 @@ type hostNetwork struct {
 
 func newNetwork(h *Host) *hostNetwork { return &hostNetwork{h: h, byPeer: map[peer.ID][]*conn{}} }
 
-// adopt takes on the sessions that are older than the host.
+// adopt takes on the sessions that are older than the host. One that has no path is left to moved.
 func (n *hostNetwork) adopt() {
 	for _, s := range n.h.bridge.Sessions() {
-		n.opened(s)
-		if !n.h.bridge.IsUsable(s) {
+		for n.h.bridge.IsUsable(s) { // again if it has lost a path and found another meanwhile
+			n.opened(s)
+			if n.h.bridge.IsUsable(s) {
+				break
+			}
 			n.closed(s)
 		}
 	}
@@ -68,6 +71,20 @@ func (n *hostNetwork) opened(s session.Session) {
 			defer n.mu.Unlock()
 			n.unreported--
 		})
+	}
+}
+
+// moved leaves a connection as it was while its session has no path, for its streams live on.
+func (n *hostNetwork) moved(s session.Session) {
+	if s.Identity().Detached {
+		return
+	}
+	n.opened(s) // in case it is older than the host
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if c := n.lookUp(s); c != nil {
+		n.farthest = max(n.farthest, c.distance())
+		signal(c.moved)
 	}
 }
 
@@ -170,7 +187,7 @@ func (n *hostNetwork) Connectedness(id peer.ID) network.Connectedness {
 	defer n.mu.RUnlock()
 	state := network.NotConnected
 	for _, c := range n.byPeer[id] {
-		if !c.relayed {
+		if !c.isRelayed() {
 			return network.Connected
 		}
 		state = network.Limited

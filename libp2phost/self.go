@@ -25,12 +25,7 @@ type self struct {
 	reachability network.Reachability
 }
 
-func (ev *events) changed() {
-	select {
-	case ev.stale <- struct{}{}:
-	default:
-	}
-}
+func (ev *events) changed() { signal(ev.stale) }
 
 func (ev *events) followSelf() {
 	for {

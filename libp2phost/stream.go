@@ -102,7 +102,7 @@ type stream struct {
 func newStream(c *conn, raw session.Stream, outbound bool) *stream {
 	s := &stream{
 		Stream: raw, conn: c, serial: serial.Add(1), finished: make(chan struct{}),
-		stat: network.Stats{Direction: direction(outbound), Opened: time.Now(), Limited: c.relayed},
+		stat: network.Stats{Direction: direction(outbound), Opened: time.Now()},
 	}
 	s.protocol.Store(new(protocol.ID(raw.Protocol())))
 	s.finish = sync.OnceFunc(func() {
@@ -205,7 +205,11 @@ func (s *stream) SetProtocol(id protocol.ID) error {
 	return nil
 }
 
-func (s *stream) Stat() network.Stats { return s.stat }
+func (s *stream) Stat() network.Stats {
+	stat := s.stat
+	stat.Limited = s.conn.isRelayed()
+	return stat
+}
 
 func (s *stream) Conn() network.Conn { return s.conn }
 

@@ -20,7 +20,7 @@ const (
 	maxDeliveryErrors = 16384
 )
 
-// An outlet is the protocol's own channel to one peer. It ends with its connection.
+// An outlet is the protocol's own channel to one peer. It ends as a [missive.Channel] does.
 type outlet struct {
 	peer    peer.ID
 	channel *missive.Channel

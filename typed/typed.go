@@ -3,7 +3,7 @@
 //
 // Make a [Protocol] on each node, and register its types with [Register] and
 // [RegisterRequest]. A type's name and description cross the wire once for each
-// connection; after that a message is a small number and its fields. Fields and types
+// channel; after that a message is a small number and its fields. Fields and types
 // may be added and removed. A message of an unknown type is skipped and counted.
 package typed
 

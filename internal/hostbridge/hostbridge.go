@@ -27,7 +27,8 @@ type Node interface {
 	Sessions(ids ...peer.ID) []session.Session
 	// IsUsable reports whether a session takes new work.
 	IsUsable(session.Session) bool
-	// ConnectAt returns a session to a peer. If it must dial, it tries only the given addresses.
+	// ConnectAt returns a session to a peer. If there is one that has no path, it waits for that to
+	// get one or to end. If it must dial, it tries only the given addresses.
 	ConnectAt(context.Context, peer.AddrInfo) (session.Session, error)
 	// CanDial reports whether the node has a transport and layers for an address.
 	CanDial(ma.Multiaddr) bool
@@ -52,7 +53,9 @@ type Node interface {
 // its peers. Its functions may be called under a connection's lock, and must not block.
 type Watcher struct {
 	Opened, Closed func(session.Session)
-	Identified     func(session.Session, identify.Info)
+	// Moved is called when a session has taken another path into use, or lost its last.
+	Moved      func(session.Session)
+	Identified func(session.Session, identify.Info)
 	// Changed is called when the node's own protocols or addresses are different.
 	Changed func()
 }
