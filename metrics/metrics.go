@@ -3,22 +3,25 @@
 // By default the number of series does not grow with the number of peers:
 //
 //	missive_drops_total{reason}              all that the node has discarded
-//	missive_connections{route,direction}     open connections
+//	missive_connections{route,direction}     connections in use
+//	missive_paths{transport,state,reason}    those and the spare ones; see [missive.Path]
 //	missive_rtt_seconds{route,stat}          smoothed round trip
 //	missive_loss_ratio{route,stat}           packets lost of those sent, since a connection opened
 //	missive_mtu_bytes{route,stat}            the largest datagram seen to get through
 //	missive_window_bytes{route,stat}         congestion window
 //
-// Stat is min, median or max, over the route's open connections. What a transport does
+// Stat is min, median or max, over the route's connections. What a transport does
 // not reveal is left out. Each peer that [Config.PerPeer] picks also has:
 //
 //	missive_peer_rtt_seconds{peer,route}     and likewise loss_ratio, mtu_bytes and window_bytes
 //	missive_peer_packets_sent_total{peer,route}
 //	missive_peer_packets_lost_total{peer,route}
 //	missive_peer_drops_total{peer,route,reason}
+//	missive_peer_paths{peer,transport,state,reason}
 //
-// Those counters start again with each connection. To tell nodes apart in one
-// registry, use prometheus.WrapRegistererWith.
+// No label holds an address, of which a peer can have any number. The counts of packets
+// start again with each path. To tell nodes apart in one registry, use
+// prometheus.WrapRegistererWith.
 package metrics
 
 import (
@@ -58,6 +61,8 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 var (
 	drops       = describe("drops_total", "What the node has discarded.", "reason")
 	connections = describe("connections", "Open connections.", "route", "direction")
+	paths       = describe("paths", "Open paths, and why those in use are.", "transport", "state", "reason")
+	peerPaths   = describe("peer_paths", "Open paths to the peer, and why the one in use is.", "peer", "transport", "state", "reason")
 	omitted     = describe("peers_omitted", "Peers that were picked for series of their own, beyond the limit.")
 	peerSent    = describe("peer_packets_sent_total", "Packets sent on the connection.", "peer", "route")
 	peerLost    = describe("peer_packets_lost_total", "Packets lost on the connection.", "peer", "route")
@@ -82,7 +87,7 @@ type collector struct {
 }
 
 func (*collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{drops, connections, omitted, peerSent, peerLost, peerDrops} {
+	for _, desc := range []*prometheus.Desc{drops, connections, paths, omitted, peerPaths, peerSent, peerLost, peerDrops} {
 		out <- desc
 	}
 	for _, g := range gauges {
@@ -104,14 +109,20 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	for name, conns := range byRoute {
 		scrape(out).route(name, conns)
 	}
+	scrape(out).paths(paths, stats.Paths)
 	if c.config.PerPeer == nil {
 		return
 	}
 	// Of a peer's connections one is shown, since two may have the same labels.
 	picked := slices.CompactFunc(stats.Conns, func(a, b missive.ConnStats) bool { return a.Peer == b.Peer })
 	picked = slices.DeleteFunc(picked, func(conn missive.ConnStats) bool { return !c.config.PerPeer(conn.Peer) })
+	pathsTo := map[peer.ID][]missive.Path{}
+	for _, path := range stats.Paths {
+		pathsTo[path.Peer] = append(pathsTo[path.Peer], path)
+	}
 	for _, conn := range picked[:min(len(picked), maxPeers)] {
 		scrape(out).peer(conn)
+		scrape(out).paths(peerPaths, pathsTo[conn.Peer], conn.Peer.String())
 	}
 	scrape(out).gauge(omitted, float64(max(len(picked)-maxPeers, 0)))
 }
@@ -156,6 +167,17 @@ func (s scrape) peer(conn missive.ConnStats) {
 	}
 	for reason, n := range conn.Drops {
 		s.counter(peerDrops, n, id, route, reason)
+	}
+}
+
+// paths counts paths of each kind. Their labels follow the given ones.
+func (s scrape) paths(desc *prometheus.Desc, paths []missive.Path, labels ...string) {
+	counts := map[[3]string]int{}
+	for _, path := range paths {
+		counts[[3]string{path.Transport, string(path.State), path.Reason}]++
+	}
+	for kind, n := range counts {
+		s.gauge(desc, float64(n), slices.Concat(labels, kind[:])...)
 	}
 }
 

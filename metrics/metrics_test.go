@@ -3,12 +3,14 @@ package metrics
 import (
 	"context"
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
@@ -78,11 +80,40 @@ func TestLinkShowsInTheMetrics(t *testing.T) {
 	})
 }
 
+func TestPathsShowInTheMetrics(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network := missivetest.NewNetwork(missivetest.Link{Delay: 20 * time.Millisecond})
+		host := network.Host()
+		a, b := network.Host().Node(t, missive.Config{}), host.Node(t, missive.Config{})
+		b.Handle("/ask", func(context.Context, *missive.Message) error { return nil })
+		wantAfterTraffic := func(kinds ...string) {
+			t.Helper()
+			for range 100 {
+				if _, err := a.Request(t.Context(), b.Addr(), "/ask", nil); err != nil {
+					t.Fatal(err)
+				}
+			}
+			series, want := gather(t, NewCollector(a, Config{PerPeer: everyone})), map[string]float64{}
+			maps.DeleteFunc(series, func(key string, _ float64) bool { return !strings.Contains(key, "paths|") })
+			for _, kind := range kinds {
+				want["paths|"+kind], want["peer_paths|"+b.ID().String()+"|"+kind] = 1, 1
+			}
+			if !maps.Equal(series, want) {
+				t.Errorf("got %v, want %v", series, want)
+			}
+		}
+		wantAfterTraffic("first|in_use|udp", "|spare|tcp")
+		host.BlockUDP(true)
+		wantAfterTraffic("failover|in_use|tcp", "|failing|udp")
+	})
+}
+
 func TestSeriesAreBounded(t *testing.T) {
 	crowd := func(peers int, config Config) map[string]float64 {
 		return gather(t, &collector{config: config, stats: func() (stats missive.Stats) {
 			for i := range 2 * peers { // each is connected twice
 				stats.Conns = append(stats.Conns, missive.ConnStats{Peer: peer.ID(fmt.Sprint(i / 2)), RTT: time.Duration(1+i/2) * time.Second})
+				stats.Paths = append(stats.Paths, missive.Path{Peer: peer.ID(fmt.Sprint(i / 2)), Remote: ma.StringCast(fmt.Sprint("/ip4/198.18.0.1/tcp/", i))})
 			}
 			return stats
 		}})
@@ -91,7 +122,7 @@ func TestSeriesAreBounded(t *testing.T) {
 	if len(many) != len(few) || many["rtt_seconds||min"] != 1 || many["rtt_seconds||median"] != 501 || many["rtt_seconds||max"] != 1001 {
 		t.Errorf("one peer: %v; many: %v", few, many)
 	}
-	if all := crowd(1000, Config{PerPeer: everyone}); len(all) != len(few)+maxPeers+1 || all["peers_omitted"] != 1000-maxPeers {
+	if all := crowd(1000, Config{PerPeer: everyone}); len(all) != len(few)+2*maxPeers+1 || all["peers_omitted"] != 1000-maxPeers {
 		t.Errorf("%d series, and %v peers omitted", len(all), all["peers_omitted"])
 	}
 }
