@@ -1,7 +1,9 @@
 package main
 
 import (
+	"encoding/json"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -40,6 +42,60 @@ func TestRouteSaysWhyItStaysOnARelay(t *testing.T) {
 	if !regexp.MustCompile(`(?s)\nrelayed +[^\n]*does not punch.*\nroute +relay > `).MatchString(out) {
 		t.Error(out)
 	}
+}
+
+func TestRouteShowsThePathsAndWhyOneIsInUse(t *testing.T) {
+	relay := clitest.Execute(t, "", "relay")
+	bob := clitest.Execute(t, "", "listen", "--relay", relay.Address()).Address()
+	for addr, want := range map[string]string{
+		strings.Split(bob, ",")[0]: `\npath +udp at /ip4/127.0.0.1/udp/\d+/noise, [\d.]+ ms: in use, because it answered first\n`,
+		throughRelays(bob):         `\npath +udp at .*: in use, because it needs no relay\n`,
+	} {
+		if out := clitest.Execute(t, "", "route", addr).Exits(0); !regexp.MustCompile(want).MatchString(out) {
+			t.Errorf("want %s in:\n%s", want, out)
+		}
+	}
+
+	type path struct {
+		Addr, Transport, State, Reason string
+		RTT                            float64 `json:"rtt_ms"`
+	}
+	var report struct {
+		Peer, Addr, Route, Relayed string
+		Paths                      []path
+	}
+	out := clitest.Execute(t, "", "route", throughRelays(bob), "--json").Exits(0)
+	if err := json.Unmarshal([]byte(out), &report); err != nil {
+		t.Fatal(err)
+	}
+	isDirect := func(p path) bool { return p == path{report.Addr, "udp", "in_use", "direct", p.RTT} && p.RTT > 0 }
+	if !strings.HasSuffix(bob, "/p2p/"+report.Peer) || !strings.HasPrefix(report.Route, "udp > ") || report.Relayed != "" || !slices.ContainsFunc(report.Paths, isDirect) {
+		t.Error(out)
+	}
+}
+
+func TestRouteListsThePathsThatAreNotInUse(t *testing.T) {
+	var out strings.Builder
+	at := ma.StringCast("/ip4/127.0.0.1/tcp/1")
+	paths := []missive.Path{{Remote: at, Transport: "tcp", State: missive.PathStalled, Reason: "failover"}, {Remote: at, Transport: "relay", State: missive.PathOnTrial}}
+	err := diagnostics.Explain(&out, missive.AddrOf("bob"), cli.DeliveryFlags{}, missive.Route{Remote: at, Paths: paths}, nil)
+	if err != nil || !regexp.MustCompile(`\npath +tcp .*: stalled, because the one before stopped working\npath +relay .*: on trial\n`).MatchString(out.String()) {
+		t.Errorf("%v: %s", err, &out)
+	}
+}
+
+func TestDemandingDatagrams(t *testing.T) {
+	clitest.OverEach(t, nil, func(t *testing.T, listener *clitest.Invocation, addr string) {
+		status, causes, want := 0, []string(nil), "hello"
+		if strings.Contains(addr, "/tcp/") {
+			status, causes, want = cli.ExitFailure, []string{"datagrams", "over tcp"}, ""
+		}
+		clitest.Execute(t, "", "route", addr, "--datagrams").Exits(status, causes...)
+		clitest.Execute(t, "hello", "send", addr, "--datagrams").Exits(status, causes...)
+		if got := listener.Stop(); got != want {
+			t.Errorf("%q arrived", got)
+		}
+	})
 }
 
 func TestOnlyAGivenAddressIsSaidToHaveWon(t *testing.T) {

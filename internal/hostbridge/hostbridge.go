@@ -1,5 +1,5 @@
-// Package hostbridge is what package libp2phost needs of a node beyond its public API: chiefly
-// its sessions, one by one.
+// Package hostbridge is what packages libp2phost and tunnel need of a node beyond its public API:
+// chiefly its sessions, one by one.
 package hostbridge
 
 import (

@@ -14,13 +14,15 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/internal/hostbridge"
+	"github.com/missive/missive/internal/session"
 )
 
 // warnEvery keeps a flood of datagrams that fail from flooding the log.
 const warnEvery = 5 * time.Second
 
-// A Client is the end of a tunnel that local programs connect to. A lost connection to
-// the server is dialled again for the next of them.
+// A Client is the end of a tunnel that local programs connect to. If the server has
+// restarted or timed out, it is dialled again for the next of them.
 type Client struct {
 	Node   *missive.Node
 	Server missive.Addr
@@ -34,6 +36,17 @@ func (c *Client) Check(ctx context.Context) error {
 		return fmt.Errorf("%s serves no tunnel: %w", c.Server.ID(), err)
 	}
 	return err
+}
+
+// LeaveRelay waits for a direct path to a server of the first release, whose streams cannot move, or
+// says why there is none. For any other it returns nil at once. Call it after Check.
+func (c *Client) LeaveRelay(ctx context.Context) error {
+	for _, s := range hostbridge.Of(c.Node).Sessions(c.Server.ID()) {
+		if m, ok := s.(session.Mobile); ok && m.ID() == 0 {
+			return c.Node.ConnectDirect(ctx, c.Server)
+		}
+	}
+	return nil
 }
 
 // ForwardTCP passes on what l accepts, until ctx ends or l fails. It closes l.

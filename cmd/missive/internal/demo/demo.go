@@ -89,7 +89,7 @@ func demo(ctx context.Context, w io.Writer, name string, file []byte) error {
 				return fmt.Errorf("%s, %s: %w", link.name, mode.String(), err)
 			}
 			fmt.Fprintf(w, "  %-23s %s\n  %23s route: %s\n", mode.String(), t.Summary(), "", t.Route)
-			if err := t.Check(tally.Mode(mode)); err != nil {
+			if err := t.Check(tally.Mode{Unreliable: mode.Unreliable, Unordered: mode.Unordered}); err != nil {
 				broken = append(broken, fmt.Errorf("%s, %s: a guarantee broke: %w", link.name, mode.String(), err))
 			}
 		}

@@ -48,7 +48,7 @@ the dial. It fails at the first that goes unanswered.`,
 					if err := probe.timeout.Within(cmd, func(ctx context.Context) (err error) { rtt, err = node.Ping(ctx, to); return err }); err != nil {
 						return err
 					}
-					ms := rtt.Seconds() * 1000
+					ms := milliseconds(rtt)
 					report.RTTs = append(report.RTTs, ms)
 					report.Mean += ms / float64(count)
 					probe.printf(cmd, "ping %d: %.3f ms\n", i+1, ms)

@@ -22,8 +22,12 @@ type probeFlags struct {
 }
 
 func (f *probeFlags) add(cmd *cobra.Command, timeout time.Duration) {
-	cmd.Flags().BoolVar(&f.json, "json", false, "print one JSON object in place of text")
+	f.addJSON(cmd)
 	f.timeout.Add(cmd, timeout)
+}
+
+func (f *probeFlags) addJSON(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.json, "json", false, "print one JSON object in place of text")
 }
 
 // run connects to the peer at addr, and calls probe.
@@ -48,9 +52,13 @@ type heading struct {
 	Route string `json:"route"`
 }
 
+func headingOf(to missive.Addr, route missive.Route) heading {
+	return heading{Peer: to.ID().String(), Addr: route.Remote.String(), Route: route.String()}
+}
+
 // begin prints the peer that is measured, and the route to it.
 func (f *probeFlags) begin(cmd *cobra.Command, to missive.Addr, route missive.Route) heading {
-	h := heading{Peer: to.ID().String(), Addr: route.Remote.String(), Route: route.String()}
+	h := headingOf(to, route)
 	f.printf(cmd, "%s at %s, over %s\n", h.Peer, terminal.Printable(h.Addr), h.Route)
 	return h
 }
@@ -85,3 +93,5 @@ func printJSON[R any](cmd *cobra.Command, f probeFlags, report R) error {
 	_, err := fmt.Fprintln(cmd.OutOrStdout(), safe.String())
 	return err
 }
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

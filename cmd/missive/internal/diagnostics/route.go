@@ -1,6 +1,8 @@
 package diagnostics
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -19,6 +21,7 @@ func newRouteCommand() *cobra.Command {
 	var (
 		flags    cli.NodeFlags
 		delivery cli.DeliveryFlags
+		output   probeFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "route ADDR",
@@ -26,7 +29,8 @@ func newRouteCommand() *cobra.Command {
 		Long: `Connect to the peer at ADDR, and explain the chain that messages would take: the
 address that won, what they need, and what each layer is there for. Give up a
 guarantee with a flag to see which layers are then left out. Through a relay, it
-first tries to punch a hole, and says why if it must stay there.`,
+first tries to punch a hole, and says why if it must stay there. It lists each
+path that is open to the peer, and says why one of them is in use.`,
 		Example: `  missive route "$ADDR" --unreliable --unordered`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -40,8 +44,14 @@ first tries to punch a hole, and says why if it must stay there.`,
 				}
 				relayed := node.ConnectDirect(cmd.Context(), to)
 				chosen, err := node.Route(cmd.Context(), to, delivery.Options()...)
+				if errors.Is(err, missive.ErrNoDatagrams) {
+					return errors.Join(err, relayed)
+				}
 				if err != nil {
 					return err
+				}
+				if output.json {
+					return printJSON(cmd, output, reportRoute(to, chosen, relayed))
 				}
 				return Explain(cmd.OutOrStdout(), to, delivery, chosen, relayed)
 			})
@@ -49,7 +59,50 @@ first tries to punch a hole, and says why if it must stay there.`,
 	}
 	flags.AddPunching(cmd)
 	delivery.Add(cmd)
+	output.addJSON(cmd)
 	return cmd
+}
+
+type routeReport struct {
+	heading
+	Relayed string       `json:"relayed,omitempty"`
+	Paths   []pathReport `json:"paths"`
+}
+
+type pathReport struct {
+	Addr      string            `json:"addr"`
+	Transport string            `json:"transport"`
+	State     missive.PathState `json:"state"`
+	Reason    string            `json:"reason,omitempty"`
+	RTT       float64           `json:"rtt_ms"`
+}
+
+func reportRoute(to missive.Addr, chosen missive.Route, relayed error) routeReport {
+	report := routeReport{heading: headingOf(to, chosen)}
+	if relayed != nil {
+		report.Relayed = relayed.Error()
+	}
+	for _, path := range chosen.Paths {
+		report.Paths = append(report.Paths, pathReport{path.Remote.String(), path.Transport, path.State, path.Reason, milliseconds(path.RTT)})
+	}
+	return report
+}
+
+// pathReasons puts each [missive.Path.Reason] in words.
+var pathReasons = map[string]string{
+	"first":     "it answered first",
+	"direct":    "it needs no relay",
+	"datagrams": "it carries datagrams",
+	"lan":       "it stays on the local network",
+	"failover":  "the one before stopped working",
+}
+
+func describePath(path missive.Path) string {
+	state := strings.ReplaceAll(string(path.State), "_", " ")
+	if path.Reason != "" {
+		state += ", because " + cmp.Or(pathReasons[path.Reason], path.Reason)
+	}
+	return fmt.Sprintf("%s at %s, %.2f ms: %s", path.Transport, terminal.Printable(path.Remote.String()), milliseconds(path.RTT), state)
 }
 
 // purposes says what built-in layers do, where the properties they add do not.
@@ -84,6 +137,9 @@ func Explain(out io.Writer, to missive.Addr, delivery cli.DeliveryFlags, chosen 
 	}
 	if relayed != nil {
 		fmt.Fprintf(w, "\nrelayed\t%s", strings.ReplaceAll(terminal.Printable(relayed.Error()), "\n", "; "))
+	}
+	for _, path := range chosen.Paths {
+		fmt.Fprintf(w, "\npath\t%s", describePath(path))
 	}
 	fmt.Fprintf(w, "\nasked\t%s\ngets\t%s\nroute\t%s\n\nThat is the cheapest chain for it. From the wire up:\n", delivery.String(), chosen.Provides, chosen)
 	for _, step := range chosen.Steps {

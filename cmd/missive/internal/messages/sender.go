@@ -8,8 +8,8 @@ import (
 	"github.com/missive/missive/cmd/missive/internal/cli"
 )
 
-// A Sender sends one run of messages to a peer. It uses a channel, which is never
-// redialled, so a listener that restarts cannot get half a file and confirm it.
+// A Sender sends one run of messages to a peer. It uses a channel, which ends with
+// the peer's process, so a listener that restarts cannot get half a file and confirm it.
 type Sender struct {
 	cli.DeliveryFlags
 	To       missive.Addr
@@ -59,7 +59,7 @@ func (s *Sender) awaitDirect(ctx context.Context, node *missive.Node) {
 }
 
 // expect has a sender that will pass its allowance pause before Open. That way it also leaves the
-// relay towards an older listener, where a channel stays on the connection that it began on.
+// relay towards a listener of the first release, whose channels cannot move.
 func (s *Sender) expect(ctx context.Context, node *missive.Node, size int64) error {
 	if size <= relayAllowance {
 		return nil

@@ -117,8 +117,7 @@ address can use the tunnel.`,
 				if err := wait.For(cmd, func() error { return client.Check(cmd.Context()) }); err != nil {
 					return err
 				}
-				// A TCP connection stays where it began, so leave the relay first.
-				return forward(cmd, client, kinds, local, node.ConnectDirect(cmd.Context(), to))
+				return forward(cmd, client, kinds, local, client.LeaveRelay(cmd.Context()))
 			})
 		},
 	}
