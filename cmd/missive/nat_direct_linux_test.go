@@ -35,6 +35,8 @@ func TestKernelNATSend(t *testing.T) {
 		piped, relayed   bool
 	}{
 		{name: "file", masquerade: "masquerade", size: 100 << 20},
+		{name: "pipe", masquerade: "masquerade", size: 100 << 20, piped: true},
+		{name: "pipe, limited relay", masquerade: "masquerade", relay: []string{"--bytes", "128KiB"}, size: 100 << 20, piped: true},
 		{name: "file, limited relay", masquerade: "masquerade", relay: []string{"--bytes", "128KiB"}, size: 100 << 20},
 		{name: "symmetric", masquerade: "masquerade fully-random", size: 1 << 20, piped: true, relayed: true},
 	} {

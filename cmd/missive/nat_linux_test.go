@@ -29,29 +29,52 @@ type lab struct {
 	*testing.T
 	alice, wan, bob *netns.Namespace
 	natB            *netns.Namespace
+	masquerade      string
+	delay           time.Duration // between a NAT and wan
 	relay           string
 }
 
 // newLab takes the NATs' way to masquerade, and rules for what wan forwards or takes in.
 func newLab(t *testing.T, masquerade, wanRules string) *lab {
+	l := newBareLab(t, masquerade, 0)
+	l.setRules(wanRules)
+	l.relay = l.serve(l.wan, "relay", "--addr", "198.18.1.1:4001")
+	return l
+}
+
+// newBareLab returns a lab with no rules and no relay.
+func newBareLab(t *testing.T, masquerade string, delay time.Duration) *lab {
 	if os.Getenv("MISSIVE_TEST_NAT") == "" {
 		t.Skip("needs root, iproute2, nftables and curl: run bash .ci/suites/nat.sh")
 	}
 	t.Parallel()
-	l := &lab{T: t, alice: netns.New(t), wan: netns.New(t), bob: netns.New(t)}
-	for i, host := range []*netns.Namespace{l.alice, l.bob} {
-		nat := netns.New(t)
-		l.natB = nat
-		nat.Join("lan", host, fmt.Sprint("10.0.", i+1))
-		l.wan.Join(fmt.Sprint("nat", i+1), nat, fmt.Sprint("198.18.", i+1))
-		nat.Filter(`
-			chain out { type nat hook postrouting priority srcnat; oifname "up0" ` + masquerade + `; }
-			chain in { type filter hook input priority filter; iifname "up0" drop; }
-			chain through { type filter hook forward priority filter; iifname "up0" ct state != established drop; }`)
-	}
-	l.wan.Filter(`chain link_rules { type filter hook prerouting priority filter; ` + wanRules + ` }`)
-	l.relay = l.serve(l.wan, "relay", "--addr", "198.18.1.1:4001")
+	l := &lab{T: t, alice: netns.New(t), wan: netns.New(t), bob: netns.New(t), masquerade: masquerade, delay: delay}
+	l.addNAT(1, l.alice)
+	l.natB = l.addNAT(2, l.bob)
 	return l
+}
+
+// addNAT makes host 10.0.n.2, behind a NAT at 198.18.n.2.
+func (l *lab) addNAT(n int, host *netns.Namespace) *netns.Namespace {
+	nat, device, outside := netns.New(l.T), fmt.Sprint("nat", n), fmt.Sprint("198.18.", n)
+	nat.Join("lan", host, fmt.Sprint("10.0.", n))
+	if l.delay == 0 {
+		l.wan.Join(device, nat, outside)
+	} else {
+		netns.NewDelayLine(l.delay, l.wan, device, nat, "up0")
+		l.wan.Route(device, nat, outside)
+	}
+	nat.Filter(`
+		chain out { type nat hook postrouting priority srcnat; oifname "up0" ` + l.masquerade + `; }
+		chain in { type filter hook input priority filter; iifname "up0" drop; }
+		chain through { type filter hook forward priority filter; ct status dnat accept; iifname "up0" ct state != established drop; }`)
+	return nat
+}
+
+// setRules replaces the rules for what wan forwards or takes in.
+func (l *lab) setRules(rules string) {
+	l.wan.Shell("nft flush ruleset")
+	l.wan.Filter(`chain link_rules { type filter hook prerouting priority filter; ` + rules + ` }`)
 }
 
 func (l *lab) missive(ns *netns.Namespace, args ...string) *exec.Cmd {
@@ -64,20 +87,62 @@ func (l *lab) missive(ns *netns.Namespace, args ...string) *exec.Cmd {
 func (l *lab) serve(ns *netns.Namespace, args ...string) string { return l.serveTo(nil, ns, args...) }
 
 func (l *lab) serveTo(stdout io.Writer, ns *netns.Namespace, args ...string) string {
-	cmd, stderr := l.missive(ns, args...), new(clitest.Output)
-	cmd.Stdout = stdout
-	cmd.Stderr = stderr
-	if err := cmd.Start(); err != nil {
-		l.Fatal(err)
-	}
+	return l.start(stdout, ns, args...).firstLine()
+}
+
+// A daemon is a command that runs until it is stopped, or the test ends.
+type daemon struct {
+	lab    *lab
+	ns     *netns.Namespace
+	args   []string
+	cmd    *exec.Cmd
+	stdout io.Writer
+	stderr *clitest.Output
+}
+
+func (l *lab) start(stdout io.Writer, ns *netns.Namespace, args ...string) *daemon {
+	d := &daemon{lab: l, ns: ns, args: args, stdout: stdout}
+	d.run()
 	l.Cleanup(func() {
-		cmd.Process.Signal(syscall.SIGTERM)
-		if err := cmd.Wait(); err != nil || l.Failed() {
-			l.Errorf("%v: %v: %s", args, err, stderr)
+		d.stop(syscall.SIGTERM)
+		if l.Failed() {
+			l.Logf("%v: %s", args, d.stderr)
 		}
 	})
-	line, _, _ := strings.Cut(stderr.Await(l.T, "\n"), "\n")
+	return d
+}
+
+func (d *daemon) run() {
+	cmd, stderr := d.lab.missive(d.ns, d.args...), new(clitest.Output)
+	cmd.Stdout = d.stdout
+	cmd.Stderr = stderr
+	if err := cmd.Start(); err != nil {
+		d.lab.Fatal(err)
+	}
+	d.cmd, d.stderr = cmd, stderr
+}
+
+func (d *daemon) firstLine() string {
+	line, _, _ := strings.Cut(d.stderr.Await(d.lab.T, "\n"), "\n")
 	return line
+}
+
+// stop waits for the command to end, which must be cleanly unless it is killed.
+func (d *daemon) stop(signal syscall.Signal) {
+	if d.cmd.ProcessState != nil {
+		return
+	}
+	d.cmd.Process.Signal(signal)
+	if err := d.cmd.Wait(); err != nil && signal != syscall.SIGKILL {
+		d.lab.Errorf("%v: %v", d.args, err)
+	}
+}
+
+// restart stops the command, and at once runs it again. It returns when that is ready.
+func (d *daemon) restart(signal syscall.Signal) {
+	d.stop(signal)
+	d.run()
+	d.firstLine()
 }
 
 func TestKernelNAT(t *testing.T) {

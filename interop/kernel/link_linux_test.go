@@ -24,13 +24,13 @@ const (
 type link struct {
 	t                        testing.TB
 	sender, router, receiver *netns.Namespace
-	delay                    *delayLine
+	delay                    *netns.DelayLine
 	lossy                    bool
 }
 
 func newLink(t testing.TB, bufferBytes, lossPercent int) *link {
 	l := &link{t: t, sender: netns.New(t), router: netns.New(t), receiver: netns.New(t), lossy: lossPercent > 0}
-	l.delay = newDelayLine(t, l.sender, "up0", l.router, "in")
+	l.delay = netns.NewDelayLine(roundTrip/2, l.sender, "up0", l.router, "in")
 	l.router.Route("in", l.sender, "198.18.1")
 	l.router.Join("out", l.receiver, "198.18.2")
 	// The burst is 2 ms of the link, so that a late timer costs no capacity.
@@ -73,7 +73,7 @@ func (p packets) lossPercent() float64 {
 func (l *link) packets() packets {
 	var tbf [1]struct{ Packets, Drops int }
 	l.query(l.router, "tc -s -j qdisc show dev out", &tbf)
-	return packets{tbf[0].Packets, tbf[0].Drops, l.counter("lost"), int(l.delay.carried.Load()), int(l.delay.late.Load())}
+	return packets{tbf[0].Packets, tbf[0].Drops, l.counter("lost"), int(l.delay.Carried.Load()), int(l.delay.Late.Load())}
 }
 
 // verify fails the test if the link was other than it claims to be.

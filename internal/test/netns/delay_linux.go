@@ -1,4 +1,4 @@
-package kernel
+package netns
 
 import (
 	"errors"
@@ -9,37 +9,37 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/missive/missive/internal/test/netns"
 )
 
-// A delayLine carries packets between two TUN devices, and holds each for half the
-// round trip. It stands in for netem, which not every kernel has.
+// A DelayLine carries packets between two TUN devices, and holds each for a fixed
+// time. It stands in for netem, which not every kernel has.
 //
 // The devices offer no offload, so the kernel cuts TCP's and UDP's super-packets into
 // packets before they enter the line.
-type delayLine struct {
+type DelayLine struct {
 	t             testing.TB
+	delay         time.Duration
 	workers       sync.WaitGroup
-	carried, late atomic.Int64 // packets
+	Carried, Late atomic.Int64 // packets
 }
 
 const (
 	linePackets = 4096                 // held in each direction; more wait in the device
-	lateAfter   = 4 * time.Millisecond // a stall this long bunches up half of the smaller buffer
+	lateAfter   = 4 * time.Millisecond // a stall this long bunches up half of a small buffer
 )
 
-func newDelayLine(t testing.TB, a *netns.Namespace, aDevice string, b *netns.Namespace, bDevice string) *delayLine {
-	d := &delayLine{t: t}
-	t.Cleanup(d.workers.Wait) // runs after the devices have closed
+// NewDelayLine adds a device to each of two namespaces, and joins them until the test ends.
+func NewDelayLine(delay time.Duration, a *Namespace, aDevice string, b *Namespace, bDevice string) *DelayLine {
+	d := &DelayLine{t: a.t, delay: delay}
+	d.t.Cleanup(d.workers.Wait) // runs after the devices have closed
 	aEnd, bEnd := openTUN(a, aDevice), openTUN(b, bDevice)
 	d.carry(aEnd, bEnd)
 	d.carry(bEnd, aEnd)
 	return d
 }
 
-func openTUN(ns *netns.Namespace, device string) *os.File {
-	tun := netns.Open(ns, func() (*os.File, error) {
+func openTUN(ns *Namespace, device string) *os.File {
+	tun := Open(ns, func() (*os.File, error) {
 		request, err := unix.NewIfreq(device)
 		if err != nil {
 			return nil, err
@@ -61,7 +61,7 @@ func openTUN(ns *netns.Namespace, device string) *os.File {
 	return tun
 }
 
-func (d *delayLine) carry(from, to *os.File) {
+func (d *DelayLine) carry(from, to *os.File) {
 	type packet struct {
 		data []byte
 		due  time.Time
@@ -76,15 +76,15 @@ func (d *delayLine) carry(from, to *os.File) {
 				d.report(err)
 				return
 			}
-			held <- packet{append([]byte(nil), buf[:n]...), time.Now().Add(roundTrip / 2)}
+			held <- packet{append([]byte(nil), buf[:n]...), time.Now().Add(d.delay)}
 		}
 	})
 	d.workers.Go(func() {
 		for p := range held {
 			time.Sleep(time.Until(p.due))
-			d.carried.Add(1)
+			d.Carried.Add(1)
 			if time.Since(p.due) > lateAfter {
-				d.late.Add(1)
+				d.Late.Add(1)
 			}
 			_, err := to.Write(p.data)
 			d.report(err)
@@ -92,7 +92,7 @@ func (d *delayLine) carry(from, to *os.File) {
 	})
 }
 
-func (d *delayLine) report(err error) {
+func (d *DelayLine) report(err error) {
 	if err != nil && !errors.Is(err, os.ErrClosed) {
 		d.t.Errorf("delay line: %v", err)
 	}
