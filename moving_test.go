@@ -274,6 +274,22 @@ func TestAStreamMovesFromTheRelayToAPunchedPath(t *testing.T) {
 	})
 }
 
+func TestAFastRelayCarriesLittleAfterTheMove(t *testing.T) {
+	behindNATs(t, missive.RelayLimits{}, func(n *natted) {
+		fast := missivetest.Link{Delay: time.Millisecond, BitsPerSecond: 1e9}
+		n.net.SetLink(n.aliceHost, n.relayHost, fast)
+		n.net.SetLink(n.bobHost, n.relayHost, fast)
+		n.ask()
+		must(t, n.alice.ConnectDirect(n.ctx, n.to))
+		before := n.relayed.Load()
+		n.startFlow(n.alice)
+		time.Sleep(time.Second)
+		if more := n.relayed.Load() - before; more > 512<<10 {
+			t.Errorf("%d more bytes went to the relay", more)
+		}
+	})
+}
+
 func TestAStreamLeavesAPathThatGoesDark(t *testing.T) {
 	for _, c := range [][2]string{{"udp", "tcp"}, {"udp", "websocket"}, {"quic", "tcp"}} {
 		for name, age := range map[string]time.Duration{"with a spare": 3 * time.Second, "before there is a spare": 600 * time.Millisecond} {

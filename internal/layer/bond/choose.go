@@ -22,6 +22,8 @@ const (
 	// overlapFrames, or for overlapRTTs round trips. Slow start would otherwise be heard as a pause.
 	overlapFrames = 128
 	overlapRTTs   = 8
+	// A relay takes only about relayOverflow bytes of that, for they are at another's expense.
+	relayOverflow = 256 << 10
 
 	// Other paths are sought every surveyEvery, until there has been no traffic for seekFor.
 	firstSurvey = 250 * time.Millisecond
@@ -44,6 +46,7 @@ type choice struct {
 
 	previous       *Path // during the overlap
 	ackedSinceMove int
+	overflow       int // bytes that previous has taken
 	surveyAt       time.Time
 }
 
@@ -247,7 +250,7 @@ func (b *Bond) follow(p *Path, number uint64, reason Reason) {
 func (b *Bond) use(p *Path, reason Reason, cause error) {
 	now, former := b.hop.Now(), b.current
 	b.current, b.previous = p, nil
-	b.reason, b.movedAt, b.ackedSinceMove = reason, now, 0
+	b.reason, b.movedAt, b.ackedSinceMove, b.overflow = reason, now, 0, 0
 	b.surveyAt = now.Add(firstSurvey)
 	if p != nil {
 		b.latest = p
@@ -269,6 +272,14 @@ func (b *Bond) use(p *Path, reason Reason, cause error) {
 		c.onMove(failed)
 	}
 	b.owner.Moved(cause)
+}
+
+// onOverflow counts a frame that the previous path has taken.
+func (b *Bond) onOverflow(size int) {
+	b.overflow += size
+	if b.previous.class == Relayed && b.overflow >= relayOverflow {
+		b.previous = nil
+	}
 }
 
 // blame remembers a path's failure, if a worse one works where it does not.

@@ -95,6 +95,9 @@ func (p *Path) onReceived() {
 func (p *Path) onSent(size int, counted bool) {
 	p.carried = true
 	p.bond.onTraffic()
+	if p == p.bond.previous {
+		p.bond.onOverflow(size)
+	}
 	if counted {
 		if p.unacked == 0 {
 			p.unackedSince = p.hop.Now()
