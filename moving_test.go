@@ -245,7 +245,11 @@ func TestAStreamMovesFromTCPToUDP(t *testing.T) {
 					time.Sleep(2 * time.Second)
 					p.wantPath(c.from, "first")
 					p.bobHost.BlockUDP(false)
-					p.wantSilence(rtt, f.silenceDuring(time.Second, func() { p.awaitPath(c.to) }))
+					roundTrip := rtt
+					if c.pause == 0 { // the link's buffer is full, and holds another 40 ms
+						roundTrip = 2 * rtt
+					}
+					p.wantSilence(roundTrip, f.silenceDuring(time.Second, func() { p.awaitPath(c.to) }))
 					p.wantPath(c.to, "datagrams")
 				}, func(alice, bob *missive.Config) {
 					alice.Muxers, bob.Muxers = []missive.Muxer{c.muxer}, []missive.Muxer{c.muxer}

@@ -140,7 +140,8 @@ func (s *Stream) Protocol() string { return s.s.Protocol() }
 
 // Binding returns a value that both ends of the stream's connection share, and no
 // other connection has (RFC 5056). A proof that covers it is of no use elsewhere. It
-// is not a secret. It is nil if the connection's encryption offers none.
+// is not a secret. It is nil if the connection's encryption offers none. A stream that moves keeps
+// the value of the first connection on which the peer answered.
 func (s *Stream) Binding() []byte { return bytes.Clone(s.s.Session().Identity().Binding) }
 
 // Peer returns who is at the other end.

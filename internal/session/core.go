@@ -89,7 +89,7 @@ func (c *Core) Identity() Identity {
 	id := c.identity
 	id.Instance = c.Instance()
 	if e := c.moved.Load(); e != nil {
-		id.Local, id.Remote, id.Detached = e.local, e.remote, e.detached
+		id.Local, id.Remote, id.Detached, id.Binding = e.local, e.remote, e.detached, e.binding
 	}
 	return id
 }
@@ -98,21 +98,28 @@ func (c *Core) Identity() Identity {
 type ends struct {
 	local, remote ma.Multiaddr
 	detached      bool
+	binding       []byte
 }
 
 // MoveTo records that conn is now the path in use, or if that is nil that there is none, and
 // tells the host. Cause is nil unless the former path has failed.
 func (c *Core) MoveTo(conn *route.Conn, cause error) {
 	before := c.Identity()
-	after := &ends{before.Local, before.Remote, true}
+	after := &ends{before.Local, before.Remote, true, before.Binding}
 	if conn != nil {
-		after = &ends{conn.Context().Source(), conn.Remote(), false}
+		after = &ends{conn.Context().Source(), conn.Remote(), false, before.Binding}
 	}
 	c.moved.Store(after)
 	if c.announced && c.err == nil {
 		c.Env.Host.Moved(c.self, before, cause)
 	}
 	c.Changed.Broadcast()
+}
+
+// Rebind replaces Identity.Binding, for a session whose peer has begun it on a later connection.
+func (c *Core) Rebind(binding []byte) {
+	id := c.Identity()
+	c.moved.Store(&ends{id.Local, id.Remote, id.Detached, binding})
 }
 
 // Instance returns Identity.Instance. It needs no lock.

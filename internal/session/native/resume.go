@@ -97,6 +97,7 @@ func (n *negotiation) join(chain *route.Chain) error {
 		return err
 	}
 	if n.begins {
+		s.Rebind(n.s.Identity().Binding)
 		s.paths.KeepOnlyNewest()
 	}
 	if !s.agreed.Load() {
