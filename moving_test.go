@@ -593,6 +593,67 @@ func TestAPathThatComesAndGoesIsNotFollowed(t *testing.T) {
 	})
 }
 
+func TestTheLANIsPreferredToTheInternet(t *testing.T) {
+	among(t, clean, []string{"udp"}, func(p *pair) {
+		nat := p.net.NAT(missivetest.PortRestricted)
+		p.aliceHost = nat.Host()
+		p.alice = newNode(p, missive.Config{Network: p.aliceHost})
+		onLAN := p.bobHost.AddInterface(nat)
+		time.Sleep(time.Second)
+		p.to = p.bob.Addr()
+		onLAN.BlockUDP(true)
+		f := p.startPacedFlow(p.alice, 1<<10, 5*time.Millisecond)
+		time.Sleep(time.Second)
+		p.wantPath("udp", "first")
+		p.wantSilence(rtt, f.silenceDuring(5*time.Second, func() { onLAN.BlockUDP(false) }))
+		p.wantPath("udp", "lan")
+		p.wantSilence(time.Second, f.silenceDuring(5*time.Second, func() { onLAN.BlockUDP(true) }))
+		p.wantPath("udp", "failover")
+	})
+}
+
+// The peer never hears of the first connection, and so knows only the second one's binding.
+func TestBothEndsHaveOneBindingAfterTheFirstPathFails(t *testing.T) {
+	among(t, clean, []string{"udp", "tcp"}, func(p *pair) {
+		p.dropUDPAfter(0)
+		p.bob.HandleStream(proto, func(_ context.Context, s *missive.Stream) error {
+			_, err := s.Write(s.Binding())
+			return err
+		})
+		s, err := p.alice.OpenStream(p.ctx, p.to, proto)
+		must(p, err)
+		defer s.Close()
+		bobs, err := io.ReadAll(s)
+		must(p, err)
+		if len(bobs) == 0 || !slices.Equal(bobs, s.Binding()) {
+			t.Errorf("alice has %x, and bob %x", s.Binding(), bobs)
+		}
+	})
+}
+
+// A channel that was opened on TCP has no use for copies there, and must not miss them later.
+func TestRedundancyBeginsWithDatagrams(t *testing.T) {
+	among(t, clean, []string{"udp", "tcp"}, func(p *pair) {
+		got := collect(p, p.bob, proto)
+		play := func(from, to int) {
+			for n := from; n < to; n++ {
+				p.send(numbered(n, 0), missive.Unreliable, missive.Unordered, missive.Redundant)
+				time.Sleep(20 * time.Millisecond)
+			}
+		}
+		p.bobHost.BlockUDP(true)
+		play(0, 10)
+		p.bobHost.BlockUDP(false)
+		play(10, 200)
+		got.wantAll(200)
+		p.net.SetDefaultLink(missivetest.Link{Delay: rtt / 2, Loss: 0.1, Seed: 1})
+		play(200, 700)
+		if lost := 700 - len(got.numbers()); lost > 20 {
+			t.Errorf("%d of 500 were lost, on a link that loses a tenth", lost)
+		}
+	})
+}
+
 func TestDemandingDatagrams(t *testing.T) {
 	among(t, clean, []string{"udp", "tcp"}, func(p *pair) {
 		got := collect(p, p.bob, proto)

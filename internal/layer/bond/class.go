@@ -3,6 +3,7 @@ package bond
 // What is told of paths, to those who dial them and those who show them.
 
 import (
+	"net/netip"
 	"time"
 
 	ma "github.com/multiformats/go-multiaddr"
@@ -24,10 +25,13 @@ const (
 	NumClasses = iota
 )
 
+// simulatedLAN is where package missivetest puts the hosts behind a NAT. It is never routed (RFC 2544).
+var simulatedLAN = netip.MustParsePrefix("198.19.0.0/16")
+
 // ClassOf returns the class of a path to remote, which may or may not carry datagrams.
 func ClassOf(remote ma.Multiaddr, datagrams bool) Class {
 	ip, _ := netaddr.IP(remote)
-	isLAN := ip.IsPrivate() || ip.IsLoopback() || ip.IsLinkLocalUnicast()
+	isLAN := ip.IsPrivate() || ip.IsLoopback() || ip.IsLinkLocalUnicast() || simulatedLAN.Contains(ip)
 	switch {
 	case netaddr.IsRelayed(remote):
 		return Relayed
