@@ -62,6 +62,10 @@ func (c *Channel) ensureLeg(p *Path) *leg {
 	if p == nil || p.hop.Chain().Err() != nil || c.hop.Chain().Err() != nil || b.mobility != mobile || !b.isOurs(c.id) && c.answer == nil {
 		return nil
 	}
+	if c.stays {
+		c.hop.Chain().Close(errMoved)
+		return nil
+	}
 	id := b.config.NextID()
 	b.Refuse(id)
 	l, err := c.newLeg(p, id, c.resends())

@@ -150,7 +150,10 @@ func (c *Channel) OwnLayers(named []string) []string {
 	})
 }
 
-// Stay ends the channel if the peer moves it to another path. It is for one that relies on more than
+// errMoved ends a channel that stays.
+var errMoved = fmt.Errorf("%w: %v", fault.ErrGuarantees, message.Ordered)
+
+// Stay ends the channel if either end moves it to another path. It is for one that relies on more than
 // its terms give.
 func (c *Channel) Stay() { c.stays = true }
 
@@ -227,7 +230,7 @@ func (c *Channel) acceptLeg(p *Path, id multiplex.ID, header *pb.StreamHeader) e
 	case slices.ContainsFunc(c.legs, duplicate):
 		return fmt.Errorf("%w: it resumes a channel twice on one path", route.ErrMalformed)
 	case c.stays:
-		c.hop.Chain().Close(fmt.Errorf("%w: %v", fault.ErrGuarantees, message.Ordered))
+		c.hop.Chain().Close(errMoved)
 	}
 	if c.hop.Chain().Err() != nil {
 		p.muxer.Refuse(id)
