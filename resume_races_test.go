@@ -5,8 +5,11 @@ package missive_test
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/message"
@@ -52,4 +55,31 @@ func TestAHandlerThatDemandsOrderGetsNoDisorderAfterAMove(t *testing.T) {
 			})
 		})
 	}
+}
+
+// Bob acknowledges packets while his refusal is under way, and discards what they carry.
+func TestASessionDoesNotBeginAgainOnceItsDataWasAcknowledged(t *testing.T) {
+	const sealed, ackSize = 8, 60
+	var admitted atomic.Bool
+	among(t, clean, []string{"udp", "tcp"}, func(p *pair) {
+		got := collect(p, p.bob, proto)
+		p.net.SetFilter(func(packet missivetest.Packet) bool { // the refusal is lost
+			return packet.TCP || packet.From.Addr() != p.bobHost.IP() || packet.Data[0] != sealed || len(packet.Data) < ackSize
+		})
+		p.send(numbered(0, 2000))
+		time.Sleep(300 * time.Millisecond)
+		p.bobHost.BlockUDP(true)
+		admitted.Store(true)
+		if err := p.alice.Flush(p.ctx); !errors.Is(err, missive.ErrPeerClosed) {
+			p.Errorf("Flush returned %v, and %d messages have arrived", err, len(got.numbers()))
+		}
+		p.ask()
+	}, func(_, bob *missive.Config) {
+		bob.Admit = func(peer.ID) error {
+			if !admitted.Load() {
+				return errors.New("not yet, for a reason that is longer than an acknowledgement")
+			}
+			return nil
+		}
+	})
 }

@@ -93,7 +93,7 @@ type Bond struct {
 	used       multiplex.Used
 	arrival    *arrival // while the owner handles its header
 	unanswered int      // our channels that the peer has yet to accept
-	heard      bool     // the peer has sent something on a channel
+	heard      bool     // the peer has sent or acknowledged something on a channel
 
 	health
 	saidGoodbye, peerSaidGoodbye bool
@@ -127,7 +127,7 @@ func (b *Bond) SetMobile(isMobile bool) {
 // IsMobile reports whether the peer is known to take more paths.
 func (b *Bond) IsMobile() bool { return b.mobility == mobile }
 
-// HasHeard reports whether the peer has sent anything on a channel.
+// HasHeard reports whether the peer has sent or acknowledged anything on a channel.
 func (b *Bond) HasHeard() bool { return b.heard }
 
 // Current returns the path in use, or nil. Latest returns the last that was, if there is none.

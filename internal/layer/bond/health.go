@@ -120,6 +120,7 @@ func (p *Path) await(delay time.Duration) {
 // onAcked is called for each of a channel's frames that has arrived.
 func (p *Path) onAcked(size int) {
 	b := p.bond
+	b.heard = true
 	if p == b.current {
 		b.acked = true
 		b.ackedSinceMove++

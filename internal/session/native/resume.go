@@ -90,7 +90,7 @@ func (n *negotiation) join(chain *route.Chain) error {
 	s := n.joins
 	chain.Conn().Join(s.Conn)
 	if n.begins && (s.agreed.Load() || s.paths.HasHeard()) {
-		// It answered 0-RTT data on the first path, and has lost what it did there.
+		// On the first path it answered 0-RTT data, or acknowledged what it had refused. That is lost.
 		s.paths.Close(session.ErrForgotten)
 	}
 	if err := s.paths.Add(chain, n.resumes == s); err != nil {
