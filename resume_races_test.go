@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/missivetest"
 )
@@ -80,6 +82,32 @@ func TestASessionDoesNotBeginAgainOnceItsDataWasAcknowledged(t *testing.T) {
 				return errors.New("not yet, for a reason that is longer than an acknowledgement")
 			}
 			return nil
+		}
+	})
+}
+
+// The handshake says that the peer has paths, so alice seeks one while the response is late.
+func TestCloseEndsTheSearchForAPeerThatTurnsOutToHaveNoPaths(t *testing.T) {
+	var lookUps atomic.Int32
+	simulate(t, "tcp", clean, func(p *pair) {
+		addr, accept := p.scriptListens()
+		must(p, p.alice.Send(p.ctx, addr, proto, nil))
+		s := accept()
+		time.Sleep(3 * time.Second)
+		s.write(delimited(encoded(&pb.ConnectionResponse{Status: pb.ConnectionResponse_OK.Enum(), Muxer: byStatic(1)})))
+		time.Sleep(rtt)
+		start := time.Now()
+		_ = p.alice.Close() // the message is in doubt
+		if took := time.Since(start); took > 10*time.Second || lookUps.Load() == 0 {
+			p.Errorf("Close took %v, after %d look-ups", took, lookUps.Load())
+		}
+	}, func(alice, _ *missive.Config) {
+		alice.FindPeer = func(ctx context.Context, _ peer.ID) ([]ma.Multiaddr, error) {
+			lookUps.Add(1)
+			ctx, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			<-ctx.Done()
+			return nil, ctx.Err()
 		}
 	})
 }

@@ -181,14 +181,16 @@ func (t *Table) Moved(s session.Session, before session.Identity, cause error) {
 
 // forgetPaths follows the end of a session.
 func (t *Table) forgetPaths(s session.Session) {
-	m := mobileOf(s)
-	if m == nil {
+	m, ok := s.(session.Mobile) // one with no id may have had a seeker, before the peer's response
+	if !ok {
 		return
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.peers[s.Identity().Peer]
-	t.history.ended.Add(sessionKey{p.id, m.ID()}, struct{}{})
+	if m.ID() != 0 {
+		t.history.ended.Add(sessionKey{p.id, m.ID()}, struct{}{})
+	}
 	if k := p.seekerOf(m); k != nil {
 		k.cancel()
 		p.seekers = without(p.seekers, k)
