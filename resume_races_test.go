@@ -5,6 +5,8 @@ package missive_test
 import (
 	"context"
 	"errors"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -109,5 +111,50 @@ func TestCloseEndsTheSearchForAPeerThatTurnsOutToHaveNoPaths(t *testing.T) {
 			<-ctx.Done()
 			return nil, ctx.Err()
 		}
+	})
+}
+
+// Early data leaves bob with a session that waits to be proven. The proof comes too late.
+func TestAStreamOnALateFirstPathIsNotServedTwice(t *testing.T) {
+	const sealed = 8
+	among(t, clean, []string{"udp", "tcp"}, func(p *pair) {
+		var served atomic.Int32
+		p.bob.HandleStream(proto, func(context.Context, *missive.Stream) error {
+			served.Add(1)
+			return nil
+		})
+		p.bob.Handle("/safe", echo, missive.ReplaySafe)
+		p.ask() // alice learns his static key
+		must(p, p.alice.Disconnect(p.bob.ID()))
+		time.Sleep(time.Second)
+
+		var mu sync.Mutex
+		var late missivetest.Packet
+		p.net.SetFilter(func(packet missivetest.Packet) bool {
+			mu.Lock()
+			defer mu.Unlock()
+			isSealed := !packet.TCP && packet.Data[0] == sealed
+			if isSealed && packet.From.Addr() == p.aliceHost.IP() && len(packet.Data) > len(late.Data) {
+				late = packet
+				late.Data = slices.Clone(packet.Data)
+			}
+			return !isSealed
+		})
+		must(p, p.alice.Send(p.ctx, p.to, "/safe", nil, missive.ReplaySafe))
+		s, err := p.alice.OpenStream(p.ctx, p.to, proto)
+		must(p, err)
+		defer s.Close()
+		_, err = s.Write(make([]byte, 500)) // so the largest packet has the stream's header
+		must(p, err)
+		time.Sleep(2 * time.Second)
+		p.awaitPath("tcp")
+
+		p.net.SetFilter(nil)
+		p.net.Inject(late.From, late.To, late.Data)
+		time.Sleep(time.Second)
+		if served.Load() != 1 {
+			p.Errorf("it was served %d times", served.Load())
+		}
+		p.ask()
 	})
 }

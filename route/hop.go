@@ -239,7 +239,7 @@ func (h *Hop) Ready() error {
 		if confirmer, ok := c.root.top.up.(Confirmer); ok {
 			confirmer.Confirm()
 		}
-		return nil
+		return c.root.err // the endpoint may have refused it
 	}
 	return h.openAbove()
 }
