@@ -5,6 +5,7 @@ package missive_test
 import (
 	"context"
 	"errors"
+	"io"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -157,4 +158,67 @@ func TestAStreamOnALateFirstPathIsNotServedTwice(t *testing.T) {
 		}
 		p.ask()
 	})
+}
+
+// TCP takes these messages, so only what is kept for resending can make their sender wait.
+func TestWhatIsKeptForResendingCountsAgainstThePeerBuffer(t *testing.T) {
+	const buffer, size = 256 << 10, 8 << 10
+	among(t, clean, []string{"tcp"}, func(p *pair) {
+		got, sent := collect(p, p.bob, proto), 0
+		for ; sent < 1000; sent++ { // bob's grants of credit grow past the buffer
+			p.send(numbered(sent, size))
+		}
+		p.flush()
+		fill := func() (taken int) {
+			for ; ; taken, sent = taken+size, sent+1 {
+				ctx, cancel := context.WithTimeout(p.ctx, 10*time.Millisecond)
+				err := p.alice.Send(ctx, p.to, proto, numbered(sent, size))
+				cancel()
+				if err != nil {
+					wantIs(p, err, context.DeadlineExceeded)
+					return taken
+				}
+				time.Sleep(time.Millisecond)
+			}
+		}
+		p.net.Partition(p.aliceHost, p.bobHost)
+		taken := fill()
+		p.bobHost.BlockTCP(true)
+		p.net.Heal(p.aliceHost, p.bobHost)
+		p.aliceHost.ResetTCP()
+		time.Sleep(time.Second)
+		if paths := p.alice.Stats().Paths; len(paths) != 0 {
+			p.Fatalf("it has the paths %+v", paths)
+		}
+		if more := fill(); taken < buffer/2 || taken+more > buffer+2*size {
+			p.Errorf("it took %d bytes, and %d more with no path", taken, more)
+		}
+		p.bobHost.BlockTCP(false)
+		p.send(numbered(sent, size))
+		got.wantAll(sent + 1)
+	}, func(alice, _ *missive.Config) { alice.Limits.PeerBuffer = buffer })
+}
+
+func TestAPeerThatGrantsCreditAndSendsNoReceiptsHoldsOnlyThePeerBuffer(t *testing.T) {
+	const buffer, size = 1 << 20, 64 << 10
+	simulate(t, "tcp", clean, func(p *pair) {
+		addr, accept := p.scriptListens()
+		must(p, p.alice.Send(p.ctx, addr, proto, nil))
+		s := accept()
+		s.write(delimited(encoded(&pb.ConnectionResponse{
+			Status: pb.ConnectionResponse_OK.Enum(), Muxer: byStatic(1), Features: new(uint32(15)), Session: new(uint64(1)),
+		})))
+		s.open(firstLasting, &pb.StreamHeader{Protocol: byName(proto), IsResponse: new(true)})
+		s.write(delimited([]byte{1}, multigramFrame(firstLasting, nil, []byte{1, 0x40, 0, 0, 0}))) // a grant of 1 GiB
+		go io.Copy(io.Discard, s.conn)
+		ctx, cancel := context.WithTimeout(p.ctx, 5*time.Second)
+		defer cancel()
+		taken := 0
+		for taken < 16*buffer && p.alice.Send(ctx, addr, proto, make([]byte, size)) == nil {
+			taken += size
+		}
+		if taken < buffer/2 || taken > buffer+size {
+			p.Errorf("it took %d bytes", taken)
+		}
+	}, func(alice, _ *missive.Config) { alice.Limits.PeerBuffer = buffer })
 }

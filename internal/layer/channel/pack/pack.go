@@ -66,6 +66,7 @@ type stage struct {
 	out        message.Message
 	midMessage bool // the last chunk sent left a message unfinished
 	sent       queue.Ring[sentChunk]
+	kept       int       // the sizes of those that are unacked
 	firstToken uint64    // of the first chunk in sent
 	partLost   bool      // a fragment of the next message to be settled did not arrive
 	expireAt   time.Time // when the first chunk in the queue expires

@@ -22,6 +22,8 @@ const (
 	reliableQueue = 256 << 10
 	lossyQueue    = 1 << 20
 	spareBytes    = 512 << 10
+	// A channel may have minKept bytes unacknowledged even when others have filled the buffers.
+	minKept = 64 << 10
 	// minFragment is the least room in a chunk that is worth splitting a message for.
 	minFragment       = 96
 	maxLengthPrefix   = 3
@@ -48,7 +50,7 @@ type receipts struct {
 }
 
 func (s *stage) Room(message.Props) bool {
-	return !s.reliable || s.queued == 0 || s.queued < reliableQueue && !s.overBudget
+	return !s.reliable || s.queued == 0 && s.kept < minKept || s.queued < reliableQueue && !s.overBudget
 }
 
 func (s *stage) Down(m *message.Message) error {

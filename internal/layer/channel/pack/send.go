@@ -29,7 +29,7 @@ const (
 type sentChunk struct {
 	receipts
 	lent  []byte // its buffer, while a layer below may resend from that
-	size  int    // that lent counts for
+	size  int    // that lent counts for, or the copy which a layer below keeps
 	state ackState
 }
 
@@ -69,7 +69,9 @@ func (s *stage) send(expired bool) {
 		m.SetData(nil)
 	default:
 		m.SetData(data[c.header:])
+		sent.size = len(data)
 	}
+	s.kept += sent.size
 	if c.header > 0 {
 		copy(m.Push(c.header), data)
 	}
@@ -130,6 +132,11 @@ func (s *stage) Settle(token uint64, arrived bool) {
 	c.state = lost
 	if arrived {
 		c.state = acked
+	}
+	s.kept -= c.size
+	if s.overBudget && s.reliable { // a sender may wait for this
+		s.overBudget = !s.hop.Queue(0)
+		s.hop.Wake()
 	}
 	if c.lent != nil {
 		s.recycle(c.lent, c.size)
