@@ -755,3 +755,15 @@ func TestASpareIsClosedWhenTrafficEnds(t *testing.T) {
 		}
 	})
 }
+
+func TestAFullListenerLetsItsPeerResume(t *testing.T) {
+	among(t, clean, []string{"tcp"}, func(p *pair) {
+		f := p.startPacedFlow(p.alice, 1<<10, 10*time.Millisecond)
+		for range 3 {
+			time.Sleep(time.Second)
+			p.wantSilence(time.Second, f.silenceDuring(time.Second, p.bobHost.ResetTCP))
+			_, err := newNode(p, missive.Config{Network: p.net.Host()}).Ping(p.ctx, p.to)
+			wantIs(p, err, missive.ErrLimit)
+		}
+	}, func(_, bob *missive.Config) { bob.Limits.Conns = 1 })
+}

@@ -20,7 +20,7 @@ var (
 // A phase says which limit an accepted connection counts against.
 //
 //	waiting → handshaking → overdue
-//	               └───────────┴→ established
+//	               └───────────┴→ established ⇄ detached
 //
 // It starts as waiting or handshaking, and from any phase ends as uncounted.
 type phase int
@@ -31,6 +31,7 @@ const (
 	handshaking              // its handshake has one of the slots of Limits.Handshakes
 	overdue                  // its handshake goes on, but has given up its slot
 	established              // it has one of the slots of Limits.Conns
+	detached                 // it has ended, and so have all others of its bond, which goes on
 )
 
 // An entry is what the accept table holds of one connection.
@@ -46,7 +47,7 @@ type entry struct {
 // An acceptTable counts the accepted connections, by phase and by source.
 type acceptTable struct {
 	limits  *Limits
-	counts  [established + 1]int
+	counts  [detached + 1]int
 	sources map[netip.Prefix]*source
 
 	waiting, handshaking list.List // of *Conn, oldest first
@@ -57,7 +58,7 @@ type acceptTable struct {
 
 type source struct {
 	prefix  netip.Prefix // invalid if the address has no IP
-	counts  [established + 1]int
+	counts  [detached + 1]int
 	waiting list.List     // of *Conn, the one that sent last at the back
 	inDue   *list.Element // of acceptTable.due
 }
@@ -187,6 +188,20 @@ func (r *Router) establish(c *Conn) error {
 	return nil
 }
 
+// setDetached frees the slot of a bond that has no connection, so that a full listener lets its peer
+// back in, or takes the slot again. As many may be detached as established, so twice the limit is the most of both.
+func (r *Router) setDetached(founder *Conn, isDetached bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t, a := &r.accepted, &founder.entry
+	switch {
+	case !isDetached && a.phase == detached:
+		t.move(founder, established)
+	case isDetached && a.phase == established && t.counts[detached] < t.limits.Conns && a.source.counts[detached] < t.limits.ConnsPerSource:
+		t.move(founder, detached)
+	}
+}
+
 // uncount gives up the slot of a connection whose chain has started, if it has one.
 func (r *Router) uncount(c *Conn) {
 	r.mu.Lock()
@@ -204,10 +219,10 @@ func (r *Router) forget(c *Conn) (failed bool) {
 	defer r.mu.Unlock()
 	delete(r.conns, c)
 	a := &c.entry
-	if a.phase == uncounted || a.phase == established && c.heir != nil {
+	if a.phase == uncounted || a.phase >= established && c.heir != nil {
 		return false
 	}
-	failed = a.phase != established && !a.refused
+	failed = a.phase < established && !a.refused
 	if a.phase == waiting {
 		r.dismiss(c)
 		failed = false

@@ -6,7 +6,7 @@ import "github.com/missive/missive/message"
 
 // Bond makes a connection that has no transport and inherits c's context, and returns the hop of
 // its endpoint, e. The two connections share their lock, their memory and their place under [Limits.Conns], which the bond keeps
-// after c's connection has ended. It ends only when its chain is closed.
+// while it has any connection. It ends only when its chain is closed.
 //
 // Nothing can be sent on the bond's own chain. The base of each of its branches passes messages
 // to other connections, and has a method MTU() int that says how large they may be now.
@@ -48,6 +48,22 @@ func (c *Conn) Join(bond *Conn) {
 	from.members, from.ended = nil, nil
 	from.mu.Unlock()
 	c.router.uncount(c)
+	c.router.setDetached(bond.founder, false)
+}
+
+// leaveBond follows the end of a connection, which may have been its bond's last.
+func (c *Conn) leaveBond() {
+	var bond *Conn
+	for member := c.group.Load().members; member != nil; member = member.nextMember {
+		if member.founder != nil {
+			bond = member
+		} else if !member.finished {
+			return
+		}
+	}
+	if bond != nil {
+		c.router.setDetached(bond.founder, true)
+	}
 }
 
 // Lost reports whether the connection has ended because its transport failed or was closed by the

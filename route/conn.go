@@ -137,6 +137,7 @@ func (c *Conn) finish() {
 	c.arm(c.clock().Add(linger))
 	c.leaveFlow()
 	handshakeFailed := c.router.forget(c)
+	c.leaveBond()
 	if handshakeFailed && !errors.Is(c.root.err, ErrClosed) {
 		c.drop(drop.Handshake)
 	}

@@ -128,7 +128,7 @@ func (p *Path) onAcked(size int) {
 	if p.unacked == 0 {
 		p.largest = 0
 	}
-	if now := p.hop.Now(); p.unackedSince != now { //nolint:staticcheck // a shortcut, within one batch
+	if now := p.hop.Now(); p.unackedSince != now { // or it is of the same batch as the last
 		waited := now.Sub(p.unackedSince)
 		p.unackedSince = now
 		b.slowest = max(b.slowest, waited)
