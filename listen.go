@@ -33,9 +33,7 @@ func (n *Node) listen(config *Config) ([]ma.Multiaddr, error) {
 			if err != nil && (i == 0 || !errors.Is(err, syscall.EAFNOSUPPORT) && !errors.Is(err, syscall.EADDRNOTAVAIL)) {
 				return nil, fmt.Errorf("listen on %q: %w", text, err)
 			}
-			if _, ok := config.Network.(route.WatchableNetwork); ok {
-				keepWildcard(group[0], addrs)
-			}
+			keepWildcard(config.Network, group[0], addrs)
 			bound = append(bound, addrs...)
 		}
 	}
@@ -87,9 +85,12 @@ func (n *Node) bind(group []ma.Multiaddr) ([]ma.Multiaddr, error) {
 	return []ma.Multiaddr{netaddr.Spell(second), first}, nil
 }
 
-// keepWildcard puts back the wildcard that was asked for, where a network has named one of
-// its host's addresses instead.
-func keepWildcard(asked ma.Multiaddr, bound []ma.Multiaddr) {
+// keepWildcard puts back the wildcard that was asked for, where a network whose addresses may
+// change has named one of them instead.
+func keepWildcard(network route.Network, asked ma.Multiaddr, bound []ma.Multiaddr) {
+	if _, ok := network.(route.WatchableNetwork); !ok {
+		return
+	}
 	for i, addr := range bound {
 		if manet.IsIPUnspecified(asked) && len(addr) > 0 && addr[0].Code() == asked[0].Code() {
 			bound[i] = slices.Concat(asked[:1], addr[1:])

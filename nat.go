@@ -61,8 +61,8 @@ func (n *Node) Reserve(ctx context.Context, at Addr) error {
 }
 
 // ConnectDirect makes sure of a connection to a peer that goes through no relay, or
-// says why there can be none. A relayed connection tries this by itself; call it
-// to wait for that, or to try again at once.
+// says why there can be none. The node tries this by itself, and between Missive nodes
+// what is under way then moves; call it to wait for that, or to try again at once.
 func (n *Node) ConnectDirect(ctx context.Context, to Addr) error {
 	var err error
 	if n.nat.holes != nil {
@@ -151,14 +151,15 @@ func (n *Node) listenForHoles(relay Addr) error {
 	if n.nat.holes == nil || len(n.nat.unannounced) > 0 || slices.ContainsFunc(n.addrs.Addrs(), accepts) {
 		return nil
 	}
-	at := "/ip4/0.0.0.0/udp/0"
+	at := ma.StringCast("/ip4/0.0.0.0/udp/0")
 	if len(relay.addrs) > 0 && !slices.ContainsFunc(relay.addrs, func(addr ma.Multiaddr) bool { return !manet.IsIPLoopback(addr) }) {
-		at = "/ip4/127.0.0.1/udp/0"
+		at = ma.StringCast("/ip4/127.0.0.1/udp/0")
 	}
-	bound, err := n.env.Listen(ma.StringCast(at), n.peers.Accept)
+	bound, err := n.env.Listen(at, n.peers.Accept)
 	if err != nil {
 		return fmt.Errorf("listen for hole punching: %w", err)
 	}
-	n.nat.unannounced = append(n.nat.unannounced, netaddr.Spell(bound))
+	n.nat.unannounced = []ma.Multiaddr{netaddr.Spell(bound)}
+	keepWildcard(n.nat.network, at, n.nat.unannounced)
 	return nil
 }
