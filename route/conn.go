@@ -12,6 +12,7 @@ import (
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/heap"
+	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/message"
 )
@@ -212,7 +213,12 @@ func (c *Conn) Proven() bool {
 }
 
 // Remote returns where messages go now. It needs the lock.
-func (c *Conn) Remote() ma.Multiaddr { return c.link.Destination() }
+func (c *Conn) Remote() ma.Multiaddr {
+	if roamer, ok := c.link.Conn().(netaddr.Roamer); ok {
+		return roamer.CurrentRemote()
+	}
+	return c.link.Destination()
+}
 
 // Redirect sends later datagrams to addr. It needs the lock.
 func (c *Conn) Redirect(addr ma.Multiaddr) {

@@ -5,13 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	ma "github.com/multiformats/go-multiaddr"
 	"github.com/quic-go/quic-go"
 
+	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/socket/certificate"
 	"github.com/missive/missive/internal/wire/fault"
@@ -33,9 +37,15 @@ type conn struct {
 	quic    *quic.Conn
 	tracker *tracker
 	ctx     message.Context
+	remote  atomic.Pointer[formatted] // kept, because it is asked for with each message
 	// first carries multiselect 2. It is set, or left nil, before firstKnown closes.
 	first      *quic.Stream
 	firstKnown chan struct{}
+}
+
+type formatted struct {
+	addr      net.Addr
+	multiaddr ma.Multiaddr
 }
 
 var (
@@ -44,6 +54,7 @@ var (
 	_ route.Flusher       = (*conn)(nil)
 	_ route.ErrorCloser   = (*conn)(nil)
 	_ route.DatagramMuxer = (*conn)(nil)
+	_ netaddr.Roamer      = (*conn)(nil)
 )
 
 func newConn(q *quic.Conn, check *certificate.Check, shared *message.Context) (*conn, error) {
@@ -57,7 +68,7 @@ func newConn(q *quic.Conn, check *certificate.Check, shared *message.Context) (*
 	c.ctx.SetConn(c)
 	c.ctx.SetPeer(id)
 	c.ctx.SetSource(format(q.LocalAddr()))
-	c.ctx.SetDestination(format(q.RemoteAddr()))
+	c.ctx.SetDestination(c.CurrentRemote())
 	route.SecurityKey.Set(&c.ctx, security)
 	route.MuxerKey.Set(&c.ctx, c)
 	route.LivenessKey.Set(&c.ctx, c.tracker.liveness)
@@ -103,6 +114,16 @@ func cause(err error) error {
 }
 
 func (c *conn) Context() *message.Context { return &c.ctx }
+
+// CurrentRemote implements netaddr.Roamer. The library changes it once it has validated a new address.
+func (c *conn) CurrentRemote() ma.Multiaddr {
+	last, addr := c.remote.Load(), c.quic.RemoteAddr()
+	if last == nil || last.addr != addr {
+		last = &formatted{addr, format(addr)}
+		c.remote.Store(last)
+	}
+	return last.multiaddr
+}
 
 func (c *conn) Close() error { return c.quic.CloseWithError(0, "") }
 

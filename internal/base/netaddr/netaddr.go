@@ -86,3 +86,9 @@ func Source(addr ma.Multiaddr) netip.Prefix {
 	ip, _ := IP(addr)
 	return netip.PrefixFrom(ip, min(ip.BitLen(), 64)).Masked()
 }
+
+// A Roamer is a transport's connection that follows its peer to a new address by itself, as QUIC's does.
+type Roamer interface {
+	// CurrentRemote returns where the peer is now. It never blocks.
+	CurrentRemote() ma.Multiaddr
+}

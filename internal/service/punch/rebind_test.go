@@ -25,6 +25,45 @@ func TestObservedAddressFollowsARebinding(t *testing.T) {
 	})
 }
 
+func TestObservedAddressFollowsARebindingOverQUIC(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network := missivetest.NewNetwork(clean)
+		server, nat := network.Host().Node(t, missive.Config{Listen: []string{"/ip4/0.0.0.0/udp/4001/quic-v1"}}), network.NAT(missivetest.PortRestricted)
+		node, events := nat.Host().Node(t, missive.Config{}), server.Events(t.Context())
+		before, err := node.Identify(t.Context(), server.Addr())
+		must(t, err)
+		time.Sleep(time.Second)
+		nat.Rebind()
+		time.Sleep(time.Minute)
+		after, err := node.Identify(t.Context(), server.Addr())
+		must(t, err)
+		if after.ObservedAddr.Equal(before.ObservedAddr) {
+			t.Errorf("the server still reports %v", after.ObservedAddr)
+		}
+		must(t, server.Close())
+		for e := range events {
+			if e.Kind == missive.Connected && !e.Remote.Equal(before.ObservedAddr) {
+				t.Errorf("it took another connection, from %v", e.Remote)
+			}
+		}
+	})
+}
+
+// Bob has no listener but the one that Reserve has opened.
+func TestANeighbourFindsAPunchingListenerThatHasMoved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network := missivetest.NewNetwork(clean)
+		relay, nat := network.Host().Node(t, missive.Config{ServeRelay: &missive.RelayLimits{}}), network.NAT(missivetest.PortRestricted)
+		nat.BlockLoopback(true)
+		roamer, dialOnly := network.NAT(missivetest.PortRestricted).Host(), missive.Config{Listen: []string{}}
+		alice, bob := nat.Host().Node(t, dialOnly), roamer.Node(t, dialOnly)
+		must(t, bob.Reserve(t.Context(), relay.Addr()))
+		roamer.Move(nat)
+		time.Sleep(5 * time.Second)
+		must(t, alice.ConnectDirect(t.Context(), bob.Addr()))
+	})
+}
+
 func TestAPunchRightAfterARebinding(t *testing.T) {
 	simulate(t, strict, func(w *world) {
 		w.bobNAT.Rebind()

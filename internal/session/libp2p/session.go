@@ -200,11 +200,11 @@ func (s *Session) Probe() {
 
 // Stats implements session.Session.
 func (s *Session) Stats() session.Stats {
-	stats := session.Stats{Remote: s.Identity().Remote, Steps: slices.Clone(s.steps), Provided: s.context.Provided() | message.MergeSplit}
+	stats := session.Stats{Steps: slices.Clone(s.steps), Provided: s.context.Provided() | message.MergeSplit}
 	stats.PathStats = route.PathStats{RTT: s.muxer.RTT(), Established: true}
 	s.Conn.Lock()
 	defer s.Conn.Unlock()
-	stats.Drops = s.Conn.Drops()
+	stats.Remote, stats.Drops = s.Conn.Remote(), s.Conn.Drops()
 	return stats
 }
 
