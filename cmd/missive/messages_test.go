@@ -105,6 +105,46 @@ func TestSendIsNotSplitOverARestart(t *testing.T) {
 	}
 }
 
+func TestSendFailsOnceAKilledListenerIsBack(t *testing.T) {
+	key := filepath.Join(t.TempDir(), "key")
+	written, stdout := clitest.Pipe(t)
+	first, stderr := clitest.Spawn(t, nil, stdout, "listen", "--key", key, "--addr", "/ip4/127.0.0.1/tcp/0")
+	addr := strings.TrimSpace(stderr.Await(t, "\n"))
+	r, w := io.Pipe()
+	sender := clitest.Start(t, r, nil, "send", addr)
+	fmt.Fprint(w, "first half")
+	clitest.Must(written.Read(make([]byte, 1)))
+	first.Process.Kill()
+	first.Wait()
+	fmt.Fprint(w, "second half")
+	w.Close()
+	where, _, _ := strings.Cut(addr, "/p2p/")
+	second := clitest.Execute(t, "", "listen", "--key", key, "--addr", where)
+	sender.Exits(cli.ExitFailure)
+	if said := sender.Stderr.String(); strings.Contains(said, missive.ErrTimeout.Error()) {
+		t.Errorf("it did not notice the restart: %s", said)
+	}
+	if got := second.Stop(); got != "" {
+		t.Errorf("the second listener got %q", got)
+	}
+}
+
+func TestListenOutlivesAKilledSender(t *testing.T) {
+	clitest.OverEach(t, nil, func(t *testing.T, listener *clitest.Invocation, addr string) {
+		key := filepath.Join(t.TempDir(), "key")
+		stdin, w := clitest.Pipe(t)
+		killed, _ := clitest.Spawn(t, stdin, nil, "send", addr, "--key", key)
+		fmt.Fprint(w, "one ")
+		listener.Stdout.Await(t, "one ")
+		killed.Process.Kill()
+		killed.Wait()
+		clitest.Execute(t, "two", "send", addr, "--key", key).Exits(0)
+		if got := listener.Stop(); got != "one two" {
+			t.Errorf("the listener got %q", got)
+		}
+	})
+}
+
 func TestOversizedInput(t *testing.T) {
 	addr := clitest.Execute(t, "", "listen").Address()
 	huge := strings.Repeat("x", missive.MaxMessageSize+1)

@@ -224,6 +224,9 @@ func TestKernelNATShellSurvives(t *testing.T) {
 			l.typeUntilOn(ty, c.after)
 			l.must(ty.await(150))
 			l.logOut(ty)
+			if strings.Contains(l.client.stderr.String(), "Staying on the relay") {
+				t.Error("the client waited for a hole before it took traffic")
+			}
 			t.Logf("silent for %v", time.Duration(ty.silence.Load()).Round(time.Millisecond))
 		})
 	}

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -38,6 +39,29 @@ func TestTunnelCarriesTCP(t *testing.T) {
 			got, err := io.ReadAll(conn)
 			check(t, errors.Join(err, wantData(got, []byte(string(data)+trailer))))
 		}
+	})
+}
+
+// The connection comes as soon as the port is bound, and could not move from the relay later.
+func TestTunnelLeavesALimitedRelay(t *testing.T) {
+	bothWays(t, func(t *testing.T, connecting, serving version) {
+		key := filepath.Join(t.TempDir(), "key")
+		id := strings.TrimSpace(connecting.run(t, "id", "--key", key))
+		relay := serving.start(t, "relay", "--addr", onUDP, "--bytes", "128KiB")
+		target := serveTCP(t, func(conn *net.TCPConn) { io.Copy(conn, conn) })
+		addrs := strings.Split(serving.start(t, "tunnel", "serve", target.String(), "--allow", id, "--relay", relay.address()).address(), ",")
+		circuit := addrs[slices.IndexFunc(addrs, func(addr string) bool { return strings.Contains(addr, "/p2p-circuit/") })]
+		conn, err := net.Dial("tcp", connecting.start(t, "tunnel", "connect", circuit, "--key", key).address())
+		check(t, err)
+		defer conn.Close()
+		conn.SetDeadline(time.Now().Add(waitLimit))
+		data := payload(0, 1<<20)
+		go func() {
+			conn.Write(data)
+			conn.(*net.TCPConn).CloseWrite()
+		}()
+		got, err := io.ReadAll(conn)
+		check(t, errors.Join(err, wantData(got, data)))
 	})
 }
 
