@@ -26,6 +26,10 @@ var (
 		unreliable: {missive.Unreliable},
 		datagram:   {missive.Unreliable, missive.Unordered},
 		replaySafe: {missive.ReplaySafe},
+		urgent:     {missive.Urgent},
+		backseat:   {missive.Background},
+		redundant:  {missive.Redundant},
+		expiring:   {missive.Lifetime(time.Hour)},
 	}
 )
 
@@ -33,7 +37,7 @@ var (
 func (w *world) work(side int, r dice) {
 	ctx := context.Background()
 	for range w.steps {
-		if w.style == mixed || w.style == redials {
+		if w.style != stampede && w.style != churn {
 			w.pause(ctx, w.thinkingTime(r))
 		}
 		if w.stormy.Err() != nil {
@@ -63,6 +67,23 @@ func (w *world) timeout(r dice) time.Duration {
 	return pick(r, -time.Second, dial, dial, r.upTo(2*dial), r.upTo(10*dial), r.upTo(10*dial), w.duration/10, w.duration/10, r.upTo(w.duration/2))
 }
 
+// patience returns the timeout of a call that message has made.
+func (w *world) patience(c call, r dice) time.Duration {
+	if c.need == needTime {
+		return w.requestTimeout
+	}
+	return w.timeout(r)
+}
+
+// pacer returns the pause between a stream's writes. Among failing paths, some streams last long.
+func (w *world) pacer(ctx context.Context, c call) func() {
+	if w.style != roaming || c.id%2 == 0 {
+		return func() {}
+	}
+	r := newDice(w.seed, 2<<32+uint64(c.id))
+	return func() { w.pause(ctx, r.upTo(w.duration/20)) }
+}
+
 // message returns a call of Send, Request or OpenStream.
 func (w *world) message(r dice) call {
 	c := call{protocol: pick(r, protocols...), mode: pick(r, w.modes...), task: pick(r, w.tasks...), depth: 1 + r.IntN(2)}
@@ -70,28 +91,32 @@ func (w *world) message(r dice) call {
 	if w.large && r.IntN(16) == 0 {
 		c.size = idSize + r.IntN(maxSize-idSize)
 	}
-	if c.mode == unreliable || c.mode == datagram {
+	if !c.mode.isReliable() {
 		c.size = min(c.size, missive.MaxUnreliableSize)
+	} else if w.style == roaming && r.IntN(4) > 0 {
+		c.need = needTime
 	}
 	return c
 }
 
 func (p *process) act(ctx context.Context, a action, r dice) {
+	c := p.message(r)
 	switch a {
 	case doSend:
-		p.send(ctx, p.message(r), p.timeout(r))
+		p.send(ctx, c, p.patience(c, r))
 	case doBurst:
-		c := p.message(r)
 		c.task, c.size = answer, min(c.size, 4000)
 		for range 2 + r.IntN(12) {
-			p.send(ctx, c, p.timeout(r))
+			p.send(ctx, c, p.patience(c, r))
 		}
 	case doRequest:
-		p.request(ctx, p.message(r), p.timeout(r))
+		p.request(ctx, c, p.patience(c, r))
 	case doStream:
-		p.stream(ctx, p.message(r), p.timeout(r), r)
+		p.stream(ctx, c, p.patience(c, r), r)
+	case doChannel:
+		p.useChannel(ctx, c, r)
 	case doFlush:
-		p.flush(ctx, p.timeout(r), r.IntN(2) == 0)
+		p.flush(ctx, p.patience(c, r), r.IntN(2) == 0)
 	case doDisconnect:
 		p.disconnect()
 	case doRedial:
@@ -112,9 +137,10 @@ func (p *process) act(ctx context.Context, a action, r dice) {
 func (p *process) record(ctx context.Context, c call, within time.Duration, do func(context.Context, call) outcome) outcome {
 	c.node = p.node
 	c = p.recorder.begin(c, within)
-	ctx, cancel := context.WithDeadline(ctx, p.recorder.start.Add(c.deadline))
+	limited, cancel := context.WithDeadline(ctx, p.recorder.start.Add(c.deadline))
 	defer cancel()
-	o := do(ctx, c)
+	o := do(limited, c)
+	o.orphaned = ctx.Err() != nil
 	p.recorder.end(c, o)
 	return o
 }
@@ -127,7 +153,7 @@ func (p *process) send(ctx context.Context, c call, within time.Duration) {
 	p.record(ctx, c, within, func(ctx context.Context, c call) outcome {
 		data := c.payload()
 		defer clear(data) // Send has made its copy
-		return outcomeOf(p.Send(ctx, p.peer, c.protocol, data, options[c.mode]...))
+		return outcomeOf(p.Send(ctx, p.peer(), c.protocol, data, options[c.mode]...))
 	})
 }
 
@@ -136,41 +162,75 @@ func (p *process) request(ctx context.Context, c call, within time.Duration) out
 	return p.record(ctx, c, within, func(ctx context.Context, c call) outcome {
 		data := c.payload()
 		defer clear(data)
-		reply, err := p.Request(ctx, p.peer, c.protocol, data, options[c.mode]...)
-		o := outcomeOf(err)
-		if remote, ok := errors.AsType[*missive.RemoteError](err); ok && strings.HasPrefix(remote.Message, failurePrefix) {
-			o.wrongReply = remote.Message != c.failure().Error()
-		} else if err == nil {
-			o.wrongReply = !bytes.Equal(reply, c.reply())
-		}
-		return o
+		reply, err := p.Request(ctx, p.peer(), c.protocol, data, options[c.mode]...)
+		return c.outcomeOf(reply, err)
 	})
+}
+
+// outcomeOf is for a request.
+func (c call) outcomeOf(reply []byte, err error) outcome {
+	o := outcomeOf(err)
+	if remote, ok := errors.AsType[*missive.RemoteError](err); ok && strings.HasPrefix(remote.Message, failurePrefix) {
+		o.wrongReply = remote.Message != c.failure().Error()
+	} else if err == nil {
+		o.wrongReply = !bytes.Equal(reply, c.reply())
+	}
+	return o
+}
+
+// useChannel opens a private channel, makes calls like c on it for a while, and closes it.
+func (p *process) useChannel(ctx context.Context, c call, r dice) {
+	var channel *missive.Channel
+	p.record(ctx, call{method: open, protocol: c.protocol, mode: c.mode, need: c.need}, p.patience(c, r), func(ctx context.Context, opening call) outcome {
+		var err error
+		channel, err = p.OpenChannel(ctx, p.peer(), c.protocol, options[c.mode]...)
+		c.channel = opening.id
+		return outcomeOf(err)
+	})
+	if channel == nil {
+		return
+	}
+	defer channel.Close()
+	for range r.IntN(12) {
+		c.method = pick(r, send, send, request, flush)
+		p.record(ctx, c, p.patience(c, r), func(ctx context.Context, c call) outcome {
+			switch c.method {
+			case send:
+				return outcomeOf(channel.Send(ctx, c.payload()))
+			case request:
+				return c.outcomeOf(channel.Request(ctx, c.payload()))
+			}
+			return outcomeOf(channel.Flush(ctx))
+		})
+		c.size = min(c.size, 4000)
+		p.pause(ctx, p.thinkingTime(r)/2)
+	}
 }
 
 func (p *process) stream(ctx context.Context, c call, within time.Duration, r dice) {
 	c.method, c.protocol, c.mode = stream, streamProtocol, ordered
 	p.record(ctx, c, within, func(ctx context.Context, c call) outcome {
-		s, err := p.OpenStream(ctx, p.peer, c.protocol)
+		s, err := p.OpenStream(ctx, p.peer(), c.protocol)
 		if err != nil {
 			return outcomeOf(err)
 		}
 		defer s.Close()
 		var end streamEnd
-		o := outcomeOf(converse(ctx, s, c, &end, r))
+		o := outcomeOf(p.converse(ctx, s, c, &end, r))
 		o.stream = end
 		return o
 	})
 }
 
 // converse writes c's payload and reads the reply, or leaves half way.
-func converse(ctx context.Context, s *missive.Stream, c call, end *streamEnd, r dice) error {
+func (p *process) converse(ctx context.Context, s *missive.Stream, c call, end *streamEnd, r dice) error {
 	deadline, _ := ctx.Deadline()
 	s.SetDeadline(deadline)
 	data, leaves := c.payload(), r.IntN(4) == 0
 	if leaves {
 		data = data[:r.IntN(len(data))]
 	}
-	err := end.write(s, data, r)
+	err := end.write(s, data, r, p.pacer(ctx, c))
 	if c.task == wait {
 		<-ctx.Done()
 	}
@@ -185,17 +245,21 @@ func converse(ctx context.Context, s *missive.Stream, c call, end *streamEnd, r 
 }
 
 func (p *process) flush(ctx context.Context, within time.Duration, all bool) {
-	p.record(ctx, call{method: flush}, within, func(ctx context.Context, _ call) outcome {
+	c := call{method: flush}
+	if p.style == roaming && within == p.requestTimeout {
+		c.need = needTime
+	}
+	p.record(ctx, c, within, func(ctx context.Context, _ call) outcome {
 		if all {
 			return outcomeOf(p.Flush(ctx))
 		}
-		return outcomeOf(p.Flush(ctx, p.peer.ID()))
+		return outcomeOf(p.Flush(ctx, p.peer().ID()))
 	})
 }
 
 func (p *process) disconnect() {
 	p.record(context.Background(), call{method: disconnect}, p.limits.CloseTimeout, func(context.Context, call) outcome {
-		return outcomeOf(p.Disconnect(p.peer.ID()))
+		return outcomeOf(p.Disconnect(p.peer().ID()))
 	})
 }
 
@@ -227,7 +291,7 @@ func (p *process) timeDial(ctx context.Context) {
 	dials := len(p.Stats().Conns) == 0
 	p.record(ctx, call{method: connect}, min(p.duration/4, time.Second), func(ctx context.Context, _ call) outcome {
 		start := time.Now()
-		err := p.Connect(ctx, p.peer)
+		err := p.Connect(ctx, p.peer())
 		if took := time.Since(start); dials && err == nil && took > 0 {
 			p.dialTime.Store(int64(took))
 		}

@@ -85,7 +85,7 @@ func judge(t *testing.T, p plan, h *history) {
 	for _, v := range found {
 		counts[v.rule]++
 	}
-	t.Logf("seed %d: %s on %s: %d calls, %d runs of handlers", p.seed, p.style, p.transport.name, len(h.calls), len(h.runs))
+	t.Logf("seed %d: %s on %s: %d calls, %d runs of handlers", p.seed, p.style, p.transport.name+p.layout.String(), len(h.calls), len(h.runs))
 	if len(found) > 0 {
 		t.Log(p)
 	}

@@ -22,6 +22,11 @@ const (
 	overlapped     rule = "order/overlapped"
 	requestTooSoon rule = "order/request-too-soon"
 
+	callFailed rule = "path/call-failed"
+	doubted    rule = "path/doubt"
+	lost       rule = "path/lost"
+	stalled    rule = "path/stalled"
+
 	leakedHandler   rule = "leak/handler"
 	unanswered      rule = "leak/peer-does-not-answer"
 	late            rule = "hang/late"
@@ -58,6 +63,9 @@ func check(h *history) []violation {
 		k.checkContent(c)
 		k.checkHandlersEnd(c)
 		k.checkReturn(c)
+		if h.seamless {
+			k.checkSeamless(c)
+		}
 	}
 	k.checkHoles()
 	k.checkOrder()

@@ -209,6 +209,9 @@ func TestCheckOrder(t *testing.T) {
 	want(t, "swapped", swap(in(ordered), in(ordered)), overtaken)
 	want(t, "Unreliable, swapped", swap(in(unreliable), in(unreliable)), overtaken)
 	want(t, "Unordered, swapped", swap(in(unordered), in(unordered)))
+	want(t, "Urgent, swapped", swap(in(urgent), in(urgent)), overtaken)
+	want(t, "one private channel", swap(call{method: send, channel: 7}, call{method: send, channel: 7}), overtaken)
+	want(t, "two private channels", swap(call{method: send, channel: 7}, call{method: send, channel: 8}))
 	want(t, "other options", swap(in(ordered), in(unreliable)))
 	want(t, "another protocol", swap(in(ordered), call{method: send, protocol: "/q"}))
 	want(t, "a request first", swap(in(ordered), ask), requestTooSoon)
@@ -246,6 +249,41 @@ func TestCheckLeaksAndHangs(t *testing.T) {
 		s.call(call{method: request, need: needOutcome, outcome: outcome{err: "timeout", timedOut: true}})
 	}, deadlocked)
 	want(t, "a goroutine", func(s *story) { s.goroutines = "goroutine 7" }, leakedGoroutine)
+}
+
+func TestCheckSeamless(t *testing.T) {
+	// Each story is told twice, for among other faults it breaks nothing.
+	seamless := func(name string, tell func(*story), rules ...rule) {
+		want(t, name, func(s *story) { s.seamless = true; tell(s) }, rules...)
+		want(t, name+", among other faults", tell)
+	}
+	timeout := outcome{err: "timeout", timedOut: true}
+	outwait := func(c call) func(*story) {
+		return func(s *story) {
+			id := s.begin(c)
+			s.wait(time.Second - time.Millisecond)
+			s.end(id)
+		}
+	}
+	seamless("all is well", func(s *story) { s.handle(s.send(), s.call(call{method: request})); s.flush() })
+	for _, m := range []method{send, request, stream, open, flush, closeNode} {
+		seamless(fmt.Sprint(m, " fails"), func(s *story) { s.call(call{method: m, outcome: failed}) }, callFailed)
+	}
+	seamless("a doubt", func(s *story) { s.handle(s.send()); s.report(flush) }, doubted)
+	seamless("its own deadline", outwait(call{method: request, outcome: timeout}))
+	seamless("a timeout that is not its own", func(s *story) { s.call(call{method: request, outcome: timeout}) }, callFailed)
+	seamless("another error at its deadline", outwait(call{method: request, outcome: failed}), callFailed)
+	seamless("an ample deadline", outwait(call{method: request, need: needTime, outcome: timeout}), stalled)
+	seamless("its handler's caller left", func(s *story) {
+		s.call(call{method: request, need: needTime, outcome: outcome{err: "cancelled", orphaned: true}})
+	})
+	for _, m := range []mode{ordered, unordered, replaySafe, urgent, backseat, redundant, expiring} {
+		seamless(fmt.Sprint("a lost message ", m), func(s *story) { s.call(call{method: send, mode: m}) }, lost)
+	}
+	seamless("Unreliable", func(s *story) { s.call(call{method: send, mode: unreliable}) })
+	seamless("a whole stream", func(s *story) { s.stream(streamEnd{written: 9, closed: true}, streamEnd{read: 9, eof: true}) })
+	seamless("a stream cut short", func(s *story) { s.stream(streamEnd{written: 9, closed: true}, streamEnd{read: 8}) }, lost)
+	seamless("a stream that was reset", func(s *story) { s.stream(streamEnd{written: 9}, streamEnd{read: 8}) })
 }
 
 func TestOutcomeHoldsEveryReport(t *testing.T) {

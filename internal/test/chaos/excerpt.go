@@ -81,6 +81,9 @@ func (h *history) excerpt(v violation) string {
 
 func (c call) String() string {
 	words := []string{fmt.Sprintf("%s #%d", c.method, c.id), c.protocol, string(c.mode), string(c.task), string(c.need)}
+	if c.channel != 0 {
+		words = append(words, fmt.Sprint("on channel #", c.channel))
+	}
 	if c.size > 0 {
 		words = append(words, fmt.Sprintf("%d bytes", c.size))
 	}

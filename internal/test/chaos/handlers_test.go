@@ -40,7 +40,7 @@ func (p *process) serve(ctx context.Context, m *missive.Message) error {
 	}
 	ok := p.perform(ctx, c)
 	// Compared last, for the message is lent until the handler returns.
-	garbled = !bytes.Equal(m.Data(), c.payload()) || m.Protocol() != c.protocol || m.Peer() != p.peer.ID() || c.node.side == p.node.side
+	garbled = !bytes.Equal(m.Data(), c.payload()) || m.Protocol() != c.protocol || m.Peer() != p.peer().ID() || c.node.side == p.node.side
 	if !ok || c.method == request && m.Reply(c.reply()) != nil {
 		return c.failure()
 	}
@@ -49,11 +49,13 @@ func (p *process) serve(ctx context.Context, m *missive.Message) error {
 
 func (p *process) serveStream(ctx context.Context, s *missive.Stream) error {
 	var id [idSize]byte
-	if _, err := io.ReadFull(s, id[:]); err != nil {
+	if _, err := io.ReadFull(s, id[:]); err != nil && p.style == roaming {
+		return nil // a reset would put what the caller wrote in doubt
+	} else if err != nil {
 		return err
 	}
 	index, c, known := p.recorder.beginRun(p.node, binary.BigEndian.Uint64(id[:]))
-	garbled := !known || c.method != stream || s.Peer() != p.peer.ID() || c.node.side == p.node.side
+	garbled := !known || c.method != stream || s.Peer() != p.peer().ID() || c.node.side == p.node.side
 	end := streamEnd{read: idSize}
 	defer func() { p.recorder.endRun(index, garbled, end) }()
 	if garbled {
@@ -65,7 +67,7 @@ func (p *process) serveStream(ctx context.Context, s *missive.Stream) error {
 	if err := end.readAll(s, c.payload()); err != nil {
 		return err
 	}
-	if err := end.write(s, c.reply(), p.diceFor(c)); err != nil {
+	if err := end.write(s, c.reply(), p.diceFor(c), p.pacer(ctx, c)); err != nil {
 		return err
 	}
 	if c.task == fail { // so late that the caller could take the reply for a whole one
@@ -84,13 +86,13 @@ func (p *process) perform(ctx context.Context, c call) bool {
 	case c.task == wait:
 		<-ctx.Done()
 		return false
-	case c.task == callBack && c.depth > 0 && c.need != "":
+	case c.task == callBack && c.depth > 0 && c.need == needOutcome:
 		p.request(ctx, call{protocol: c.protocol, size: idSize, task: callBack, depth: c.depth - 1, need: c.need}, p.requestTimeout)
 	case c.task == callBack && c.depth > 0 && stormy:
 		r := p.diceFor(c)
 		back := p.message(r)
 		back.depth = c.depth - 1
-		p.request(ctx, back, p.timeout(r))
+		p.request(ctx, back, p.patience(back, r))
 	case c.task == dawdle:
 		p.pause(ctx, p.timeout(p.diceFor(c)))
 	case c.task == meddle && stormy:

@@ -12,6 +12,8 @@ type history struct {
 	notes []note
 	// healed is when the faults were over for good.
 	healed time.Duration
+	// seamless says that only paths failed, and never all of them for PeerTimeout. See seamless.go.
+	seamless bool
 	// closingDrops counts, for each side, the messages that arrived and were dropped
 	// because Close or Disconnect ran out of time.
 	closingDrops [2]int
@@ -52,6 +54,7 @@ const (
 	request    method = "Request"
 	stream     method = "OpenStream" // and all that is done with the stream
 	connect    method = "Connect"
+	open       method = "OpenChannel"
 	flush      method = "Flush"
 	disconnect method = "Disconnect"
 	closeNode  method = "Close"
@@ -68,7 +71,15 @@ const (
 	unreliable mode = "Unreliable"
 	datagram   mode = "Unreliable+Unordered"
 	replaySafe mode = "ReplaySafe"
+	urgent     mode = "Urgent"
+	backseat   mode = "Background"
+	redundant  mode = "Redundant"
+	expiring   mode = "Lifetime" // longer than any run
 )
+
+func (m mode) isReliable() bool { return m != unreliable && m != datagram }
+
+func (m mode) isOrdered() bool { return m != unordered && m != datagram }
 
 // A task is what a call asks its handler to do.
 type task string
@@ -82,13 +93,17 @@ const (
 	meddle   task = "meddle" // call any method of the node
 )
 
-// A need is what a request on the healed network must get.
+// A need is what a call must get before its deadline, which is ample.
 type need string
 
 const (
 	needReply   need = "needs a reply"
 	needOutcome need = "needs a reply or a refusal"
+	needTime    need = "must not time out"
 )
+
+// idSize is the length of the id with which each payload begins. A handler that gets less names no call.
+const idSize = 8
 
 // A call is one call of a node's method.
 type call struct {
@@ -98,6 +113,7 @@ type call struct {
 	method   method
 	protocol string
 	mode     mode
+	channel  int // the id of the call that opened its private channel, or zero
 	size     int
 	task     task
 	depth    int // of the calls back that are still to be made
@@ -109,6 +125,8 @@ type call struct {
 type outcome struct {
 	err      string
 	timedOut bool
+	// orphaned says that the call was a handler's, whose own caller had left.
+	orphaned bool
 	// reported holds the protocols of the error's DeliveryErrors, and vague says that
 	// it holds something else too.
 	reported []string
@@ -150,6 +168,7 @@ type lane struct {
 	from     node
 	protocol string
 	mode     mode
+	channel  int
 }
 
-func (c call) lane() lane { return lane{c.node, c.protocol, c.mode} }
+func (c call) lane() lane { return lane{c.node, c.protocol, c.mode, c.channel} }

@@ -30,7 +30,7 @@ func (k *checker) checkHoles() {
 	// likelier holes are those that somebody was told of.
 	var untold, told []suspect
 	for _, m := range k.calls {
-		if !m.accepted() || m.mode == unreliable || m.mode == datagram || len(k.runsOf[m.id]) > 0 {
+		if !m.accepted() || !m.mode.isReliable() || len(k.runsOf[m.id]) > 0 {
 			continue
 		}
 		s, evidence := suspect{message: m}, moment{}

@@ -22,7 +22,7 @@ func (k *checker) checkOrder() {
 			continue
 		}
 		c := k.calls[r.call]
-		if c.mode == replaySafe || c.method != send && (c.method != request || c.mode != ordered) {
+		if c.mode == replaySafe || c.method != send && (c.method != request || !c.mode.isOrdered() || !c.mode.isReliable()) {
 			continue
 		}
 		f := fronts[inbox{c.lane(), r.node}]
@@ -37,7 +37,7 @@ func (k *checker) checkOrder() {
 		case busy && running.accepted() && running.end.before(c.begin):
 			k.add(requestTooSoon, fmt.Sprintf("request #%d started while #%d was handled", c.id, running.id), running.id, c.id)
 		}
-		if c.accepted() && (c.mode == ordered || c.mode == unreliable) && c.end.before(f.newest.begin) {
+		if c.accepted() && c.mode.isOrdered() && c.end.before(f.newest.begin) {
 			broken := overtaken
 			if f.newest.method == request {
 				broken = requestTooSoon

@@ -10,7 +10,6 @@ import (
 // A payload is its call's id, and then noise from an offset that depends on the id and
 // on the direction. So any end can tell what it should have got.
 const (
-	idSize  = 8
 	maxSize = 512 << 10
 	offsets = 1 << 16
 )
@@ -30,8 +29,8 @@ func (c call) bytes(direction int) []byte {
 	return append(b, noise[(2*c.id+direction)%offsets:][:c.size-idSize]...)
 }
 
-// write writes data in pieces of random size.
-func (e *streamEnd) write(w io.Writer, data []byte, r dice) error {
+// write writes data in pieces of random size, and calls pause after each.
+func (e *streamEnd) write(w io.Writer, data []byte, r dice, pause func()) error {
 	for len(data) > 0 {
 		n, err := w.Write(data[:1+r.IntN(len(data))])
 		e.written += n
@@ -39,6 +38,7 @@ func (e *streamEnd) write(w io.Writer, data []byte, r dice) error {
 			return err
 		}
 		data = data[n:]
+		pause()
 	}
 	return nil
 }

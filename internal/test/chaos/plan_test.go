@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/missive/missive"
@@ -17,6 +18,7 @@ type plan struct {
 	seed      uint64
 	style     style
 	transport transport
+	layout    layout
 	link      missivetest.Link // on real sockets only its Loss counts
 	limits    missive.Limits
 	duration  time.Duration
@@ -28,6 +30,8 @@ type plan struct {
 	tasks   []task
 	large   bool
 	faults  []fault
+	// upsets are what the fault of that name chooses from.
+	upsets []upset
 	// nested is how many requests that call back are made at once, on the healed network.
 	nested int
 }
@@ -39,6 +43,7 @@ const (
 	redials  style = "redials"  // few callers, whose deadlines fall as handshakes end
 	stampede style = "stampede" // thousands of requests time out together
 	churn    style = "churn"    // requests time out, for long, on one lossy connection
+	roaming  style = "roaming"  // only paths fail, so no call may
 )
 
 type transport struct {
@@ -70,6 +75,7 @@ const (
 	doBurst      action = "burst"
 	doRequest    action = "request"
 	doStream     action = "stream"
+	doChannel    action = "channel"
 	doFlush      action = "flush"
 	doDisconnect action = "disconnect"
 	doRedial     action = "redial"
@@ -84,6 +90,7 @@ const (
 	partition fault = "partition"
 	restart   fault = "restart"
 	crash     fault = "crash"
+	upsets    fault = "upsets"
 )
 
 const (
@@ -106,10 +113,16 @@ func newPlan(seed uint64, realTime bool) plan {
 		p.planStampede(r)
 	case seed%heavyEvery == 2:
 		p.planChurn(r)
+	case seed%3 == 0 && !realTime:
+		p.planRoaming(r)
 	case r.IntN(5) == 0:
 		p.planRedials(r)
 	default:
 		p.planMixed(r)
+	}
+	if (p.style == mixed || p.style == redials) && !realTime && r.IntN(2) == 0 {
+		p.planPaths(r)
+		p.faults = append(p.faults, upsets, upsets)
 	}
 	if realTime {
 		p.duration = 5 * time.Second
@@ -135,11 +148,7 @@ func (p *plan) planMixed(r dice) {
 	p.tasks = append(slices.Repeat(p.tasks, 5), some(r, meddle)...)
 	p.large = r.IntN(3) == 0
 	p.faults = some(r, lossy, partition, restart, crash)
-	if r.IntN(2) == 0 {
-		p.link.Jitter, p.link.Loss = p.link.Delay/2, pick(r, 0, 0.02, 0.1)
-		p.link.Repeat, p.link.Reorder = pick(r, 0, 0.05), pick(r, 0, 0.05)
-		p.link.BitsPerSecond = pick(r, 0, 20_000_000)
-	}
+	p.planLink(r)
 	p.nested = 8
 	if r.IntN(3) == 0 {
 		p.limits.Requests, p.limits.Channels = pick(r, 4, 16), pick(r, 0, 8, 32)
@@ -147,6 +156,45 @@ func (p *plan) planMixed(r dice) {
 		p.limits.NodeBuffer = pick(r, 0, 2*p.limits.PeerBuffer)
 		p.nested = 3 * p.limits.Requests
 	}
+}
+
+func (p *plan) planLink(r dice) {
+	if r.IntN(2) == 0 {
+		p.link.Jitter, p.link.Loss = p.link.Delay/2, pick(r, 0, 0.02, 0.1)
+		p.link.Repeat, p.link.Reorder = pick(r, 0, 0.05), pick(r, 0, 0.05)
+		p.link.BitsPerSecond = pick(r, 0, 20_000_000)
+	}
+}
+
+// planPaths gives the peers several ways to each other, and chooses what goes wrong with those.
+func (p *plan) planPaths(r dice) {
+	all := []string{"/udp/%d/noise", "/udp/1%d/quic-v1", "/tcp/%d", "/tcp/1%d/ws"}
+	listen := distinct(append(some(r, slices.Clone(all)...), pick(r, all...)))
+	muxers := pick(r, nil, nil, []missive.Muxer{missive.Multigram}, []missive.Muxer{missive.Yamux})
+	p.transport = transport{strings.ReplaceAll(fmt.Sprint(listen, muxers), "%d", "4001"), listen, muxers}
+	p.layout.relay = r.IntN(2) == 0
+	for side := range p.layout.nats {
+		if p.layout.relay && r.IntN(2) == 0 {
+			p.layout.nats[side] = new(pick(r, missivetest.FullCone, missivetest.PortRestricted, missivetest.PortRestricted, missivetest.Symmetric))
+		}
+	}
+	p.layout.hidesChanges = r.IntN(3) == 0
+	p.upsets = append(some(r, slices.Clone(allUpsets)...), pick(r, allUpsets...))
+}
+
+func (p *plan) planRoaming(r dice) {
+	p.style = roaming
+	p.planPaths(r)
+	p.planLink(r)
+	p.link.Loss = min(p.link.Loss, 0.02)
+	timeout := time.Duration(pick(r, 10, 20)) * time.Second
+	p.limits = missive.Limits{PeerTimeout: timeout, HandshakeTimeout: 2 * timeout, CloseTimeout: 5 * time.Second, IdleTimeout: time.Hour}
+	p.duration = time.Duration(pick(r, 10, 30, 60)) * time.Second
+	p.callers, p.steps = [2]int{pick(r, 1, 2, 6), pick(r, 0, 1, 2, 6)}, 40
+	p.actions = append(some(r, doSend, doBurst, doRequest, doStream, doChannel, doFlush), pick(r, doSend, doRequest, doStream, doChannel))
+	p.modes = append(some(r, unordered, unreliable, datagram, replaySafe, urgent, backseat, redundant, expiring), ordered)
+	p.tasks = append(some(r, dawdle, callBack), answer, answer)
+	p.large = r.IntN(3) == 0
 }
 
 func (p *plan) planRedials(r dice) {
@@ -181,9 +229,9 @@ func (p *plan) planChurn(r dice) {
 }
 
 func (p plan) String() string {
-	return fmt.Sprintf("for %v, callers %v\nactions %v, modes %q, tasks %q, large %t, faults %v\nlink %+v\nlimits %+v",
+	return fmt.Sprintf("for %v, callers %v\nactions %v, modes %q, tasks %q, large %t, faults %v, upsets %q\nlink %+v\nlimits %+v",
 		p.duration, p.callers,
-		distinct(p.actions), distinct(p.modes), distinct(p.tasks), p.large, p.faults, p.link, p.limits)
+		distinct(p.actions), distinct(p.modes), distinct(p.tasks), p.large, p.faults, distinct(p.upsets), p.link, p.limits)
 }
 
 // dice are one goroutine's source of chance.

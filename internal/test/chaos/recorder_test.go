@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -100,7 +101,7 @@ func outcomeOf(err error) outcome {
 	if err == nil {
 		return outcome{}
 	}
-	o := outcome{err: err.Error(), timedOut: errors.Is(err, context.DeadlineExceeded)}
+	o := outcome{err: err.Error(), timedOut: errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)}
 	o.collect(err)
 	return o
 }

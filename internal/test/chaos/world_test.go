@@ -61,9 +61,11 @@ type world struct {
 type process struct {
 	*world
 	*missive.Node
-	node node
-	peer missive.Addr
+	node     node
+	peerAddr atomic.Pointer[missive.Addr]
 }
+
+func (p *process) peer() missive.Addr { return *p.peerAddr.Load() }
 
 // play follows a plan, and returns what happened.
 func play(t *testing.T, p plan, clock timing, newNetwork func(*testing.T, plan) network) *history {
@@ -90,6 +92,7 @@ func play(t *testing.T, p plan, clock timing, newNetwork func(*testing.T, plan) 
 	}
 	h := w.recorder.snapshot()
 	h.healed, h.slack, h.grace = healed, w.slack, w.grace
+	h.seamless = p.style == roaming
 	if leftOver != nil {
 		h.goroutines = fmt.Sprintf("%.4000s", leftOver)
 	}
@@ -114,7 +117,8 @@ func (w *world) start(side int) {
 	config := missive.Config{Key: w.keys[side], Limits: w.limits, Muxers: w.transport.muxers, Logger: slog.New(log)}
 	w.recorder.note("%v starts", p.node)
 	w.network.start(side, config, func(n *missive.Node, addrs []string) {
-		p.Node, p.peer = n, w.addr(1-side, addrs)
+		p.Node = n
+		p.peerAddr.Store(new(w.addr(1-side, addrs)))
 		for _, protocol := range protocols {
 			p.handle(protocol)
 		}
@@ -167,9 +171,12 @@ func (w *world) storm() {
 	w.dialTime.Store(int64(time.Millisecond + 2*w.link.Delay))
 	w.start(0)
 	w.start(1)
-	w.current[0].Load().timeDial(context.Background())
-	if w.seed%2 == 0 { // the callers are to dial
-		w.current[0].Load().disconnect()
+	switch first, callersDial := w.current[0].Load(), w.seed%2 == 0; {
+	case !callersDial:
+		first.timeDial(context.Background())
+	case w.style != roaming: // where a Disconnect is no fault to have
+		first.timeDial(context.Background())
+		first.disconnect()
 	}
 	for side, callers := range w.callers {
 		for i := range callers {
@@ -177,6 +184,9 @@ func (w *world) storm() {
 		}
 	}
 	r := newDice(w.seed, 1)
+	if w.style == roaming {
+		w.roam(r)
+	}
 	for len(w.faults) > 0 && w.stormy.Err() == nil {
 		w.pause(w.stormy, r.upTo(w.duration/4))
 		w.inflict(pick(r, w.faults...), r)
@@ -204,6 +214,8 @@ func (w *world) inflict(f fault, r dice) {
 		w.pause(w.stormy, length)
 		w.network.partition(false)
 		w.recorder.note("the cut is over")
+	case upsets:
+		w.upset(w.upsets, max(length, 0), r)
 	case restart:
 		victim.close()
 		w.network.stopped(side)
