@@ -36,7 +36,13 @@ func TestVirtualTime(t *testing.T) {
 					judge(t, p, h)
 				}
 			}()
-			synctest.Test(t, func(t *testing.T) { h = play(t, p, virtualTiming, newSimulated) })
+			today := time.Now()
+			synctest.Test(t, func(t *testing.T) {
+				// A bubble starts in the year 2000. To quic-go that is a negative time, at which
+				// a lost path probe makes it spin.
+				time.Sleep(time.Until(today.Round(time.Hour)))
+				h = play(t, p, virtualTiming, newSimulated)
+			})
 		})
 	}
 }

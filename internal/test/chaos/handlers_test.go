@@ -91,8 +91,8 @@ func (p *process) perform(ctx context.Context, c call) bool {
 	case c.task == callBack && c.depth > 0 && stormy:
 		r := p.diceFor(c)
 		back := p.message(r)
-		back.depth = c.depth - 1
-		p.request(ctx, back, p.patience(back, r))
+		back.depth, back.need = c.depth-1, "" // it may wait behind a one-way handler that waits for it
+		p.request(ctx, back, p.timeout(r))
 	case c.task == dawdle:
 		p.pause(ctx, p.timeout(p.diceFor(c)))
 	case c.task == meddle && stormy:
