@@ -5,8 +5,6 @@ package native
 // lock: one-way messages itself, in order, and requests each on its own goroutine.
 
 import (
-	"fmt"
-
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/numbered"
@@ -62,7 +60,7 @@ const (
 
 func (in *inbox) start(header *pb.StreamHeader, payload []byte) {
 	if !in.private() {
-		in.lane = session.Lane{Peer: in.s.Identity().Peer, Protocol: in.protocol, Options: fmt.Sprint(in.terms, header.GetLayers())}
+		in.lane = in.laneOf(header)
 	}
 	if in.s.Conn.Proven() {
 		in.onProven()

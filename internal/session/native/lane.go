@@ -6,10 +6,26 @@ package native
 // own, which shows that the sender is still there.
 
 import (
+	"fmt"
+	"slices"
+
+	"github.com/missive/missive/internal/layer/channel/pack"
+	"github.com/missive/missive/internal/layer/channel/repeat"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/pb"
+	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
+
+// laneOf leaves out the built-in layers, for they depend on the path that a channel is opened on.
+func (in *inbox) laneOf(header *pb.StreamHeader) session.Lane {
+	builtIn := session.Default | message.Acknowledged | message.MergeSplit | pack.Packed | repeat.Redundant
+	custom := slices.DeleteFunc(slices.Clone(in.hop.Chain().Steps()), func(step route.Step) bool {
+		return step.Adds&^builtIn == 0 || !slices.Contains(header.GetLayers(), step.Name)
+	})
+	options := fmt.Sprint(in.terms, len(header.GetLayers()) > 0, layerNames(custom))
+	return session.Lane{Peer: in.s.Identity().Peer, Protocol: in.protocol, Options: options}
+}
 
 func (in *inbox) onProven() {
 	if !in.private() && in.mayBeLate() {
