@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/missivetest"
 )
 
 // The move gives them a new channel, which has other layers.
@@ -33,5 +34,24 @@ func TestRedundantMessagesKeepTheirOrderOnMovingToUDP(t *testing.T) {
 		if handled.Load() != 2 {
 			t.Errorf("%d were handled", handled.Load())
 		}
+	})
+}
+
+// A circuit is dialled on the session to the relay, which only then turns out to be lost.
+func TestARelaysRestartIsNotTakenForThePeers(t *testing.T) {
+	behindNATs(t, missive.RelayLimits{}, func(n *natted) {
+		n.ask()
+		time.Sleep(15 * time.Second) // the first circuit is closed
+		n.wantPath("udp", "direct")
+		n.relayHost.Kill()
+		n.blocked.Store(true)
+		answered := make(chan error)
+		go func() {
+			_, err := n.alice.Request(n.ctx, n.to, "/echo", nil)
+			answered <- err
+		}()
+		time.Sleep(2 * time.Second)
+		newNode(n, n.config)
+		must(n, <-answered)
 	})
 }

@@ -154,9 +154,7 @@ func (t *Table) rescue(p *record, k *seeker, want bond.Want) {
 	for class, addrs := range t.byClass(addrs) {
 		if len(addrs) > 0 {
 			t.attemptRescue(&o.dials[class], func() {
-				if err := t.addPath(k.ctx, k, addrs); errors.Is(err, session.ErrRestarted) {
-					k.session.Abandon(err)
-				}
+				abandonIf(k.session, t.addPath(k.ctx, k, addrs), session.ErrRestarted)
 			})
 		}
 	}
@@ -303,8 +301,13 @@ func (t *Table) addPath(ctx context.Context, k *seeker, addrs []ma.Multiaddr) er
 	if err != nil {
 		t.env.Logger.Debug("no further path", "peer", need.Peer, "error", err)
 	}
-	if errors.Is(err, session.ErrForgotten) {
-		s.Abandon(err)
-	}
+	abandonIf(s, err, session.ErrForgotten)
 	return err
+}
+
+// abandonIf ends a session if err is its peer's refusal, for the given cause.
+func abandonIf(s session.Mobile, err, cause error) {
+	if errors.Is(err, session.Refusal{Cause: cause}) {
+		s.Abandon(cause) // not err, which would pass on to the circuits that s carries
+	}
 }
