@@ -55,3 +55,14 @@ func TestARelaysRestartIsNotTakenForThePeers(t *testing.T) {
 		must(n, <-answered)
 	})
 }
+
+// The dialer learns the session's id from the response, which is held up.
+func TestAListenerDialsBackBeforeItsResponseHasArrived(t *testing.T) {
+	among(t, clean, []string{"quic"}, func(p *pair) {
+		start := time.Now()
+		p.net.SetFilter(func(packet missivetest.Packet) bool {
+			return packet.From.Addr() != p.bobHost.IP() || time.Since(start) < rtt || time.Since(start) > 5*time.Second
+		})
+		p.ask()
+	}, func(alice, _ *missive.Config) { alice.Listen = []string{listenOn["tcp"]} })
+}

@@ -150,6 +150,18 @@ func (t *Table) resumable(key sessionKey) (s session.Mobile, ended bool) {
 	return nil, false
 }
 
+// AwaitsResponse implements session.PathHost.
+func (t *Table) AwaitsResponse(from peer.ID) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	p := t.peers[from]
+	isUnanswered := func(s session.Session) bool {
+		id := s.Identity()
+		return id.Outbound && !id.Libp2p && id.Instance == 0
+	}
+	return p != nil && (p.negotiating() != nil || slices.ContainsFunc(p.usable, isUnanswered))
+}
+
 // hasBegunElsewhere reports whether a new session is a copy of one that began on another path.
 func (t *Table) hasBegunElsewhere(s session.Session) bool {
 	m := mobileOf(s)

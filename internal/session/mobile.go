@@ -45,6 +45,8 @@ type PathHost interface {
 	// Resumable returns the peer's session with this id. If there is none, ended reports whether
 	// there has been lately.
 	Resumable(from peer.ID, id uint64) (s Mobile, ended bool)
+	// AwaitsResponse reports whether we have dialled the peer, and have yet to learn that session's id.
+	AwaitsResponse(from peer.ID) bool
 	// Moved says that a session which was opened has taken another path into use, or lost its last.
 	// Before is its identity until now, and cause is nil unless that path has failed.
 	Moved(s Session, before Identity, cause error)

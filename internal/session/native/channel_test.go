@@ -49,6 +49,7 @@ func (host) Finished(session.Session)                   {}
 func (h host) Doubt(*fault.DeliveryError)               { h.e.doubts.Add(1) }
 func (host) Ended(peer.ID, session.Key, session.Sender) {}
 
+func (host) AwaitsResponse(peer.ID) bool                      { return false }
 func (host) Resumable(peer.ID, uint64) (session.Mobile, bool) { return nil, false }
 func (host) Moved(session.Session, session.Identity, error)   {}
 func (host) Seek(session.Mobile, bond.Want) bool              { return false }

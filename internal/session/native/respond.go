@@ -32,6 +32,9 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 		return &pb.ConnectionResponse{Status: &status, ErrorMsg: new(fault.Clip(why, 256))}
 	}
 	id, known, err := n.findSession(request)
+	if errors.Is(err, errTooSoon) { // the peer is to try again
+		return refuse(pb.ConnectionResponse_ERR_UNKNOWN, err)
+	}
 	if err != nil {
 		refusal := refuse(pb.ConnectionResponse_ERR_NO_SESSION, err)
 		refusal.Instance = &s.Env.Instance

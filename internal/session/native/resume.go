@@ -19,7 +19,10 @@ import (
 	"github.com/missive/missive/route"
 )
 
-var errNoSession = errors.New("no such session")
+var (
+	errNoSession = errors.New("no such session")
+	errTooSoon   = errors.New("the response that may name this session has yet to arrive")
+)
 
 // newSessionID returns an id that both ends of a connection know, if its encryption has a binding.
 func newSessionID(binding []byte) uint64 {
@@ -63,6 +66,8 @@ func (n *negotiation) findSession(request *pb.ConnectionRequest) (id uint64, kno
 		return id, known, nil
 	case known == nil && !ended && (!resumes || request.GetBeginsAt() == s.Env.Instance):
 		return id, nil, nil
+	case known == nil && !ended && s.Env.Host.AwaitsResponse(s.Identity().Peer):
+		return 0, nil, errTooSoon
 	}
 	return 0, nil, errNoSession
 }
