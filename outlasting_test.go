@@ -4,6 +4,7 @@ package missive_test
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -65,4 +66,29 @@ func TestAListenerDialsBackBeforeItsResponseHasArrived(t *testing.T) {
 		})
 		p.ask()
 	}, func(alice, _ *missive.Config) { alice.Listen = []string{listenOn["tcp"]} })
+}
+
+func TestDialsThatCrossOutlastAnOutage(t *testing.T) {
+	for transport := range listenOn {
+		t.Run(transport, func(t *testing.T) {
+			for cutAt := rtt / 4; cutAt < 5*rtt; cutAt += rtt / 2 {
+				among(t, clean, []string{transport}, func(p *pair) {
+					p.alice.Handle("/echo", echo)
+					var callers sync.WaitGroup
+					for from, to := range map[*missive.Node]*missive.Node{p.alice: p.bob, p.bob: p.alice} {
+						callers.Go(func() {
+							if _, err := from.Request(p.ctx, to.Addr(), "/echo", nil); err != nil {
+								t.Errorf("cut at %v: %v", cutAt, err)
+							}
+						})
+					}
+					time.Sleep(cutAt)
+					p.net.Partition(p.aliceHost, p.bobHost)
+					time.Sleep(3 * time.Second)
+					p.net.Heal(p.aliceHost, p.bobHost)
+					callers.Wait()
+				}, func(alice, _ *missive.Config) { alice.Listen = []string{listenOn[transport]} })
+			}
+		})
+	}
 }

@@ -21,8 +21,7 @@ func (t *Table) arbitrate(p *record, old, fresh session.Session) {
 	was, is := old.Identity(), fresh.Identity()
 	preferOld := func() { slices.Reverse(p.usable[len(p.usable)-2:]) }
 	switch {
-	case was.Instance != 0 && is.Instance != 0 && was.Instance != is.Instance:
-		// The peer has restarted, or a second process has the same key.
+	case hasRestarted(was, is):
 		p.replaceOutboxes()
 	case isRelayed(old) && !isRelayed(fresh):
 		for _, s := range p.usable {
@@ -46,7 +45,26 @@ func (t *Table) arbitrate(p *record, old, fresh session.Session) {
 			go loser.Retire()
 		}
 	}
-	go old.Probe() // the peer may have dialled because it has lost that one
+	go probe(old, fresh)
+}
+
+// probe finds out whether the peer has dialled because it has lost the old session. If each end has
+// dialled, their dials may only have crossed. A session that can move then need not answer at once:
+// if it is lost, it is told so when it asks for another path.
+func probe(old, fresh session.Session) {
+	was, is := old.Identity(), fresh.Identity()
+	m, canMove := old.(session.Mobile)
+	peerMoves := mobileOf(old) != nil || mobileOf(fresh) != nil
+	if canMove && peerMoves && was.Outbound != is.Outbound && !hasRestarted(was, is) {
+		m.HostChanged()
+	} else {
+		old.Probe()
+	}
+}
+
+// hasRestarted is also true if a second process has the same key.
+func hasRestarted(was, is session.Identity) bool {
+	return was.Instance != 0 && is.Instance != 0 && was.Instance != is.Instance
 }
 
 // retireRelayed retires a relayed session once the peer is known to have the direct one.

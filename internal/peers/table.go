@@ -197,8 +197,8 @@ func (t *Table) Opened(s session.Session) error {
 		return session.ErrGone
 	}
 	p := t.hold(s.Identity().Peer)
-	for _, detached := range p.detached { // the peer may have dialled because it has lost that one
-		go detached.Probe()
+	for _, detached := range p.detached {
+		go probe(detached, s)
 	}
 	old := p.current()
 	p.sessions = append(p.sessions, s)
