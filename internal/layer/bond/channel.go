@@ -137,10 +137,11 @@ func (c *Channel) pull(l *leg) {
 	}
 	c.wantsPull = false
 	c.out = l
+	next := l.nextToken()
 	c.hop.Pull()
 	if l != usual && c.out == l {
 		c.out = usual
-		if c.wantsPull {
+		if c.wantsPull && l.nextToken() != next { // or two legs that have no room would wake each other for ever
 			usual.hop.Wake()
 		}
 	}

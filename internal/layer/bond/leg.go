@@ -81,7 +81,7 @@ func (l *leg) send(m *message.Message) error {
 	counted := m.Receipt.To != nil
 	if counted {
 		l.unsettled.Push(sentFrame{m.Receipt, m.Len()})
-		m.Receipt = message.Receipt{To: l, Token: l.firstToken + uint64(l.unsettled.Len()) - 1}
+		m.Receipt = message.Receipt{To: l, Token: l.nextToken() - 1}
 	}
 	l.path.onSent(m.Len(), counted)
 	if l.bare && l.channel.elided > 0 {
@@ -89,6 +89,8 @@ func (l *leg) send(m *message.Message) error {
 	}
 	return l.hop.Down(m)
 }
+
+func (l *leg) nextToken() uint64 { return l.firstToken + uint64(l.unsettled.Len()) }
 
 // Settle implements message.Tracker.
 func (l *leg) Settle(token uint64, arrived bool) {
