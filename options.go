@@ -121,6 +121,8 @@ type value[T any] struct {
 	alone message.Values
 }
 
+var defaultTerms = session.Terms{Require: session.Default}
+
 // settings are what a call's options come to.
 type settings struct {
 	key        session.Key
@@ -135,7 +137,7 @@ func newSettings(protocol string, options []Option) (s settings) {
 // set is newSettings in place, for the hot path.
 func (s *settings) set(protocol string, options []Option) {
 	s.key.Protocol = protocol
-	s.key.Require = session.Default
+	s.key.Terms = defaultTerms
 	for _, option := range options {
 		*s = option.forMessage(*s)
 	}

@@ -154,6 +154,7 @@ func (c *Chain) Close(cause error) {
 	c.err = cause
 	g := c.conn.group.Load()
 	g.ended = append(g.ended, c)
+	g.touched = true
 }
 
 // Err returns why the chain was closed, or nil.

@@ -131,7 +131,7 @@ func (c *Conn) finish() {
 		return
 	}
 	c.finished = true
-	c.dirty = true
+	c.wake()
 	c.paused = false
 	c.resumed.Broadcast()
 	c.armed = noDeadline // an earlier deadline would cut the final frames short

@@ -11,6 +11,7 @@ type group struct {
 	mu      sync.Mutex
 	members *Conn // linked by nextMember, until they have released their transport
 
+	touched   bool // since the lock was taken, so Unlock has something to do
 	now       time.Time
 	timeKnown bool     // now has been read since the lock was taken
 	ended     []*Chain // closed, with stages yet to be told
@@ -20,6 +21,7 @@ type group struct {
 func (g *group) add(c *Conn) {
 	c.nextMember = g.members
 	g.members = c
+	g.touched = true
 	c.group.Store(g)
 }
 
@@ -35,22 +37,27 @@ func (g *group) remove(c *Conn) {
 
 // Lock takes the lock under which the connection's stages run.
 func (c *Conn) Lock() {
-	for {
-		g := c.group.Load()
-		g.mu.Lock()
-		if c.group.Load() == g { // or it has joined a bond meanwhile
-			return
-		}
+	g := c.group.Load()
+	g.mu.Lock()
+	if c.group.Load() != g { // it has joined a bond meanwhile
 		g.mu.Unlock()
+		c.Lock()
 	}
 }
 
 // Unlock releases the lock, and has whatever was sent or woken under it written.
 func (c *Conn) Unlock() {
 	g := c.group.Load()
-	if len(g.ended) > 0 {
-		g.sweep()
+	if g.touched {
+		g.settleAndUnlock(c.router)
+	} else { // as after most small messages of a burst
+		g.mu.Unlock()
 	}
+}
+
+func (g *group) settleAndUnlock(r *Router) {
+	g.sweep()
+	g.touched = false
 	g.timeKnown = false
 	var last *Conn // most often the only one, so its writer starts after the lock is released
 	for member := g.members; member != nil; member = member.nextMember {
@@ -58,15 +65,21 @@ func (c *Conn) Unlock() {
 			continue
 		}
 		if last != nil {
-			c.router.writers.Go((*writer)(last))
+			r.writers.Go((*writer)(last))
 		}
 		member.writing = true
 		last = member
 	}
 	g.mu.Unlock()
 	if last != nil {
-		c.router.writers.Go((*writer)(last))
+		r.writers.Go((*writer)(last))
 	}
+}
+
+// wake has the connection's chain pulled.
+func (c *Conn) wake() {
+	c.dirty = true
+	c.group.Load().touched = true
 }
 
 // sweep tears down the chains that were closed under the lock.
@@ -91,6 +104,7 @@ func (c *Conn) clock() time.Time {
 	if !g.timeKnown {
 		g.now = time.Now()
 		g.timeKnown = true
+		g.touched = true
 	}
 	return g.now
 }

@@ -113,7 +113,7 @@ func (h *Hop) Wake() {
 		h.chain.wake()
 		return
 	}
-	h.chain.conn.dirty = true
+	h.chain.conn.wake()
 }
 
 // Room reports whether the stages below would take another message with the

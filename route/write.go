@@ -45,6 +45,7 @@ type outQueue struct {
 func (q *outQueue) buffer(n int) []byte {
 	if q.batch == nil {
 		q.batch = batches.Get().(*batch)
+		q.conn.group.Load().touched = true
 	}
 	b := q.batch
 	b.data = slices.Grow(b.data, n)

@@ -36,11 +36,11 @@ func (p *record) outbox(key *session.Key) *outbox {
 
 // lookUp returns an outbox and its channel. Either may be nil. It is called without the lock,
 // and takes none if the outbox is the one that was used last.
-func (t *Table) lookUp(id peer.ID, key *session.Key) (*outbox, *session.Sender) {
+func (t *Table) lookUp(id peer.ID, protocol string, terms *session.Terms) (*outbox, *session.Sender) {
 	o := t.latest.Load()
-	if o == nil || o.peer != id || o.key.Protocol != key.Protocol || o.key.Terms != key.Terms {
+	if o == nil || o.peer != id || o.key.Protocol != protocol || o.key.Terms != *terms {
 		t.mu.RLock()
-		o = t.peers[id].outbox(key)
+		o = t.peers[id].outbox(&session.Key{Protocol: protocol, Terms: *terms})
 		t.mu.RUnlock()
 		if o == nil {
 			return nil, nil

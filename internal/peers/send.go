@@ -14,10 +14,18 @@ import (
 	"github.com/missive/missive/message"
 )
 
+// Ready returns the channel that Send would use, if that is open and has no doubt to report.
+func (t *Table) Ready(id peer.ID, protocol string, terms *session.Terms) session.Sender {
+	if o, sender := t.lookUp(id, protocol, terms); sender != nil && !o.doubted.Load() {
+		return *sender
+	}
+	return nil
+}
+
 // Send is Node.Send.
 func (t *Table) Send(ctx context.Context, to peer.AddrInfo, key *session.Key, data []byte, opts session.PerMessage) error {
 	var gone *session.Sender
-	if o, sender := t.lookUp(to.ID, key); sender != nil && !o.doubted.Load() {
+	if o, sender := t.lookUp(to.ID, key.Protocol, &key.Terms); sender != nil && !o.doubted.Load() {
 		if err := (*sender).Send(ctx, data, opts); err != session.ErrGone { //nolint:errorlint // never wrapped, and this is the hot path
 			return err
 		}
@@ -29,7 +37,7 @@ func (t *Table) Send(ctx context.Context, to peer.AddrInfo, key *session.Key, da
 
 // Request is Node.Request.
 func (t *Table) Request(ctx context.Context, to peer.AddrInfo, key *session.Key, data []byte, opts session.PerMessage) ([]byte, error) {
-	_, sender := t.lookUp(to.ID, key)
+	_, sender := t.lookUp(to.ID, key.Protocol, &key.Terms)
 	if sender != nil {
 		if reply, err := (*sender).Request(ctx, data, opts); !errors.Is(err, session.ErrGone) {
 			return reply, err

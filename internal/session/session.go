@@ -50,7 +50,7 @@ type Key struct {
 }
 
 // MaxSize returns the size of the largest message.
-func (t Terms) MaxSize() int {
+func (t *Terms) MaxSize() int {
 	if t.Require.Has(message.Reliable) {
 		return wire.MaxMessage
 	}

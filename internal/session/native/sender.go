@@ -77,17 +77,16 @@ func (c *sender) awaitRoom(ctx context.Context) error {
 }
 
 func (h senderHandle) Send(ctx context.Context, data []byte, opts session.PerMessage) error {
-	c := h.c
-	c.s.Conn.Lock()
-	bundled := false
+	c, conn := h.c, h.c.s.Conn
+	conn.Lock()
 	if c.state == open && c.s.State() < session.Retiring && opts.Values == (message.Values{}) {
-		bundled = c.bundle.Add(data)
+		if bundled := c.bundle.Add(data); bundled {
+			conn.Unlock()
+			return nil
+		}
 	}
-	var err error
-	if !bundled {
-		err = c.send(ctx, data, opts)
-	}
-	c.s.Conn.Unlock()
+	err := c.send(ctx, data, opts)
+	conn.Unlock()
 	return err
 }
 
