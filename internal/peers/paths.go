@@ -159,7 +159,7 @@ func (t *Table) AwaitsResponse(from peer.ID) bool {
 		id := s.Identity()
 		return id.Outbound && !id.Libp2p && id.Instance == 0
 	}
-	return p != nil && (p.negotiating() != nil || slices.ContainsFunc(p.usable, isUnanswered))
+	return p != nil && (p.negotiating() != nil || slices.ContainsFunc(p.sessions, isUnanswered))
 }
 
 // hasBegunElsewhere reports whether a new session is a copy of one that began on another path.
