@@ -27,7 +27,8 @@ type inbox struct {
 	entry *session.Entry
 	lane  session.Lane
 	// previous is the lane's inbox before this one, until that has drained.
-	previous session.Inbox
+	previous   session.Inbox
+	superseded bool // the sender has gone on with a successor
 	// sendAccept answers the channel's header. That acknowledges its first message, so it waits
 	// for joinLane, and is nil from then on.
 	sendAccept func()
@@ -90,6 +91,8 @@ func (in *inbox) Up(m *message.Message) error {
 		return in.skipRecord()
 	case in.err != nil:
 		in.hop.Drop(drop.ClosedChannel)
+	case in.superseded:
+		in.refuseLate()
 	case in.dispatcher == dispatcherRunning && in.entry.Handler() == in.checked:
 		in.enqueue(m, count) // the hot path: nothing to check again, and nobody to wake
 	default:
@@ -192,6 +195,7 @@ func (in *inbox) Run() {
 	}
 	in.dispatcher = dispatcherIdle
 	s.EndTask()
+	in.endIfSuperseded()
 	in.cleanUp()
 	s.signal()
 	s.Conn.Unlock()

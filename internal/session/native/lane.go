@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/layer/channel/pack"
 	"github.com/missive/missive/internal/layer/channel/repeat"
 	"github.com/missive/missive/internal/session"
@@ -37,10 +38,16 @@ func (in *inbox) onProven() {
 
 func (in *inbox) mayBeLate() bool {
 	latest, ok := in.s.Env.Lanes.Latest(in.lane).(*inbox)
-	if !ok || latest.s == in.s || latest.s.Instance() != in.s.Instance() {
+	if !ok || latest.s == in.s || !latest.s.mayBeWith(in.s.Instance()) {
 		return false
 	}
 	return latest.s.serial > in.s.serial || latest.s.State() < session.Retiring
+}
+
+// mayBeWith reports whether the peer may be the given instance. A dialer does not know which it is
+// until the response comes, and on QUIC a channel can overtake that.
+func (s *Session) mayBeWith(instance uint64) bool {
+	return instance == s.Instance() || instance == 0 || s.Instance() == 0
 }
 
 func (in *inbox) joinLaneAfterRoundTrip() {
@@ -88,13 +95,32 @@ func (in *inbox) awaitPrevious() {
 	}
 }
 
+// endIfSuperseded ends an inbox that has a successor, once its requests have their replies.
+func (in *inbox) endIfSuperseded() {
+	if in.superseded && in.dispatcher != dispatcherRunning && !in.busy() {
+		in.reset(pb.Reset_ABORTED, "", route.ErrClosed)
+	}
+}
+
+func (in *inbox) onAllAcked() { in.endIfSuperseded() }
+
+// refuseLate drops a record that its successors may have overtaken. The sender of a reliable one
+// must hear of that, if it is still there.
+func (in *inbox) refuseLate() {
+	in.hop.Drop(drop.Stale)
+	if in.reliable() {
+		in.reset(pb.Reset_CLOSING, "", route.ErrClosed)
+	}
+}
+
 // Drain implements session.Inbox.
 func (in *inbox) Drain(instance uint64) {
 	s := in.s
 	s.Conn.Lock()
 	defer s.Conn.Unlock()
-	if instance == s.Instance() {
-		in.reset(pb.Reset_ABORTED, "", route.ErrClosed)
+	if s.mayBeWith(instance) {
+		in.superseded = true
+		in.endIfSuperseded()
 	}
 	mark := in.received
 	_ = in.progress.Until(s.Env.Context, s.Conn, func() bool { return in.handled >= mark && in.previous == nil }) // or the node has closed

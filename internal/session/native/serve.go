@@ -167,6 +167,7 @@ func (r *served) Run() {
 	}
 	queue.PutBuffer(r.pooled)
 	in.quota.Free()
+	in.endIfSuperseded()
 	s.EndTask()
 	s.signal()
 }

@@ -24,27 +24,36 @@ var (
 func TestVirtualTime(t *testing.T) {
 	first, last := seeds(t, defaultSeeds)
 	for seed := first; seed <= last; seed++ {
-		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			p := newPlan(seed, false)
-			var h *history
-			defer func() {
-				// A bubble with goroutines left in it panics. The history tells of them.
-				if h != nil && h.goroutines != "" {
-					t.Log(recover())
-				}
-				if h != nil {
-					judge(t, p, h)
-				}
-			}()
-			today := time.Now()
-			synctest.Test(t, func(t *testing.T) {
-				// A bubble starts in the year 2000. To quic-go that is a negative time, at which
-				// a lost path probe makes it spin.
-				time.Sleep(time.Until(today.Round(time.Hour)))
-				h = play(t, p, virtualTiming, newSimulated)
-			})
-		})
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { playInBubble(t, seed) })
 	}
+}
+
+// In half of this seed's runs, a channel on QUIC overtakes the response that names the peer's instance.
+func TestOrderBeforeTheInstanceIsKnown(t *testing.T) {
+	for range 8 {
+		playInBubble(t, 6022)
+	}
+}
+
+func playInBubble(t *testing.T, seed uint64) {
+	p := newPlan(seed, false)
+	var h *history
+	defer func() {
+		// A bubble with goroutines left in it panics. The history tells of them.
+		if h != nil && h.goroutines != "" {
+			t.Log(recover())
+		}
+		if h != nil {
+			judge(t, p, h)
+		}
+	}()
+	today := time.Now()
+	synctest.Test(t, func(t *testing.T) {
+		// A bubble starts in the year 2000. To quic-go that is a negative time, at which
+		// a lost path probe makes it spin.
+		time.Sleep(time.Until(today.Round(time.Hour)))
+		h = play(t, p, virtualTiming, newSimulated)
+	})
 }
 
 // TestRealSockets runs for as long as MISSIVE_TEST_CHAOS says, from a random seed on,

@@ -102,6 +102,7 @@ func outcomeOf(err error) outcome {
 		return outcome{}
 	}
 	o := outcome{err: err.Error(), timedOut: errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)}
+	o.expired = errors.Is(err, missive.ErrExpired)
 	o.collect(err)
 	return o
 }
