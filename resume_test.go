@@ -40,7 +40,7 @@ func (p *pair) newResumer() *resumer {
 	r.first = p.dialAs(r.node, "tcp")
 	response := r.first.exchange(pathsRequest())
 	r.session, r.instance = response.GetSession(), response.GetInstance()
-	if r.session == 0 || response.GetResumed() {
+	if r.session == 0 {
 		p.Fatalf("no new session: %v", response)
 	}
 	r.first.open(firstLasting, messagesOn(byName("/echo")))
@@ -80,7 +80,7 @@ func (r *resumer) resumption() *pb.ConnectionRequest {
 func (r *resumer) addPath() *script {
 	r.Helper()
 	s := r.dialAs(r.node, "tcp")
-	if response := s.exchange(r.resumption()); !response.GetResumed() || response.GetSession() != r.session {
+	if response := s.exchange(r.resumption()); response.GetSession() != r.session {
 		r.Fatalf("not resumed: %v", response)
 	}
 	return s
@@ -168,7 +168,7 @@ func TestAnotherPeerThatBeginsTheSameIDHasASessionOfItsOwn(t *testing.T) {
 	besideAlice(t, func(r *resumer) {
 		s, request := r.dialAs(newNode(r, missive.Config{Network: r.net.Host()}), "tcp"), r.resumption()
 		request.BeginsAt = &r.instance
-		if response := s.exchange(request); response.GetStatus() != pb.ConnectionResponse_OK || response.GetResumed() {
+		if response := s.exchange(request); response.GetStatus() != pb.ConnectionResponse_OK || response.BeganOn == nil {
 			r.Fatalf("got %v", response)
 		}
 		s.open(firstTransient, resuming(firstLasting)) // the resumer's channel
@@ -399,7 +399,7 @@ func TestWirePaths(t *testing.T) {
 		_, response = exchange("9101 0300000000000000")
 		first.wantHex(response, fmt.Sprintf("18c901 220f %x 8101 %x", "no such session", instance))
 		second, response := exchange("9101 %x", session)
-		second.wantHex(response, fmt.Sprintf("1801 780f 8101 %x 8901 %x 900101", instance, session))
+		second.wantHex(response, fmt.Sprintf("1801 780f 8101 %x 8901 %x", instance, session))
 
 		// Bob probes the new path, on a channel for signals: 7.
 		second.wantFrame("0f 07 0a021004 800104")
@@ -444,6 +444,7 @@ func TestWirePaths(t *testing.T) {
 
 		// A session that bob has never had begins, if the request names his instance.
 		_, response = exchange("9101 0300000000000000 9901 %x", instance)
-		first.wantHex(response, fmt.Sprintf("1801 780f 8101 %x 8901 0300000000000000", instance))
+		binding := response[len(response)-32:]
+		first.wantHex(response, fmt.Sprintf("1801 780f 8101 %x 8901 0300000000000000 9201 20 %x", instance, binding))
 	})
 }

@@ -32,9 +32,9 @@ type negotiation struct {
 	failed  func(error)
 	opened  func(session.Stream) // takes the stream of a SINGLE_STREAM connection that we dialled
 	// resumes is the session that our request names, and joins the one that the connection is agreed
-	// to be a path of. It begins here, if the peer had never heard of it. S is then only scratch.
+	// to be a path of. S is then only scratch.
 	resumes, joins *Session
-	begins         bool
+	beganOn        []byte // from the response
 }
 
 // muxers returns those that we can run on this connection, the most wanted first.

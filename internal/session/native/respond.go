@@ -3,6 +3,7 @@ package native
 // The responder's side of multiselect 2.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -74,11 +75,14 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 	n.muxer = muxers[i]
 	s.SetInstance(request.GetInstance())
 	s.agree(request.GetFeatures(), id)
-	return &pb.ConnectionResponse{
+	response := &pb.ConnectionResponse{
 		Status: pb.ConnectionResponse_OK.Enum(), Muxer: s.peerTable.ID(n.muxer),
-		Protos: s.responseTable(request), Instance: &s.Env.Instance, Features: optional(s.features),
-		Session: optional(id), Resumed: optional(known != nil),
+		Protos: s.responseTable(request), Instance: &s.Env.Instance, Features: optional(s.features), Session: optional(id),
 	}
+	if request.BeginsAt != nil {
+		response.BeganOn = cmp.Or(known, s).Identity().Binding
+	}
+	return response
 }
 
 // check validates a request, numbers the channels that it has not numbered itself,

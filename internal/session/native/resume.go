@@ -8,10 +8,12 @@ package native
 // of the first showed which process it is, and so that no other has run the early data.
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/pb"
@@ -42,8 +44,27 @@ func (s *Session) Resume(chain *route.Chain, done func(error)) error {
 	n.request.Resumes = new(s.ID())
 	if !s.agreed.Load() {
 		n.request.BeginsAt = new(s.Instance())
+		s.mayBeginOn(n.s.Identity().Binding)
 	}
 	return n.run()
+}
+
+func (s *Session) mayBeginOn(binding []byte) {
+	s.Conn.Lock()
+	defer s.Conn.Unlock()
+	s.beginnings = append(s.beginnings, binding)
+}
+
+// checkBeginning is for a session that the peer has begun on another connection than our first.
+func (s *Session) checkBeginning(binding []byte) error {
+	switch {
+	case !slices.ContainsFunc(s.beginnings, func(ours []byte) bool { return bytes.Equal(ours, binding) }):
+		return fmt.Errorf("%w: it names a connection on which the session cannot have begun", route.ErrMalformed)
+	case s.agreed.Load() || s.paths.HasHeard():
+		// On the first path it answered 0-RTT data, or acknowledged what it had refused. That is lost.
+		return session.ErrForgotten
+	}
+	return nil
 }
 
 // findSession looks up the session that a request is for. It returns its id, and the session if
@@ -82,11 +103,11 @@ func (n *negotiation) checkResumed(response *pb.ConnectionResponse) error {
 		return session.Refusal{Cause: session.ErrRestarted}
 	case status != pb.ConnectionResponse_OK:
 		return session.Refusal{Cause: session.ErrForgotten}
-	case response.GetSession() != n.resumes.ID() || !response.GetResumed() && n.request.BeginsAt == nil:
+	case response.GetSession() != n.resumes.ID():
 		return fmt.Errorf("%w: it answers for another session", route.ErrMalformed)
 	}
 	n.joins = n.resumes
-	n.begins = !response.GetResumed()
+	n.beganOn = response.GetBeganOn()
 	return nil
 }
 
@@ -94,15 +115,19 @@ func (n *negotiation) checkResumed(response *pb.ConnectionResponse) error {
 func (n *negotiation) join(chain *route.Chain) error {
 	s := n.joins
 	chain.Conn().Join(s.Conn)
-	if n.begins && (s.agreed.Load() || s.paths.HasHeard()) {
-		// On the first path it answered 0-RTT data, or acknowledged what it had refused. That is lost.
-		s.paths.Close(session.ErrForgotten)
+	// Responses on several paths may say so, in any order. The first of them rebinds the session.
+	beganElsewhere := n.resumes == s && n.request.BeginsAt != nil && !bytes.Equal(n.beganOn, s.Identity().Binding)
+	if beganElsewhere {
+		if err := s.checkBeginning(n.beganOn); err != nil {
+			s.paths.Close(err)
+		}
 	}
+	s.beginnings = nil
 	if err := s.paths.Add(chain, n.resumes == s); err != nil {
 		return err
 	}
-	if n.begins {
-		s.Rebind(n.s.Identity().Binding)
+	if beganElsewhere {
+		s.Rebind(n.beganOn)
 		s.paths.KeepOnlyNewest()
 	}
 	if !s.agreed.Load() {

@@ -35,6 +35,8 @@ type Session struct {
 	agreed   atomic.Bool // the peer's request or response has come
 	serial   uint64      // higher for each session of the node
 	features uint32      // that both ends have
+	// beginnings is the bindings of the further connections on which the peer may begin the session.
+	beginnings [][]byte
 
 	side     multiplex.ID // ByResponder, if that is us
 	lastIDs  channelIDs

@@ -411,9 +411,10 @@ type ConnectionResponse struct {
 	// Of the request's, those that the responder has too.
 	Features *uint32 `protobuf:"varint,15,opt,name=features" json:"features,omitempty"`
 	Instance *uint64 `protobuf:"fixed64,16,opt,name=instance" json:"instance,omitempty"`
-	// With the feature of paths: the session's id, and whether it had begun before this request.
-	Session       *uint64 `protobuf:"fixed64,17,opt,name=session" json:"session,omitempty"`
-	Resumed       *bool   `protobuf:"varint,18,opt,name=resumed" json:"resumed,omitempty"`
+	// With the feature of paths: the session's id.
+	Session *uint64 `protobuf:"fixed64,17,opt,name=session" json:"session,omitempty"`
+	// In answer to begins_at: the channel binding of the connection on which the session began.
+	BeganOn       []byte `protobuf:"bytes,18,opt,name=began_on,json=beganOn" json:"began_on,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -497,11 +498,11 @@ func (x *ConnectionResponse) GetSession() uint64 {
 	return 0
 }
 
-func (x *ConnectionResponse) GetResumed() bool {
-	if x != nil && x.Resumed != nil {
-		return *x.Resumed
+func (x *ConnectionResponse) GetBeganOn() []byte {
+	if x != nil {
+		return x.BeganOn
 	}
-	return false
+	return nil
 }
 
 type ProtocolId struct {
@@ -809,7 +810,7 @@ const file_multiselect_proto_rawDesc = "" +
 	"\binstance\x18\x10 \x01(\x06R\binstance\x12!\n" +
 	"\flisten_addrs\x18\x11 \x03(\fR\vlistenAddrs\x12\x18\n" +
 	"\aresumes\x18\x12 \x01(\x06R\aresumes\x12\x1b\n" +
-	"\tbegins_at\x18\x13 \x01(\x06R\bbeginsAt\"\xcb\x03\n" +
+	"\tbegins_at\x18\x13 \x01(\x06R\bbeginsAt\"\xcc\x03\n" +
 	"\x12ConnectionResponse\x12)\n" +
 	"\x05muxer\x18\x01 \x01(\v2\x13.missive.ProtocolIdR\x05muxer\x12.\n" +
 	"\x06protos\x18\x02 \x01(\v2\x16.missive.ProtocolTableR\x06protos\x12:\n" +
@@ -817,8 +818,8 @@ const file_multiselect_proto_rawDesc = "" +
 	"\terror_msg\x18\x04 \x01(\tR\berrorMsg\x12\x1a\n" +
 	"\bfeatures\x18\x0f \x01(\rR\bfeatures\x12\x1a\n" +
 	"\binstance\x18\x10 \x01(\x06R\binstance\x12\x18\n" +
-	"\asession\x18\x11 \x01(\x06R\asession\x12\x18\n" +
-	"\aresumed\x18\x12 \x01(\bR\aresumed\"\x94\x01\n" +
+	"\asession\x18\x11 \x01(\x06R\asession\x12\x19\n" +
+	"\bbegan_on\x18\x12 \x01(\fR\abeganOn\"\x94\x01\n" +
 	"\x06Status\x12\x06\n" +
 	"\x02OK\x10\x01\x12\x0f\n" +
 	"\vERR_UNKNOWN\x10d\x12\x1a\n" +
