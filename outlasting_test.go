@@ -4,13 +4,21 @@ package missive_test
 
 import (
 	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/missive/missive"
+	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/missivetest"
+	"github.com/missive/missive/route"
 )
 
 // The move gives them a new channel, which has other layers.
@@ -91,4 +99,123 @@ func TestDialsThatCrossOutlastAnOutage(t *testing.T) {
 			}
 		})
 	}
+}
+
+// One of the two sessions is retired, and the next request of its lane takes the other.
+func TestARunningRequestOutlastsItsChannelsSuccessor(t *testing.T) {
+	for _, transport := range []string{"udp", "tcp"} {
+		among(t, clean, []string{transport}, func(p *pair) {
+			var callers sync.WaitGroup
+			for from, to := range map[*missive.Node]*missive.Node{p.alice: p.bob, p.bob: p.alice} {
+				to.Handle(proto, func(ctx context.Context, _ *missive.Message) error {
+					time.Sleep(2 * time.Second)
+					return ctx.Err()
+				})
+				for i := range time.Duration(5) {
+					callers.Go(func() {
+						time.Sleep(i * 200 * time.Millisecond)
+						if _, err := from.Request(p.ctx, to.Addr(), proto, nil); err != nil {
+							t.Errorf("over %s, request %d: %v", transport, i, err)
+						}
+					})
+				}
+			}
+			callers.Wait()
+			time.Sleep(time.Second)
+			if conns := p.alice.Stats().Conns; len(conns) != 1 {
+				t.Errorf("over %s, the retired session has not ended: %+v", transport, conns)
+			}
+		}, func(alice, _ *missive.Config) { alice.Listen = []string{listenOn[transport]} })
+	}
+}
+
+// The first path dies in its handshake. The session begins on the second, whose response is
+// overtaken by that of a third.
+func TestTheResponseThatBeginsASessionMayComeLast(t *testing.T) {
+	var admitted atomic.Int32
+	var onAdmit func(n int32)
+	among(t, clean, []string{"udp", "tcp"}, func(p *pair) {
+		start := time.Now()
+		p.net.SetFilter(func(missivetest.Packet) bool { return time.Since(start) < rtt })
+		// Only what is sent meanwhile is slow.
+		onAdmit = func(n int32) {
+			if n == 1 {
+				p.net.SetOneWayLink(p.bobHost, p.aliceHost, missivetest.Link{Delay: 4 * time.Second})
+				time.AfterFunc(time.Millisecond, func() { p.net.SetOneWayLink(p.bobHost, p.aliceHost, clean) })
+			}
+		}
+		p.bob.HandleStream(proto, func(_ context.Context, s *missive.Stream) error {
+			time.Sleep(15 * time.Second)
+			_, err := s.Write(s.Binding())
+			return err
+		})
+		s, err := p.alice.OpenStream(p.ctx, p.to, proto)
+		must(p, err)
+		defer s.Close()
+		bobs, err := io.ReadAll(s)
+		must(p, err)
+		if admitted.Load() < 2 || !slices.Equal(bobs, s.Binding()) {
+			t.Errorf("after %d requests alice's binding is %x, and bob's %x", admitted.Load(), s.Binding(), bobs)
+		}
+	}, func(_, bob *missive.Config) {
+		bob.Admit = func(peer.ID) error {
+			onAdmit(admitted.Add(1))
+			return nil
+		}
+	})
+}
+
+// It could otherwise give two sessions one channel binding.
+func TestAListenerCannotChooseTheSessionsBinding(t *testing.T) {
+	simulate(t, "", clean, func(p *pair) {
+		to, accept := p.scriptListens()
+		failed := make(chan error)
+		go func() {
+			_, err := p.alice.Request(p.ctx, to, proto, nil)
+			failed <- err
+		}()
+		first := accept()
+		readMessage(first, new(pb.ConnectionRequest))
+		first.conn.Close()
+		second := accept()
+		request := readMessage(second, new(pb.ConnectionRequest))
+		second.write(delimited(encoded(&pb.ConnectionResponse{
+			Status: pb.ConnectionResponse_OK.Enum(), Muxer: request.GetSupportedMuxers()[0], Features: request.Features,
+			Instance: request.BeginsAt, Session: request.Resumes, BeganOn: make([]byte, 32),
+		})))
+		if err := <-failed; !errors.Is(err, route.ErrMalformed) || !strings.Contains(err.Error(), "cannot have begun") {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+// It still takes the overflow of the new one.
+func TestTheFormerPathMayDieJustAfterAMove(t *testing.T) {
+	eachWay(t, func(t *testing.T, writer func(*pair) *missive.Node) {
+		among(t, missivetest.Link{Delay: rtt / 2, BitsPerSecond: 20e6}, []string{"tcp", "udp"}, func(p *pair) {
+			p.bobHost.BlockUDP(true)
+			f := p.startFlow(writer(p))
+			time.Sleep(2 * time.Second)
+			p.bobHost.BlockUDP(false)
+			p.awaitPath("udp")
+			p.wantSilence(time.Second, f.silenceDuring(5*time.Second, func() { p.bobHost.BlockTCP(true) }))
+		})
+	})
+}
+
+// The spare leads to the process that has gone, and has yet to show whether it is only slow.
+func TestARestartIsNoticedThoughTheSpareIsSilent(t *testing.T) {
+	among(t, clean, []string{"udp", "tcp"}, func(p *pair) {
+		for range 100 {
+			p.ask()
+		}
+		p.bobHost.Kill()
+		newNode(p, missive.Config{Network: p.bobHost, Key: p.bob.Key(), Listen: []string{listenOn["udp"]}})
+		start := time.Now()
+		_, err := p.alice.Request(p.ctx, p.to, "/echo", make([]byte, 2000))
+		wantIs(p, err, missive.ErrPeerClosed)
+		if took := time.Since(start); took > 3*time.Second {
+			t.Errorf("it took %v", took)
+		}
+	})
 }

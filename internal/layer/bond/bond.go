@@ -184,6 +184,7 @@ func (b *Bond) onPathEnded(p *Path, cause error) {
 		b.Close(cause)
 	case p == b.current:
 		b.markDown(p, cause)
+		b.disowned = b.disowned || p.class.HasDatagrams() && errors.Is(cause, route.ErrPeerClosed)
 		b.move(b.bestOf(func(*Path) bool { return true }), Failover, cause)
 		b.soon()
 	}

@@ -112,13 +112,18 @@ func (c *Channel) leaveBareLeg(unlessOn *Path) {
 func (c *Channel) onMove(failed *Path) {
 	c.out = nil
 	c.leaveBareLeg(c.bond.current)
-	for _, l := range slices.Clone(c.legs) {
-		if l.path == failed {
-			l.abandon()
-		}
-	}
+	c.abandon(failed)
 	if c.wantsPull || c.proposal != nil || len(c.unsent) > 0 {
 		c.wake()
+	}
+}
+
+// abandon counts as lost what the channel has under way on a path.
+func (c *Channel) abandon(p *Path) {
+	for _, l := range slices.Clone(c.legs) {
+		if l.path == p {
+			l.abandon()
+		}
 	}
 }
 

@@ -55,6 +55,9 @@ func (b *Bond) review(now time.Time) {
 	b.takeStock(now)
 	for _, p := range b.paths {
 		p.check(now)
+		if p != b.current && p.state == Failing {
+			b.giveUpOn(p)
+		}
 	}
 	if b.isStalled() {
 		b.rescue(now)
@@ -75,6 +78,19 @@ func (b *Bond) review(now time.Time) {
 		b.sayUse()
 	}
 	b.planReview(now)
+}
+
+// giveUpOn is for a path that has failed after it was left. What it still carries is sent again.
+func (b *Bond) giveUpOn(p *Path) {
+	if b.previous == p {
+		b.previous = nil
+	}
+	if p.unacked == 0 {
+		return
+	}
+	for _, c := range b.channels {
+		c.abandon(p)
+	}
 }
 
 func (b *Bond) planReview(now time.Time) {

@@ -41,6 +41,7 @@ type health struct {
 
 	downSince time.Time // zero while a path works
 	downCause error
+	disowned  bool      // since then the peer has said that it does not know a path, so it may have restarted
 	verdictAt time.Time // when the bond ends unless a path has answered; see Probe
 }
 
@@ -121,8 +122,8 @@ func (p *Path) await(delay time.Duration) {
 func (p *Path) onAcked(size int) {
 	b := p.bond
 	b.heard = true
+	b.acked = true
 	if p == b.current {
-		b.acked = true
 		b.ackedSinceMove++
 	}
 	if p.unacked == 0 {
@@ -170,7 +171,7 @@ func (p *Path) patience() time.Duration {
 // That is unknown until a large frame has been acknowledged. Meanwhile a peer whose bytes keep
 // arriving says so within half the timeout.
 func (p *Path) grace() time.Duration {
-	if p.lossy || p.timed || p.largest < largeFrame {
+	if p.lossy || p.timed || p.largest < largeFrame || p.bond.disowned {
 		return 0
 	}
 	return p.bond.config.Timeout / 2
@@ -259,7 +260,7 @@ func (b *Bond) isStalled() bool { return b.current == nil || b.current.state == 
 // markDown records that the path in use has failed.
 func (b *Bond) markDown(p *Path, cause error) {
 	b.downCause = cause
-	if !b.downSince.IsZero() {
+	if !b.downSince.IsZero() && !b.acked {
 		return
 	}
 	b.downSince = b.hop.Now()
@@ -277,8 +278,8 @@ func (b *Bond) takeStock(now time.Time) {
 		b.lastTraffic = now
 	}
 	// A path that connects, and then fails at the same frame each time, has not worked.
-	if p := b.current; p != nil && p.state == Ready && (b.acked || p.unacked == 0 && now.Sub(b.movedAt) >= p.patience()) {
-		b.downSince, b.downCause = time.Time{}, nil
+	if p := b.current; p != nil && (b.acked || p.state == Ready && p.unacked == 0 && now.Sub(b.movedAt) >= minPatience) {
+		b.downSince, b.downCause, b.disowned = time.Time{}, nil, false
 	}
 	if b.acked {
 		b.slowest -= b.slowest / 4
