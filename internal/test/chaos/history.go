@@ -125,7 +125,7 @@ type call struct {
 type outcome struct {
 	err      string
 	timedOut bool
-	expired  bool // the error is ErrExpired
+	dropped  bool // the error is one that the loss of an unreliable request gives
 	// orphaned says that the call was a handler's, whose own caller had left.
 	orphaned bool
 	// reported holds the protocols of the error's DeliveryErrors, and vague says that

@@ -102,7 +102,7 @@ func outcomeOf(err error) outcome {
 		return outcome{}
 	}
 	o := outcome{err: err.Error(), timedOut: errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)}
-	o.expired = errors.Is(err, missive.ErrExpired)
+	o.dropped = errors.Is(err, missive.ErrExpired) || errors.Is(err, missive.ErrReset)
 	o.collect(err)
 	return o
 }

@@ -6,10 +6,9 @@ import "fmt"
 
 func (k *checker) checkSeamless(c call) {
 	gaveUp := c.orphaned || c.timedOut && c.end.at >= c.deadline
-	dropped := c.expired && c.method == request && !c.mode.isReliable()
 	runs := k.runsOf[c.id]
 	switch {
-	case dropped:
+	case c.dropped && c.method == request && !c.mode.isReliable():
 	case c.err != "" && !gaveUp && len(c.reported) > 0:
 		k.add(doubted, fmt.Sprintf("%s #%d reported a doubt, though a path worked in time", c.method, c.id), c.id)
 	case c.err != "" && !gaveUp:

@@ -76,7 +76,8 @@ func newSimulated(t *testing.T, p plan) network {
 	}
 	if p.layout.relay {
 		s.relayHost = s.network.Host()
-		s.relayConfig = missive.Config{Listen: []string{fmt.Sprint("0.0.0.0:", port)}, ServeRelay: &missive.RelayLimits{}, Limits: missive.Limits{PeerTimeout: p.limits.PeerTimeout}}
+		s.relayConfig = missive.Config{Listen: []string{fmt.Sprint("0.0.0.0:", port)}, ServeRelay: &missive.RelayLimits{}}
+		s.relayConfig.Limits = missive.Limits{PeerTimeout: p.limits.PeerTimeout, HandshakeTimeout: p.limits.HandshakeTimeout}
 		s.relay = s.relayHost.Node(t, s.relayConfig)
 		s.relayAddr, s.relayConfig.Key = s.relay.Addr(), s.relay.Key()
 	}
