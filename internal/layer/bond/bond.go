@@ -213,7 +213,7 @@ func (b *Bond) endsWith(p *Path, cause error) bool {
 		refusal, refused := errors.AsType[*fault.StatusError](cause)
 		return !refused || refusal.Status != pb.ConnectionResponse_ERR_NO_SESSION.String()
 	case errors.Is(cause, route.ErrTimeout):
-		return !p.failedLately() && !slices.ContainsFunc(b.paths, (*Path).mayWork)
+		return !b.workedLately() && !slices.ContainsFunc(b.paths, (*Path).mayWork)
 	}
 	_, isNetwork := errors.AsType[net.Error](cause)
 	return !isNetwork && !p.hop.Conn().Lost() && !errors.Is(cause, route.ErrPeerClosed)

@@ -34,15 +34,16 @@ const (
 type health struct {
 	carried                bool // a frame has passed since the last review
 	flowStart, lastTraffic time.Time
-	acked                  bool // one of ours has been acknowledged since then
+	acked                  bool // one of ours has been acknowledged since then, and since the last failure
 	// slowest is the longest recent wait for an acknowledgement. It keeps a slow link from being
 	// taken for a dead one.
 	slowest time.Duration
 
-	downSince time.Time // zero while a path works
-	downCause error
-	disowned  bool      // since then the peer has said that it does not know a path, so it may have restarted
-	verdictAt time.Time // when the bond ends unless a path has answered; see Probe
+	answeredAt time.Time // on any path
+	downSince  time.Time // zero while a path works
+	downCause  error
+	disowned   bool      // since then the peer has said that it does not know a path, so it may have restarted
+	verdictAt  time.Time // when the bond ends unless a path has answered; see Probe
 }
 
 type pathHealth struct {
@@ -144,7 +145,7 @@ func (p *Path) onAcked(size int) {
 // onAnswer is called for anything that shows that the path works both ways.
 func (p *Path) onAnswer() {
 	b, now := p.bond, p.hop.Now()
-	p.lastAnswer = now
+	p.lastAnswer, b.answeredAt = now, now
 	p.waitingSince, p.firstProbe = time.Time{}, time.Time{}
 	if p.unacked > 0 {
 		p.waitingSince = now
@@ -248,10 +249,8 @@ func (p *Path) checkLife(now time.Time) {
 // silentSince is for a path that is waiting.
 func (p *Path) silentSince() time.Time { return wait.Latest(p.waitingSince, p.lastAlive) }
 
-// failedLately reports whether a path that has timed out was given less than the bond's timeout.
-func (p *Path) failedLately() bool {
-	return p.hop.Now().Sub(p.lastAnswer) < p.bond.config.Timeout
-}
+// workedLately reports whether any path has answered within the timeout.
+func (b *Bond) workedLately() bool { return b.hop.Now().Sub(b.answeredAt) < b.config.Timeout }
 
 func (p *Path) mayWork() bool { return p.state != Failing }
 
@@ -263,9 +262,9 @@ func (b *Bond) markDown(p *Path, cause error) {
 	if !b.downSince.IsZero() && !b.acked {
 		return
 	}
-	b.downSince = b.hop.Now()
+	b.downSince, b.acked = b.hop.Now(), false
 	if p.state == Failing {
-		b.downSince = p.silentSince()
+		b.downSince = wait.Latest(p.silentSince(), b.answeredAt)
 	}
 }
 
