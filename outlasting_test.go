@@ -5,6 +5,7 @@ package missive_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -205,17 +206,141 @@ func TestTheFormerPathMayDieJustAfterAMove(t *testing.T) {
 
 // The spare leads to the process that has gone, and has yet to show whether it is only slow.
 func TestARestartIsNoticedThoughTheSpareIsSilent(t *testing.T) {
-	among(t, clean, []string{"udp", "tcp"}, func(p *pair) {
-		for range 100 {
-			p.ask()
+	for asks := 100; asks < 105; asks++ { // for the restart to fall anywhere between two reviews
+		among(t, clean, []string{"udp", "tcp"}, func(p *pair) {
+			for range asks {
+				p.ask()
+			}
+			p.bobHost.Kill()
+			newNode(p, missive.Config{Network: p.bobHost, Key: p.bob.Key(), Listen: []string{listenOn["udp"]}})
+			start := time.Now()
+			_, err := p.alice.Request(p.ctx, p.to, "/echo", make([]byte, 2000))
+			wantIs(p, err, missive.ErrPeerClosed)
+			if took := time.Since(start); took > 3*time.Second {
+				t.Errorf("it took %v", took)
+			}
+		})
+	}
+}
+
+// UDP has been dark for a while, and TCP works. Then TCP is reset, and is away for 9 s.
+func TestAnOutageIsNotCountedFromAnOldFailure(t *testing.T) {
+	for _, first := range []string{"udp", "quic"} {
+		for _, after := range []time.Duration{5 * time.Second, 15 * time.Second, 18 * time.Second, 25 * time.Second} {
+			t.Run(fmt.Sprint(first, after), func(t *testing.T) {
+				among(t, clean, []string{first, "tcp"}, func(p *pair) {
+					for range 100 {
+						p.ask()
+					}
+					p.bobHost.BlockUDP(true)
+					for start := time.Now(); time.Since(start) < after; {
+						p.ask()
+					}
+					start := time.Now()
+					p.bobHost.ResetTCP()
+					time.Sleep(rtt/2 + time.Millisecond)
+					p.bobHost.BlockTCP(true)
+					heal := time.AfterFunc(9*time.Second, func() { p.bobHost.BlockTCP(false) })
+					defer heal.Stop()
+					if _, err := p.alice.Request(p.ctx, p.to, "/echo", nil); err != nil {
+						t.Errorf("%v into the outage: %v", time.Since(start), err)
+					}
+				})
+			})
 		}
-		p.bobHost.Kill()
-		newNode(p, missive.Config{Network: p.bobHost, Key: p.bob.Key(), Listen: []string{listenOn["udp"]}})
-		start := time.Now()
-		_, err := p.alice.Request(p.ctx, p.to, "/echo", make([]byte, 2000))
-		wantIs(p, err, missive.ErrPeerClosed)
-		if took := time.Since(start); took > 3*time.Second {
-			t.Errorf("it took %v", took)
-		}
-	})
+	}
+}
+
+// The first path dies in its handshake, and the session begins on the second. What bob sends
+// there is lost for a while, so he dials back.
+func TestADialBackMayOvertakeTheResponseThatBeginsASession(t *testing.T) {
+	for _, lostFor := range []time.Duration{1900 * time.Millisecond, 4 * time.Second, time.Hour} {
+		t.Run(fmt.Sprint(lostFor), func(t *testing.T) {
+			var admitted atomic.Int32
+			var onAdmit func(n int32)
+			among(t, clean, []string{"udp", "quic"}, func(p *pair) {
+				start := time.Now()
+				var begun atomic.Int64
+				p.alice.Handle("/echo", echo)
+				p.net.SetFilter(func(k missivetest.Packet) bool {
+					if at := time.Duration(begun.Load()); at > 0 && time.Since(start) < at+lostFor && k.From.Addr() == p.bobHost.IP() && k.To.Port() != 5001 {
+						return false
+					}
+					return k.To.Port() != 4001 && k.From.Port() != 4001 || time.Since(start) < rtt
+				})
+				onAdmit = func(n int32) {
+					if n == 1 {
+						begun.Store(int64(time.Since(start)))
+						time.AfterFunc(time.Millisecond, func() {
+							if _, err := p.bob.Request(p.ctx, p.alice.Addr(), "/echo", nil); err != nil {
+								t.Errorf("bob's request, at %v: %v", time.Since(start), err)
+							}
+						})
+					}
+				}
+				p.bob.HandleStream(proto, func(_ context.Context, s *missive.Stream) error {
+					time.Sleep(15 * time.Second)
+					_, err := s.Write(s.Binding())
+					return err
+				})
+				s, err := p.alice.OpenStream(p.ctx, p.to, proto)
+				must(p, err)
+				defer s.Close()
+				bobs, err := io.ReadAll(s)
+				if err != nil || !slices.Equal(bobs, s.Binding()) {
+					t.Errorf("at %v: %v; alice's binding is %x, and bob's %x", time.Since(start), err, s.Binding(), bobs)
+				}
+				time.Sleep(20 * time.Second)
+			}, func(alice, bob *missive.Config) {
+				alice.Listen = []string{"/ip4/0.0.0.0/tcp/5001"}
+				bob.Admit = func(peer.ID) error {
+					onAdmit(admitted.Add(1))
+					return nil
+				}
+			})
+		})
+	}
+}
+
+// Handlers call back twice, at Limits.Requests, while the first requests run on a retired session.
+func TestADeadlockAcrossASuccessorIsBroken(t *testing.T) {
+	for _, cross := range []bool{false, true} {
+		t.Run(fmt.Sprint("crossing ", cross), func(t *testing.T) {
+			among(t, clean, []string{"udp"}, func(p *pair) {
+				ctx, cancel := context.WithTimeout(p.ctx, 5*time.Minute)
+				defer cancel()
+				if !cross {
+					p.ask()
+				}
+				start := time.Now()
+				var callers sync.WaitGroup
+				for from, to := range map[*missive.Node]*missive.Node{p.alice: p.bob, p.bob: p.alice} {
+					to.Handle("/bounce", func(ctx context.Context, _ *missive.Message) error {
+						_, err := to.Request(ctx, from.Addr(), proto, []byte{0})
+						return err
+					})
+					to.Handle(proto, func(ctx context.Context, m *missive.Message) error {
+						if m.Data()[0] == 0 {
+							return nil
+						}
+						time.Sleep(time.Second)
+						_, err := to.Request(ctx, from.Addr(), "/bounce", nil)
+						return err
+					})
+					for range 4 {
+						callers.Go(func() {
+							_, err := from.Request(ctx, to.Addr(), proto, []byte{1})
+							if took := time.Since(start); took > 20*time.Second {
+								t.Errorf("it took %v to return %v", took, err)
+							}
+						})
+					}
+				}
+				callers.Wait()
+			}, func(alice, bob *missive.Config) {
+				alice.Listen = []string{listenOn["udp"]}
+				alice.Limits.Requests, bob.Limits.Requests = 2, 2
+			})
+		})
+	}
 }

@@ -24,6 +24,8 @@ type evidence struct {
 	CallingBack int
 	// BlocksPeerUntil is until when the peer claims that its own handlers wait for the protocol.
 	BlocksPeerUntil time.Time
+	// Successors counts the channels of other sessions that wait for its requests to start.
+	Successors int
 
 	stalledSince time.Time // zero until somebody waits
 	checkedAt    time.Time
@@ -57,6 +59,8 @@ func (q *Quota) stallTimeout() time.Duration {
 	case q.CallingBack >= held && q.BlocksPeer():
 		return sureDeadlock
 	case c.calls >= held && held >= manyHolders: // without their handlers' contexts
+		return likelyDeadlock
+	case q.Successors > 0 && int(c.Env.Calls.Load()) >= held: // by way of the peer's next session
 		return likelyDeadlock
 	case int(c.Env.Calls.Load()) >= held: // by way of other peers
 		return PossibleDeadlock

@@ -122,6 +122,10 @@ func (in *inbox) Drain(instance uint64) {
 		in.superseded = true
 		in.endIfSuperseded()
 	}
+	if q := in.quota; q != nil {
+		q.Successors++
+		defer func() { q.Successors-- }()
+	}
 	mark := in.received
 	_ = in.progress.Until(s.Env.Context, s.Conn, func() bool { return in.handled >= mark && in.previous == nil }) // or the node has closed
 }

@@ -34,7 +34,7 @@ type negotiation struct {
 	// resumes is the session that our request names, and joins the one that the connection is agreed
 	// to be a path of. S is then only scratch.
 	resumes, joins *Session
-	beganOn        []byte // from the response
+	beganOn        []byte // nil unless the peer has named it
 }
 
 // muxers returns those that we can run on this connection, the most wanted first.

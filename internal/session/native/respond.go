@@ -61,7 +61,7 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 		}
 	}
 	n.request = request
-	n.joins = known
+	n.joins, n.beganOn = known, request.GetBeganOn()
 	if n.single() {
 		return &pb.ConnectionResponse{Status: pb.ConnectionResponse_OK.Enum()}
 	}
@@ -80,7 +80,7 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 		Protos: s.responseTable(request), Instance: &s.Env.Instance, Features: optional(s.features), Session: optional(id),
 	}
 	if request.BeginsAt != nil {
-		response.BeganOn = cmp.Or(known, s).Identity().Binding
+		response.BeganOn = cmp.Or(known, s).beganOn()
 	}
 	return response
 }

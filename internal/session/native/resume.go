@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/protocolid"
@@ -42,7 +43,9 @@ func (s *Session) Resume(chain *route.Chain, done func(error)) error {
 	}
 	n.prepareRequest(n.s.muxers())
 	n.request.Resumes = new(s.ID())
-	if !s.agreed.Load() {
+	if s.side == multiplex.ByResponder {
+		n.request.BeganOn = s.beganOn()
+	} else if !s.agreed.Load() {
 		n.request.BeginsAt = new(s.Instance())
 		s.mayBeginOn(n.s.Identity().Binding)
 	}
@@ -54,6 +57,9 @@ func (s *Session) mayBeginOn(binding []byte) {
 	defer s.Conn.Unlock()
 	s.beginnings = append(s.beginnings, binding)
 }
+
+// beganOn returns the binding for a request or a response, where even an empty one must be present.
+func (s *Session) beganOn() []byte { return append([]byte{}, s.Identity().Binding...) }
 
 // checkBeginning is for a session that the peer has begun on another connection than our first.
 func (s *Session) checkBeginning(binding []byte) error {
@@ -115,8 +121,8 @@ func (n *negotiation) checkResumed(response *pb.ConnectionResponse) error {
 func (n *negotiation) join(chain *route.Chain) error {
 	s := n.joins
 	chain.Conn().Join(s.Conn)
-	// Responses on several paths may say so, in any order. The first of them rebinds the session.
-	beganElsewhere := n.resumes == s && n.request.BeginsAt != nil && !bytes.Equal(n.beganOn, s.Identity().Binding)
+	// The peer may say so on several paths, in any order. The first rebinds the session.
+	beganElsewhere := n.beganOn != nil && !bytes.Equal(n.beganOn, s.Identity().Binding)
 	if beganElsewhere {
 		if err := s.checkBeginning(n.beganOn); err != nil {
 			s.paths.Close(err)

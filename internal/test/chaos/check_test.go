@@ -280,6 +280,9 @@ func TestCheckSeamless(t *testing.T) {
 	for _, m := range []mode{ordered, unordered, replaySafe, urgent, backseat, redundant, expiring} {
 		seamless(fmt.Sprint("a lost message ", m), func(s *story) { s.call(call{method: send, mode: m}) }, lost)
 	}
+	dropped := outcome{err: "expired", dropped: true}
+	seamless("an unreliable request is dropped", func(s *story) { s.call(call{method: request, mode: unreliable, outcome: dropped}) })
+	seamless("a reliable request is dropped", func(s *story) { s.call(call{method: request, outcome: dropped}) }, callFailed)
 	seamless("Unreliable", func(s *story) { s.call(call{method: send, mode: unreliable}) })
 	seamless("a whole stream", func(s *story) { s.stream(streamEnd{written: 9, closed: true}, streamEnd{read: 9, eof: true}) })
 	seamless("a stream cut short", func(s *story) { s.stream(streamEnd{written: 9, closed: true}, streamEnd{read: 8}) }, lost)

@@ -296,7 +296,9 @@ type ConnectionRequest struct {
 	Resumes *uint64 `protobuf:"fixed64,18,opt,name=resumes" json:"resumes,omitempty"`
 	// With resumes: no response has come on any path. If this is the responder's instance, and it
 	// has never had the session, the session begins here.
-	BeginsAt      *uint64 `protobuf:"fixed64,19,opt,name=begins_at,json=beginsAt" json:"begins_at,omitempty"`
+	BeginsAt *uint64 `protobuf:"fixed64,19,opt,name=begins_at,json=beginsAt" json:"begins_at,omitempty"`
+	// With resumes, from the end that accepted the session: as in a response.
+	BeganOn       []byte `protobuf:"bytes,20,opt,name=began_on,json=beganOn" json:"began_on,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -399,6 +401,13 @@ func (x *ConnectionRequest) GetBeginsAt() uint64 {
 		return *x.BeginsAt
 	}
 	return 0
+}
+
+func (x *ConnectionRequest) GetBeganOn() []byte {
+	if x != nil {
+		return x.BeganOn
+	}
+	return nil
 }
 
 // The responder's first message.
@@ -799,7 +808,7 @@ var File_multiselect_proto protoreflect.FileDescriptor
 
 const file_multiselect_proto_rawDesc = "" +
 	"\n" +
-	"\x11multiselect.proto\x12\amissive\"\xc1\x03\n" +
+	"\x11multiselect.proto\x12\amissive\"\xdc\x03\n" +
 	"\x11ConnectionRequest\x12!\n" +
 	"\fis_initiator\x18\x01 \x02(\bR\visInitiator\x124\n" +
 	"\tconn_type\x18\x02 \x02(\x0e2\x17.missive.ConnectionTypeR\bconnType\x12>\n" +
@@ -810,7 +819,8 @@ const file_multiselect_proto_rawDesc = "" +
 	"\binstance\x18\x10 \x01(\x06R\binstance\x12!\n" +
 	"\flisten_addrs\x18\x11 \x03(\fR\vlistenAddrs\x12\x18\n" +
 	"\aresumes\x18\x12 \x01(\x06R\aresumes\x12\x1b\n" +
-	"\tbegins_at\x18\x13 \x01(\x06R\bbeginsAt\"\xcc\x03\n" +
+	"\tbegins_at\x18\x13 \x01(\x06R\bbeginsAt\x12\x19\n" +
+	"\bbegan_on\x18\x14 \x01(\fR\abeganOn\"\xcc\x03\n" +
 	"\x12ConnectionResponse\x12)\n" +
 	"\x05muxer\x18\x01 \x01(\v2\x13.missive.ProtocolIdR\x05muxer\x12.\n" +
 	"\x06protos\x18\x02 \x01(\v2\x16.missive.ProtocolTableR\x06protos\x12:\n" +
