@@ -112,9 +112,9 @@ func TestARunningRequestOutlastsItsChannelsSuccessor(t *testing.T) {
 					time.Sleep(2 * time.Second)
 					return ctx.Err()
 				})
-				for i := range time.Duration(5) {
+				for i := range 5 {
 					callers.Go(func() {
-						time.Sleep(i * 200 * time.Millisecond)
+						time.Sleep(time.Duration(i) * 200 * time.Millisecond)
 						if _, err := from.Request(p.ctx, to.Addr(), proto, nil); err != nil {
 							t.Errorf("over %s, request %d: %v", transport, i, err)
 						}

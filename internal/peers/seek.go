@@ -307,7 +307,7 @@ func (t *Table) addPath(ctx context.Context, k *seeker, addrs []ma.Multiaddr) er
 
 // abandonIf ends a session if err is its peer's refusal, for the given cause.
 func abandonIf(s session.Mobile, err, cause error) {
-	if errors.Is(err, session.Refusal{Cause: cause}) {
+	if errors.Is(err, session.RefusalError{Cause: cause}) {
 		s.Abandon(cause) // not err, which would pass on to the circuits that s carries
 	}
 }

@@ -18,13 +18,13 @@ var (
 	ErrRestarted = fmt.Errorf("%w: it has restarted", route.ErrPeerClosed)
 )
 
-// A Refusal is the peer's answer that it does not resume a session, with ErrForgotten or ErrRestarted.
+// A RefusalError is the peer's answer that it does not resume a session, with ErrForgotten or ErrRestarted.
 // Those alone say nothing of the peer: a dial also fails with them if its relay has restarted.
-type Refusal struct{ Cause error }
+type RefusalError struct{ Cause error }
 
-func (r Refusal) Error() string { return r.Cause.Error() }
+func (r RefusalError) Error() string { return r.Cause.Error() }
 
-func (r Refusal) Unwrap() error { return r.Cause }
+func (r RefusalError) Unwrap() error { return r.Cause }
 
 // A Mobile is a session that can have more than one connection, if its peer's can too.
 type Mobile interface {

@@ -39,7 +39,7 @@ func newSessionID(binding []byte) uint64 {
 func (s *Session) Resume(chain *route.Chain, done func(error)) error {
 	n := &negotiation{s: newSession(s.Env, chain), resumes: s, failed: done}
 	if n.s.Identity().Libp2p {
-		return session.Refusal{Cause: session.ErrRestarted}
+		return session.RefusalError{Cause: session.ErrRestarted}
 	}
 	n.prepareRequest(n.s.muxers())
 	n.request.Resumes = new(s.ID())
@@ -106,9 +106,9 @@ func (n *negotiation) checkResumed(response *pb.ConnectionResponse) error {
 	case status != pb.ConnectionResponse_OK && status != pb.ConnectionResponse_ERR_NO_SESSION:
 		return nil
 	case response.GetInstance() != n.resumes.Instance():
-		return session.Refusal{Cause: session.ErrRestarted}
+		return session.RefusalError{Cause: session.ErrRestarted}
 	case status != pb.ConnectionResponse_OK:
-		return session.Refusal{Cause: session.ErrForgotten}
+		return session.RefusalError{Cause: session.ErrForgotten}
 	case response.GetSession() != n.resumes.ID():
 		return fmt.Errorf("%w: it answers for another session", route.ErrMalformed)
 	}
