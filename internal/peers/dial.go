@@ -113,7 +113,9 @@ func (t *Table) win(d *dial, raced []ma.Multiaddr, takesEarlyData bool) ([]*sess
 	if !d.state.isRacing() {
 		return nil, errRedundant
 	}
-	if p.negotiating() != nil || slices.ContainsFunc(p.usable, d.wouldDo) {
+	// A libp2p peer uses its newest connection at once, so a punched one is retired in good order.
+	mayBeInUse := d.to.kind == additional && p.current() != nil && p.current().Identity().Libp2p
+	if p.negotiating() != nil || slices.ContainsFunc(p.usable, d.wouldDo) && !mayBeInUse {
 		t.advance(d, redundant, errRedundant)
 		return nil, errRedundant
 	}

@@ -275,21 +275,35 @@ func (v *Service) attempt(ctx context.Context, to peer.AddrInfo, p plan) error {
 			addrs = append(addrs, given)
 		}
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, attemptTime+min(4*p.rtt, attemptTime), failure)
+	limit := attemptTime + min(4*p.rtt, attemptTime)
+	stopDial := v.dial(ctx, peer.AddrInfo{ID: to.ID, Addrs: addrs}, p.role, limit, failure)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, failure)
 	defer cancel()
-	if len(addrs) > 0 {
-		var dialing sync.WaitGroup
-		defer dialing.Wait()
-		defer cancel()
-		dialing.Go(func() {
-			if err := v.host.DialAnother(netconn.Punching(ctx, p.role), peer.AddrInfo{ID: to.ID, Addrs: addrs}, isDirect); err != nil {
-				v.host.Logger().Debug("a direct dial failed", "peer", to.ID, "error", err)
-			}
-		})
-	}
 	s, err := v.host.AwaitDirect(ctx, to.ID)
 	if err == nil {
 		refund(s.Identity().Remote)
 	}
+	if err != nil || !s.Identity().Libp2p { // which may have taken ours into use before it is done here
+		stopDial()
+	}
 	return err
+}
+
+// dial dials in the background, for up to limit. Stop ends that, and waits for it.
+func (v *Service) dial(ctx context.Context, to peer.AddrInfo, role netconn.Role, limit time.Duration, failure error) (stop func()) {
+	if len(to.Addrs) == 0 {
+		return func() {}
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, failure)
+	var dialing sync.WaitGroup
+	dialing.Go(func() {
+		defer cancel()
+		if err := v.host.DialAnother(netconn.Punching(ctx, role), to, isDirect); err != nil {
+			v.host.Logger().Debug("a direct dial failed", "peer", to.ID, "error", err)
+		}
+	})
+	return func() {
+		cancel()
+		dialing.Wait()
+	}
 }
