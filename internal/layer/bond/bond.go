@@ -43,6 +43,8 @@ type Owner interface {
 	route.Confirmer
 	// Expects reports whether the peer may have something to send, though we have not.
 	Expects() bool
+	// Calls returns how many requests wait for a reply.
+	Calls() int
 	// Moved says that Current has changed. If the former path has failed, cause says how.
 	Moved(cause error)
 	// Seek asks for another path, and reports whether one with datagrams may yet be found. It is

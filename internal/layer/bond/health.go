@@ -291,11 +291,15 @@ func (b *Bond) takeStock(now time.Time) {
 func (b *Bond) listenAt(now time.Time) time.Time {
 	quiet := now.Sub(b.lastTraffic)
 	flowing := quiet < flowGap && b.lastTraffic.Sub(b.flowStart) >= listenAfter
-	if b.unanswered == 0 && (!b.leads() || !flowing && !b.owner.Expects()) {
-		return time.Time{}
-	}
 	last := wait.Latest(b.lastTraffic, b.current.lastAnswer)
-	return last.Add(min(max(last.Sub(b.lastTraffic), listenAfter), b.config.Timeout/4))
+	longest := b.config.Timeout / 4 * 7 / 8 // just before the connection's own heartbeats, which it then replaces
+	switch {
+	case b.unanswered > 0 || b.leads() && (flowing || b.owner.Calls() > 0):
+		return last.Add(min(max(last.Sub(b.lastTraffic), listenAfter), longest))
+	case b.leads() && b.owner.Expects():
+		return last.Add(longest)
+	}
+	return time.Time{}
 }
 
 // Probe implements route.Path. With a timeout, it is the bond that ends if no path answers.
