@@ -56,11 +56,11 @@ func (system) watch(notice func(bool), logger *slog.Logger) func() {
 	} else {
 		running.Go(func() { deaf <- listen(socket, notice) })
 	}
+	// The monotonic clock stands still during sleep on most systems, so Round drops it.
+	last := time.Now().Round(0)
+	ticker := time.NewTicker(tickInterval)
 	running.Go(func() {
-		ticker := time.NewTicker(tickInterval)
 		defer ticker.Stop()
-		// The monotonic clock stands still during sleep on most systems, so Round drops it.
-		last := time.Now().Round(0)
 		for {
 			select {
 			case <-stopped:
