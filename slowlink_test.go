@@ -146,6 +146,30 @@ func TestChannelsShareASlowLink(t *testing.T) {
 	t.Run("quic", func(t *testing.T) { simulate(t, "quic-v1", slowLink(20), test) })
 }
 
+// QUIC fills the link's queue until a round trip takes longer than the peer may be silent. A node
+// that took this for a failure would dial again, and its handshakes would crowd out the data.
+func TestALongQueueIsNotAFailure(t *testing.T) {
+	const channels, size = 6, slowSize / 2
+	for _, kbits := range []int{20, 50} {
+		t.Run(fmt.Sprint(kbits, " kbit"), func(t *testing.T) {
+			simulate(t, "quic-v1", slowLink(kbits), func(p *pair) {
+				start := time.Now()
+				_, err := p.alice.Ping(p.ctx, p.to)
+				must(p, err)
+				for i := range channels {
+					protocol := fmt.Sprint("/slow/", i)
+					collect(p, p.alice, protocol)
+					must(p, p.bob.Send(p.ctx, missive.AddrOf(p.alice.ID()), protocol, numbered(0, size)))
+				}
+				must(p, p.bob.Flush(p.ctx))
+				if share := channels * size * 8 / time.Since(start).Seconds() / float64(kbits*1000); share < 0.75 {
+					p.Errorf("the download had %.2f of the link", share)
+				}
+			})
+		})
+	}
+}
+
 func TestASlowLinkToARelay(t *testing.T) {
 	for _, transport := range []string{"tcp", "ws"} {
 		for _, slowEnd := range []string{"dialer", "listener"} {

@@ -165,7 +165,11 @@ func (p *Path) onAnswer() {
 func (p *Path) patience() time.Duration {
 	b := p.bond
 	slowest := max(b.slowest, time.Duration(p.largest)*p.perByte)
-	return max(minPatience, patienceRTTs*p.minRTT, min(2*slowest, b.config.Timeout/2))
+	patience := max(minPatience, patienceRTTs*p.minRTT, min(2*slowest, b.config.Timeout/2))
+	if p.class.HasDatagrams() { // a queue can make a round trip longer than the timeout, and a dial would add to it
+		return max(patience, 2*p.hop.RTT())
+	}
+	return patience
 }
 
 // grace returns how much longer than its patience a path may be silent, only because it is slow.
