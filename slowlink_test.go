@@ -170,6 +170,32 @@ func TestALongQueueIsNotAFailure(t *testing.T) {
 	}
 }
 
+// With many streams taking turns on a lossy link, a long time passes between whole frames.
+func TestACrowdedConnectionIsNotAFailure(t *testing.T) {
+	link := missivetest.Link{Delay: rtt / 2, Loss: 0.05, BitsPerSecond: 20e6, Buffer: 10 << 10}
+	simulate(t, "quic-v1", clean, func(p *pair) {
+		p.bob.HandleStream(proto, echoStream)
+		_, err := p.alice.Ping(p.ctx, p.to)
+		must(p, err)
+		defer wantNoLoss(p, p.alice, p.bob)()
+		p.net.SetDefaultLink(link)
+		var all sync.WaitGroup
+		for n := range 128 {
+			s, data := p.open(), numbered(n, 20<<10)
+			all.Go(func() {
+				defer s.Close()
+				_, err := s.Write(data)
+				err = errors.Join(err, s.CloseWrite())
+				if got, readErr := io.ReadAll(s); err != nil || readErr != nil || !bytes.Equal(got, data) {
+					p.Errorf("stream %d: %d bytes, %v", n, len(got), errors.Join(err, readErr))
+				}
+			})
+		}
+		all.Wait()
+		p.flush()
+	})
+}
+
 func TestASlowLinkToARelay(t *testing.T) {
 	for _, transport := range []string{"tcp", "ws"} {
 		for _, slowEnd := range []string{"dialer", "listener"} {

@@ -20,6 +20,7 @@ var LivenessKey = message.NewKey[*Liveness]("liveness")
 type Liveness struct {
 	opened       time.Time
 	lastReceived atomic.Int64 // as a duration since opened
+	lastAcked    atomic.Int64 // likewise
 	moved        atomic.Int64 // bytes known to have crossed, in either direction
 }
 
@@ -33,7 +34,15 @@ func (l *Liveness) Received(now time.Time, n int) {
 }
 
 // Acked records that n more of our bytes are known to have reached the peer.
-func (l *Liveness) Acked(n int) { l.moved.Add(int64(n)) }
+func (l *Liveness) Acked(n int) {
+	l.lastAcked.Store(int64(time.Since(l.opened)))
+	l.moved.Add(int64(n))
+}
+
+// LastAcked returns when Acked was last called, or else when the connection opened.
+func (l *Liveness) LastAcked() time.Time {
+	return l.opened.Add(time.Duration(l.lastAcked.Load()))
+}
 
 // LastReceived returns when bytes last came from the peer, or else when the connection opened.
 func (l *Liveness) LastReceived() time.Time {

@@ -224,13 +224,18 @@ func (p *Path) check(now time.Time) {
 }
 
 // checkLife looks for signs that a path works, though our frames go unacknowledged. On a byte
-// stream the answer may wait behind the peer's bytes. A packet is only found lost when a later
-// one is acknowledged, so then it is the peer that has no room for ours.
+// stream the answer may wait behind the peer's bytes. On QUIC, streams take turns, and parts of
+// many frames arrive before one is whole. A packet is only found lost when a later one is
+// acknowledged, so then it is the peer that has no room for ours.
 func (p *Path) checkLife(now time.Time) {
 	alive := p.lastAlive
-	if liveness, ok := route.LivenessKey.Get(p.hop.Context()); ok && !p.class.HasDatagrams() {
+	liveness, recorded := route.LivenessKey.Get(p.hop.Context())
+	switch lost := p.Stats().Lost; {
+	case recorded && !p.class.HasDatagrams():
 		alive = liveness.LastReceived()
-	} else if lost := p.Stats().Lost; lost != p.lost {
+	case recorded && !p.lossy:
+		alive = liveness.LastAcked()
+	case lost != p.lost:
 		p.lost = lost
 		alive = now
 	}
