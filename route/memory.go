@@ -56,11 +56,23 @@ func (h *Hop) enforce(behind bool) {
 	case pressure == budget.FarOver && h.held+h.pinned > keepingUp:
 	case pressure == budget.Within || !behind:
 		return
+	case pressure == budget.Over && c.memory.Excess() <= c.closedBytes(): // enough have been refused
+		return
 	}
 	if chain.err == nil {
 		c.drop(drop.BufferLimit)
 		chain.Close(fmt.Errorf("%w: %s", ErrLimit, c.memory.Overrun()))
 	}
+}
+
+// closedBytes returns what is held by chains that are closed, and not yet torn down.
+func (c *Conn) closedBytes() (n int) {
+	for _, chain := range c.group.Load().ended {
+		for h := chain.top; h != nil && chain.conn.memory == c.memory; h = h.below {
+			n += h.held + h.pinned
+		}
+	}
+	return n
 }
 
 // Backlog returns what the stages above hold.

@@ -158,6 +158,9 @@ func (a *Account) Pressure() Pressure {
 	return max(a.pressure(), a.node.pressure())
 }
 
+// Excess returns how many bytes must be released for the connection and the node to be within their limits.
+func (a *Account) Excess() int { return max(a.excess(), a.node.excess()) }
+
 // NodeIsOver reports whether the node is past its limit, and the connection past its share.
 func (a *Account) NodeIsOver() bool {
 	return int(a.used.Load()) > a.node.fairShare && a.node.excess() > 0
