@@ -174,12 +174,16 @@ func (p *Path) patience() time.Duration {
 
 // grace returns how much longer than its patience a path may be silent, only because it is slow.
 // That is unknown until a large frame has been acknowledged. Meanwhile a peer whose bytes keep
-// arriving says so within half the timeout.
+// arriving says so within half the timeout. If it was silent before, time is left to find another path.
 func (p *Path) grace() time.Duration {
 	if p.lossy || p.timed || p.largest < largeFrame || p.bond.disowned {
 		return 0
 	}
-	return p.bond.config.Timeout / 2
+	timeout, silentBefore := p.bond.config.Timeout, time.Duration(0)
+	if liveness, ok := route.LivenessKey.Get(p.hop.Context()); ok {
+		silentBefore = p.silentSince().Sub(liveness.LastReceived())
+	}
+	return max(0, min(timeout/2, timeout*3/4-silentBefore))
 }
 
 // probe asks for an answer, unless one is being asked for. A lossy path's own layer keeps doing
