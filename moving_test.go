@@ -294,6 +294,25 @@ func TestAFastRelayCarriesLittleAfterTheMove(t *testing.T) {
 	})
 }
 
+// The link's speed is unknown, but waiting to learn it would outlast the connection.
+func TestALargeMessageLeavesAPathThatWentDarkWhileIdle(t *testing.T) {
+	simulate(t, "tcp", clean, func(p *pair) {
+		got := collect(p, p.bob, proto)
+		p.send(numbered(0, 10))
+		p.flush()
+		p.aliceHost.HideChanges(true)
+		p.aliceHost.Move(nil)
+		time.Sleep(13 * time.Second)
+		start := time.Now()
+		p.send(numbered(1, 2000))
+		p.flush()
+		got.wantAll(2)
+		if took := time.Since(start); took > 4*time.Second {
+			p.Errorf("it took %v", took)
+		}
+	})
+}
+
 func TestAStreamLeavesAPathThatGoesDark(t *testing.T) {
 	for _, c := range [][2]string{{"udp", "tcp"}, {"udp", "websocket"}, {"quic", "tcp"}} {
 		for name, age := range map[string]time.Duration{"with a spare": 3 * time.Second, "before there is a spare": 600 * time.Millisecond} {
