@@ -631,21 +631,27 @@ func TestTheLANIsPreferredToTheInternet(t *testing.T) {
 	})
 }
 
+// bindingsAfter opens a stream, and returns its binding at each end once the delay has passed.
+func (p *pair) bindingsAfter(delay time.Duration) (alices, bobs []byte, err error) {
+	p.bob.HandleStream(proto, func(_ context.Context, s *missive.Stream) error {
+		time.Sleep(delay)
+		_, err := s.Write(s.Binding())
+		return err
+	})
+	s := p.open()
+	defer s.Close()
+	bobs, err = io.ReadAll(s)
+	return s.Binding(), bobs, err
+}
+
 // The peer never hears of the first connection, and so knows only the second one's binding.
 func TestBothEndsHaveOneBindingAfterTheFirstPathFails(t *testing.T) {
 	among(t, clean, []string{"udp", "tcp"}, func(p *pair) {
 		p.dropUDPAfter(0)
-		p.bob.HandleStream(proto, func(_ context.Context, s *missive.Stream) error {
-			_, err := s.Write(s.Binding())
-			return err
-		})
-		s, err := p.alice.OpenStream(p.ctx, p.to, proto)
+		alices, bobs, err := p.bindingsAfter(0)
 		must(p, err)
-		defer s.Close()
-		bobs, err := io.ReadAll(s)
-		must(p, err)
-		if len(bobs) == 0 || !slices.Equal(bobs, s.Binding()) {
-			t.Errorf("alice has %x, and bob %x", s.Binding(), bobs)
+		if len(bobs) == 0 || !slices.Equal(bobs, alices) {
+			t.Errorf("alice has %x, and bob %x", alices, bobs)
 		}
 	})
 }

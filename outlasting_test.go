@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -145,18 +144,10 @@ func TestTheResponseThatBeginsASessionMayComeLast(t *testing.T) {
 				time.AfterFunc(time.Millisecond, func() { p.net.SetOneWayLink(p.bobHost, p.aliceHost, clean) })
 			}
 		}
-		p.bob.HandleStream(proto, func(_ context.Context, s *missive.Stream) error {
-			time.Sleep(15 * time.Second)
-			_, err := s.Write(s.Binding())
-			return err
-		})
-		s, err := p.alice.OpenStream(p.ctx, p.to, proto)
+		alices, bobs, err := p.bindingsAfter(15 * time.Second)
 		must(p, err)
-		defer s.Close()
-		bobs, err := io.ReadAll(s)
-		must(p, err)
-		if admitted.Load() < 2 || !slices.Equal(bobs, s.Binding()) {
-			t.Errorf("after %d requests alice's binding is %x, and bob's %x", admitted.Load(), s.Binding(), bobs)
+		if admitted.Load() < 2 || !slices.Equal(bobs, alices) {
+			t.Errorf("after %d requests alice's binding is %x, and bob's %x", admitted.Load(), alices, bobs)
 		}
 	}, func(_, bob *missive.Config) {
 		bob.Admit = func(peer.ID) error {
@@ -278,17 +269,9 @@ func TestADialBackMayOvertakeTheResponseThatBeginsASession(t *testing.T) {
 						})
 					}
 				}
-				p.bob.HandleStream(proto, func(_ context.Context, s *missive.Stream) error {
-					time.Sleep(15 * time.Second)
-					_, err := s.Write(s.Binding())
-					return err
-				})
-				s, err := p.alice.OpenStream(p.ctx, p.to, proto)
-				must(p, err)
-				defer s.Close()
-				bobs, err := io.ReadAll(s)
-				if err != nil || !slices.Equal(bobs, s.Binding()) {
-					t.Errorf("at %v: %v; alice's binding is %x, and bob's %x", time.Since(start), err, s.Binding(), bobs)
+				alices, bobs, err := p.bindingsAfter(15 * time.Second)
+				if err != nil || !slices.Equal(bobs, alices) {
+					t.Errorf("at %v: %v; alice's binding is %x, and bob's %x", time.Since(start), err, alices, bobs)
 				}
 				time.Sleep(20 * time.Second)
 			}, func(alice, bob *missive.Config) {
