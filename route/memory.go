@@ -68,7 +68,10 @@ func (h *Hop) enforce(behind bool) {
 // closedBytes returns what is held by chains that are closed, and not yet torn down.
 func (c *Conn) closedBytes() (n int) {
 	for _, chain := range c.group.Load().ended {
-		for h := chain.top; h != nil && chain.conn.memory == c.memory; h = h.below {
+		if chain.conn.memory != c.memory {
+			continue
+		}
+		for h := chain.top; h != nil; h = h.below {
 			n += h.held + h.pinned
 		}
 	}

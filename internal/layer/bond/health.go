@@ -234,14 +234,16 @@ func (p *Path) check(now time.Time) {
 func (p *Path) checkLife(now time.Time) {
 	alive := p.lastAlive
 	liveness, recorded := route.LivenessKey.Get(p.hop.Context())
-	switch lost := p.Stats().Lost; {
+	switch {
 	case recorded && !p.class.HasDatagrams():
 		alive = liveness.LastReceived()
 	case recorded && !p.lossy:
 		alive = liveness.LastAcked()
-	case lost != p.lost:
-		p.lost = lost
-		alive = now
+	default:
+		if lost := p.Stats().Lost; lost != p.lost {
+			p.lost = lost
+			alive = now
+		}
 	}
 	if !alive.After(p.lastAlive) {
 		return
