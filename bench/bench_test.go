@@ -23,6 +23,8 @@ func TestEveryWorkRuns(t *testing.T) {
 			w = idle(20, 1, w.Peers)
 		case "fanin":
 			w = fanIn(3, w.Peers)
+		case "fanout":
+			w = fanOut(3, w.Peers)
 		case "idle-5000":
 			continue // the same work as idle-500
 		}

@@ -21,13 +21,13 @@ const overrunLimit = 20 * time.Second
 
 var errStuck = errors.New("stuck: the run outlasted its time limit")
 
-// A rig is one run's server, its clients, and the goroutines that load them.
+// A rig is one run's servers, their clients, and the goroutines that load them.
 type rig struct {
 	trial.Run
 	ctx     context.Context // ends, with the cause, when anything fails
 	fail    context.CancelCauseFunc
 	sink    *stack.Sink
-	server  stack.Server
+	servers []stack.Server // clients call the first
 	clients []io.Closer
 	workers sync.WaitGroup
 	stopped atomic.Bool
@@ -42,18 +42,30 @@ func onRig(measure func(*rig) ([]float64, error)) func(context.Context, trial.Ru
 		r.ctx, r.fail = context.WithCancelCause(ctx)
 		defer r.fail(nil)
 
-		var err error
-		r.server, err = stacks[r.Peer].Listen(r.sink)
-		if err != nil {
-			return nil, fmt.Errorf("listening: %w", err)
+		if err := r.listen(); err != nil {
+			return nil, err
 		}
 		figures, err := measure(r)
 		if err == nil {
 			err = r.stop()
 		}
 		r.stopped.Store(true)
-		return figures, errors.Join(err, closeAll(r.clients), r.server.Close())
+		err = errors.Join(err, closeAll(r.clients))
+		for _, server := range r.servers {
+			err = errors.Join(err, server.Close())
+		}
+		return figures, err
 	}
+}
+
+// listen adds a server that the rig will close.
+func (r *rig) listen() error {
+	server, err := stacks[r.Peer].Listen(r.sink)
+	if err != nil {
+		return fmt.Errorf("listening: %w", err)
+	}
+	r.servers = append(r.servers, server)
+	return nil
 }
 
 func closeAll(clients []io.Closer) error {
@@ -68,7 +80,7 @@ func closeAll(clients []io.Closer) error {
 
 // newClient makes a client that the rig will close.
 func (r *rig) newClient() (io.Closer, error) {
-	client, err := stacks[r.Peer].NewClient(r.server.Addr)
+	client, err := stacks[r.Peer].NewClient(r.servers[0].Addr)
 	if err == nil {
 		r.clients = append(r.clients, client)
 	}

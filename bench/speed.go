@@ -42,6 +42,54 @@ func fanIn(senders int, peers []string) trial.Work {
 	}
 }
 
+// fanOut has one goroutine send each message to the next of many servers.
+func fanOut(receivers int, peers []string) trial.Work {
+	const size = 64
+	return trial.Work{
+		Name: "fanout", Peers: peers,
+		Measures: []report.Measure{{Name: "fanout", Title: fmt.Sprint("Messages of 64 B to ", receivers, " peers in rotation"), Unit: "M msg/s"}},
+		Run: onRig(func(r *rig) ([]float64, error) {
+			r.Time *= 2 // many queues take longer to reach a steady state
+			sends, err := spread(r, receivers)
+			if err != nil {
+				return nil, err
+			}
+			data := payload(size)
+			r.repeat(func() error {
+				for _, send := range sends {
+					if err := send(data); err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+			w, err := r.watch(r.sink.Bytes)
+			return []float64{w.count() / size / w.seconds / 1e6}, err
+		}),
+	}
+}
+
+// spread connects one client to n servers.
+func spread(r *rig, n int) ([]stack.Send, error) {
+	for len(r.servers) < n {
+		if err := r.listen(); err != nil {
+			return nil, err
+		}
+	}
+	client, err := r.newClient()
+	if err != nil {
+		return nil, err
+	}
+	sends := make([]stack.Send, n)
+	for i, server := range r.servers {
+		sends[i], err = client.(stack.Spreader).MessagesTo(r.ctx, server.Addr)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return sends, nil
+}
+
 func bulk(peers []string) trial.Work {
 	return trial.Work{
 		Name: "bulk", Peers: peers,

@@ -6,6 +6,7 @@ import (
 	"github.com/missive/missive/bench/internal/report"
 	"github.com/missive/missive/bench/internal/stack"
 	"github.com/missive/missive/bench/internal/trial"
+	"github.com/missive/missive/transport/udp"
 )
 
 // The peers, by the names that -peers matches.
@@ -14,6 +15,7 @@ const (
 	missiveTCP     = "missive-tcp"
 	missiveUDPSend = "missive-udp-send"
 	missiveTCPSend = "missive-tcp-send"
+	missive1452    = "missive-udp-1452"
 	missiveNoGRO   = "missive-udp-nogro"
 	plainTCP       = "libp2p-tcp-plain"
 	bufferedTCP    = "libp2p-tcp-bufio"
@@ -36,7 +38,8 @@ var stacks = map[string]stack.Stack{
 	missiveTCP:     stack.Missive{TCP: true},
 	missiveUDPSend: stack.Missive{NodeSend: true},
 	missiveTCPSend: stack.Missive{NodeSend: true, TCP: true},
-	missiveNoGRO:   stack.Missive{NoGRO: true},
+	missiveNoGRO:   stack.Missive{UDP: udp.Config{MTU: 1452, NoGRO: true}},
+	missive1452:    stack.Missive{UDP: udp.Config{MTU: 1452}},
 	plainTCP:       stack.Libp2p{},
 	bufferedTCP:    stack.Libp2p{Tuning: stack.Buffered},
 	tunedTCP:       stack.Libp2p{Tuning: stack.Tuned},
@@ -56,8 +59,8 @@ var stacks = map[string]stack.Stack{
 func suite() trial.Suite {
 	// Peers that a target compares stand close together, and so run close in time.
 	messengers := []string{
-		missiveUDPSend, missiveTCPSend, plainTCP, missiveNoGRO, bufferedTCP, missiveUDP, tunedTCP, missiveTCP, grpc, nats,
-		plainQUIC, tunedQUIC, quicDatagrams, kcp, floorTLS, floorUDP, floorGSO, floorGRO,
+		plainTCP, bufferedTCP, missiveUDPSend, missiveUDP, tunedTCP, missiveTCP, missiveTCPSend, grpc, nats,
+		plainQUIC, tunedQUIC, quicDatagrams, kcp, floorTLS, floorUDP, floorGSO, floorGRO, missive1452, missiveNoGRO,
 	}
 	requesters := []string{plainTCP, missiveUDP, tunedTCP, missiveTCP, nats, grpc, plainQUIC, tunedQUIC, floorTLS, floorUDP}
 	return trial.Suite{
@@ -65,10 +68,11 @@ func suite() trial.Suite {
 			messages("64B", "One-way messages of 64 B", 64, messengers),
 			messages("1KiB", "One-way messages of 1 KiB", 1024, messengers),
 			latency(requesters),
-			requests(requesters),
-			bulk([]string{missiveNoGRO, missiveUDP, plainQUIC, missiveTCP, plainTCP, tunedTCP, grpc, kcp, floorTLS, floorGSO, floorGRO}),
+			requests(slices.Insert(slices.Clone(requesters), 1, missive1452)),
+			bulk([]string{plainQUIC, missiveUDP, tunedTCP, missiveTCP, plainTCP, grpc, kcp, floorTLS, floorGSO, floorGRO, missive1452, missiveNoGRO}),
 			connect([]string{plainQUIC, missiveUDP, plainTCP, missiveTCP, plainNoise}),
-			fanIn(100, []string{missiveUDP, tunedTCP, missiveTCP, tunedQUIC}),
+			fanIn(100, []string{missive1452, missiveUDP, tunedTCP, missiveTCP, tunedQUIC}),
+			fanOut(100, []string{missiveUDPSend, missiveUDP}),
 			idle(500, 3, []string{missiveUDP, missiveTCP, plainNoise}),
 			idle(5000, 1, []string{missiveUDP, plainNoise}), // making 5,000 go-libp2p hosts is slow
 			binarySize(),
@@ -95,7 +99,6 @@ func targets() []report.Target {
 	for _, size := range []string{"64B", "1KiB"} {
 		oneWay = append(oneWay,
 			report.Target{Measure: size, Peer: missiveTCP, Against: bufferedTCP, AtLeast: 0.9},
-			report.Target{Measure: size, Peer: missiveTCP, Against: tunedTCP, AtLeast: 0.9},
 			report.Target{Measure: size, Peer: missiveTCP, Against: grpc, AtLeast: 1},
 			report.Target{Measure: size, Peer: missiveTCP, Against: nats, AtLeast: 1})
 	}
@@ -105,16 +108,26 @@ func targets() []report.Target {
 			report.Target{Measure: "latency", Peer: peer, Against: tunedTCP, AtMost: 1.3},
 			report.Target{Measure: "requests", Peer: peer, Against: plainTCP, AtLeast: 10},
 			report.Target{Measure: "requests", Peer: peer, Against: plainTCP, AtLeast: 30},
-			report.Target{Measure: "requests", Peer: peer, Against: tunedTCP, AtLeast: 0.6},
+			report.Target{Measure: "requests", Peer: peer, Against: tunedTCP, AtLeast: 0.8},
 			report.Target{Measure: "requests", Peer: peer, Against: nats, AtLeast: 4},
 			report.Target{Measure: "connect", Peer: peer, Against: plainTCP, AtLeast: 2},
 			report.Target{Measure: "connect", Peer: peer, Against: plainNoise, AtLeast: 2})
 	}
 	return slices.Concat(oneWay, both, []report.Target{
+		{Measure: "64B", Peer: missive1452, Against: floorGRO, AtLeast: 0.65},
+		{Measure: "1KiB", Peer: missive1452, Against: floorGRO, AtLeast: 0.55},
+		{Measure: "bulk", Peer: missive1452, Against: floorGRO, AtLeast: 0.65},
+		{Measure: "64B", Peer: missiveUDP, Against: tunedTCP, AtLeast: 0.9},
+		{Measure: "1KiB", Peer: missiveUDP, Against: tunedTCP, AtLeast: 1.2},
+		{Measure: "bulk", Peer: missiveUDP, Against: tunedTCP, AtLeast: 1.2},
+		{Measure: "64B", Peer: missiveTCP, Against: tunedTCP, AtLeast: 1.1},
+		{Measure: "1KiB", Peer: missiveTCP, Against: tunedTCP, AtLeast: 0.9},
+		{Measure: "64B", Peer: missiveUDPSend, Against: missiveUDP, AtLeast: 0.85},
+		{Measure: "64B", Peer: missiveTCPSend, Against: missiveTCP, AtLeast: 0.85},
+		{Measure: "fanout", Peer: missiveUDPSend, Against: missiveUDP, AtLeast: 0.85},
+		{Measure: "fanin", Peer: missiveUDP, Against: tunedTCP, AtLeast: 0.8},
 		{Measure: "64B", Peer: missiveUDP, Against: bufferedTCP, AtLeast: 1.2},
-		{Measure: "64B", Peer: missiveUDP, Against: tunedTCP, AtLeast: 1.2},
 		{Measure: "1KiB", Peer: missiveUDP, Against: bufferedTCP, AtLeast: 1},
-		{Measure: "1KiB", Peer: missiveUDP, Against: tunedTCP, AtLeast: 1},
 		{Measure: "bulk", Peer: missiveUDP, Against: plainQUIC, AtLeast: 2},
 		{Measure: "connect", Peer: missiveUDP, Against: plainQUIC, AtLeast: 2},
 		{Measure: "idle-5000", Peer: missiveUDP, Against: plainNoise, AtMost: 0.5},

@@ -13,13 +13,13 @@ import (
 type Missive struct {
 	TCP      bool
 	NodeSend bool // send messages through Node.Send rather than on a channel
-	NoGRO    bool
+	UDP      udp.Config
 }
 
 func (m Missive) config() missive.Config {
 	var config missive.Config
-	if m.NoGRO {
-		config.Transports = []route.Transport{udp.New(udp.Config{NoGRO: true})}
+	if m.UDP != (udp.Config{}) {
+		config.Transports = []route.Transport{udp.New(m.UDP)}
 	}
 	return config
 }
@@ -70,10 +70,25 @@ type missiveClient struct {
 }
 
 func (c *missiveClient) Messages(ctx context.Context) (Send, error) {
-	if c.nodeSend {
-		return func(data []byte) error { return c.node.Send(ctx, c.server, messageProtocol, data) }, nil
+	return c.messagesTo(ctx, c.server)
+}
+
+func (c *missiveClient) MessagesTo(ctx context.Context, addr string) (Send, error) {
+	to, err := missive.ParseAddr(addr)
+	if err != nil {
+		return nil, err
 	}
-	channel, err := c.node.OpenChannel(ctx, c.server, messageProtocol)
+	if err := c.node.Connect(ctx, to); err != nil {
+		return nil, err
+	}
+	return c.messagesTo(ctx, to)
+}
+
+func (c *missiveClient) messagesTo(ctx context.Context, to missive.Addr) (Send, error) {
+	if c.nodeSend {
+		return func(data []byte) error { return c.node.Send(ctx, to, messageProtocol, data) }, nil
+	}
+	channel, err := c.node.OpenChannel(ctx, to, messageProtocol)
 	return func(data []byte) error { return channel.Send(ctx, data) }, err
 }
 

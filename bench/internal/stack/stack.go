@@ -51,6 +51,11 @@ type Messenger interface {
 	Messages(ctx context.Context) (Send, error)
 }
 
+// A Spreader is a [Messenger] that can connect to further servers.
+type Spreader interface {
+	MessagesTo(ctx context.Context, addr string) (Send, error)
+}
+
 // A Requester makes requests. Any number of goroutines call the returned function.
 type Requester interface {
 	Requests(ctx context.Context) (Request, error)
