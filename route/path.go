@@ -5,6 +5,8 @@ package route
 import (
 	"time"
 
+	ma "github.com/multiformats/go-multiaddr"
+
 	"github.com/missive/missive/message"
 )
 
@@ -13,6 +15,12 @@ var PathKey = message.NewKey[Path]("path")
 
 // OversizeKey is set on a datagram that may exceed the MTU, for IP to fragment.
 var OversizeKey = message.NewKey[bool]("oversize")
+
+// InterfaceMTUKey is for a datagram transport's context, if some destinations take more than its
+// [Spec.MTU]. The function says how much may leave towards one, and must not block. A path that
+// is to probe for that sets it as the MTU of its connection's link: the context that Dial returned,
+// or one made for an accepted connection. The transport then sends messages up to that size.
+var InterfaceMTUKey = message.NewKey[func(remote ma.Multiaddr) int]("interface MTU")
 
 // A Path is the stage that measures a connection and notices a silent peer. Its methods
 // need the connection's lock.

@@ -25,6 +25,7 @@ type Stack struct {
 	// UpToSecurity, UpToMultiselect and UpToMuxer name the user's connection layers, for the
 	// route.Need.With of each of the three steps in which a connection's chain is built.
 	UpToSecurity, UpToMultiselect, UpToMuxer []string
+	usersConnLayer                           bool
 	// proposed names the layers that multistream can propose, the cheapest first.
 	proposed []string
 	accepted *lru.Cache[peer.ID, int] // which of those a peer took, if not the first
@@ -37,6 +38,7 @@ func NewStack(builtIn, users []route.Layer) Stack {
 	for i, l := range slices.Concat(users, builtIn) {
 		spec := l.Spec()
 		s.specs = append(s.specs, spec)
+		s.usersConnLayer = s.usersConnLayer || i < len(users) && spec.Depth > route.DepthMuxer
 		switch {
 		case i >= len(users) || spec.Provides&contested != 0:
 		case spec.Depth > route.DepthSecurity:
@@ -81,6 +83,9 @@ func (s *Stack) Paths() []string { return s.names(isPath) }
 func (s *Stack) OwnsConnection(name string) bool {
 	return slices.ContainsFunc(s.specs, func(spec route.Spec) bool { return spec.Name == name && (isPath(spec) || isMuxer(spec)) })
 }
+
+// HasUsersConnLayer reports whether any layer of the user's serves whole connections.
+func (s *Stack) HasUsersConnLayer() bool { return s.usersConnLayer }
 
 // AllowsEarlyData reports whether the security handshake may carry a connection request. That
 // would bypass the layers between the two.

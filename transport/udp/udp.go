@@ -41,7 +41,8 @@ var (
 type Config struct {
 	// Network is where sockets come from; nil is the operating system.
 	Network route.Network
-	// MTU is the largest payload. The default, 1,452, fits Ethernet under IPv6.
+	// MTU is the largest payload. The default, 1,452, fits Ethernet under IPv6. If this and
+	// Network are left zero, a node's busy connections probe beyond it, up to the interface's MTU.
 	MTU int
 	// NoGSO and NoGRO turn off segmentation offload for sending and for receiving.
 	NoGSO, NoGRO bool
@@ -49,13 +50,26 @@ type Config struct {
 
 // New returns a transport for addresses such as /ip4/192.0.2.1/udp/4001.
 func New(config Config) route.Transport {
+	probesInterface := config.MTU == 0 && config.Network == nil
 	config.Network = osnet.Or(config.Network)
 	config.MTU = min(cmp.Or(config.MTU, 1452), maxPayload)
 	t := &transport{config: config}
 	t.ctx.SetProvided(0)
 	t.ctx.SetMTU(config.MTU)
+	if probesInterface {
+		route.InterfaceMTUKey.Set(&t.ctx, interfaceMTU)
+	}
 	t.sockets.Store(new([]*socket))
 	return t
+}
+
+// interfaceMTU returns the largest payload that can leave towards addr, or 0 if there is no route.
+func interfaceMTU(addr ma.Multiaddr) int {
+	remote, err := parse(addr)
+	if err != nil {
+		return 0
+	}
+	return min(udpsock.LargestPayload(remote), maxPayload)
 }
 
 type transport struct {
@@ -165,7 +179,8 @@ func (t *transport) Send(batch ...*message.Message) error {
 func (t *transport) sendRun(batch []*message.Message) (int, error) {
 	ctx := batch[0].Context()
 	oversize, _ := route.OversizeKey.Get(ctx)
-	if err := t.check(batch[0], oversize); err != nil {
+	limit := t.limit(ctx)
+	if err := check(batch[0], limit, oversize); err != nil {
 		return 1, err
 	}
 	source, destination := ctx.Source(), ctx.Destination()
@@ -178,7 +193,7 @@ func (t *transport) sendRun(batch []*message.Message) (int, error) {
 		return 1, err
 	}
 	n := 1
-	for ; !oversize && n < len(batch) && batch[n].Len() <= t.config.MTU; n++ {
+	for ; !oversize && n < len(batch) && batch[n].Len() <= limit; n++ {
 		next := batch[n].Context()
 		if next.Required()|next.Provided() != 0 || !same(next.Destination(), destination) || !netaddr.Identical(next.Source(), source) {
 			break
@@ -187,14 +202,22 @@ func (t *transport) sendRun(batch []*message.Message) (int, error) {
 	return n, s.write(batch[:n], way{from: s.locals.find(source), to: remote, mayFragment: oversize})
 }
 
-func (t *transport) check(m *message.Message, oversize bool) error {
+// limit returns the MTU, unless a path has raised that for its own link.
+func (t *transport) limit(ctx *message.Context) int {
+	if _, probes := route.InterfaceMTUKey.Get(ctx); probes {
+		return min(max(ctx.MTU(), t.config.MTU), maxPayload)
+	}
+	return t.config.MTU
+}
+
+func check(m *message.Message, limit int, oversize bool) error {
 	switch ctx := m.Context(); {
 	case ctx.Required()|ctx.Provided() != 0:
 		return fmt.Errorf("%w: %v", ErrFlags, ctx.Required()|ctx.Provided())
 	case len(ctx.Destination()) == 0:
 		return ErrNoDestination
-	case m.Len() > t.config.MTU && !oversize:
-		return &message.TooLargeError{Size: m.Len(), Limit: t.config.MTU}
+	case m.Len() > limit && !oversize:
+		return &message.TooLargeError{Size: m.Len(), Limit: limit}
 	}
 	return nil
 }

@@ -83,6 +83,7 @@ type Bond struct {
 	owner    Owner
 	hop      *route.Hop
 	mobility mobility
+	wide     bool  // see Widen
 	err      error // why it has ended
 
 	paths   []*Path

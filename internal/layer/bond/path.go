@@ -9,6 +9,7 @@ import (
 
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/layer/conn/multiselect"
+	"github.com/missive/missive/internal/layer/conn/path"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -24,7 +25,8 @@ type Path struct {
 	bond      *Bond
 	hop       *route.Hop
 	muxer     multiplex.Muxer
-	meter     route.Path // nil if no layer measures the connection
+	meter     route.Path   // nil if no layer measures the connection
+	widener   path.Widener // nil unless that layer is one
 	transport string
 	class     Class
 	lossy     bool
@@ -43,6 +45,8 @@ func (b *Bond) addPath(chain *route.Chain) *Path {
 	conn := chain.Conn()
 	p := &Path{bond: b, muxer: chain.Top().(multiplex.Muxer), transport: chain.Steps()[0].Name}
 	p.meter, _ = route.PathKey.Get(conn.Context())
+	p.widener, _ = p.meter.(path.Widener)
+	p.widenIfAllowed()
 	p.lossy = !chain.Context().Provided().Has(message.Reliable)
 	own, _ := route.MuxerKey.Get(conn.Context())
 	_, hasDatagrams := own.(route.DatagramMuxer)
@@ -52,6 +56,20 @@ func (b *Bond) addPath(chain *route.Chain) *Path {
 	p.lastCarried = p.hop.Now()
 	b.paths = append(b.paths, p)
 	return p
+}
+
+// Widen says that both ends can take runs and jumbo packets, on any path that has packets.
+func (b *Bond) Widen() {
+	b.wide = true
+	for _, p := range b.paths {
+		p.widenIfAllowed()
+	}
+}
+
+func (p *Path) widenIfAllowed() {
+	if p.bond.wide && p.widener != nil {
+		p.widener.Widen()
+	}
 }
 
 // Chain returns the connection's chain.

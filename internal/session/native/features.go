@@ -1,6 +1,9 @@
 package native
 
-import "github.com/missive/missive/internal/base/budget"
+import (
+	"github.com/missive/missive/internal/base/budget"
+	"github.com/missive/missive/internal/session"
+)
 
 // Features are what the first release lacks. The request offers them, and the response
 // lists those that both ends have.
@@ -13,20 +16,38 @@ const (
 	featureLapsingGrants
 	// Its sessions outlive their connections.
 	featurePaths
-
-	allFeatures = featureSpareChannels | featureBlocked | featureLapsingGrants | featurePaths
+	// Its datagram paths take runs and jumbo packets.
+	featureWidePaths
 )
+
+// ownFeatures leaves out wide paths if the user has a connection layer, which may count on
+// nothing being larger than the transport's MTU.
+func ownFeatures(env *session.Env) uint32 {
+	features := featureSpareChannels | featureBlocked | featureLapsingGrants | featurePaths
+	if !env.Stack.HasUsersConnLayer() {
+		features |= featureWidePaths
+	}
+	return features
+}
+
+// configureBond follows both the agreement and the making of the bond, whichever is last.
+func (s *Session) configureBond() {
+	s.paths.SetMobile(s.ID() != 0)
+	if s.features&featureWidePaths != 0 {
+		s.paths.Widen()
+	}
+}
 
 // agree takes the features that the peer has named, and the session's id.
 func (s *Session) agree(theirs uint32, id uint64) {
-	s.features = theirs & allFeatures
+	s.features = theirs & ownFeatures(s.Env)
 	if s.features&featurePaths == 0 {
 		id = 0
 	}
 	s.id.Store(id)
 	s.agreed.Store(true)
 	if s.paths != nil {
-		s.paths.SetMobile(id != 0)
+		s.configureBond()
 	}
 	account, _ := budget.Key.Get(s.Conn.Context())
 	account.MayLapse = s.features&featureLapsingGrants != 0

@@ -61,7 +61,7 @@ func EarlyRequest(env *session.Env, early []*session.EarlyData) ([]byte, error) 
 
 func newRequest(env *session.Env, muxers []string, early []*session.EarlyData) *pb.ConnectionRequest {
 	request := &pb.ConnectionRequest{IsInitiator: new(true), ConnType: pb.ConnectionType_MULTIPLEXED.Enum(), Instance: &env.Instance}
-	request.Features = new(allFeatures)
+	request.Features = new(ownFeatures(env))
 	for _, name := range muxers {
 		request.SupportedMuxers = append(request.SupportedMuxers, protocolid.Of(name))
 	}

@@ -29,7 +29,7 @@ func (s *Session) startBond(chain *route.Chain) {
 	s.Conn = s.hop.Conn()
 	s.started = s.hop.Now()
 	if s.agreed.Load() || s.ID() != 0 {
-		s.paths.SetMobile(s.ID() != 0)
+		s.configureBond()
 	}
 }
 

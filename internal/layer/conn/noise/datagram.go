@@ -62,7 +62,7 @@ func (l *datagramLayer) Open(h *route.Hop) (route.Stage, error) {
 	}
 	d := &datagram{layer: l, hop: h, localID: l.conns.add(h.Conn()), opening: &opening{size: size, minHello: least}}
 	h.Claim(true)
-	NoncesKey.Set(h.Context(), d)
+	SealerKey.Set(h.Context(), d)
 	if d.dialing() {
 		if err := d.sendHello(); err != nil {
 			d.Close(err)
@@ -187,8 +187,10 @@ func (d *datagram) Down(m *message.Message) error {
 	key, counter := d.out.next(d.hop.Now(), d.in.epoch)
 	packet := append(d.hop.Buffer(sealedFixed+m.Len()+tagSize), sealed)
 	packet = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(packet, d.remoteID), counter)
-	packet = m.AppendTo(packet)
-	m.SetData(packet[:len(packet)+tagSize])
+	if !inPlace(m, packet) {
+		m.AppendTo(packet)
+	}
+	m.SetData(packet[:sealedFixed+m.Len()+tagSize])
 	allowed := d.spend(m)
 	if !allowed {
 		return nil
@@ -196,8 +198,22 @@ func (d *datagram) Down(m *message.Message) error {
 	return d.hop.DownUnfinished(m, key)
 }
 
-// Skip implements Nonces.
-func (d *datagram) Skip() { d.out.next(d.hop.Now(), d.in.epoch) }
+// inPlace reports whether m lies right after header already.
+func inPlace(m *message.Message, header []byte) bool {
+	body := m.Body()
+	return len(body) > 0 && len(body) == m.Len() && &body[0] == &header[:len(header)+1][len(header)]
+}
+
+// Buffer implements Sealer.
+func (d *datagram) Buffer(above *route.Hop, n int) []byte {
+	if above.Context().Parent() != d.hop.Context() {
+		return nil
+	}
+	return d.hop.Buffer(sealedFixed + n + tagSize)[sealedFixed:sealedFixed]
+}
+
+// SkipNonce implements Sealer.
+func (d *datagram) SkipNonce() { d.out.next(d.hop.Now(), d.in.epoch) }
 
 // Finish seals a packet that has its header, its plaintext, and room for the tag.
 func (k *key) Finish(packet []byte) {

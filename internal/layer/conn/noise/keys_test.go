@@ -105,7 +105,7 @@ func TestASkipAsTheKeyChangesLeavesAGap(t *testing.T) {
 	for _, skipped := range []uint64{1<<epochBits - 1, 2 << epochBits} {
 		dialer.locked(func(d *datagram) {
 			d.out.counter = skipped
-			d.Skip()
+			d.SkipNonce()
 			if _, counter := d.out.next(d.hop.Now(), 0); counter != skipped+1 {
 				t.Errorf("%#x follows a skip of %#x", counter, skipped)
 			}

@@ -12,9 +12,11 @@ import (
 
 const (
 	// The acknowledgement of a lone packet waits maxAckDelay for something to travel with, and
-	// that of several waits a millisecond. It is sent at once after ackEvery packets, or a gap.
+	// that of several waits a millisecond. It is sent at once after ackEvery packets, a gap,
+	// or a jumbo packet, of which a window may hold only a few.
 	maxAckDelay = 5 * time.Millisecond
 	ackEvery    = 8
+	jumboPacket = 4 * fullPacket
 	maxRanges   = 32 // in one frame
 	maxAckSize  = (2 + 2*maxRanges) * binary.MaxVarintLen64
 	// Acks are not acknowledged, so a range is repeated in between one and two times this many.

@@ -73,6 +73,10 @@ func (s *stage) heartbeatAt() time.Time {
 func (s *stage) addHeartbeat(now time.Time) {
 	s.lastHeartbeat = now
 	s.recovery.shrink()
+	s.giveUpRuns()
+	if s.runs != nil {
+		s.runs.unsettled.Shrink()
+	}
 	s.addFrame(controlFrame, heartbeat)
 }
 

@@ -3,8 +3,11 @@ package path
 import (
 	"time"
 
+	ma "github.com/multiformats/go-multiaddr"
+
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
 )
 
 const (
@@ -18,6 +21,10 @@ const (
 	precision  = 16
 	firstProbe = 250 * time.Millisecond // sooner if packets are being filled
 	raiseEvery = time.Minute
+	maxMTU     = 65000
+	// Sizes beyond the transport's MTU are costly to probe, and most paths lack them. So they are
+	// tried after so many full packets, and again after so many more.
+	firstJumbo, nextJumbo = 64, 64 << 10
 )
 
 // mtuSearch finds the largest datagram that the path carries (RFC 8899), and keeps
@@ -25,7 +32,9 @@ const (
 type mtuSearch struct {
 	conn     *message.Context
 	overhead int // of the layers below
-	ceiling  int // the most that the transport takes
+	usual    int // the transport's MTU
+	ceiling  int // of the search: usual, or up to the interface's MTU
+	jumboIn  int // full packets
 
 	good, bad int // the size in use, and the least that is known to be too large
 	probing   int // the size of the probe in flight, or 0
@@ -40,11 +49,15 @@ type mtuSearch struct {
 func (p *mtuSearch) start(conn *message.Context, overhead int) {
 	p.conn = conn
 	p.overhead = overhead
-	p.ceiling = min(conn.MTU(), 65000)
+	p.usual = min(conn.MTU(), maxMTU)
 	p.useBase()
 }
 
-func (p *mtuSearch) useBase() { p.use(min(baseMTU, p.ceiling)) }
+func (p *mtuSearch) useBase() {
+	p.ceiling = p.usual
+	p.bad = min(p.bad, p.ceiling+1)
+	p.use(min(baseMTU, p.usual))
+}
 
 func (p *mtuSearch) use(size int) {
 	p.good = size
@@ -59,14 +72,42 @@ func (p *mtuSearch) restart(now time.Time) {
 	p.probing = 0
 	p.dueAt = now.Add(firstProbe)
 	p.deferred = true
+	p.jumboIn = firstJumbo
 }
 
 // onPacketFull notes that a larger packet would have been of use.
 func (p *mtuSearch) onPacketFull(now time.Time) {
+	p.jumboIn = max(p.jumboIn-1, 0)
 	if p.deferred {
 		p.dueAt = now
 		p.deferred = false
 	}
+}
+
+func (p *mtuSearch) wantsJumbo() bool { return p.jumboIn == 0 && p.good == p.ceiling && p.probing == 0 }
+
+// tryJumbo extends the search to what the interface towards remote takes, if that is much more.
+func (p *mtuSearch) tryJumbo(now time.Time, remote ma.Multiaddr) {
+	p.jumboIn = nextJumbo
+	interfaceMTU, ok := route.InterfaceMTUKey.Get(p.conn)
+	if !ok {
+		return
+	}
+	size := min(interfaceMTU(remote), maxMTU)
+	if size-p.good > p.good/8 {
+		p.conn.Parent().SetMTU(size)
+		p.ceiling = size
+		p.bad = size + 1
+		p.dueAt = now
+	}
+}
+
+// precision returns how closely the MTU must be known for the search to end.
+func (p *mtuSearch) precision() int {
+	if p.ceiling > p.usual {
+		return p.good / 8
+	}
+	return precision
 }
 
 // detectBlackHole probes the size in use if packets that large have stopped arriving.
@@ -105,9 +146,10 @@ func (p *mtuSearch) nextProbe(now, lastReceived time.Time, timeout time.Duration
 		switch {
 		case p.bad > p.ceiling && p.good < p.ceiling:
 			p.probing = p.ceiling
-		case p.bad-p.good > precision:
+		case p.bad-p.good > p.precision():
 			p.probing = (p.good + p.bad) / 2
 		default:
+			p.ceiling = max(p.usual, p.good)
 			p.bad = p.ceiling + 1
 			p.dueAt = now.Add(raiseEvery)
 			return 0

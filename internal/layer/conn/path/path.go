@@ -15,10 +15,9 @@ import (
 	"fmt"
 	"time"
 
-	pool "github.com/libp2p/go-buffer-pool"
-
 	"github.com/missive/missive/congestion"
 	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/layer/conn/noise"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -37,6 +36,7 @@ const (
 	controlFrame
 	goodbyeFrame // closes the connection
 	pingFrame    // asks for an acknowledgement at once
+	pieceFrame   // part of a data frame; see run.go
 )
 
 // overLimit, as a goodbye's first byte, says that the connection passed a limit of the sender's.
@@ -78,6 +78,7 @@ func (l *Layer) Open(h *route.Hop) (route.Stage, error) {
 	security, _ := route.SecurityKey.Get(h.Context())
 	s.recovery.reset(h.Now(), l.Congestion(), security.RTT)
 	s.recovery.trace = l.Tracer.open(security.Binding, h.Conn().Outbound())
+	s.sealer, _ = noise.SealerKey.Get(h.Context())
 	s.lastReceived = h.Now()
 	s.canMigrate = conn.Parent().Conn() == nil
 	s.mtu.start(conn, conn.MTU()-h.MTU())
@@ -96,7 +97,11 @@ type stage struct {
 	controls
 	liveness
 	validation
+	sealer   noise.Sealer // nil under another security layer
+	runs     *runSender
+	arriving *runReceiver
 
+	wide     bool // the peer takes runs and jumbo packets
 	pulling  bool
 	pingDue  bool
 	blocked  bool      // the window or the pacer has refused a message since the last pull began
@@ -131,7 +136,6 @@ func (s *stage) Pull() {
 	}
 	s.flush()
 	s.pulling = false
-	s.releaseSpare()
 	s.setTimer()
 }
 
@@ -181,6 +185,7 @@ func (s *stage) setTimer() {
 // onAckedOrLost follows anything that may have taken packets out of flight.
 func (s *stage) onAckedOrLost(sizes packetSizes) {
 	s.mtu.detectBlackHole(s.hop.Now(), sizes)
+	s.chooseRuns()
 	if s.blocked {
 		s.hop.Wake()
 	}
@@ -189,9 +194,9 @@ func (s *stage) onAckedOrLost(sizes packetSizes) {
 // Close sends its goodbye twice, because nothing will be left to resend it.
 func (s *stage) Close(cause error) {
 	defer s.closeTrace()
+	s.giveUpRuns()
 	if errors.Is(cause, route.ErrPeerClosed) {
-		pool.Put(s.packet)
-		s.packet = nil
+		s.closePacket()
 		return
 	}
 	var reason []byte

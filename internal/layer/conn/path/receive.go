@@ -64,6 +64,10 @@ func (s *stage) readFrames(m *message.Message) (ackEliciting bool, busy error) {
 			m.SetData(body)
 			err = s.hop.Up(m)
 			m.Context().SetValues(values) // what a stage above set was for that message alone
+		case pieceFrame:
+			hasData = true
+			err = s.onPiece(m, body)
+			m.Context().SetValues(values)
 		case ackFrame:
 			err = s.onAck(body)
 		case controlFrame:
@@ -84,6 +88,7 @@ func (s *stage) readFrames(m *message.Message) (ackEliciting bool, busy error) {
 	}
 	if hasData {
 		s.onDataPacket(size)
+		s.acks.due = s.acks.due || size >= jumboPacket
 	}
 	return ackEliciting, busy
 }

@@ -51,6 +51,7 @@ type recovery struct {
 	probesLeft  int    // packets that may pass the window, after a PTO
 	lostEnd     uint64 // one above the last packet that was declared lost
 	lostPackets queue.Ring[lostPacket]
+	lossGap     lossGap
 	// A spurious loss raises these two, for a path that reorders.
 	packetThreshold uint64
 	extraLossDelay  time.Duration
@@ -90,6 +91,7 @@ func (r *recovery) reset(now time.Time, controller congestion.Controller, rtt ti
 	r.probesLeft = 0
 	r.lossTime = time.Time{}
 	r.lostPackets = queue.Ring[lostPacket]{}
+	r.lossGap = lossGap{}
 	r.bytesInFlight = 0
 	for i := range r.sentPackets.Len() {
 		r.sentPackets.At(i).size = 0
@@ -219,6 +221,7 @@ func (r *recovery) updateController(f *congestion.Feedback) {
 	if f.Acked == 0 && f.Lost == 0 && f.Spurious == 0 && !f.Blackout {
 		return
 	}
+	r.lossGap.add(f.Acked, f.LossBursts)
 	r.controller.Update(*f)
 	if r.trace != nil {
 		r.trace.metricsUpdated(r)

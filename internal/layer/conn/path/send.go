@@ -5,7 +5,6 @@ import (
 
 	pool "github.com/libp2p/go-buffer-pool"
 
-	"github.com/missive/missive/internal/layer/conn/noise"
 	"github.com/missive/missive/message"
 )
 
@@ -18,10 +17,10 @@ type packer struct {
 	packet       []byte // nil if none is open
 	capacity     int
 	ackEliciting bool
+	pooled       bool           // it is not being built where it will be sealed
 	values       message.Values // the typed keys of its messages
 
-	spare []byte          // the last packet's buffer, for the next of the same pull
-	out   message.Message // carries each packet down
+	out message.Message // carries each packet down
 }
 
 func (s *stage) Down(m *message.Message) error {
@@ -31,6 +30,10 @@ func (s *stage) Down(m *message.Message) error {
 	values := m.Context().Values()
 	if values != s.values { // a packet has one set of typed keys
 		s.flush()
+	}
+	if s.runs != nil && m.Len() <= maxRun && numberSize+frameHeader+m.Len() > s.hop.MTU() && m.Receipt.To != nil {
+		s.sendRun(m, values)
+		return nil
 	}
 	if err := s.beginFrame(dataFrame, m.Len()); err != nil {
 		return err
@@ -44,8 +47,7 @@ func (s *stage) Down(m *message.Message) error {
 // beginFrame writes a frame's header into a packet that has room for its body.
 func (s *stage) beginFrame(kind byte, size int) error {
 	if s.packet != nil && len(s.packet)+frameHeader+size > s.capacity {
-		s.mtu.onPacketFull(s.hop.Now())
-		s.flush()
+		s.sendFull()
 	}
 	if s.packet == nil {
 		capacity := s.hop.MTU()
@@ -62,23 +64,28 @@ func (s *stage) beginFrame(kind byte, size int) error {
 }
 
 func (s *stage) openPacket(capacity int) {
-	if cap(s.spare) < capacity {
-		s.spare = pool.Get(capacity)
-	}
 	skipped := s.recovery.skipNumberIfDue()
-	if skipped {
-		s.skipNonce()
+	if skipped && s.sealer != nil { // or the peer could tell a skip from a loss
+		s.sealer.SkipNonce()
 	}
-	s.packet = binary.BigEndian.AppendUint32(s.spare[:0], uint32(s.recovery.nextNumber()))
+	var room []byte
+	if s.pulling && s.sealer != nil { // nothing else is sent until the packet is
+		room = s.sealer.Buffer(s.hop, capacity)
+	}
+	s.pooled = room == nil
+	if s.pooled {
+		room = pool.Get(capacity)[:0]
+	}
+	s.packet = binary.BigEndian.AppendUint32(room, uint32(s.recovery.nextNumber()))
 	s.capacity = capacity
-	s.spare = nil
 }
 
-// skipNonce leaves the same gap in the layer below, or the peer could tell a skip from a loss.
-func (s *stage) skipNonce() {
-	if nonces, ok := noise.NoncesKey.Get(s.hop.Context()); ok {
-		nonces.Skip()
+func (s *stage) closePacket() {
+	if s.pooled {
+		pool.Put(s.packet)
 	}
+	s.packet = nil
+	s.ackEliciting = false
 }
 
 // addFrame adds one of the path's own frames, all of which fit a packet.
@@ -97,6 +104,15 @@ func (s *stage) addAck() {
 	}
 	var room [maxAckSize]byte
 	s.addFrame(ackFrame, s.acks.appendAck(room[:0], s.hop.Now()))
+}
+
+// sendFull sends the open packet, to make room for more.
+func (s *stage) sendFull() {
+	s.flush()
+	s.mtu.onPacketFull(s.hop.Now())
+	if s.wide && s.mtu.wantsJumbo() {
+		s.mtu.tryJumbo(s.hop.Now(), s.hop.Conn().Remote())
+	}
 }
 
 // flush sends the open packet, if there is one.
@@ -139,14 +155,5 @@ func (s *stage) sendPacket(m *message.Message, inFlight bool) {
 		s.hop.Fail(err)
 	}
 	m.SetData(nil)
-	s.spare, s.packet = s.packet, nil
-	s.ackEliciting = false
-	if !s.pulling {
-		s.releaseSpare()
-	}
-}
-
-func (s *stage) releaseSpare() {
-	pool.Put(s.spare)
-	s.spare = nil
+	s.closePacket()
 }

@@ -162,5 +162,6 @@ func (s *stage) onNewPath() {
 	s.flush()
 	s.recovery.reset(s.hop.Now(), s.layer.Congestion(), 0)
 	s.mtu.restart(s.hop.Now())
+	s.chooseRuns()
 	s.Probe(0)
 }
