@@ -81,9 +81,10 @@ func newRouter(config *Config, instance uint64, relays route.Transport) (*route.
 	layers = append(layers, multistream.New(slices.Concat(config.Layers, layers)...))
 	transports = slices.Concat(config.Transports, transports)
 	router, err := route.New(route.Config{
-		Transports: portshare.Share(transports, quicPorts(config.Listen...)),
-		Layers:     slices.Concat(config.Layers, layers),
-		Limits:     config.Limits.forRouter(),
+		Transports:  portshare.Share(transports, quicPorts(config.Listen...)),
+		Layers:      slices.Concat(config.Layers, layers),
+		Limits:      config.Limits.forRouter(),
+		QuickLayers: len(config.Layers) == 0,
 	})
 	udpsock.Observe(transports, config.Logger, router.Drop)
 	return router, session.NewStack(layers, config.Layers), err

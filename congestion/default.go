@@ -18,7 +18,7 @@ const (
 	packet        = 1400
 	initialWindow = 32 * packet
 	minWindow     = 2 * packet
-	maxWindow     = 16 << 20
+	maxWindow     = 512 << 20
 
 	// maxGain bounds the window's growth to this many times what a round trip has delivered.
 	maxGain = 3

@@ -41,7 +41,8 @@ type Conn struct {
 	resumed  wait.Cond
 	unproven *Hop // the stage that has called ReadyEarly, and not yet Ready
 
-	overheadVersion uint32 // counts changes of overhead, from 1
+	established     atomic.Bool // its handshake has ended
+	overheadVersion uint32      // counts changes of overhead, from 1
 	outbound        bool
 	dirty           bool // a stage wants to be pulled
 	writing         bool // a writer is running
@@ -113,6 +114,7 @@ func (c *Conn) start(need Need, ready Ready) {
 // endHandshake ends the handshake, once there is an endpoint and the peer is proven.
 func (c *Conn) endHandshake() {
 	if c.unproven == nil && c.root.attached() {
+		c.established.Store(true)
 		c.root.bottom.SetDeadline(noDeadline)
 		if err := c.Reserve(); err != nil {
 			c.root.Close(err)
@@ -248,8 +250,20 @@ func (c *Conn) drop(reason string) {
 
 // receive passes messages from the transport up the chain.
 func (c *Conn) receive(batch []*message.Message) {
+	if !c.established.Load() {
+		defer c.router.takeTurn()()
+	}
 	c.Lock()
 	defer c.Unlock()
+	c.deliverAll(batch)
+	for c.paused && !c.transport.spec.Datagram {
+		if c.resumed.Wait(c.router.ctx, c) != nil {
+			return
+		}
+	}
+}
+
+func (c *Conn) deliverAll(batch []*message.Message) {
 	for _, m := range batch {
 		if c.liveness != nil {
 			c.liveness.Received(c.clock(), m.Len())
@@ -258,11 +272,6 @@ func (c *Conn) receive(batch []*message.Message) {
 			return
 		}
 		c.deliver(m)
-	}
-	for c.paused && !c.transport.spec.Datagram {
-		if c.resumed.Wait(c.router.ctx, c) != nil {
-			return
-		}
 	}
 }
 

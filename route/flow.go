@@ -103,6 +103,9 @@ func (c *Conn) offer(m *message.Message) (taken bool, v verdict) {
 	defer own.Release()
 	own.Context().SetValues(m.Context().Values())
 
+	if !c.established.Load() {
+		defer c.router.takeTurn()()
+	}
 	c.Lock()
 	defer c.Unlock()
 	if c.root.err != nil {

@@ -6,6 +6,8 @@ import (
 	"time"
 )
 
+const lockTries = 2000
+
 // A group is the connections that run under one lock. It has one, unless there is a bond.
 type group struct {
 	mu      sync.Mutex
@@ -45,6 +47,22 @@ func (c *Conn) Lock() {
 	}
 }
 
+// tryLock is Lock, unless the lock stays taken for about as long as a hand-off would take.
+func (c *Conn) tryLock() bool {
+	g := c.group.Load()
+	for range lockTries {
+		if !g.mu.TryLock() {
+			continue
+		}
+		if c.group.Load() == g {
+			return true
+		}
+		g.mu.Unlock()
+		break
+	}
+	return false
+}
+
 // Unlock releases the lock, and has whatever was sent or woken under it written.
 func (c *Conn) Unlock() {
 	g := c.group.Load()
@@ -65,14 +83,14 @@ func (g *group) settleAndUnlock(r *Router) {
 			continue
 		}
 		if last != nil {
-			r.writers.Go((*writer)(last))
+			r.workers.Go((*writer)(last))
 		}
 		member.writing = true
 		last = member
 	}
 	g.mu.Unlock()
 	if last != nil {
-		r.writers.Go((*writer)(last))
+		r.workers.Go((*writer)(last))
 	}
 }
 

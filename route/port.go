@@ -36,18 +36,27 @@ type portLink struct {
 
 // Receive implements [Receiver].
 func (p *Port) Receive(batch ...*message.Message) {
+	if spec := &p.transport.spec; spec.Datagram && spec.Provides&(message.Reliable|message.FlowControl) == 0 {
+		p.receiveDatagrams(batch)
+	} else {
+		sortBatch(batch, p.find, (*Conn).receive)
+	}
+}
+
+// sortBatch calls receive with each stretch of messages for which find returns one connection.
+func sortBatch(batch []*message.Message, find func(*message.Message) *Conn, receive func(*Conn, []*message.Message)) {
 	var conn *Conn
 	start := 0
 	for i, m := range batch {
-		if next := p.find(m); next != conn {
+		if next := find(m); next != conn {
 			if conn != nil {
-				conn.receive(batch[start:i])
+				receive(conn, batch[start:i])
 			}
 			conn, start = next, i
 		}
 	}
 	if conn != nil {
-		conn.receive(batch[start:])
+		receive(conn, batch[start:])
 	}
 }
 

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"maps"
 	"net/netip"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +26,10 @@ type Config struct {
 	// Layers are what chains are planned from: at most 64, in any order.
 	Layers []Layer
 	Limits Limits
+	// QuickLayers says that no layer or endpoint takes long over a datagram, once its connection's
+	// handshake has ended. A transport's reader may then pass datagrams up itself. Otherwise they
+	// are all handed to other goroutines, so that one connection cannot hold up the rest.
+	QuickLayers bool
 }
 
 // Limits bound what peers can make a router spend. Zero means the default.
@@ -61,12 +67,17 @@ type Router struct {
 	sorter     Sorter
 	limits     Limits
 	born       time.Time
-	writers    work.Pool
+	workers    work.Pool // write, and empty mailboxes
 	ctx        context.Context
 	cancel     context.CancelFunc
 	open       sync.WaitGroup // connections that have not released their transport
 
 	memory *budget.Node
+
+	quickLayers bool
+	hasCores    bool // more than one
+	mail        postOffice
+	turns       chan struct{} // holds a token for each handshake that is computing
 
 	mu       sync.Mutex // taken after a connection's lock
 	closed   bool
@@ -97,6 +108,11 @@ func New(config Config) (*Router, error) {
 	r := &Router{limits: l.withDefaults(), born: time.Now().Add(-time.Nanosecond), conns: map[*Conn]struct{}{}, drops: map[string]uint64{}}
 	r.accepted = acceptTable{limits: &r.limits, sources: map[netip.Prefix]*source{}, flows: map[flowKey]*waiter{}}
 	r.memory = budget.NewNode(r.limits.NodeBuffer, r.limits.PeerBuffer, r.limits.Conns)
+	r.quickLayers = config.QuickLayers
+	r.hasCores = runtime.GOMAXPROCS(0) > 1
+	r.mail.seed = maphash.MakeSeed()
+	r.mail.boxes = map[mailKey]*mailbox{}
+	r.turns = newTurns()
 	if err := r.planner.init(config.Layers); err != nil {
 		return nil, err
 	}
@@ -183,10 +199,12 @@ func isSorter(l *layer) bool {
 }
 
 // Drop counts something discarded outside any connection.
-func (r *Router) Drop(reason string) {
+func (r *Router) Drop(reason string) { r.dropMany(reason, 1) }
+
+func (r *Router) dropMany(reason string, n int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.drops[reason]++
+	r.drops[reason] += uint64(n)
 }
 
 // Drops returns how much has been discarded, by reason, on all connections and outside them.
@@ -215,6 +233,7 @@ func (r *Router) Close() error {
 	for _, t := range r.transports {
 		errs = append(errs, t.Close())
 	}
-	r.writers.Close()
+	r.mail.workers.Wait()
+	r.workers.Close()
 	return errors.Join(errs...)
 }

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	slots    = 8  // datagrams, or offloaded runs of them, in one call
-	maxBatch = 64 // messages handed over at once
+	slots    = 8   // datagrams, or offloaded runs of them, in one call
+	maxBatch = 256 // messages handed over at once
 )
 
 // A receiveBuffer is the memory for one recvmmsg. Sockets borrow one only while they

@@ -129,6 +129,9 @@ func (a *Account) Add(n int) {
 	report(&a.node.used, a.used.Add(int64(n)), n)
 }
 
+// Used returns how many received bytes are counted.
+func (a *Account) Used() int { return int(a.used.Load()) }
+
 // Queue counts n bytes that wait to be sent, or releases them if n is negative. It reports whether
 // the connection and the node are below their limits for those. It needs the connection's lock.
 func (a *Account) Queue(n int) bool {

@@ -31,7 +31,8 @@ const (
 	// bytes arrives within growWithinRTTs round trips.
 	untimedWindow  = 512 << 10
 	growWithinRTTs = 8
-	maxWindow      = 4 << 20
+	// maxWindow keeps the counts clear of wrapping. The buffers' limits stop a window sooner.
+	maxWindow = 512 << 20
 	// lanRTT is a round trip so short that untimedWindow fills any link that we can fill.
 	lanRTT = time.Millisecond
 	// askEvery is how often a blocked sender asks, where a grant can be lost.
