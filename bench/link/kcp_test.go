@@ -11,7 +11,7 @@ import (
 // Only a timeout repairs the loss of a lone request, and it takes both kcp-go's
 // clock and its scheduler to see one.
 func TestKCPTimesOutInVirtualTime(t *testing.T) {
-	run := virtualClock(t).scene(linkWithLoss(0), func(s *scene) ([]float64, error) {
+	run := virtualClock(t).scene(newLink(bitsPerSecond, roundTrip, 0), func(s *scene) ([]float64, error) {
 		f, err := s.open(s.Peer, receiver{})
 		if err != nil {
 			return nil, err

@@ -1,5 +1,6 @@
 // Package link compares Missive with quic-go and kcp-go through one simulated link:
-// a round trip of 40 ms, 100 Mbit/s, and a buffer of one bandwidth-delay product.
+// a round trip of 40 ms, 100 Mbit/s, and a buffer of one bandwidth-delay product. The
+// work long-link has 100 ms and 1 Gbit/s.
 //
 // It runs in virtual time, so its figures do not depend on the machine. Only a
 // test can have virtual time, so the command is:
@@ -30,11 +31,11 @@ const (
 	maxDatagram   = 1452
 )
 
-func linkWithLoss(loss float64) missivetest.Link {
+func newLink(rate int, rtt time.Duration, loss float64) missivetest.Link {
 	return missivetest.Link{
-		Delay:         roundTrip / 2,
-		BitsPerSecond: bitsPerSecond,
-		Buffer:        int(bitsPerSecond / 8 * roundTrip.Seconds()),
+		Delay:         rtt / 2,
+		BitsPerSecond: rate,
+		Buffer:        int(float64(rate) / 8 * rtt.Seconds()),
 		MTU:           maxDatagram,
 		Loss:          loss,
 	}

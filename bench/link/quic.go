@@ -29,29 +29,35 @@ type quicFlow struct {
 }
 
 func openQUIC(ctx context.Context, from, to *missivetest.Host, r receiver) (flow, error) {
-	security, err := selfsigned.TLS("link")
-	if err != nil {
-		return nil, err
-	}
-	config := &quic.Config{MaxIncomingStreams: 1000}
-
-	f := new(quicFlow)
-	f.client, err = quicTransport(ctx, from)
-	if err != nil {
-		return nil, err
-	}
-	f.server, err = quicTransport(ctx, to)
-	if err != nil {
-		return nil, err
-	}
-	listener, err := f.server.Listen(security, config)
+	f, listener, err := newQUICFlow(ctx, from, to, &quic.Config{MaxIncomingStreams: 1000})
 	if err != nil {
 		return nil, err
 	}
 	go serveQUIC(ctx, listener, r)
+	return f, nil
+}
+
+func newQUICFlow(ctx context.Context, from, to *missivetest.Host, config *quic.Config) (*quicFlow, *quic.Listener, error) {
+	security, err := selfsigned.TLS("link")
+	if err != nil {
+		return nil, nil, err
+	}
+	f := new(quicFlow)
+	f.client, err = quicTransport(ctx, from)
+	if err != nil {
+		return nil, nil, err
+	}
+	f.server, err = quicTransport(ctx, to)
+	if err != nil {
+		return nil, nil, err
+	}
+	listener, err := f.server.Listen(security, config)
+	if err != nil {
+		return nil, nil, err
+	}
 	f.conn = sync.OnceValues(func() (*quic.Conn, error) { return f.client.Dial(ctx, listener.Addr(), security, config) })
 	f.messages = sync.OnceValues(func() (*quic.Stream, error) { return f.open(ctx, forMessages) })
-	return f, nil
+	return f, listener, nil
 }
 
 func quicTransport(ctx context.Context, h *missivetest.Host) (*quic.Transport, error) {

@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/bench/internal/report"
@@ -22,6 +23,7 @@ const (
 	kcpTurboWide      = "kcp-go-turbo-2048"
 	kcpCC             = "kcp-go-cc"
 	missiveTunnel     = "missive-tunnel"
+	quicDatagrams     = "quic-go-datagrams"
 	libp2pQUIC        = "libp2p-quic"
 )
 
@@ -44,7 +46,7 @@ var stacks = map[string]func(ctx context.Context, from, to *missivetest.Host, r 
 // Suite returns the comparisons and their targets.
 func Suite(virtual Clock) trial.Suite {
 	const third = bitsPerSecond / 1e6 / 3
-	clean, lossy := linkWithLoss(0), linkWithLoss(0.02)
+	clean, lossy := newLink(bitsPerSecond, roundTrip, 0), newLink(bitsPerSecond, roundTrip, 0.02)
 	both := []string{missiveUDP, quicGo}
 	senders := slices.Concat(both, kcpPeers)
 	sharers := []string{missiveUDP, quicGo, kcpTurbo, kcpCC}
@@ -55,7 +57,7 @@ func Suite(virtual Clock) trial.Suite {
 		}, {
 			Name: "bulk-lossy", Peers: senders, Run: virtual.scene(lossy, bulk),
 			Measures: bulks("bulk-lossy", "at 2% loss"),
-		}, {
+		}, LongLink(virtual), {
 			Name: "share-first", Peers: sharers, Run: virtual.scene(clean, share(true)),
 			Measures: shares("share-first", "Joined by a quic-go flow"),
 		}, {
@@ -67,7 +69,7 @@ func Suite(virtual Clock) trial.Suite {
 				{Name: "delay", Title: "p99 delay of 200 small messages a second at 2% loss", Unit: "ms", LowerIsBetter: true},
 			},
 		}, {
-			Name: "tunnel", Peers: []string{missiveTunnel, libp2pQUIC}, Run: virtual.scene(lossy, tunnelled),
+			Name: "tunnel", Peers: []string{quicDatagrams, missiveTunnel, libp2pQUIC}, Run: virtual.scene(lossy, tunnelled),
 			Measures: []report.Measure{
 				{Name: "tunnel", Title: "p99 delay of 200 tunnelled UDP packets a second at 2% loss", Unit: "ms", LowerIsBetter: true},
 				{Name: "tunnel-delivered", Title: "How many of those packets arrive", Unit: "%", Minor: true},
@@ -87,6 +89,7 @@ func Suite(virtual Clock) trial.Suite {
 		Targets: []report.Target{
 			{Measure: "bulk-clean", Peer: missiveUDP, Against: quicGo, AtLeast: 0.9},
 			{Measure: "bulk-lossy", Peer: missiveUDP, Against: quicGo, AtLeast: 20},
+			LongLinkTarget,
 			{Measure: "share-first", Peer: missiveUDP, AtLeast: third},
 			{Measure: "share-first-rival", Peer: missiveUDP, AtLeast: third},
 			{Measure: "share-second", Peer: missiveUDP, AtLeast: third},
@@ -99,9 +102,22 @@ func Suite(virtual Clock) trial.Suite {
 			{Measure: "first-reply", Peer: missiveTCP, AtMost: 3},
 			{Measure: "first-reply", Peer: missiveReplaySafe, AtMost: 1},
 		},
-		References: []string{quicGo, libp2pQUIC},
+		References: []string{quicGo, quicDatagrams, libp2pQUIC},
 	}
 }
+
+// LongLink is one stream on a fast, long link, whose window must grow to 12.5 MB.
+func LongLink(virtual Clock) trial.Work {
+	const name = "long-link"
+	return trial.Work{
+		Name: name, Peers: []string{missiveUDP, quicGo}, MaxRuns: 1,
+		Run:      virtual.scene(newLink(1e9, 100*time.Millisecond, 0), rampedBulk),
+		Measures: []report.Measure{{Name: name, Title: "One stream on a simulated 1 Gbit/s with a 100 ms round trip", Unit: "Mbit/s"}},
+	}
+}
+
+// LongLinkTarget is the target for [LongLink].
+var LongLinkTarget = report.Target{Measure: "long-link", Peer: missiveUDP, AtLeast: 800}
 
 func bulks(name, condition string) []report.Measure {
 	return []report.Measure{

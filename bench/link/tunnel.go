@@ -34,6 +34,7 @@ const (
 // long as the scene, and is connected when it is returned.
 var tunnels = map[string]func(s *scene, arrive func([]byte)) (io.Writer, error){
 	missiveTunnel: openTunnel,
+	quicDatagrams: openQUICDatagrams,
 	libp2pQUIC:    openLibp2pStream,
 }
 
@@ -114,6 +115,35 @@ func openTunnel(s *scene, arrive func([]byte)) (io.Writer, error) {
 		return nil, err
 	}
 	return s.from.DialContext(s.ctx, "udp", tunnelEntrance)
+}
+
+// openQUICDatagrams sends each packet as one of quic-go's datagrams.
+func openQUICDatagrams(s *scene, arrive func([]byte)) (io.Writer, error) {
+	f, listener, err := newQUICFlow(s.ctx, s.from, s.to, &quic.Config{EnableDatagrams: true})
+	if err != nil {
+		return nil, err
+	}
+	s.own(f)
+	s.start(func() error {
+		conn, err := listener.Accept(s.ctx)
+		for err == nil {
+			var packet []byte
+			packet, err = conn.ReceiveDatagram(s.ctx)
+			if err == nil {
+				arrive(packet)
+			}
+		}
+		return err
+	})
+	conn, err := f.conn()
+	time.Sleep(time.Second) // for the server to finish the handshake, even if that meets loss
+	return datagramWriter{conn}, err
+}
+
+type datagramWriter struct{ conn *quic.Conn }
+
+func (w datagramWriter) Write(packet []byte) (int, error) {
+	return len(packet), w.conn.SendDatagram(packet)
 }
 
 // openLibp2pStream writes the packets straight to a stream between go-libp2p hosts.

@@ -78,6 +78,17 @@ func bulk(s *scene) ([]float64, error) {
 	return []float64{goodput, wire / goodput}, nil
 }
 
+// rampedBulk gives the goodput of at most two seconds, after twice as long to ramp up.
+// A second of a fast link is slow to simulate.
+func rampedBulk(s *scene) ([]float64, error) {
+	d, delivered := min(s.Time, 2*time.Second), new(meter)
+	if err := s.transfer(s.Peer, delivered); err != nil {
+		return nil, err
+	}
+	time.Sleep(3 * d / 2) // goodputs waits for the rest
+	return goodputs(d, delivered), nil
+}
+
 // share runs the peer beside a quic-go flow. One has a head start, which may
 // give it the upper hand for long.
 func share(peerLeads bool) func(*scene) ([]float64, error) {
