@@ -1,13 +1,10 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/exec"
 	"runtime"
 	"slices"
 	"time"
@@ -18,10 +15,6 @@ import (
 	"github.com/missive/missive/bench/internal/stack"
 	"github.com/missive/missive/bench/internal/trial"
 )
-
-// hubVariable, set to a peer's name, makes this program a hub: a server in a
-// process of its own, so that its memory is not mixed with its clients'.
-const hubVariable = "MISSIVE_BENCH_HUB"
 
 // idle weighs a hub before and after many clients have each made one request.
 // It counts live heap and stacks. The kernel's sockets, of which TCP needs one
@@ -42,44 +35,28 @@ func idle(connections, maxRuns int, peers []string) trial.Work {
 				return nil, err
 			}
 			each, err := h.weighConnections(ctx, connections, r.Time)
-			return []float64{each / 1e3}, errors.Join(err, h.close())
+			return []float64{each / 1e3}, errors.Join(err, h.Close())
 		},
 	}
 }
 
-// A hub is the parent's handle on a process that runs [serveHub].
+// A hub is a server in a process of its own, so that its memory is not mixed with its clients'.
 type hub struct {
+	*child
 	peer, addr string
-	process    *exec.Cmd
-	in         io.WriteCloser
-	out        io.Reader
 }
 
 func startHub(ctx context.Context, peer string) (*hub, error) {
-	self, err := os.Executable()
+	c, err := startChild(ctx, "hub", peer)
 	if err != nil {
 		return nil, err
 	}
-	h := &hub{peer: peer, process: exec.CommandContext(ctx, self)}
-	h.process.Env, h.process.Stderr = append(os.Environ(), hubVariable+"="+peer), os.Stderr
-	h.in, err = h.process.StdinPipe()
+	addr, err := query[string](c, nothing{})
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, c.Close())
 	}
-	h.out, err = h.process.StdoutPipe()
-	if err != nil {
-		return nil, err
-	}
-	if err := h.process.Start(); err != nil {
-		return nil, err
-	}
-	if _, err := fmt.Fscanln(h.out, &h.addr); err != nil {
-		return nil, errors.Join(fmt.Errorf("the hub gave no address: %w", err), h.close())
-	}
-	return h, nil
+	return &hub{c, peer, addr}, nil
 }
-
-func (h *hub) close() error { return errors.Join(h.in.Close(), h.process.Wait()) }
 
 // weighConnections returns the bytes that each of n connections adds. One more
 // is made beforehand, so that what is set up once is not shared out among them.
@@ -122,36 +99,32 @@ func (h *hub) call(ctx context.Context, clients []io.Closer) error {
 	return calls.Wait()
 }
 
-func (h *hub) weigh(connected int) (bytes int64, err error) {
-	if _, err := fmt.Fprintln(h.in); err != nil {
-		return 0, err
-	}
-	var peers int
-	if _, err := fmt.Fscanln(h.out, &bytes, &peers); err != nil {
-		return 0, fmt.Errorf("the hub gave no weight: %w", err)
-	}
-	if peers != connected {
-		return 0, fmt.Errorf("the hub holds %d of its %d connections", peers, connected)
-	}
-	return bytes, nil
+// A weight is a hub's memory, and the number of peers that it is for.
+type weight struct {
+	Bytes int64
+	Peers int
 }
 
-// serveHub prints its address, then answers each line of input with its weight
-// and its number of peers.
+func (h *hub) weigh(connected int) (bytes int64, err error) {
+	w, err := query[weight](h.child, nothing{})
+	if err == nil && w.Peers != connected {
+		return 0, fmt.Errorf("the hub holds %d of its %d connections", w.Peers, connected)
+	}
+	return w.Bytes, err
+}
+
 func serveHub(peer string) error {
-	server, err := stacks[peer].Listen(new(stack.Sink))
+	server, err := listenForParent(stacks[peer], new(stack.Sink))
 	if err != nil {
 		return err
 	}
-	fmt.Println(server.Addr)
-	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+	return answerRest(func(nothing) (weight, error) {
 		// Emptying a pool takes two collections, and each at most halves a stack.
 		for range 4 {
 			runtime.GC()
 		}
 		var m runtime.MemStats
 		runtime.ReadMemStats(&m)
-		fmt.Println(m.HeapAlloc+m.StackInuse, server.Peers())
-	}
-	return server.Close()
+		return weight{int64(m.HeapAlloc + m.StackInuse), server.Peers()}, nil
+	})
 }

@@ -1,18 +1,19 @@
-// Bench measures Missive beside other networking stacks, on loopback, and
+// Bench measures Missive beside other networking stacks, mostly on loopback, and
 // prints Markdown tables with each target met or missed.
 //
 // Run it in this directory, while the machine does nothing else:
 //
-//	go run . -svg chart.svg                      everything, in about four minutes
+//	go run . -svg chart.svg                      everything, in about seven minutes
 //	go run . -list                               the works, and the peers that do each
 //	go run . -works 64B -peers 'udp$|tcp-tuned'  one comparison
 //	go run . -works bulk -peers missive-udp$ -cpuprofile cpu.pprof
 //
 // With -keep, several runs of different works add up to one report.
 //
-// Both ends run in this process and share its cores. Each run has fresh
-// endpoints and a warm-up; one-way traffic is counted where it arrives.
-// Package link compares stacks on a slow, lossy link.
+// Both ends run in this process and share its cores, except in the works idle, ticks,
+// isolation and veth. Each run has fresh endpoints and a warm-up; one-way traffic is
+// counted where it arrives. The veth works need Linux, root, iproute2 and util-linux, and
+// are left out without them. Package link compares stacks on simulated links.
 package main
 
 import (
@@ -27,14 +28,18 @@ import (
 
 func main() {
 	if err := run(); err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
+		exit(err)
 	}
 }
 
+func exit(err error) {
+	fmt.Fprintln(os.Stderr, "bench:", err)
+	os.Exit(1)
+}
+
 func run() error {
-	if peer := os.Getenv(hubVariable); peer != "" {
-		return serveHub(peer)
+	if role := os.Getenv(roleVariable); role != "" {
+		return playRole(role, os.Args[1:])
 	}
 	options := trial.Flags(flag.CommandLine, 5, 300*time.Millisecond)
 	flag.Parse()

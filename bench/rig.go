@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,7 +28,8 @@ type rig struct {
 	ctx     context.Context // ends, with the cause, when anything fails
 	fail    context.CancelCauseFunc
 	sink    *stack.Sink
-	servers []stack.Server // clients call the first
+	addrs   []string    // of the servers; clients call the first
+	servers []io.Closer // and other processes; they close last, the newest first
 	clients []io.Closer
 	workers sync.WaitGroup
 	stopped atomic.Bool
@@ -35,23 +37,31 @@ type rig struct {
 
 // onRig makes a work's Run from a function that needs a listening server.
 func onRig(measure func(*rig) ([]float64, error)) func(context.Context, trial.Run) ([]float64, error) {
+	return onBareRig(1, func(r *rig) ([]float64, error) {
+		if err := r.listen(); err != nil {
+			return nil, err
+		}
+		return measure(r)
+	})
+}
+
+// onBareRig is for a function that starts its own server, and measures for a multiple of the usual time.
+func onBareRig(multiple int, measure func(*rig) ([]float64, error)) func(context.Context, trial.Run) ([]float64, error) {
 	return func(ctx context.Context, run trial.Run) ([]float64, error) {
+		run.Time *= time.Duration(multiple)
 		ctx, cancel := context.WithTimeoutCause(ctx, 4*run.Time+overrunLimit, errStuck)
 		defer cancel()
 		r := &rig{Run: run, sink: new(stack.Sink)}
 		r.ctx, r.fail = context.WithCancelCause(ctx)
 		defer r.fail(nil)
 
-		if err := r.listen(); err != nil {
-			return nil, err
-		}
 		figures, err := measure(r)
 		if err == nil {
 			err = r.stop()
 		}
 		r.stopped.Store(true)
 		err = errors.Join(err, closeAll(r.clients))
-		for _, server := range r.servers {
+		for _, server := range slices.Backward(r.servers) {
 			err = errors.Join(err, server.Close())
 		}
 		return figures, err
@@ -64,8 +74,43 @@ func (r *rig) listen() error {
 	if err != nil {
 		return fmt.Errorf("listening: %w", err)
 	}
-	r.servers = append(r.servers, server)
+	r.addrs, r.servers = append(r.addrs, server.Addr), append(r.servers, closerFunc(server.Close))
 	return nil
+}
+
+type closerFunc func() error
+
+func (f closerFunc) Close() error { return f() }
+
+// startChild starts a process that the rig will close.
+func (r *rig) startChild(role string, wrapper ...string) (*child, error) {
+	c, err := startChild(r.ctx, role, r.Peer, wrapper...)
+	if err == nil {
+		r.servers = append(r.servers, c)
+	}
+	return c, err
+}
+
+// listenInChild adds a server in a process of its own, whose role begins with [listenForParent].
+func (r *rig) listenInChild(role string) (*child, error) {
+	c, err := r.startChild(role)
+	if err != nil {
+		return nil, err
+	}
+	addr, err := query[string](c, nothing{})
+	r.addrs = append(r.addrs, addr)
+	return c, err
+}
+
+// counterIn reads a counter that a child keeps. If it cannot, the rig fails.
+func (r *rig) counterIn(c *child) func() int64 {
+	return func() int64 {
+		n, err := query[int64](c, nothing{})
+		if err != nil {
+			r.fail(err)
+		}
+		return n
+	}
 }
 
 func closeAll(clients []io.Closer) error {
@@ -80,7 +125,7 @@ func closeAll(clients []io.Closer) error {
 
 // newClient makes a client that the rig will close.
 func (r *rig) newClient() (io.Closer, error) {
-	client, err := stacks[r.Peer].NewClient(r.servers[0].Addr)
+	client, err := stacks[r.Peer].NewClient(r.addrs[0])
 	if err == nil {
 		r.clients = append(r.clients, client)
 	}
@@ -124,6 +169,7 @@ func (r *rig) stop() error {
 // A window is what happened while a run was being timed.
 type window struct {
 	from, to    int64 // the counter at either end
+	start       time.Time
 	seconds     float64
 	allocations uint64 // in the whole process
 }
@@ -142,7 +188,7 @@ func (r *rig) watch(counter func() int64) (window, error) {
 	err := r.await(r.Time, counter, from)
 	to, elapsed := counter(), time.Since(start)
 	runtime.ReadMemStats(&after)
-	return window{from, to, elapsed.Seconds(), after.Mallocs - before.Mallocs}, err
+	return window{from, to, start, elapsed.Seconds(), after.Mallocs - before.Mallocs}, err
 }
 
 // await sleeps for d, and then until counter has passed from.

@@ -71,7 +71,7 @@ func fanOut(receivers int, peers []string) trial.Work {
 
 // spread connects one client to n servers.
 func spread(r *rig, n int) ([]stack.Send, error) {
-	for len(r.servers) < n {
+	for len(r.addrs) < n {
 		if err := r.listen(); err != nil {
 			return nil, err
 		}
@@ -81,8 +81,8 @@ func spread(r *rig, n int) ([]stack.Send, error) {
 		return nil, err
 	}
 	sends := make([]stack.Send, n)
-	for i, server := range r.servers {
-		sends[i], err = client.(stack.Spreader).MessagesTo(r.ctx, server.Addr)
+	for i, addr := range r.addrs {
+		sends[i], err = client.(stack.Spreader).MessagesTo(r.ctx, addr)
 		if err != nil {
 			return nil, err
 		}

@@ -2,10 +2,13 @@ package main
 
 import (
 	"slices"
+	"time"
 
+	"github.com/missive/missive"
 	"github.com/missive/missive/bench/internal/report"
 	"github.com/missive/missive/bench/internal/stack"
 	"github.com/missive/missive/bench/internal/trial"
+	"github.com/missive/missive/bench/link"
 	"github.com/missive/missive/transport/udp"
 )
 
@@ -27,6 +30,7 @@ const (
 	kcp            = "kcp-go"
 	grpc           = "grpc"
 	nats           = "nats"
+	floorTCP       = "floor-tcp"
 	floorTLS       = "floor-tls"
 	floorUDP       = "floor-udp"
 	floorGSO       = "floor-udp-gso"
@@ -50,7 +54,7 @@ var stacks = map[string]stack.Stack{
 	kcp:            stack.KCP{SendWindow: 1024},
 	grpc:           stack.GRPC{},
 	nats:           stack.NATS{},
-	floorTLS:       stack.TLSFloor{},
+	floorTLS:       stack.TCPFloor{TLS: true},
 	floorUDP:       stack.UDPFloor{},
 	floorGSO:       stack.PackedFloor{},
 	floorGRO:       stack.PackedFloor{GRO: true},
@@ -63,6 +67,7 @@ func suite() trial.Suite {
 		plainQUIC, tunedQUIC, quicDatagrams, kcp, floorTLS, floorUDP, floorGSO, floorGRO, missive1452, missiveNoGRO,
 	}
 	requesters := []string{plainTCP, missiveUDP, tunedTCP, missiveTCP, nats, grpc, plainQUIC, tunedQUIC, floorTLS, floorUDP}
+	acrossVeth := []string{tunedQUIC, missiveUDP, tunedTCP, missiveTCP, floorTCP}
 	return trial.Suite{
 		Works: []trial.Work{
 			messages("64B", "One-way messages of 64 B", 64, messengers),
@@ -73,12 +78,19 @@ func suite() trial.Suite {
 			connect([]string{plainQUIC, missiveUDP, plainTCP, missiveTCP, plainNoise}),
 			fanIn(100, []string{missive1452, missiveUDP, tunedTCP, missiveTCP, tunedQUIC}),
 			fanOut(100, []string{missiveUDPSend, missiveUDP}),
+			ticks("ticks", 1000, []string{missiveUDP, quicDatagrams}),
+			ticks("ticks-250", 250, []string{missiveUDP, quicDatagrams}), // leaves two cores some idle time
+			isolation(missive.MaxMessageSize),
+			veth("veth-64B", "messages of 64 B", vethLoad{Size: 64}, acrossVeth),
+			veth("veth-1KiB", "messages of 1 KiB", vethLoad{Size: 1024}, acrossVeth),
+			veth("veth-bulk", "bulk, in writes of 256 KiB", vethLoad{Size: 256 << 10, Stream: true}, acrossVeth),
+			longLink(2 * time.Second),
 			idle(500, 3, []string{missiveUDP, missiveTCP, plainNoise}),
 			idle(5000, 1, []string{missiveUDP, plainNoise}), // making 5,000 go-libp2p hosts is slow
 			binarySize(),
 		},
 		Targets:    targets(),
-		References: []string{tunedTCP, plainTCP, plainNoise, helloLibp2p},
+		References: []string{tunedTCP, plainTCP, plainNoise, quicDatagrams, helloLibp2p},
 	}
 }
 
@@ -126,6 +138,18 @@ func targets() []report.Target {
 		{Measure: "64B", Peer: missiveTCPSend, Against: missiveTCP, AtLeast: 0.85},
 		{Measure: "fanout", Peer: missiveUDPSend, Against: missiveUDP, AtLeast: 0.85},
 		{Measure: "fanin", Peer: missiveUDP, Against: tunedTCP, AtLeast: 0.8},
+		link.LongLinkTarget,
+		{Measure: "isolation-handshakes", Peer: missiveUDP, AgainstMeasure: "isolation-idle", AtMost: 10},
+		{Measure: "isolation-compress", Peer: missiveUDP, AgainstMeasure: "isolation-idle", AtMost: 10},
+		// Other work on the machine slows the idle case, which would flatter those ratios.
+		{Measure: "isolation-idle", Peer: missiveUDP, AtMost: 500},
+		{Measure: "ticks", Peer: missiveUDP, Against: quicDatagrams, AtMost: 0.5},
+		{Measure: "ticks-250", Peer: missiveUDP, Against: quicDatagrams, AtMost: 0.5},
+		// The ratio is of like with like only if both keep up.
+		{Measure: "ticks-rate", Peer: missiveUDP, AtLeast: tickRate - 1},
+		{Measure: "ticks-rate", Peer: quicDatagrams, AtLeast: tickRate - 1},
+		{Measure: "ticks-delivered", Peer: missiveUDP, AtLeast: 99},
+		{Measure: "ticks-delivered", Peer: quicDatagrams, AtLeast: 99},
 		{Measure: "64B", Peer: missiveUDP, Against: bufferedTCP, AtLeast: 1.2},
 		{Measure: "1KiB", Peer: missiveUDP, Against: bufferedTCP, AtLeast: 1},
 		{Measure: "bulk", Peer: missiveUDP, Against: plainQUIC, AtLeast: 2},

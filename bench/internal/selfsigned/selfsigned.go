@@ -6,20 +6,19 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"math/big"
 	"time"
 )
 
 const name = "bench.invalid"
 
-// TLS returns a TLS 1.3 configuration with a fresh certificate. It serves both
-// ends: a server presents the certificate, and a client trusts no other.
+// TLS returns a TLS 1.3 configuration that serves both ends: a server presents the
+// certificate, and a client trusts no other. The certificate is always the same, so that the
+// ends can be two processes; its key is therefore no secret.
 func TLS(protocols ...string) (*tls.Config, error) {
-	public, private, err := ed25519.GenerateKey(rand.Reader)
-	if err != nil {
-		return nil, err
-	}
-	template := &x509.Certificate{DNSNames: []string{name}, NotAfter: time.Now().AddDate(1, 0, 0)}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	private := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+	template := &x509.Certificate{SerialNumber: big.NewInt(1), DNSNames: []string{name}, NotAfter: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p"
@@ -19,6 +20,7 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/security/noise"
 	libp2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
 	libp2pquic "github.com/libp2p/go-libp2p/p2p/transport/quic"
+	"github.com/libp2p/go-libp2p/p2p/transport/quicreuse"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	"github.com/libp2p/go-msgio"
 )
@@ -35,6 +37,7 @@ const (
 type Libp2p struct {
 	QUIC, Noise bool
 	Tuning      Tuning
+	Host        Host
 }
 
 // Tuning is how much care the user of go-libp2p has taken.
@@ -72,6 +75,12 @@ func (l Libp2p) newHost(listen libp2p.Option) (host.Host, error) {
 	if l.Tuning == Tuned {
 		muxer.InitialStreamWindowSize = 2 << 20
 	}
+	if limit := l.Host.MaxReceiveBuffer; l.QUIC && limit > 0 {
+		capped := quicreuse.OverrideListenUDP(func(network string, addr *net.UDPAddr) (net.PacketConn, error) {
+			return (&cappedNetwork{limit: limit}).ListenPacket(context.Background(), network, addr.String())
+		})
+		transport = libp2p.ChainOptions(transport, libp2p.QUICReuse(quicreuse.NewConnManager, capped))
+	}
 	return libp2p.New(listen, transport, security, libp2p.Muxer(yamux.ID, &muxer),
 		libp2p.ResourceManager(resources), libp2p.ConnectionManager(connmgr.NullConnMgr{}),
 		libp2p.DisableRelay(), libp2p.DisableMetrics())
@@ -79,9 +88,9 @@ func (l Libp2p) newHost(listen libp2p.Option) (host.Host, error) {
 
 // Listen implements [Stack].
 func (l Libp2p) Listen(sink *Sink) (Server, error) {
-	addr := "/ip4/127.0.0.1/tcp/0"
+	addr := "/ip4/" + l.Host.ip() + "/tcp/0"
 	if l.QUIC {
-		addr = "/ip4/127.0.0.1/udp/0/quic-v1"
+		addr = "/ip4/" + l.Host.ip() + "/udp/0/quic-v1"
 	}
 	h, err := l.newHost(libp2p.ListenAddrStrings(addr))
 	if err != nil {

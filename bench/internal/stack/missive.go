@@ -14,10 +14,18 @@ type Missive struct {
 	TCP      bool
 	NodeSend bool // send messages through Node.Send rather than on a channel
 	UDP      udp.Config
+	Layers   []route.Layer
+	Host     Host
 }
 
+// DiscardProtocol is for requests that a Missive server answers with an empty reply.
+const DiscardProtocol = "/bench/discard/1"
+
 func (m Missive) config() missive.Config {
-	var config missive.Config
+	config := missive.Config{Layers: m.Layers}
+	if limit := m.Host.MaxReceiveBuffer; limit > 0 {
+		m.UDP.Network = &cappedNetwork{limit: limit}
+	}
 	if m.UDP != (udp.Config{}) {
 		config.Transports = []route.Transport{udp.New(m.UDP)}
 	}
@@ -28,25 +36,42 @@ func (m Missive) config() missive.Config {
 // dialer cannot pick the other.
 func (m Missive) Listen(sink *Sink) (Server, error) {
 	config := m.config()
-	config.Listen = []string{"/ip4/127.0.0.1/udp/0/noise"}
+	config.Listen = []string{"/ip4/" + m.Host.ip() + "/udp/0/noise"}
 	if m.TCP {
-		config.Listen = []string{"/ip4/127.0.0.1/tcp/0"}
+		config.Listen = []string{"/ip4/" + m.Host.ip() + "/tcp/0"}
 	}
 	node, err := missive.New(config)
 	if err != nil {
 		return Server{}, err
 	}
+	countMessages(node, sink)
+	node.Handle(DiscardProtocol, func(_ context.Context, m *missive.Message) error { return m.Reply(nil) })
+	node.Handle(requestProtocol, func(_ context.Context, m *missive.Message) error { return m.Reply(m.Data()) })
+	node.HandleStream(streamProtocol, func(_ context.Context, s *missive.Stream) error { return sink.drain(s) })
+	return Server{
+		Addr:        node.Addr().String(),
+		Close:       node.Close,
+		Peers:       func() int { return len(node.Stats().Conns) },
+		Subscribers: func() []Send { return sendsToPeers(node) },
+	}, nil
+}
+
+func countMessages(node *missive.Node, sink *Sink) {
 	node.Handle(messageProtocol, func(_ context.Context, m *missive.Message) error {
 		sink.Count(m.Data())
 		return nil
 	})
-	node.Handle(requestProtocol, func(_ context.Context, m *missive.Message) error { return m.Reply(m.Data()) })
-	node.HandleStream(streamProtocol, func(_ context.Context, s *missive.Stream) error { return sink.drain(s) })
-	return Server{
-		Addr:  node.Addr().String(),
-		Close: node.Close,
-		Peers: func() int { return len(node.Stats().Conns) },
-	}, nil
+}
+
+func sendsToPeers(node *missive.Node) []Send {
+	var sends []Send
+	for _, conn := range node.Stats().Conns {
+		to := missive.AddrOf(conn.Peer)
+		sends = append(sends, func(data []byte) error {
+			return node.Send(context.Background(), to, messageProtocol, data, missive.Unreliable)
+		})
+	}
+	return sends
 }
 
 // NewClient implements [Stack].
@@ -90,6 +115,11 @@ func (c *missiveClient) messagesTo(ctx context.Context, to missive.Addr) (Send, 
 	}
 	channel, err := c.node.OpenChannel(ctx, to, messageProtocol)
 	return func(data []byte) error { return channel.Send(ctx, data) }, err
+}
+
+func (c *missiveClient) Subscribe(ctx context.Context, sink *Sink) error {
+	countMessages(c.node, sink)
+	return c.node.Connect(ctx, c.server)
 }
 
 func (c *missiveClient) Requests(ctx context.Context) (Request, error) {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
+	"sync"
 
 	"github.com/quic-go/quic-go"
 )
@@ -30,17 +32,29 @@ func (QUICDatagrams) Listen(sink *Sink) (Server, error) {
 	if err != nil {
 		return Server{}, errors.Join(err, opened.Close())
 	}
-	ctx := context.Background()
-	go serve(func() (*quic.Conn, error) { return listener.Accept(ctx) }, func(conn *quic.Conn) error {
-		for {
-			data, err := conn.ReceiveDatagram(ctx)
-			if err != nil {
-				return err
-			}
-			sink.Count(data)
-		}
+	var mu sync.Mutex
+	var sends []Send
+	go serve(func() (*quic.Conn, error) { return listener.Accept(context.Background()) }, func(conn *quic.Conn) error {
+		mu.Lock()
+		sends = append(sends, conn.SendDatagram)
+		mu.Unlock()
+		return countDatagrams(conn, sink)
 	})
-	return Server{Addr: listener.Addr().String(), Close: opened.Close}, nil
+	return Server{Addr: listener.Addr().String(), Close: opened.Close, Subscribers: func() []Send {
+		mu.Lock()
+		defer mu.Unlock()
+		return slices.Clone(sends)
+	}}, nil
+}
+
+func countDatagrams(conn *quic.Conn, sink *Sink) error {
+	for {
+		data, err := conn.ReceiveDatagram(context.Background())
+		if err != nil {
+			return err
+		}
+		sink.Count(data)
+	}
 }
 
 // NewClient implements [Stack].
@@ -63,12 +77,24 @@ type quicClient struct {
 	server    net.Addr
 }
 
-func (c *quicClient) Messages(ctx context.Context) (Send, error) {
+func (c *quicClient) dial(ctx context.Context) (*quic.Conn, error) {
 	config, err := sharedTLS()
 	if err != nil {
 		return nil, err
 	}
-	conn, err := c.transport.Dial(ctx, c.server, config, datagramConfig)
+	return c.transport.Dial(ctx, c.server, config, datagramConfig)
+}
+
+func (c *quicClient) Subscribe(ctx context.Context, sink *Sink) error {
+	conn, err := c.dial(ctx)
+	if err == nil {
+		go func() { _ = countDatagrams(conn, sink) }() // an early end shows in the count
+	}
+	return err
+}
+
+func (c *quicClient) Messages(ctx context.Context) (Send, error) {
+	conn, err := c.dial(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -2,7 +2,7 @@
 //
 // A server counts the one-way payload that reaches it, and echoes requests.
 // A client is a [Messenger], a [Requester], a [Streamer], or several of them.
-// Nothing binds or dials beyond loopback.
+// Nothing binds or dials beyond loopback, unless it is given a [Host].
 package stack
 
 import (
@@ -44,6 +44,10 @@ type Server struct {
 	Addr  string
 	Close func() error
 	Peers func() int // how many are connected; nil if the stack cannot say
+
+	// Subscribers returns, for each connected [Subscriber], a way to send it an
+	// unreliable message. It is nil if the stack has none.
+	Subscribers func() []Send
 }
 
 // A Messenger sends one-way messages. One goroutine calls the returned function.
@@ -54,6 +58,11 @@ type Messenger interface {
 // A Spreader is a [Messenger] that can connect to further servers.
 type Spreader interface {
 	MessagesTo(ctx context.Context, addr string) (Send, error)
+}
+
+// A Subscriber connects, and from then on counts what the server sends it.
+type Subscriber interface {
+	Subscribe(ctx context.Context, sink *Sink) error
 }
 
 // A Requester makes requests. Any number of goroutines call the returned function.
@@ -73,7 +82,7 @@ type Send func(data []byte) error
 // Request sends data and returns the reply, which is the caller's to keep.
 type Request func(data []byte) ([]byte, error)
 
-// A Sink counts the payload that a server has received.
+// A Sink counts the payload that has been received.
 type Sink struct {
 	_     [64]byte // a cache line of its own, or senders would feel each count
 	bytes atomic.Int64

@@ -77,7 +77,7 @@ func (s Suite) Run(ctx context.Context, o *Options, out, progress io.Writer) err
 			return err
 		}
 	}
-	results, err := o.measure(ctx, works, progress)
+	results, err := o.measure(ctx, available(ctx, works, out), progress)
 	return errors.Join(err, s.report(kept.Merge(results), o, out))
 }
 
@@ -105,6 +105,21 @@ func (s Suite) choose(o *Options) []Work {
 		}
 	}
 	return works
+}
+
+// available leaves out the works that this machine cannot do, and says why.
+func available(ctx context.Context, works []Work, out io.Writer) []Work {
+	var rest []Work
+	for _, w := range works {
+		if w.Unavailable != nil {
+			if err := w.Unavailable(ctx); err != nil {
+				fmt.Fprintf(out, "The work %s is left out: %v.\n\n", w.Name, err)
+				continue
+			}
+		}
+		rest = append(rest, w)
+	}
+	return rest
 }
 
 func (o *Options) measure(ctx context.Context, works []Work, progress io.Writer) (all report.Results, err error) {

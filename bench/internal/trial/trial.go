@@ -22,6 +22,9 @@ type Work struct {
 	Peers    []string
 	MaxRuns  int // if not zero, caps the rounds of a slow work whose figures hardly vary
 
+	// Unavailable, if set, returns the reason when this machine cannot do the work.
+	Unavailable func(ctx context.Context) error
+
 	// Run does the job once and returns a figure for each of Measures. It leaves
 	// nothing running.
 	Run func(ctx context.Context, r Run) ([]float64, error)

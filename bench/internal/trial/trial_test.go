@@ -88,3 +88,16 @@ func TestCheckFindsATargetWithNoWork(t *testing.T) {
 		t.Error("a ratio to a peer that does not run was accepted")
 	}
 }
+
+func TestAnUnavailableWorkIsLeftOutWithItsReason(t *testing.T) {
+	s := Suite{Works: []Work{{
+		Name: "x", Measures: []report.Measure{{Name: "x"}}, Peers: []string{"a"},
+		Unavailable: func(context.Context) error { return errors.New("it needs root") },
+		Run:         func(context.Context, Run) ([]float64, error) { return nil, errors.New("it ran") },
+	}}}
+	var out strings.Builder
+	err := s.Run(t.Context(), Flags(flag.NewFlagSet("", flag.ContinueOnError), 1, time.Second), &out, io.Discard)
+	if err != nil || !strings.Contains(out.String(), "x is left out: it needs root") {
+		t.Errorf("error %v, report:\n%s", err, &out)
+	}
+}

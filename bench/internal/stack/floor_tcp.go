@@ -8,9 +8,12 @@ import (
 	"net"
 )
 
-// TLSFloor is the hand tuning on bare crypto/tls, with no multiplexer: about
-// the least that an encrypted, reliable stack on TCP can cost.
-type TLSFloor struct{}
+// TCPFloor is the hand tuning on the kernel's TCP, with no multiplexer. With crypto/tls
+// it is about the least that an encrypted, reliable stack on TCP can cost.
+type TCPFloor struct {
+	Host Host
+	TLS  bool
+}
 
 // The first byte of a connection says what it is for.
 const (
@@ -20,14 +23,17 @@ const (
 )
 
 // Listen implements [Stack].
-func (TLSFloor) Listen(sink *Sink) (Server, error) {
+func (f TCPFloor) Listen(sink *Sink) (Server, error) {
 	config, err := sharedTLS()
 	if err != nil {
 		return Server{}, err
 	}
-	listener, err := tls.Listen("tcp", loopback, config)
+	listener, err := net.Listen("tcp", f.Host.ip()+":0")
 	if err != nil {
 		return Server{}, err
+	}
+	if f.TLS {
+		listener = tls.NewListener(listener, config)
 	}
 	go serve(listener.Accept, func(conn net.Conn) error {
 		var purpose [1]byte
@@ -47,29 +53,34 @@ func (TLSFloor) Listen(sink *Sink) (Server, error) {
 }
 
 // NewClient implements [Stack].
-func (TLSFloor) NewClient(addr string) (io.Closer, error) { return &tlsClient{addr: addr}, nil }
-
-type tlsClient struct {
-	closers
-	addr string
+func (f TCPFloor) NewClient(addr string) (io.Closer, error) {
+	return &tcpClient{addr: addr, tls: f.TLS}, nil
 }
 
-func (c *tlsClient) dial(ctx context.Context, purpose byte) (net.Conn, error) {
+type tcpClient struct {
+	closers
+	addr string
+	tls  bool
+}
+
+func (c *tcpClient) dial(ctx context.Context, purpose byte) (net.Conn, error) {
 	config, err := sharedTLS()
 	if err != nil {
 		return nil, err
 	}
-	raw, err := new(net.Dialer).DialContext(ctx, "tcp", c.addr)
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", c.addr)
 	if err != nil {
 		return nil, err
 	}
-	c.add(raw.Close)
-	conn := tls.Client(raw, config)
+	c.add(conn.Close)
+	if c.tls {
+		conn = tls.Client(conn, config)
+	}
 	_, err = conn.Write([]byte{purpose})
 	return conn, err
 }
 
-func (c *tlsClient) Messages(ctx context.Context) (Send, error) {
+func (c *tcpClient) Messages(ctx context.Context) (Send, error) {
 	conn, err := c.dial(ctx, forMessages)
 	if err != nil {
 		return nil, err
@@ -77,7 +88,7 @@ func (c *tlsClient) Messages(ctx context.Context) (Send, error) {
 	return newBatcher(conn, &c.closers).send, nil
 }
 
-func (c *tlsClient) Requests(ctx context.Context) (Request, error) {
+func (c *tcpClient) Requests(ctx context.Context) (Request, error) {
 	conn, err := c.dial(ctx, forRequests)
 	if err != nil {
 		return nil, err
@@ -85,7 +96,7 @@ func (c *tlsClient) Requests(ctx context.Context) (Request, error) {
 	return pipelineOver(conn, &c.closers), nil
 }
 
-func (c *tlsClient) Stream(ctx context.Context) (Send, error) {
+func (c *tcpClient) Stream(ctx context.Context) (Send, error) {
 	conn, err := c.dial(ctx, forStream)
 	return writeTo(conn), err
 }

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Runs the benchmarks that need network namespaces, for too short a time to judge them.
+# They make their namespaces, and join them to nothing else.
+set -euo pipefail
+
+if ! command -v ip >/dev/null; then
+	apt-get update -qq
+	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends iproute2
+fi
+
+cd bench
+../.ci/must-run TestEveryWorkRuns/veth go test -count 1 -v -run TestEveryWorkRuns/veth "$@" .
