@@ -22,7 +22,7 @@ func (t *Table) arbitrate(p *record, old, fresh session.Session) {
 	preferOld := func() { slices.Reverse(p.usable[len(p.usable)-2:]) }
 	switch {
 	case hasRestarted(was, is):
-		p.replaceOutboxes()
+		t.replaceOutboxes(p)
 	case isRelayed(old) && !isRelayed(fresh):
 		for _, s := range p.usable {
 			if isRelayed(s) {

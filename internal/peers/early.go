@@ -96,7 +96,7 @@ func (t *Table) handOverEarlyData(d *dial) {
 		if !item.IsStream {
 			o := t.holdOutbox(d.peer, item.Key)
 			o.sender.CompareAndSwap(nil, new(item.result.Sender))
-			d.peer.releaseOutbox(o)
+			t.releaseOutbox(d.peer, o)
 		}
 		if item.waiter.state == abandoned {
 			t.dialing.Go(func() { discard(item.result) }) // it takes the connection's lock

@@ -35,19 +35,27 @@ func (p *record) outbox(key *session.Key) *outbox {
 }
 
 // lookUp returns an outbox and its channel. Either may be nil. It is called without the lock,
-// and takes none if the outbox is the one that was used last.
+// and takes none if the outbox is in the cache.
 func (t *Table) lookUp(id peer.ID, protocol string, terms *session.Terms) (*outbox, *session.Sender) {
-	o := t.latest.Load()
+	o := t.cache.slot(id, protocol, terms).Load()
 	if o == nil || o.peer != id || o.key.Protocol != protocol || o.key.Terms != *terms {
-		t.mu.RLock()
-		o = t.peers[id].outbox(&session.Key{Protocol: protocol, Terms: *terms})
-		t.mu.RUnlock()
-		if o == nil {
-			return nil, nil
-		}
-		t.latest.Store(o)
+		o = t.fetch(id, &session.Key{Protocol: protocol, Terms: *terms})
+	}
+	if o == nil {
+		return nil, nil
 	}
 	return o, o.sender.Load()
+}
+
+// fetch finds an outbox in the table, and caches it.
+func (t *Table) fetch(id peer.ID, key *session.Key) *outbox {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	o := t.peers[id].outbox(key)
+	if o != nil {
+		t.cache.add(o, len(t.peers))
+	}
+	return o
 }
 
 // holdOutbox returns the outbox for key, which lasts until releaseOutbox and while it has a channel.
@@ -62,19 +70,19 @@ func (t *Table) holdOutbox(p *record, key session.Key) *outbox {
 		p.outboxes[key.Protocol] = append(p.outboxes[key.Protocol], o)
 	}
 	o.holds++
-	t.latest.Store(o)
 	return o
 }
 
-func (p *record) releaseOutbox(o *outbox) {
+func (t *Table) releaseOutbox(p *record, o *outbox) {
 	o.holds--
-	p.pruneOutbox(o)
+	t.pruneOutbox(p, o)
 }
 
-func (p *record) pruneOutbox(o *outbox) {
+func (t *Table) pruneOutbox(p *record, o *outbox) {
 	if o.holds > 0 || o.sender.Load() != nil || o.former != nil {
 		return
 	}
+	t.cache.remove(o)
 	protocol := o.key.Protocol
 	p.outboxes[protocol] = without(p.outboxes[protocol], o)
 	if len(p.outboxes[protocol]) == 0 {
@@ -90,10 +98,11 @@ func (o *outbox) replace() {
 	}
 }
 
-func (p *record) replaceOutboxes() {
+func (t *Table) replaceOutboxes(p *record) {
 	for _, outboxes := range p.outboxes {
 		for _, o := range outboxes {
 			o.replace()
+			t.cache.remove(o)
 		}
 	}
 }
@@ -113,5 +122,5 @@ func (t *Table) Ended(id peer.ID, key session.Key, c session.Sender) {
 	if o.former != nil && *o.former == c {
 		o.former = nil
 	}
-	p.pruneOutbox(o)
+	t.pruneOutbox(p, o)
 }

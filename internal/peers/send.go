@@ -90,7 +90,7 @@ func (t *Table) channelFor(ctx context.Context, to peer.AddrInfo, m session.Earl
 		p.give(to.Addrs)
 	}
 	o := t.holdOutbox(p, m.Key)
-	defer p.releaseOutbox(o)
+	defer t.releaseOutbox(p, o)
 	if gone != nil && o.sender.Load() == gone {
 		o.replace()
 	}

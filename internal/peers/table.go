@@ -10,7 +10,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -62,7 +61,7 @@ type Table struct {
 	ctx     context.Context // ends when Close begins
 	cancel  context.CancelCauseFunc
 	dialing sync.WaitGroup
-	latest  atomic.Pointer[outbox] // saves a look-up in a loop of Sends
+	cache   outboxCache
 
 	mu            sync.RWMutex
 	peers         map[peer.ID]*record
@@ -98,6 +97,7 @@ func (p *record) current() session.Session {
 func New(env *session.Env, config Config) *Table {
 	t := &Table{env: env, config: config, book: addrbook.New(), peers: map[peer.ID]*record{}, doubts: doubt.NewStore(), history: newHistory()}
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
+	t.cache.reset(minSlots)
 	env.Host = t
 	return t
 }
@@ -124,7 +124,7 @@ func (t *Table) prune(p *record) {
 	if len(p.sessions) > 0 || len(p.dials) > 0 || p.holds > 0 {
 		return
 	}
-	p.replaceOutboxes() // t.latest may still point to one
+	t.replaceOutboxes(p)
 	t.book.Unpin(p.id)
 	delete(t.peers, p.id)
 }

@@ -16,14 +16,12 @@ import (
 // A sender is the end of a message channel that opened it. One-way messages and
 // requests go out in one sequence; only replies come back, and they are handed to
 // their callers as they arrive.
-//
-// Small one-way messages that come in a burst share a bundle, so that the layers below
-// are called once for many. The first of a burst leaves alone, and waits for nothing.
 type sender struct {
 	channel
 	requests
-	bundle    record.Bundle // the last record, while more may be added to it
-	inBurst   bool          // a one-way message has been sent since the last pull
+	burst     burst
+	bundling  bool // it has a bundle
+	inBurst   bool // a one-way message has been sent since the last pull
 	lastUse   uint64
 	resetMark uint64 // of the control message with which we reset the channel
 }
@@ -77,28 +75,26 @@ func (c *sender) awaitRoom(ctx context.Context) error {
 }
 
 func (h senderHandle) Send(ctx context.Context, data []byte, opts session.PerMessage) error {
-	c, conn := h.c, h.c.s.Conn
-	conn.Lock()
-	if c.state == open && c.s.State() < session.Retiring && opts.Values == (message.Values{}) {
-		if bundled := c.bundle.Add(data); bundled {
-			conn.Unlock()
+	if len(data) <= record.MaxBundled && opts.Values == (message.Values{}) {
+		bundled := h.c.burst.add(data)
+		if bundled {
 			return nil
 		}
 	}
-	err := c.send(ctx, data, opts)
-	conn.Unlock()
-	return err
+	return h.c.send(ctx, data, opts)
 }
 
 // send sends a one-way message in a new record.
 func (c *sender) send(ctx context.Context, data []byte, opts session.PerMessage) error {
+	c.s.Conn.Lock()
+	defer c.s.Conn.Unlock()
 	if err := c.awaitRoom(ctx); err != nil {
 		return err
 	}
 	defer c.offerRoom()
 	if c.inBurst && len(data) <= record.MaxBundled && c.mayBundle(opts) {
-		c.bundle = record.NewBundle()
-		c.bundle.Add(data)
+		c.burst.begin(data)
+		c.bundling = true
 		c.sent++ // so that whoever waits for the channel waits for the bundle
 		c.hop.Wake()
 	} else if err := c.push(record.OneWay, 0, data, opts); err != nil {
@@ -107,25 +103,6 @@ func (c *sender) send(ctx context.Context, data []byte, opts session.PerMessage)
 	c.flushMark = c.sent
 	c.inBurst = true
 	return nil
-}
-
-// mayBundle reports whether a message could not tell that it shared a record: it waits for those
-// before it anyway, has no options of its own, and no layer of the user's looks at it.
-func (c *sender) mayBundle(opts session.PerMessage) bool {
-	return c.terms.Require.Has(message.Reliable|message.Ordered) && opts == session.PerMessage{} && !hasCustomLayers(c.terms)
-}
-
-// sendBundle must come before any other record is pushed.
-func (c *sender) sendBundle() {
-	if c.bundle == nil {
-		return
-	}
-	c.out.SetData(c.bundle)
-	c.out.Context().SetValues(message.Values{})
-	if err := c.down(&c.out, c.sent); err != nil {
-		c.hop.Fail(err)
-	}
-	c.bundle.Free()
 }
 
 // Pull implements route.Puller.
@@ -191,7 +168,9 @@ func (c *sender) onReset(r *pb.Reset) {
 func (c *sender) key() session.Key { return session.Key{Protocol: c.protocol, Terms: c.terms} }
 
 func (c *sender) onEnded() {
-	c.bundle.Free()
+	c.bundling = false
+	unsent := c.burst.take()
+	unsent.Free()
 	for pending := range c.calls.All() {
 		c.complete(pending, nil, c.err)
 	}
