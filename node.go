@@ -142,8 +142,8 @@ func (a Addr) target() peer.AddrInfo { return peer.AddrInfo{ID: a.id, Addrs: a.a
 // in doubt, Send sends nothing and returns a [*DeliveryError], once.
 func (n *Node) Send(ctx context.Context, to Addr, protocol string, data []byte, options ...Option) error {
 	if len(options) == 0 && len(data) <= MaxMessageSize && ctx.Err() == nil { // the usual call needs no settings
-		if sender := n.peers.Ready(to.id, protocol, &defaultTerms); sender != nil {
-			if err := sender.Send(ctx, data, session.PerMessage{}); err != session.ErrGone { //nolint:errorlint // never wrapped
+		if sender := n.peers.Ready(to.id, protocol); sender != nil {
+			if err := (*sender).Send(ctx, data, session.PerMessage{}); err != session.ErrGone { //nolint:errorlint // never wrapped
 				return err
 			}
 		}

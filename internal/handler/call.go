@@ -23,10 +23,16 @@ func (c Caller) CallMessage(ctx context.Context, h func(context.Context, *Messag
 	err = fault.ErrPanicked // until the handler returns, which spares the hot path a call of recover
 	defer func() {
 		if err != nil {
-			err = c.failed(m.ctx.Peer(), m.protocol, err, recover())
+			err = c.Failed(m, err, recover())
 		}
 	}()
 	return h(ctx, m)
+}
+
+// Failed is for a caller that runs a message's handler itself. It takes the handler's error, or
+// what was recovered from its panic, and returns the error for the peer.
+func (c Caller) Failed(m *Message, err error, panicked any) error {
+	return c.failed(m.ctx.Peer(), m.protocol, err, panicked)
 }
 
 // CallStream runs a stream's handler, which h has bound to its arguments.

@@ -1,7 +1,6 @@
 package peers
 
 import (
-	"math/bits"
 	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -23,25 +22,30 @@ type cacheSlots []atomic.Pointer[outbox]
 
 func (c *outboxCache) reset(size int) { c.slots.Store(new(make(cacheSlots, size))) }
 
-func (c *outboxCache) slot(id peer.ID, protocol string, terms *session.Terms) *atomic.Pointer[outbox] {
-	const golden = 0x9e3779b97f4a7c15
+// slot is small enough to be inlined. An id ends in bytes of a key or a hash.
+func (c *outboxCache) slot(id peer.ID, protocol string, variant uint) *atomic.Pointer[outbox] {
 	slots := *c.slots.Load()
-	// An id ends in bytes of a key or a hash, and protocols mostly differ in length or near the end.
-	hash := tail(string(id)) ^ bits.RotateLeft64(tail(protocol), 16) ^ uint64(len(protocol))<<48 ^ uint64(terms.Require) ^ uint64(terms.Priority)<<56
-	index, _ := bits.Mul64(hash*golden, uint64(len(slots)))
-	return &slots[index]
+	return &slots[(pairAt(string(id), 2)+pairAt(protocol, 4)+uint(len(protocol))*7+variant)&uint(len(slots)-1)]
 }
 
-func tail(s string) uint64 {
-	if len(s) < 8 {
+// pairAt returns two bytes of s, from so far before its end.
+func pairAt(s string, back int) uint {
+	if len(s) < back {
 		return 0
 	}
-	s = s[len(s)-8:]
-	return uint64(s[0]) | uint64(s[1])<<8 | uint64(s[2])<<16 | uint64(s[3])<<24 | uint64(s[4])<<32 | uint64(s[5])<<40 | uint64(s[6])<<48 | uint64(s[7])<<56
+	return uint(s[len(s)-back]) | uint(s[len(s)-back+1])<<8
+}
+
+// variantOf hashes terms. Only the default ones give zero.
+func variantOf(terms *session.Terms) uint {
+	if *terms == (session.Terms{Require: session.Default}) {
+		return 0
+	}
+	return uint(terms.Require^terms.Prefer)*6 + uint(terms.Priority)*16 | 1
 }
 
 func (c *outboxCache) slotOf(o *outbox) *atomic.Pointer[outbox] {
-	return c.slot(o.peer, o.key.Protocol, &o.key.Terms)
+	return c.slot(o.peer, o.key.Protocol, o.variant)
 }
 
 func (c *outboxCache) add(o *outbox, peers int) {

@@ -11,9 +11,10 @@ import (
 // An outbox is where the messages to one peer, with one protocol and the same terms, go. It holds
 // the channel that takes them now. The table's lock guards what is not atomic.
 type outbox struct {
-	peer   peer.ID
-	key    session.Key
-	sender atomic.Pointer[session.Sender]
+	peer    peer.ID
+	key     session.Key
+	variant uint // see variantOf
+	sender  atomic.Pointer[session.Sender]
 	// former is a channel that was replaced before it had drained.
 	former *session.Sender
 	// doubted is set while the next Send has something to report.
@@ -37,7 +38,7 @@ func (p *record) outbox(key *session.Key) *outbox {
 // lookUp returns an outbox and its channel. Either may be nil. It is called without the lock,
 // and takes none if the outbox is in the cache.
 func (t *Table) lookUp(id peer.ID, protocol string, terms *session.Terms) (*outbox, *session.Sender) {
-	o := t.cache.slot(id, protocol, terms).Load()
+	o := t.cache.slot(id, protocol, variantOf(terms)).Load()
 	if o == nil || o.peer != id || o.key.Protocol != protocol || o.key.Terms != *terms {
 		o = t.fetch(id, &session.Key{Protocol: protocol, Terms: *terms})
 	}
@@ -62,7 +63,7 @@ func (t *Table) fetch(id peer.ID, key *session.Key) *outbox {
 func (t *Table) holdOutbox(p *record, key session.Key) *outbox {
 	o := p.outbox(&key)
 	if o == nil {
-		o = &outbox{peer: p.id, key: key}
+		o = &outbox{peer: p.id, key: key, variant: variantOf(&key.Terms)}
 		o.doubted.Store(t.doubts.FailsSend(p.id, key.Protocol))
 		if p.outboxes == nil {
 			p.outboxes = map[string][]*outbox{}

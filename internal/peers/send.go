@@ -14,12 +14,14 @@ import (
 	"github.com/missive/missive/message"
 )
 
-// Ready returns the channel that Send would use, if that is open and has no doubt to report.
-func (t *Table) Ready(id peer.ID, protocol string, terms *session.Terms) session.Sender {
-	if o, sender := t.lookUp(id, protocol, terms); sender != nil && !o.doubted.Load() {
-		return *sender
+// Ready returns the channel that a Send with no option would use, if that is cached, is open, and
+// has no doubt to report.
+func (t *Table) Ready(id peer.ID, protocol string) *session.Sender {
+	o := t.cache.slot(id, protocol, 0).Load()
+	if o == nil || o.variant != 0 || o.doubted.Load() || o.peer != id || o.key.Protocol != protocol {
+		return nil
 	}
-	return nil
+	return o.sender.Load()
 }
 
 // Send is Node.Send.

@@ -16,13 +16,15 @@ type (
 	Handlers = handler.Table[Stream]
 )
 
+// Caller returns what runs the node's handlers.
+func (e *Env) Caller() handler.Caller { return handler.Caller{Router: e.Router, Logger: e.Logger} }
+
 // Handle runs a message handler, as handler.Caller does.
 func (e *Env) Handle(ctx context.Context, h *Handler, m *handler.Message) error {
-	return handler.Caller{Router: e.Router, Logger: e.Logger}.CallMessage(ctx, h.Message, m)
+	return e.Caller().CallMessage(ctx, h.Message, m)
 }
 
 // HandleStream is Handle for a stream.
 func (e *Env) HandleStream(ctx context.Context, h *Handler, s Stream) error {
-	caller := handler.Caller{Router: e.Router, Logger: e.Logger}
-	return caller.CallStream(s.Session().Identity().Peer, s.Protocol(), func() error { return h.Stream(ctx, s) })
+	return e.Caller().CallStream(s.Session().Identity().Peer, s.Protocol(), func() error { return h.Stream(ctx, s) })
 }

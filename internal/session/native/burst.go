@@ -4,6 +4,7 @@ package native
 // called once for many. The first of a burst leaves alone, and waits for nothing.
 
 import (
+	"context"
 	"sync"
 
 	"github.com/missive/missive/internal/session"
@@ -11,43 +12,47 @@ import (
 	"github.com/missive/missive/message"
 )
 
+// bundleSize is for a channel whose chunks are small.
+const bundleSize = 8 << 10
+
 // A burst has a lock of its own, so that a caller goes on while the connection is being written.
 // That lock is taken after the connection's.
 type burst struct {
 	mu     sync.Mutex
 	bundle record.Bundle // the channel's last record, which counts as sent already
-	isOpen bool          // more may be added to it
 }
 
-// add reports whether the bundle took data. It does not need the connection's lock.
-func (b *burst) add(data []byte) bool {
-	b.mu.Lock()
-	added := b.isOpen && b.bundle.Add(data)
-	b.mu.Unlock()
-	return added
+func (h senderHandle) Send(ctx context.Context, data []byte, opts session.PerMessage) error {
+	if b := &h.c.burst; len(data) <= record.MaxBundled && opts.Values == (message.Values{}) {
+		b.mu.Lock()
+		bundled := b.bundle.Add(data)
+		b.mu.Unlock()
+		if bundled {
+			return nil
+		}
+	}
+	return h.c.send(ctx, data, opts)
 }
 
-func (b *burst) begin(data []byte) {
+func (b *burst) begin(data []byte, size int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.bundle = record.NewBundle()
+	b.bundle = record.NewBundle(size)
 	b.bundle.Add(data)
-	b.isOpen = true
 }
 
 func (b *burst) close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.isOpen = false
+	b.bundle.Close()
 }
 
-// take returns the bundle, which the caller must free, or nil.
+// take returns the bundle, which the caller must free.
 func (b *burst) take() record.Bundle {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	bundle := b.bundle
-	b.bundle = nil
-	b.isOpen = false
+	b.bundle = record.Bundle{}
 	return bundle
 }
 
@@ -65,7 +70,7 @@ func (c *sender) sendBundle() {
 	c.bundling = false
 	bundle := c.burst.take()
 	defer bundle.Free()
-	c.out.SetData(bundle)
+	c.out.SetData(bundle.Bytes())
 	c.out.Context().SetValues(message.Values{})
 	if err := c.down(&c.out, c.sent); err != nil {
 		c.hop.Fail(err)

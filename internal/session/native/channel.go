@@ -1,11 +1,13 @@
 package native
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/layer/channel/pack"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/pb"
@@ -61,7 +63,8 @@ type channel struct {
 	terms    session.Terms
 	slot     *session.Quota // if the channel is ours, and counts against our limit
 	intake   *budget.Intake
-	err      error // why it ended; nil before that
+	packer   pack.Sizer // nil under a layer of the user's
+	err      error      // why it ended; nil before that
 
 	out    message.Message
 	room   wait.Cond  // whoever finds room wakes the next, with offerRoom
@@ -112,6 +115,15 @@ func (c *channel) down(m *message.Message, token uint64) error {
 	err := c.hop.Down(m)
 	m.SetData(nil)
 	return err
+}
+
+// recordSize returns the best size for a record that may have any: one that fills a large chunk,
+// and so is never reassembled. If chunks are small it returns usual.
+func (c *channel) recordSize(usual int) int {
+	if c.packer == nil {
+		return usual
+	}
+	return cmp.Or(c.packer.WholeChunk(), usual)
 }
 
 // hasRoom reports whether a record may be pushed without waiting.

@@ -175,7 +175,8 @@ func (in *inbox) Run() {
 		block := in.records.Take()
 		in.hold()
 		size := len(block)
-		for next := record.NewCursor(block); !next.Done(); {
+		next := record.NewCursor(block)
+		for !next.Done() {
 			if last != nil {
 				s.Env.Workers.Go(last)
 				last = nil
@@ -186,7 +187,7 @@ func (in *inbox) Run() {
 			} else if _, _, ok := next.Take(valuesMarker); ok {
 				in.values.pop()
 			} else {
-				next = in.handleOneWay(next)
+				in.handleOneWay(&next)
 			}
 		}
 		in.handled += size
@@ -220,46 +221,59 @@ func (in *inbox) wakeDispatcher() {
 	}
 }
 
-// handleOneWay handles a run of one-way messages with the lock released, and returns what follows it.
-func (in *inbox) handleOneWay(next record.Cursor) record.Cursor {
-	if in.message == nil {
-		in.message = new(handler.Message)
+// handleOneWay takes at least one one-way message from next, and handles it and those that follow
+// with the lock released.
+func (in *inbox) handleOneWay(next *record.Cursor) {
+	s, h := in.s, in.handler()
+	switch {
+	case s.Cancelled():
+		in.hop.Drop(drop.Closing)
+	case in.refused || h == nil || !s.Conn.Proven() && !h.ReplaySafe:
+		in.refused = true
+		in.refuse()
+	default:
+		if in.message == nil {
+			in.message = new(handler.Message)
+		}
+		in.describe(in.message)
+		s.Conn.Unlock()
+		in.callHandler(h, next)
+		s.Conn.Lock()
+		return
 	}
-	s, m := in.s, in.message
-	in.describe(m)
-	values := m.Context().Values()
-	proven, refused := s.Conn.Proven(), in.refused
-	s.Conn.Unlock()
-	cancelled, dequeued := false, uint64(0)
-	var h *session.Handler
+	next.OneWay()
+	s.dequeued.Add(1)
+}
+
+// callHandler stops early if h is replaced, or panics, or the session cancels its handlers.
+// Failures are logged; the sender does not wait for them.
+func (in *inbox) callHandler(h *session.Handler, next *record.Cursor) {
+	s, m, entry := in.s, in.message, in.entry
+	ctx, values, dequeued := s.HandlerContext(), m.Context().Values(), uint64(0)
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			_ = s.Env.Caller().Failed(m, nil, panicked)
+		}
+		m.SetData(nil)
+		s.dequeued.Add(dequeued)
+	}()
 	for data, ok := next.OneWay(); ok; data, ok = next.OneWay() {
 		m.SetData(data)
-		m.Context().SetValues(values) // without what the handler set on the last message
 		dequeued++
 		if next.Done() { // a Close from inside the last handler must find none left
 			s.dequeued.Add(dequeued)
 			dequeued = 0
 		}
-		if h == nil || h != in.entry.Handler() {
-			h = in.handler()
+		if err := h.Message(ctx, m); err != nil {
+			_ = s.Env.Caller().Failed(m, err, nil)
 		}
-		refused = refused || h == nil || !proven && !h.ReplaySafe
-		cancelled = s.Cancelled()
-		if refused || cancelled {
-			break
+		if entry.Handler() != h || s.Cancelled() {
+			return
 		}
-		_ = s.Env.Handle(s.HandlerContext(), h, m) // logged there; the sender does not wait for it
+		if m.Context().Values() != values { // the handler has set a key
+			m.Context().SetValues(values)
+		}
 	}
-	m.SetData(nil)
-	s.dequeued.Add(dequeued)
-	s.Conn.Lock()
-	if cancelled {
-		in.hop.Drop(drop.Closing)
-	} else if refused {
-		in.refused = true
-		in.refuse()
-	}
-	return next
 }
 
 // describe gives m the context of the messages that the dispatcher has come to.

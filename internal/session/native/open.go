@@ -107,6 +107,7 @@ func (s *Session) attach(e endpoint, chain *route.Chain, provided message.Props,
 	c.id, c.kind, c.ours = id, kind, s.isOurs(id)
 	c.protocol, c.terms = key.Protocol, key.Terms
 	steps := chain.Steps()
+	c.packer, _ = chain.Top().(pack.Sizer)
 	c.hop = chain.Attach(e)
 	c.hop.Context().SetProvided(provided)
 	c.hop.Context().SetMTU(c.terms.MaxSize())

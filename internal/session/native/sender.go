@@ -9,7 +9,6 @@ import (
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/record"
-	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
 
@@ -74,16 +73,6 @@ func (c *sender) awaitRoom(ctx context.Context) error {
 	}
 }
 
-func (h senderHandle) Send(ctx context.Context, data []byte, opts session.PerMessage) error {
-	if len(data) <= record.MaxBundled && opts.Values == (message.Values{}) {
-		bundled := h.c.burst.add(data)
-		if bundled {
-			return nil
-		}
-	}
-	return h.c.send(ctx, data, opts)
-}
-
 // send sends a one-way message in a new record.
 func (c *sender) send(ctx context.Context, data []byte, opts session.PerMessage) error {
 	c.s.Conn.Lock()
@@ -93,7 +82,7 @@ func (c *sender) send(ctx context.Context, data []byte, opts session.PerMessage)
 	}
 	defer c.offerRoom()
 	if c.inBurst && len(data) <= record.MaxBundled && c.mayBundle(opts) {
-		c.burst.begin(data)
+		c.burst.begin(data, c.recordSize(bundleSize))
 		c.bundling = true
 		c.sent++ // so that whoever waits for the channel waits for the bundle
 		c.hop.Wake()

@@ -15,7 +15,7 @@ import (
 	"github.com/missive/missive/route"
 )
 
-// streamPiece is how much of a Write goes into one record.
+// streamPiece is the size of a record of a Write, on a channel whose chunks are small.
 const streamPiece = 32<<10 - 8
 
 // A byteStream is either end of a channel of bytes: reliable, ordered messages whose
@@ -167,7 +167,7 @@ func (st *byteStream) TryWrite(b []byte) (int, error) {
 	if st.writeBlocked {
 		return 0, stream.ErrWouldBlock
 	}
-	piece := b[:min(len(b), streamPiece)]
+	piece := b[:min(len(b), st.recordSize(streamPiece)-1)]
 	if err := st.push(record.OneWay, 0, piece, session.PerMessage{}); err != nil {
 		return 0, err
 	}

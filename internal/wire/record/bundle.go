@@ -9,33 +9,41 @@ import (
 )
 
 const (
-	bundleSize = 8 << 10
 	// MaxBundled is the largest message in a bundle, where its length is one byte.
 	MaxBundled = 255
 )
 
-// A Bundle is a record of kind Bundled that is being filled. Nil takes no message.
-type Bundle []byte
+// A Bundle is a record of kind Bundled that is being filled. The zero value takes no message.
+type Bundle struct {
+	data []byte
+	size int
+}
 
-// NewBundle returns an empty bundle, which is to be freed.
-func NewBundle() Bundle { return append(pool.Get(bundleSize)[:0], Bundled) }
+// NewBundle returns an empty bundle of up to size bytes, which is to be freed.
+func NewBundle(size int) Bundle { return Bundle{append(pool.Get(size)[:0], Bundled), size} }
+
+// Bytes returns the record.
+func (b *Bundle) Bytes() []byte { return b.data }
+
+// Close makes the bundle take no more.
+func (b *Bundle) Close() { b.size = 0 }
 
 // Add copies data into the bundle, and reports false if it does not fit.
 func (b *Bundle) Add(data []byte) bool {
-	n := len(*b)
-	if len(data) > MaxBundled || len(data) >= cap(*b)-n {
+	n := len(b.data)
+	if len(data) > MaxBundled || len(data) >= b.size-n {
 		return false
 	}
-	*b = (*b)[:n+1+len(data)]
-	(*b)[n] = byte(len(data))
-	copy((*b)[n+1:], data)
+	b.data = b.data[:n+1+len(data)]
+	b.data[n] = byte(len(data))
+	copy(b.data[n+1:], data)
 	return true
 }
 
-// Free recycles the bundle, and makes it nil.
+// Free recycles the bundle, and makes it zero.
 func (b *Bundle) Free() {
-	pool.Put(*b)
-	*b = nil
+	pool.Put(b.data)
+	*b = Bundle{}
 }
 
 var errBundle = fmt.Errorf("%w: a bundle that its messages do not fill", route.ErrMalformed)

@@ -8,7 +8,8 @@ import (
 
 // A Cursor goes through the messages in a block of records that were checked on arrival.
 type Cursor struct {
-	bundle []byte // what is left of one
+	bundle []byte // the last that was begun
+	at     int    // how much of that has been taken
 	block  queue.Block
 }
 
@@ -16,11 +17,11 @@ type Cursor struct {
 func NewCursor(block queue.Block) Cursor { return Cursor{block: block} }
 
 // Done reports whether no message is left.
-func (c *Cursor) Done() bool { return len(c.bundle) == 0 && len(c.block) == 0 }
+func (c *Cursor) Done() bool { return c.at == len(c.bundle) && len(c.block) == 0 }
 
 // OneWay takes the next message, if there is one and it is a one-way message.
 func (c *Cursor) OneWay() (data []byte, ok bool) {
-	if len(c.bundle) == 0 {
+	if c.at == len(c.bundle) {
 		if len(c.block) == 0 {
 			return nil, false
 		}
@@ -32,16 +33,16 @@ func (c *Cursor) OneWay() (data []byte, ok bool) {
 		if record[0] == OneWay {
 			return record[1:], true
 		}
-		c.bundle = record[1:]
+		c.bundle, c.at = record, 1
 	}
-	end := 1 + int(c.bundle[0])
-	data, c.bundle = c.bundle[1:end:end], c.bundle[end:]
-	return data, true
+	start := c.at + 1
+	c.at = start + int(c.bundle[c.at])
+	return c.bundle[start:c.at:c.at], true
 }
 
 // Take takes the next record if it is of that kind. The cursor must not be done.
 func (c *Cursor) Take(kind byte) (number uint64, data []byte, ok bool) {
-	if len(c.bundle) > 0 {
+	if c.at < len(c.bundle) {
 		return 0, nil, false
 	}
 	record, rest := c.block.Next()

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	maxChunk = 16 << 10
+	maxChunk, largeChunk = 16 << 10, 4 << 10
 	// minTrimmed is the least that a trimmed chunk counts for. It covers the bookkeeping.
 	minTrimmed = 256
 	// A reliable sender waits when its queue holds reliableQueue bytes. An unreliable
@@ -109,7 +109,7 @@ func (s *stage) spill(m *message.Message, c *chunk) error {
 	}
 	// Where one loss holds up everything anyway, a message may as well straddle chunks.
 	straddle := s.reliable && s.ordered && m.Expires.IsZero()
-	if !straddle || c != nil && c.size-len(c.data) < minFragment {
+	if !straddle || c != nil && (c.size-len(c.data) < minFragment || s.fillsChunk(m.Len())) {
 		c = nil
 	}
 	if c == nil && maxLengthPrefix+m.Len() <= s.chunkSize {
@@ -125,6 +125,26 @@ func (s *stage) spill(m *message.Message, c *chunk) error {
 	}
 	s.hop.Wake()
 	return nil
+}
+
+// A Sizer is the layer's stage. It needs the connection's lock.
+type Sizer interface {
+	// WholeChunk returns the size of a message that fills a large chunk, or 0 if chunks are small.
+	WholeChunk() int
+}
+
+func (s *stage) WholeChunk() int {
+	size := min(s.hop.MTU(), maxChunk)
+	if size < largeChunk {
+		return 0
+	}
+	return size - maxLengthPrefix
+}
+
+// fillsChunk reports whether a message is better off in a chunk of its own.
+func (s *stage) fillsChunk(size int) bool {
+	slack := s.chunkSize - maxLengthPrefix - size
+	return s.chunkSize >= largeChunk && slack >= 0 && slack <= s.chunkSize/16
 }
 
 // split queues m as fragments. The first goes into c, unless that is nil.
