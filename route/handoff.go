@@ -1,45 +1,47 @@
 package route
 
-// A socket has one reader for all its peers, so that reader must do nothing slow. It passes a
-// connection's datagrams up itself only if that is quick, and it has nothing else to do. Otherwise
-// it copies them to their source's mailbox, which a worker empties. While a source has a
+// A socket has one reader for all its peers, so that reader must do nothing slow. It passes an
+// established connection's datagrams up itself only if that is quick, and it has nothing else to do.
+// Otherwise it posts them to their source's mailbox, which a worker empties. While a source has a
 // mailbox, all its datagrams go there, so they stay in order.
 
 import (
-	"hash/maphash"
-	"sync"
-	"sync/atomic"
-
-	pool "github.com/libp2p/go-buffer-pool"
-	ma "github.com/multiformats/go-multiaddr"
-
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/netaddr"
-	"github.com/missive/missive/internal/base/queue"
 	"github.com/missive/missive/message"
 )
 
 const (
-	// Mailboxes hold maxMail bytes in all, and each at most a quarter of what is still free.
-	maxMail      = 32 << 20
-	datagramCost = 256
 	// A batch of crowdedBatch datagrams shows that the reader is behind.
 	crowdedBatch = 8
 	// A connection that holds more than quickMemory may be about to copy a large message.
 	quickMemory = 1 << 20
 )
 
+// A finder is a Sorter that can look a connection up, and do nothing else.
+type finder interface {
+	Find(m *message.Message) *Conn
+}
+
 // receiveDatagrams is Receive for a transport that may lose what it carries.
 func (p *Port) receiveDatagrams(batch []*message.Message) {
-	crowded := len(batch) >= crowdedBatch && p.router.hasCores
+	r := p.router
+	crowded := len(batch) >= crowdedBatch && r.hasCores
 	for len(batch) > 0 {
-		n := countAlike(batch)
-		if crowded && n < len(batch) || !p.isQuick(batch[0].Context()) {
-			p.post(nil, batch[:n])
-		} else {
-			p.receiveIfQuick(batch[:n])
+		own := batch[:countAlike(batch)]
+		batch = batch[len(own):]
+		source := own[0].Context().Source()
+		c, hasFlow := p.peek(own[0])
+		if c != nil && r.quickLayers && (!crowded || len(batch) == 0) && !r.mail.Has(p, source) {
+			own = p.receiveQuickly(c, own)
 		}
-		batch = batch[n:]
+		if len(own) == 0 {
+			continue
+		}
+		posted := r.mail.Post(p, own, hasFlow || c != nil && c.established.Load())
+		if !posted {
+			r.dropMany(drop.ReceiverFull, len(own))
+		}
 	}
 }
 
@@ -54,190 +56,60 @@ func countAlike(batch []*message.Message) int {
 	return len(batch)
 }
 
-// isQuick reports whether the reader may sort a datagram that has arrived: only the Sorter will
-// see it, and none from its source is waiting.
-func (p *Port) isQuick(arrival *message.Context) bool {
-	r := p.router
-	return r.quickLayers && r.sorter != nil && (p.sorted || p.ready == nil) && len(p.transport.connsFor(arrival)) == 0 && !r.mail.has(p, arrival.Source())
+// peek is find, as far as that needs no layer and changes nothing. It gives no connection for a flow.
+func (p *Port) peek(m *message.Message) (c *Conn, hasFlow bool) {
+	hasFlow = len(p.transport.connsFor(m.Context())) > 0
+	if hasFlow || p.router.finder == nil || p.ready != nil && !p.sorted {
+		return nil, hasFlow
+	}
+	return p.router.finder.Find(m), false
 }
 
-func (p *Port) receiveIfQuick(batch []*message.Message) {
-	posted := false
-	sortBatch(batch, func(m *message.Message) *Conn { return p.router.sorter.Sort(p, m) }, func(c *Conn, own []*message.Message) {
-		posted = posted || !c.tryReceive(own)
-		if posted {
-			p.post(c, own)
-		}
-	})
-}
-
-// tryReceive is receive, unless that may be slow.
-func (c *Conn) tryReceive(batch []*message.Message) bool {
+// receiveQuickly gives c the first datagram, and those that follow and are its too, unless that may
+// be slow. It returns the rest.
+func (p *Port) receiveQuickly(c *Conn, batch []*message.Message) []*message.Message {
 	if !c.established.Load() || c.memory.Used() > quickMemory {
-		return false
+		return batch
+	}
+	n := 1
+	for n < len(batch) && p.router.finder.Find(batch[n]) == c {
+		n++
 	}
 	locked := c.tryLock()
-	if locked {
-		c.deliverAll(batch)
-		c.Unlock()
+	if !locked {
+		return batch
 	}
-	return locked
+	c.deliverAll(batch[:n])
+	c.Unlock()
+	return batch[n:]
 }
 
-// postOffice is a router's mailboxes.
-type postOffice struct {
-	seed    maphash.Seed
-	open    atomic.Int32 // len(boxes)
-	workers sync.WaitGroup
-
-	mu    sync.Mutex
-	boxes map[mailKey]*mailbox
-	size  int
-}
-
-// Sources whose hashes are equal share a mailbox.
-type mailKey struct {
-	port   *Port
-	source uint64
-}
-
-type mailbox struct {
-	key     mailKey
-	parcels queue.Ring[*parcel]
-	size    int
-}
-
-// A parcel is copies of datagrams.
-type parcel struct {
-	conn     *Conn // that they are for; nil if they have yet to be sorted
-	messages []*message.Message
-	data     []byte
-	size     int
-}
-
-var (
-	mailboxes = sync.Pool{New: func() any { return new(mailbox) }}
-	parcels   = sync.Pool{New: func() any { return new(parcel) }}
-)
-
-func (o *postOffice) keyOf(p *Port, source ma.Multiaddr) mailKey {
-	key := mailKey{port: p}
-	for i := range source {
-		key.source = 31*key.source + maphash.Bytes(o.seed, source[i].RawValue())
-	}
-	return key
-}
-
-func (o *postOffice) has(p *Port, source ma.Multiaddr) bool {
-	if o.open.Load() == 0 {
-		return false
-	}
-	key := o.keyOf(p, source)
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.boxes[key] != nil
-}
-
-// post leaves datagrams from one source to a worker. C is their connection, or nil.
-func (p *Port) post(c *Conn, batch []*message.Message) {
-	o := &p.router.mail
-	key, mail := o.keyOf(p, batch[0].Context().Source()), newParcel(c, batch)
-	box, fits := o.add(key, mail)
-	if !fits {
-		p.router.dropMany(drop.ReceiverFull, len(batch))
-		mail.free()
-	} else if box != nil {
-		p.router.workers.Go(box)
-	}
-}
-
-// add returns the mailbox if it is new, and needs a worker.
-func (o *postOffice) add(key mailKey, mail *parcel) (opened *mailbox, fits bool) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	box, size := o.boxes[key], mail.size
-	if box != nil {
-		size += box.size
-	}
-	if size > (maxMail-o.size)/4 {
-		return nil, false
-	}
-	if box == nil {
-		box = mailboxes.Get().(*mailbox)
-		box.key = key
-		o.boxes[key] = box
-		o.open.Add(1)
-		o.workers.Add(1)
-		opened = box
-	}
-	box.parcels.Push(mail)
-	box.size = size
-	o.size += mail.size
-	return opened, true
-}
-
-// next follows the delivery of so many bytes. If the mailbox is empty, it is closed, and next returns nil.
-func (o *postOffice) next(box *mailbox, delivered int) *parcel {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	box.size -= delivered
-	o.size -= delivered
-	if box.parcels.Len() > 0 {
-		return box.parcels.Pop()
-	}
-	delete(o.boxes, box.key)
-	o.open.Add(-1)
-	box.key = mailKey{}
-	mailboxes.Put(box)
-	return nil
-}
-
-// Run empties the mailbox.
-func (box *mailbox) Run() {
-	p := box.key.port
-	o := &p.router.mail
-	defer o.workers.Done()
-	for mail := o.next(box, 0); mail != nil; {
-		if mail.conn != nil {
-			mail.conn.receive(mail.messages)
-		} else {
-			sortBatch(mail.messages, p.find, (*Conn).receive)
+// receiveNow finds each message's connection, and passes it up.
+func (p *Port) receiveNow(batch []*message.Message) {
+	var conn *Conn
+	start := 0
+	for i, m := range batch {
+		next := p.find(m)
+		if next != conn {
+			if conn != nil {
+				conn.receive(batch[start:i])
+			}
+			conn, start = next, i
 		}
-		size := mail.size
-		mail.free()
-		mail = o.next(box, size)
+	}
+	if conn != nil {
+		conn.receive(batch[start:])
 	}
 }
 
-func newParcel(c *Conn, batch []*message.Message) *parcel {
-	size := 0
-	for _, m := range batch {
-		size += m.Len()
+// sort is the Sorter's Sort. What has no connection is part of a handshake, or costs as much to refuse.
+func (p *Port) sort(m *message.Message) *Conn {
+	r := p.router
+	if r.finder != nil {
+		if c := r.finder.Find(m); c != nil {
+			return c
+		}
+		defer r.takeTurn()()
 	}
-	mail := parcels.Get().(*parcel)
-	mail.conn = c
-	mail.data = pool.Get(size)[:0]
-	mail.size = cap(mail.data) + len(batch)*datagramCost
-	for _, m := range batch {
-		start := len(mail.data)
-		mail.data = m.AppendTo(mail.data)
-		own := message.New(mail.data[start:len(mail.data):len(mail.data)])
-		from, to := m.Context(), own.Context()
-		to.Inherit(from.Parent())
-		to.SetSource(from.Source())
-		to.SetDestination(from.Destination())
-		to.SetValues(from.Values())
-		mail.messages = append(mail.messages, own)
-	}
-	return mail
-}
-
-func (mail *parcel) free() {
-	for _, m := range mail.messages {
-		m.Release()
-	}
-	clear(mail.messages)
-	pool.Put(mail.data)
-	*mail = parcel{messages: mail.messages[:0]}
-	parcels.Put(mail)
+	return r.sorter.Sort(p, m)
 }

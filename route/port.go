@@ -39,24 +39,7 @@ func (p *Port) Receive(batch ...*message.Message) {
 	if spec := &p.transport.spec; spec.Datagram && spec.Provides&(message.Reliable|message.FlowControl) == 0 {
 		p.receiveDatagrams(batch)
 	} else {
-		sortBatch(batch, p.find, (*Conn).receive)
-	}
-}
-
-// sortBatch calls receive with each stretch of messages for which find returns one connection.
-func sortBatch(batch []*message.Message, find func(*message.Message) *Conn, receive func(*Conn, []*message.Message)) {
-	var conn *Conn
-	start := 0
-	for i, m := range batch {
-		if next := find(m); next != conn {
-			if conn != nil {
-				receive(conn, batch[start:i])
-			}
-			conn, start = next, i
-		}
-	}
-	if conn != nil {
-		receive(conn, batch[start:])
+		p.receiveNow(batch)
 	}
 }
 
@@ -76,7 +59,7 @@ func (p *Port) find(m *message.Message) *Conn {
 	case p.ready != nil && !p.sorted:
 		p.acceptFlow(m)
 	case p.router.sorter != nil:
-		return p.router.sorter.Sort(p, m)
+		return p.sort(m)
 	default:
 		p.Drop(drop.UnknownConn)
 	}

@@ -102,7 +102,8 @@ type Transport interface {
 
 // A Receiver takes what a transport emits. For one connection, calls come one at a time.
 type Receiver interface {
-	// Receive borrows the messages. Blocking in it holds back the sender.
+	// Receive borrows the messages. Blocking in it holds back the sender. A router may copy
+	// datagrams, with their addresses and typed keys, and pass them up after it has returned.
 	Receive(batch ...*message.Message)
 	Notify(Event)
 }
@@ -174,8 +175,11 @@ type Confirmer interface{ Confirm() }
 // A Sorter is a layer that tells the connections on a datagram transport apart by something
 // other than their address. A router has at most one, and a node's is Noise. Where another layer
 // lies below it, connections are found by their addresses instead; see [Hop.Claim].
+//
+// It may also have a method Find(*message.Message) *Conn, which only looks a datagram's connection
+// up, or returns nil. Without that, [Config.QuickLayers] has no effect.
 type Sorter interface {
 	// Sort returns the connection that m belongs to, or nil if it has dealt with m.
-	// No connection's lock is held.
+	// No connection's lock is held. Calls for different sources may come at once.
 	Sort(p *Port, m *message.Message) *Conn
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"maps"
 	"net/netip"
 	"runtime"
@@ -16,6 +15,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/base/budget"
+	"github.com/missive/missive/internal/base/mail"
 	"github.com/missive/missive/internal/base/work"
 )
 
@@ -65,6 +65,7 @@ type Router struct {
 	transports []*transport
 	planner    planner
 	sorter     Sorter
+	finder     finder // nil unless the sorter is one
 	limits     Limits
 	born       time.Time
 	workers    work.Pool // write, and empty mailboxes
@@ -76,7 +77,7 @@ type Router struct {
 
 	quickLayers bool
 	hasCores    bool // more than one
-	mail        postOffice
+	mail        *mail.Office[*Port]
 	turns       chan struct{} // holds a token for each handshake that is computing
 
 	mu       sync.Mutex // taken after a connection's lock
@@ -110,8 +111,7 @@ func New(config Config) (*Router, error) {
 	r.memory = budget.NewNode(r.limits.NodeBuffer, r.limits.PeerBuffer, r.limits.Conns)
 	r.quickLayers = config.QuickLayers
 	r.hasCores = runtime.GOMAXPROCS(0) > 1
-	r.mail.seed = maphash.MakeSeed()
-	r.mail.boxes = map[mailKey]*mailbox{}
+	r.mail = mail.NewOffice(&r.workers, (*Port).receiveNow)
 	r.turns = newTurns()
 	if err := r.planner.init(config.Layers); err != nil {
 		return nil, err
@@ -122,6 +122,7 @@ func New(config Config) (*Router, error) {
 				return nil, fmt.Errorf("layer %s: only one layer can sort datagrams", l.spec.Name)
 			}
 			r.sorter = sorter
+			r.finder, _ = sorter.(finder)
 		}
 	}
 	for _, t := range config.Transports {
@@ -233,7 +234,7 @@ func (r *Router) Close() error {
 	for _, t := range r.transports {
 		errs = append(errs, t.Close())
 	}
-	r.mail.workers.Wait()
+	r.mail.Wait()
 	r.workers.Close()
 	return errors.Join(errs...)
 }

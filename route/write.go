@@ -138,7 +138,11 @@ func (h *Hop) DownUnfinished(m *message.Message, f Finisher) error {
 type writer Conn
 
 func (w *writer) Run() {
-	runtime.Gosched() // let senders that are ready to run add to the batch
+	// Senders that are ready to run get to add to the batch. If other tasks wait, each that yielded
+	// would take a goroutine of its own.
+	if !w.router.workers.Backlogged() {
+		runtime.Gosched()
+	}
 	for (*Conn)(w).writeBatch() {
 	}
 }

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"math/bits"
+	"runtime"
 	"sync"
 
 	pool "github.com/libp2p/go-buffer-pool"
@@ -30,6 +31,20 @@ func GetBuffer(size int) []byte {
 		return (*b)[:size]
 	}
 	return make([]byte, size, capacity)
+}
+
+// copyStep is the most that is copied at once. A copy cannot be preempted, so while a long one
+// lasts the garbage collector waits, and with it other goroutines.
+const copyStep = 256 << 10
+
+// Append is append for data that may be large. Dst must have the room.
+func Append(dst, data []byte) []byte {
+	for len(data) > copyStep {
+		dst = append(dst, data[:copyStep]...)
+		data = data[copyStep:]
+		runtime.Gosched()
+	}
+	return append(dst, data...)
 }
 
 // PutBuffer recycles what GetBuffer returned.

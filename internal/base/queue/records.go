@@ -28,7 +28,7 @@ func (q *Records) Push(data []byte) int {
 		q.blocks.Push(GetBuffer(max(size, q.next))[:0])
 	}
 	b := q.blocks.Back()
-	*b = append(binary.LittleEndian.AppendUint32(*b, uint32(len(data))), data...)
+	*b = Append(binary.LittleEndian.AppendUint32(*b, uint32(len(data))), data)
 	return size
 }
 

@@ -31,6 +31,13 @@ func (p *Pool) Go(t Task) {
 	p.unlockAndStart()
 }
 
+// Backlogged reports whether any task has yet to start.
+func (p *Pool) Backlogged() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.tasks.Len() > 0
+}
+
 // unlockAndStart releases the lock. If tasks are queued and no worker is on its way, it wakes
 // an idle one or starts a new one.
 func (p *Pool) unlockAndStart() {

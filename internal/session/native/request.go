@@ -137,9 +137,7 @@ func (c *sender) Up(m *message.Message) error {
 	case pending == nil: // it was cancelled
 		c.hop.Drop(drop.Stale)
 	case kind == record.Reply:
-		reply := make([]byte, len(data)) // quicker than bytes.Clone, which goes through append
-		copy(reply, data)
-		c.complete(pending, reply, nil)
+		c.complete(pending, queue.Append(make([]byte, 0, len(data)), data), nil)
 	default:
 		c.complete(pending, nil, fault.Failure(string(data[:min(len(data), fault.MaxText)])))
 	}

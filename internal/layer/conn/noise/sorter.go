@@ -10,6 +10,15 @@ import (
 	"github.com/missive/missive/route"
 )
 
+// Find returns the connection whose id a datagram has, or nil.
+func (l *datagramLayer) Find(m *message.Message) *route.Conn {
+	data := m.Data()
+	if short(data) || data[0] <= helloIK || data[0] == reset || data[0] > refusal {
+		return nil
+	}
+	return l.conns.withID(receiverID(data))
+}
+
 // Sort finds a datagram's connection by its id, and answers those that have none.
 func (l *datagramLayer) Sort(p *route.Port, m *message.Message) *route.Conn {
 	data := m.Data()
@@ -24,7 +33,7 @@ func (l *datagramLayer) Sort(p *route.Port, m *message.Message) *route.Conn {
 	case reset:
 		c = l.conns.withToken(token(data[1:]))
 	default:
-		c = l.conns.withID(receiverID(data))
+		c = l.Find(m)
 	}
 	if c != nil {
 		return c
