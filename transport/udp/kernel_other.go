@@ -4,6 +4,7 @@ package udp
 
 import (
 	"errors"
+	"net/netip"
 
 	"github.com/missive/missive/message"
 )
@@ -14,6 +15,8 @@ type kernel struct{}
 func newKernel(*socket) *kernel { return nil }
 
 func (*kernel) read() {}
+
+func (*kernel) trySend([]byte, []byte, netip.AddrPort) (bool, error) { return false, nil }
 
 func (*kernel) write([]*message.Message, way) error { return errors.ErrUnsupported }
 

@@ -180,6 +180,12 @@ func (s *socket) writeMessage(data, control []byte, w way) (err error) {
 		s.fragmenting.RLock()
 		defer s.fragmenting.RUnlock()
 	}
+	if s.kernel != nil {
+		done, err := s.kernel.trySend(data, control, w.to)
+		if done {
+			return err
+		}
+	}
 	_, _, err = s.system.WriteMsgUDPAddrPort(data, control, w.to)
 	return err
 }

@@ -29,9 +29,11 @@ type ackTracker struct {
 	nextExpected      uint64 // one above the largest
 	largestReceivedAt time.Time
 
-	unacked int       // ack-eliciting packets since the last ack
-	due     bool      // an ack is to be sent at once
-	dueAt   time.Time // when one will be; zero if none is pending
+	unacked   int // ack-eliciting packets since the last ack
+	lazy      int // likewise, and not among those
+	lazySince time.Time
+	due       bool      // an ack is to be sent at once
+	dueAt     time.Time // when one will be; zero if none is pending
 
 	acksSent   int
 	pruneBelow uint64 // ranges that end below this go at the next pruning
@@ -82,6 +84,7 @@ func (a *ackTracker) appendAck(body []byte, now time.Time) []byte {
 
 func (a *ackTracker) onAckSent() {
 	a.unacked = 0
+	a.lazy = 0
 	a.due = false
 	a.dueAt = time.Time{}
 	a.acksSent++

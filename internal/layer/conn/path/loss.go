@@ -101,7 +101,7 @@ func (r *recovery) lossDetectionTimer() time.Time {
 	if !r.lossTime.IsZero() || r.bytesInFlight == 0 {
 		return r.lossTime
 	}
-	return r.lastAckElicitingSent.Add(r.rtt.pto() << min(r.ptoCount, maxBackoff))
+	return r.lastAckElicitingSent.Add(r.rtt.pto()<<min(r.ptoCount, maxBackoff) + r.lazyDelay())
 }
 
 // onLossDetectionTimeout is A.9. After a PTO the caller must send a ping. The oldest messages in

@@ -36,6 +36,7 @@ const (
 	controlFrame
 	goodbyeFrame // closes the connection
 	pingFrame    // asks for an acknowledgement at once
+	lazyFrame    // data whose acknowledgement can wait; see lazy.go
 	pieceFrame   // part of a data frame; see run.go
 )
 
@@ -101,7 +102,7 @@ type stage struct {
 	runs     *runSender
 	arriving *runReceiver
 
-	wide     bool // the peer takes runs and jumbo packets
+	wide     bool // the peer takes runs, jumbo packets and lazy frames
 	pulling  bool
 	pingDue  bool
 	blocked  bool      // the window or the pacer has refused a message since the last pull began
@@ -131,7 +132,7 @@ func (s *stage) Pull() {
 		s.addFrame(pingFrame, nil)
 	}
 	// An acknowledgement that is not yet due still goes with a packet that has room for it.
-	if s.acks.due || s.acks.unacked > 0 && s.packet != nil && s.capacity-len(s.packet) > padWithin {
+	if s.acks.due || s.acks.unacked+s.acks.lazy > 0 && s.packet != nil && s.capacity-len(s.packet) > padWithin {
 		s.addAck()
 	}
 	s.flush()

@@ -28,11 +28,16 @@ func (s *stage) Up(m *message.Message) error {
 	s.onPeerActive()
 	s.confirmEstablished()
 	s.checkSource(m, number >= s.acks.nextExpected)
-	ackEliciting, err := s.readFrames(m)
+	urgency, err := s.readFrames(m)
 	if err != nil { // after ErrBusy the packet goes unacknowledged, so the peer counts it as lost
 		return err
 	}
-	timerChanged := s.acks.onPacketReceived(s.hop.Now(), number, ackEliciting)
+	var timerChanged bool
+	if urgency == lazy {
+		timerChanged = s.acks.onLazyPacket(s.hop.Now(), number)
+	} else {
+		timerChanged = s.acks.onPacketReceived(s.hop.Now(), number, urgency == prompt)
+	}
 	if timerChanged {
 		s.setTimer()
 	}
@@ -43,23 +48,21 @@ func (s *stage) Up(m *message.Message) error {
 }
 
 // readFrames returns ErrBusy, after reading them all, if any was refused.
-func (s *stage) readFrames(m *message.Message) (ackEliciting bool, busy error) {
+func (s *stage) readFrames(m *message.Message) (most urgency, busy error) {
 	values := m.Context().Values()
 	rest := m.Data()
 	size, hasData := numberSize+len(rest), false
 	for len(rest) > 0 && rest[0] != paddingFrame {
 		if len(rest) < frameHeader || len(rest)-frameHeader < int(binary.BigEndian.Uint16(rest[1:])) {
-			return false, fmt.Errorf("%w: a frame runs past its packet", route.ErrMalformed)
+			return 0, fmt.Errorf("%w: a frame runs past its packet", route.ErrMalformed)
 		}
 		kind, end := rest[0], frameHeader+int(binary.BigEndian.Uint16(rest[1:]))
 		body := rest[frameHeader:end:end]
 		rest = rest[end:]
-		if kind != ackFrame {
-			ackEliciting = true
-		}
+		most = max(most, urgencyOf(kind))
 		var err error
 		switch kind {
-		case dataFrame:
+		case dataFrame, lazyFrame:
 			hasData = true
 			m.SetData(body)
 			err = s.hop.Up(m)
@@ -81,7 +84,7 @@ func (s *stage) readFrames(m *message.Message) (ackEliciting bool, busy error) {
 		}
 		if err != nil {
 			if !errors.Is(err, route.ErrBusy) {
-				return false, err
+				return 0, err
 			}
 			busy = err
 		}
@@ -90,7 +93,7 @@ func (s *stage) readFrames(m *message.Message) (ackEliciting bool, busy error) {
 		s.onDataPacket(size)
 		s.acks.due = s.acks.due || size >= jumboPacket
 	}
-	return ackEliciting, busy
+	return most, busy
 }
 
 func (s *stage) onAck(body []byte) error {

@@ -43,6 +43,8 @@ type recovery struct {
 	bytesInFlight        int
 	largestAcked         uint64 // 0 also before the first acknowledgement
 	lastAckElicitingSent time.Time
+	lastWasLazy          bool
+	lazyEnd              uint64 // one above the last lazy packet
 	limitedUntil         uint64 // packets below this number were sent while the controller held the sender back
 	usualSize            int    // of the largest recent packet
 
@@ -142,6 +144,7 @@ func (r *recovery) onPacketSent(now time.Time, size int, inFlight bool) {
 	r.usualSize = max(size, r.usualSize-r.usualSize/64)
 	r.pacer.spend(size)
 	r.lastAckElicitingSent = now
+	r.lastWasLazy = r.lazyEnd == r.nextNumber()
 	r.probesLeft = max(0, r.probesLeft-1)
 	r.packetsSent++
 }
@@ -198,7 +201,8 @@ func (r *recovery) onAckReceived(now time.Time, acked ranges.Set, ackDelay time.
 	}
 	largest := acked.End() - 1
 	largestIsNew := largest > r.largestAcked || r.largestAcked == 0
-	if largestIsNew && f.Acked > 0 {
+	delayIsKnown := ackDelay < maxAckDelay || r.lazyEnd <= r.firstNumber // or it was capped
+	if largestIsNew && f.Acked > 0 && delayIsKnown {
 		r.sampleRTT(&f, r.packet(largest), ackDelay)
 	}
 	r.largestAcked = max(r.largestAcked, largest)

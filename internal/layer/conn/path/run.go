@@ -102,7 +102,7 @@ func (s *stage) sendRun(m *message.Message, values message.Values) {
 		head, body = head[fromHead:], body[n-fromHead:]
 		offset += n
 		s.values = values
-		s.ackEliciting = true
+		s.urgency = prompt
 		s.recovery.addReceipt(receipt)
 		run.pieces++
 	}

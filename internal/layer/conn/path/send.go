@@ -14,11 +14,11 @@ const padWithin = 128
 
 // A packer holds the open packet, which is the one that frames are being added to.
 type packer struct {
-	packet       []byte // nil if none is open
-	capacity     int
-	ackEliciting bool
-	pooled       bool           // it is not being built where it will be sealed
-	values       message.Values // the typed keys of its messages
+	packet   []byte // nil if none is open
+	capacity int
+	urgency  urgency
+	pooled   bool           // it is not being built where it will be sealed
+	values   message.Values // the typed keys of its messages
 
 	out message.Message // carries each packet down
 }
@@ -35,7 +35,7 @@ func (s *stage) Down(m *message.Message) error {
 		s.sendRun(m, values)
 		return nil
 	}
-	if err := s.beginFrame(dataFrame, m.Len()); err != nil {
+	if err := s.beginFrame(s.frameFor(m), m.Len()); err != nil {
 		return err
 	}
 	s.values = values
@@ -57,9 +57,7 @@ func (s *stage) beginFrame(kind byte, size int) error {
 		s.openPacket(capacity)
 	}
 	s.packet = binary.BigEndian.AppendUint16(append(s.packet, kind), uint16(size))
-	if kind != ackFrame && kind != goodbyeFrame {
-		s.ackEliciting = true
-	}
+	s.urgency = max(s.urgency, urgencyOf(kind))
 	return nil
 }
 
@@ -85,7 +83,7 @@ func (s *stage) closePacket() {
 		pool.Put(s.packet)
 	}
 	s.packet = nil
-	s.ackEliciting = false
+	s.urgency = notAckEliciting
 }
 
 // addFrame adds one of the path's own frames, all of which fit a packet.
@@ -125,7 +123,10 @@ func (s *stage) flush() {
 	}
 	s.out.Context().SetValues(s.values)
 	s.values = message.Values{}
-	s.sendPacket(&s.out, s.ackEliciting)
+	if s.urgency == lazy {
+		s.recovery.lazyEnd = s.recovery.nextNumber() + 1
+	}
+	s.sendPacket(&s.out, s.urgency != notAckEliciting)
 }
 
 // sendAlone sends a control message as m, in a packet of its own that is padded to size if
