@@ -8,6 +8,7 @@ import (
 	"compress/flate"
 	"fmt"
 	"io"
+	"sync"
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/message"
@@ -26,6 +27,8 @@ const (
 // limit stops a small message from inflating without end. It leaves room for the
 // few bytes that a node puts before a payload.
 const limit = missive.MaxMessageSize + 64
+
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 // Layer deflates each message that gets smaller by it.
 type Layer struct{}
@@ -77,11 +80,14 @@ func (s *stage) Up(m *message.Message) error {
 		return fmt.Errorf("%w: a message that is neither stored nor deflated", route.ErrMalformed)
 	}
 	if kind[0] == deflated {
-		data, err := io.ReadAll(io.LimitReader(flate.NewReader(bytes.NewReader(m.Data())), limit+1))
-		if err != nil || len(data) > limit {
+		inflated := buffers.Get().(*bytes.Buffer)
+		defer buffers.Put(inflated) // those above only borrow it
+		inflated.Reset()
+		_, err := inflated.ReadFrom(io.LimitReader(flate.NewReader(bytes.NewReader(m.Data())), limit+1))
+		if err != nil || inflated.Len() > limit {
 			return fmt.Errorf("%w: it does not inflate to at most %d bytes", route.ErrMalformed, limit)
 		}
-		m.SetData(data)
+		m.SetData(inflated.Bytes())
 	}
 	return s.hop.Up(m)
 }
