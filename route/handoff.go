@@ -14,6 +14,8 @@ import (
 const (
 	// A batch of crowdedBatch datagrams shows that the reader is behind.
 	crowdedBatch = 8
+	// It then shares its work out, unless the other cores have this much waiting for them already.
+	boxesPerCore = 4
 	// A connection that holds more than quickMemory may be about to copy a large message.
 	quickMemory = 1 << 20
 )
@@ -26,13 +28,14 @@ type finder interface {
 // receiveDatagrams is Receive for a transport that may lose what it carries.
 func (p *Port) receiveDatagrams(batch []*message.Message) {
 	r := p.router
-	crowded := len(batch) >= crowdedBatch && r.hasCores
+	crowded := len(batch) >= crowdedBatch
 	for len(batch) > 0 {
 		own := batch[:countAlike(batch)]
 		batch = batch[len(own):]
 		source := own[0].Context().Source()
 		c, hasFlow := p.peek(own[0])
-		if c != nil && r.quickLayers && (!crowded || len(batch) == 0) && !r.mail.Has(p, source) {
+		shared := crowded && len(batch) > 0 && r.mail.Open() < boxesPerCore*r.otherCores
+		if c != nil && r.quickLayers && !shared && !r.mail.Has(p, source) {
 			own = p.receiveQuickly(c, own)
 		}
 		if len(own) == 0 {

@@ -76,7 +76,7 @@ type Router struct {
 	memory *budget.Node
 
 	quickLayers bool
-	hasCores    bool // more than one
+	otherCores  int // besides a reader's
 	mail        *mail.Office[*Port]
 	turns       chan struct{} // holds a token for each handshake that is computing
 
@@ -110,7 +110,7 @@ func New(config Config) (*Router, error) {
 	r.accepted = acceptTable{limits: &r.limits, sources: map[netip.Prefix]*source{}, flows: map[flowKey]*waiter{}}
 	r.memory = budget.NewNode(r.limits.NodeBuffer, r.limits.PeerBuffer, r.limits.Conns)
 	r.quickLayers = config.QuickLayers
-	r.hasCores = runtime.GOMAXPROCS(0) > 1
+	r.otherCores = runtime.GOMAXPROCS(0) - 1
 	r.mail = mail.NewOffice(&r.workers, (*Port).receiveNow)
 	r.turns = newTurns()
 	if err := r.planner.init(config.Layers); err != nil {

@@ -62,6 +62,9 @@ func (o *Office[P]) keyOf(port P, source ma.Multiaddr) key[P] {
 	return k
 }
 
+// Open returns how many sources have something that is yet to be delivered.
+func (o *Office[P]) Open() int { return int(o.open.Load()) }
+
 // Has reports whether anything from source has yet to be delivered.
 func (o *Office[P]) Has(port P, source ma.Multiaddr) bool {
 	if o.open.Load() == 0 {
