@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// A batch of datagrams should fit one segmentation offload call, with room
+	// A batch of datagrams should fit two segmentation offload calls, with room
 	// for the packet that is being filled.
-	datagramBatch = 43 * 1452
+	datagramBatch = 86 * 1452
 	streamBatch   = 128 << 10
 	// maxQueued bounds the queue against stages that ignore Room.
 	maxQueued = 32 << 20
