@@ -22,30 +22,29 @@ type cacheSlots []atomic.Pointer[outbox]
 
 func (c *outboxCache) reset(size int) { c.slots.Store(new(make(cacheSlots, size))) }
 
-// slot is small enough to be inlined. An id ends in bytes of a key or a hash.
-func (c *outboxCache) slot(id peer.ID, protocol string, variant uint) *atomic.Pointer[outbox] {
+func (c *outboxCache) slot(hash uint32) *atomic.Pointer[outbox] {
 	slots := *c.slots.Load()
-	return &slots[(pairAt(string(id), 2)+pairAt(protocol, 4)+uint(len(protocol))*7+variant)&uint(len(slots)-1)]
+	return &slots[hash&uint32(len(slots)-1)]
 }
 
-// pairAt returns two bytes of s, from so far before its end.
-func pairAt(s string, back int) uint {
-	if len(s) < back {
+// hashOf is short enough to be inlined. An id ends in bytes of a key or a hash.
+func hashOf(id peer.ID, protocol string) uint32 {
+	if len(id) < 2 || len(protocol) == 0 {
 		return 0
 	}
-	return uint(s[len(s)-back]) | uint(s[len(s)-back+1])<<8
+	return uint32(id[len(id)-1]) + uint32(id[len(id)-2])<<8 + uint32(protocol[len(protocol)/2]) + uint32(len(protocol))*7
 }
 
 // variantOf hashes terms. Only the default ones give zero.
-func variantOf(terms *session.Terms) uint {
+func variantOf(terms *session.Terms) uint32 {
 	if *terms == (session.Terms{Require: session.Default}) {
 		return 0
 	}
-	return uint(terms.Require^terms.Prefer)*6 + uint(terms.Priority)*16 | 1
+	return uint32(terms.Require^terms.Prefer)*6 + uint32(terms.Priority)*16 | 1
 }
 
 func (c *outboxCache) slotOf(o *outbox) *atomic.Pointer[outbox] {
-	return c.slot(o.peer, o.key.Protocol, o.variant)
+	return c.slot(hashOf(o.peer, o.key.Protocol) + o.variant)
 }
 
 func (c *outboxCache) add(o *outbox, peers int) {

@@ -11,15 +11,17 @@ import (
 // An outbox is where the messages to one peer, with one protocol and the same terms, go. It holds
 // the channel that takes them now. The table's lock guards what is not atomic.
 type outbox struct {
-	peer    peer.ID
-	key     session.Key
-	variant uint // see variantOf
-	sender  atomic.Pointer[session.Sender]
-	// former is a channel that was replaced before it had drained.
-	former *session.Sender
+	// What a Send reads comes first, to share a cache line.
+	sender atomic.Pointer[session.Sender]
 	// doubted is set while the next Send has something to report.
 	doubted atomic.Bool
-	holds   int
+	variant uint32 // see variantOf
+	peer    peer.ID
+	key     session.Key
+
+	// former is a channel that was replaced before it had drained.
+	former *session.Sender
+	holds  int
 }
 
 // outbox returns the outbox for key, or nil. The record may be nil.
@@ -38,7 +40,7 @@ func (p *record) outbox(key *session.Key) *outbox {
 // lookUp returns an outbox and its channel. Either may be nil. It is called without the lock,
 // and takes none if the outbox is in the cache.
 func (t *Table) lookUp(id peer.ID, protocol string, terms *session.Terms) (*outbox, *session.Sender) {
-	o := t.cache.slot(id, protocol, variantOf(terms)).Load()
+	o := t.cache.slot(hashOf(id, protocol) + variantOf(terms)).Load()
 	if o == nil || o.peer != id || o.key.Protocol != protocol || o.key.Terms != *terms {
 		o = t.fetch(id, &session.Key{Protocol: protocol, Terms: *terms})
 	}

@@ -17,7 +17,7 @@ import (
 // Ready returns the channel that a Send with no option would use, if that is cached, is open, and
 // has no doubt to report.
 func (t *Table) Ready(id peer.ID, protocol string) *session.Sender {
-	o := t.cache.slot(id, protocol, 0).Load()
+	o := t.cache.slot(hashOf(id, protocol)).Load()
 	if o == nil || o.variant != 0 || o.doubted.Load() || o.peer != id || o.key.Protocol != protocol {
 		return nil
 	}

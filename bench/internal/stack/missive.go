@@ -44,7 +44,7 @@ func (m Missive) Listen(sink *Sink) (Server, error) {
 	if err != nil {
 		return Server{}, err
 	}
-	countMessages(node, sink)
+	node.Handle(messageProtocol, sink.countMessage)
 	node.Handle(DiscardProtocol, func(_ context.Context, m *missive.Message) error { return m.Reply(nil) })
 	node.Handle(requestProtocol, func(_ context.Context, m *missive.Message) error { return m.Reply(m.Data()) })
 	node.HandleStream(streamProtocol, func(_ context.Context, s *missive.Stream) error { return sink.drain(s) })
@@ -56,11 +56,9 @@ func (m Missive) Listen(sink *Sink) (Server, error) {
 	}, nil
 }
 
-func countMessages(node *missive.Node, sink *Sink) {
-	node.Handle(messageProtocol, func(_ context.Context, m *missive.Message) error {
-		sink.Count(m.Data())
-		return nil
-	})
+func (s *Sink) countMessage(_ context.Context, m *missive.Message) error {
+	s.Count(m.Data())
+	return nil
 }
 
 func sendsToPeers(node *missive.Node) []Send {
@@ -118,7 +116,7 @@ func (c *missiveClient) messagesTo(ctx context.Context, to missive.Addr) (Send, 
 }
 
 func (c *missiveClient) Subscribe(ctx context.Context, sink *Sink) error {
-	countMessages(c.node, sink)
+	c.node.Handle(messageProtocol, sink.countMessage)
 	return c.node.Connect(ctx, c.server)
 }
 
