@@ -186,8 +186,8 @@ func (s *stage) newChunk(m *message.Message) *chunk {
 	} else {
 		data = pool.Get(size)
 	}
-	if m.Len() < size/4 {
-		clear(data[:size]) // brings it into the cache at once, and not a line for each message
+	if m.Len() < size/4 && s.open != nil {
+		clear(data[:size]) // brings it into the cache at once, and not a line for each message of a burst
 	}
 	c := s.chunks.Add()
 	c.data = data[:0]
