@@ -24,6 +24,8 @@ type requests struct {
 	cancels    []uint64 // the numbers of those whose cancellations are yet to be sent
 	cancelling bool     // the sender is in its session's queue for that
 
+	watch watch
+
 	nested       int // those that handlers of the peer's requests are making
 	replies      uint64
 	blockedTimer bool // is running
@@ -32,11 +34,12 @@ type requests struct {
 type sentCall struct{ number, token uint64 }
 
 type call struct {
-	number uint64
-	from   *served // whose handler makes it, or nil
-	done   chan struct{}
-	reply  []byte
-	err    error
+	number  uint64
+	from    *served         // whose handler makes it, or nil
+	watched context.Context // its context, if the sender's watch has that
+	done    chan struct{}
+	reply   []byte
+	err     error
 }
 
 func (h senderHandle) Request(ctx context.Context, data []byte, opts session.PerMessage) ([]byte, error) {
@@ -55,7 +58,13 @@ func (h senderHandle) Request(ctx context.Context, data []byte, opts session.Per
 		return nil, err
 	}
 	pending := c.newCall(from)
+	c.watchIfShared(ctx, pending)
+	watched := pending.watched != nil
 	c.s.Conn.Unlock()
+	if watched || ctx.Done() == nil {
+		<-pending.done
+		return c.takeReply(pending)
+	}
 	return c.awaitReply(ctx, pending)
 }
 
@@ -87,6 +96,10 @@ func (c *sender) awaitReply(ctx context.Context, pending *call) ([]byte, error) 
 		c.s.Conn.Unlock()
 		<-pending.done
 	}
+	return c.takeReply(pending)
+}
+
+func (c *sender) takeReply(pending *call) ([]byte, error) {
 	reply, err := pending.reply, pending.err
 	pending.reply, pending.err, pending.from = nil, nil, nil
 	c.s.callPool.Put(pending)
@@ -95,6 +108,7 @@ func (c *sender) awaitReply(ctx context.Context, pending *call) ([]byte, error) 
 
 func (c *sender) complete(pending *call, reply []byte, err error) {
 	c.calls.Remove(pending.number)
+	c.watch.forget(pending)
 	c.countCall(pending.from, -1)
 	pending.reply, pending.err = reply, err
 	pending.done <- struct{}{}
