@@ -2,6 +2,7 @@ package missive_test
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -137,5 +138,49 @@ func TestACancellationCannotOvertakeItsChannel(t *testing.T) {
 		time.AfterFunc(time.Millisecond, p.heal)
 		p.giveUp(2 * time.Millisecond)
 		p.wantNoLeak(g, ended)
+	})
+}
+
+func TestRequestsThatShareAContextEndWithIt(t *testing.T) {
+	onBoth(t, func(p *pair) {
+		var running atomic.Int64
+		p.bob.Handle("/echo", echo)
+		p.bob.Handle(proto, func(ctx context.Context, _ *missive.Message) error {
+			running.Add(1)
+			defer running.Add(-1)
+			<-ctx.Done()
+			return nil
+		})
+		p.ask()
+		start := func(count int) (cancel func(), ended *atomic.Int64) {
+			ctx, cancelCause := context.WithCancelCause(p.ctx)
+			cause := errors.New("no longer wanted")
+			ended = new(atomic.Int64)
+			for range count {
+				go func() {
+					if _, err := p.alice.Request(ctx, p.to, proto, nil); !errors.Is(err, cause) {
+						p.Errorf("a request ended with %v", err)
+					}
+					ended.Add(1)
+				}()
+			}
+			time.Sleep(time.Second)
+			return func() {
+				cancelCause(cause)
+				time.Sleep(time.Second)
+			}, ended
+		}
+		cancelFirst, first := start(10)
+		cancelSecond, second := start(20)
+		cancelFirst()
+		cancelThird, third := start(30)
+		if first.Load() != 10 || second.Load()+third.Load() != 0 || running.Load() != 50 {
+			p.Errorf("%d, %d and %d have ended, and %d are running", first.Load(), second.Load(), third.Load(), running.Load())
+		}
+		cancelThird()
+		cancelSecond()
+		if second.Load() != 20 || third.Load() != 30 || running.Load() != 0 {
+			p.Errorf("%d and %d have ended, and %d are running", second.Load(), third.Load(), running.Load())
+		}
 	})
 }

@@ -71,7 +71,7 @@ func (p *Port) peek(m *message.Message) (c *Conn, hasFlow bool) {
 // receiveQuickly gives c the first datagram, and those that follow and are its too, unless that may
 // be slow. It returns the rest.
 func (p *Port) receiveQuickly(c *Conn, batch []*message.Message) []*message.Message {
-	if !c.established.Load() || c.memory.Used() > quickMemory {
+	if !c.established.Load() {
 		return batch
 	}
 	n := 1
@@ -82,8 +82,13 @@ func (p *Port) receiveQuickly(c *Conn, batch []*message.Message) []*message.Mess
 	if !locked {
 		return batch
 	}
+	defer c.Unlock()
+	for member := c.group.Load().members; member != nil; member = member.nextMember {
+		if member.memory.Used() > quickMemory {
+			return batch
+		}
+	}
 	c.deliverAll(batch[:n])
-	c.Unlock()
 	return batch[n:]
 }
 

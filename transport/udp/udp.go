@@ -18,6 +18,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -41,8 +42,8 @@ var (
 type Config struct {
 	// Network is where sockets come from; nil is the operating system.
 	Network route.Network
-	// MTU is the largest payload. The default, 1,452, fits Ethernet under IPv6. If this and
-	// Network are left zero, a node's busy connections probe beyond it, up to the interface's MTU.
+	// MTU is the largest payload. The default, 1,452, fits Ethernet under IPv6. With that default,
+	// a node's busy connections on the system's sockets probe beyond it, up to the interface's MTU.
 	MTU int
 	// NoGSO and NoGRO turn off segmentation offload for sending and for receiving.
 	NoGSO, NoGRO bool
@@ -50,23 +51,23 @@ type Config struct {
 
 // New returns a transport for addresses such as /ip4/192.0.2.1/udp/4001.
 func New(config Config) route.Transport {
-	probesInterface := config.MTU == 0 && config.Network == nil
+	probesInterface := config.MTU == 0
 	config.Network = osnet.Or(config.Network)
 	config.MTU = min(cmp.Or(config.MTU, 1452), maxPayload)
 	t := &transport{config: config}
 	t.ctx.SetProvided(0)
 	t.ctx.SetMTU(config.MTU)
 	if probesInterface {
-		route.InterfaceMTUKey.Set(&t.ctx, interfaceMTU)
+		route.InterfaceMTUKey.Set(&t.ctx, t.interfaceMTU)
 	}
 	t.sockets.Store(new([]*socket))
 	return t
 }
 
-// interfaceMTU returns the largest payload that can leave towards addr, or 0 if there is no route.
-func interfaceMTU(addr ma.Multiaddr) int {
+// interfaceMTU returns the largest payload that can leave towards addr, or 0 if that is not known.
+func (t *transport) interfaceMTU(addr ma.Multiaddr) int {
 	remote, err := parse(addr)
-	if err != nil {
+	if err != nil || !slices.ContainsFunc(*t.sockets.Load(), func(s *socket) bool { return s.system != nil }) {
 		return 0
 	}
 	return min(udpsock.LargestPayload(remote), maxPayload)

@@ -10,6 +10,8 @@ import "time"
 // MinLease is how long a lease lasts at the least.
 const MinLease = 10 * time.Second
 
+const largeLease = 4 << 20
+
 // leases is by how much the windows of a node or a connection have grown.
 type leases struct {
 	period         int64
@@ -67,7 +69,7 @@ func (l *meter) mayGrow(n int) bool {
 func (l *meter) mayLast(n int) bool { return l.growth.fixed+n <= l.limit/8 }
 
 // Renew makes a lease one for so many bytes, or if they cannot be spared for none. It must
-// leave as many again, so large windows give way to small ones.
+// leave the node as many again, and a large one its connection too, so large windows give way to small ones.
 func (a *Account) Renew(lease *Lease, bytes int, now time.Time) bool {
 	a.node.mu.Lock()
 	defer a.node.mu.Unlock()
@@ -75,7 +77,7 @@ func (a *Account) Renew(lease *Lease, bytes int, now time.Time) bool {
 	a.growth.end(*lease)
 	a.node.growth.end(*lease)
 	*lease = Lease{period: a.growth.period}
-	if !a.mayGrow(bytes) || !a.node.mayGrow(2*bytes) {
+	if !a.mayGrow(bytes) || !a.node.mayGrow(2*bytes) || bytes > largeLease && !a.mayGrow(2*bytes) {
 		return false
 	}
 	lease.bytes = bytes

@@ -16,7 +16,10 @@ import (
 
 // Mail from established peers and mail from strangers each have a limit, in bytes. A mailbox takes
 // more only while it holds under a quarter of what is still free, so a few cannot fill it.
-const maxEstablished, maxStrangers = 32 << 20, 8 << 20
+const maxEstablished, maxStrangers = 32 << 20, 16 << 20
+
+// boxCost is added to the first parcel of a mailbox, for the goroutine that it may take.
+const boxCost = 4 << 10
 
 // An Office is the mailboxes of a router. P tells its sockets apart. It is safe for concurrent use.
 type Office[P comparable] struct {
@@ -96,11 +99,13 @@ func (o *Office[P]) Post(port P, batch []*message.Message, established bool) boo
 func (o *Office[P]) add(k key[P], p *parcel) (opened *box[P], fits bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	b, size := o.boxes[k], p.size
-	if b != nil {
-		size += b.size
+	b, held := o.boxes[k], 0
+	if b == nil {
+		p.size += boxCost
+	} else {
+		held = b.size
 	}
-	if size > *p.room/4 {
+	if held+p.size > *p.room/4 {
 		return nil, false
 	}
 	if b == nil {
@@ -108,7 +113,7 @@ func (o *Office[P]) add(k key[P], p *parcel) (opened *box[P], fits bool) {
 		opened = b
 	}
 	b.parcels.Push(p)
-	b.size = size
+	b.size += p.size
 	*p.room -= p.size
 	return opened, true
 }

@@ -6,6 +6,7 @@
 package credit
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"time"
@@ -31,6 +32,10 @@ const (
 	// bytes arrives within growWithinRTTs round trips.
 	untimedWindow  = 512 << 10
 	growWithinRTTs = 8
+	// Past largeWindow it must be within largeWithinRTTs. A path that does not know its least round
+	// trip grows that far freely, and then goes by its latest.
+	largeWindow     = 4 << 20
+	largeWithinRTTs = 3
 	// maxWindow keeps the counts clear of wrapping. The buffers' limits stop a window sooner.
 	maxWindow = 512 << 20
 	// lanRTT is a round trip so short that untimedWindow fills any link that we can fill.
@@ -218,14 +223,18 @@ func (s *stage) grow() {
 	if path, known := route.PathKey.Get(s.hop.Context()); known {
 		minRTT = path.Stats().MinRTT
 	}
-	if s.window < untimedWindow || minRTT == 0 {
+	within := time.Duration(growWithinRTTs)
+	if s.window >= largeWindow {
+		minRTT = cmp.Or(minRTT, s.hop.RTT())
+		within = largeWithinRTTs
+	} else if s.window < untimedWindow || minRTT == 0 {
 		s.window *= 2
 		return
 	}
 	if minRTT < lanRTT || int(s.received-s.epochReceived) < s.window {
 		return
 	}
-	if s.hop.Now().Sub(s.epochStart) < growWithinRTTs*minRTT {
+	if s.hop.Now().Sub(s.epochStart) < within*minRTT {
 		s.window *= 2
 	}
 	s.epochReceived = s.received

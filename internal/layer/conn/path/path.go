@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/missive/missive/congestion"
+	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/layer/conn/noise"
 	"github.com/missive/missive/message"
@@ -78,6 +79,8 @@ func (l *Layer) Open(h *route.Hop) (route.Stage, error) {
 	conn := h.Conn().Context()
 	security, _ := route.SecurityKey.Get(h.Context())
 	s.recovery.reset(h.Now(), l.Congestion(), security.RTT)
+	s.account, _ = budget.Key.Get(h.Context())
+	s.recovery.buffer = s.account.Largest()
 	s.recovery.trace = l.Tracer.open(security.Binding, h.Conn().Outbound())
 	s.sealer, _ = noise.SealerKey.Get(h.Context())
 	s.lastReceived = h.Now()
@@ -99,14 +102,16 @@ type stage struct {
 	liveness
 	validation
 	sealer   noise.Sealer // nil under another security layer
+	account  *budget.Account
 	runs     *runSender
 	arriving *runReceiver
 
-	wide     bool // the peer takes runs, jumbo packets and lazy frames
-	pulling  bool
-	pingDue  bool
-	blocked  bool      // the window or the pacer has refused a message since the last pull began
-	resumeAt time.Time // when the pacer lets more out
+	wide        bool // the peer takes runs, jumbo packets and lazy frames
+	invitesRuns bool
+	pulling     bool
+	pingDue     bool
+	blocked     bool      // the window or the pacer has refused a message since the last pull began
+	resumeAt    time.Time // when the pacer lets more out
 }
 
 func (s *stage) Room(need message.Props) bool {

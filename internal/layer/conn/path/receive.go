@@ -19,7 +19,7 @@ func (s *stage) Up(m *message.Message) error {
 		return nil
 	}
 	number := ranges.Expand(binary.BigEndian.Uint32(header), s.acks.nextExpected)
-	if s.recovery.sentPackets.Len() > maxSentPackets {
+	if s.recovery.sentPackets.Len() > s.recovery.maxOutstanding()+minOutstanding {
 		return fmt.Errorf("%w: the peer acknowledges nothing", route.ErrLimit)
 	}
 	if s.recovery.trace != nil {
@@ -29,6 +29,10 @@ func (s *stage) Up(m *message.Message) error {
 	s.confirmEstablished()
 	s.checkSource(m, number >= s.acks.nextExpected)
 	urgency, err := s.readFrames(m)
+	if errors.Is(err, errGivenUp) {
+		s.hop.Drop(drop.Incomplete)
+		return nil
+	}
 	if err != nil { // after ErrBusy the packet goes unacknowledged, so the peer counts it as lost
 		return err
 	}

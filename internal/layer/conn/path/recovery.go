@@ -13,10 +13,7 @@ import (
 )
 
 const (
-	// maxOutstanding is how many packets may be on record before Room says no. Ack-only packets
-	// are sent regardless, and the connection fails once there are maxSentPackets.
-	maxOutstanding = 16384
-	maxSentPackets = 2 * maxOutstanding
+	minOutstanding = 16384
 
 	fullPacket  = 1400
 	shortPacket = 512 // two such fit a packet, so a busy sender sends few
@@ -30,6 +27,7 @@ type recovery struct {
 	rtt        rttStats
 	pacer      pacer
 	skips      skips
+	buffer     int // the most that the connection may hold, in bytes
 
 	// sentPackets begins with the oldest packet in flight, whose number is firstNumber.
 	sentPackets queue.Ring[sentPacket]
@@ -103,6 +101,13 @@ func (r *recovery) reset(now time.Time, controller congestion.Controller, rtt ti
 	}
 }
 
+// maxOutstanding is how many packets may be on record before Room says no: enough for the largest
+// window that a buffer like ours grants. Ack-only packets are sent regardless,
+// and the connection fails once there are minOutstanding more.
+func (r *recovery) maxOutstanding() int {
+	return max(minOutstanding, r.buffer/4/baseMTU)
+}
+
 func (r *recovery) nextNumber() uint64 { return r.firstNumber + uint64(r.sentPackets.Len()) }
 
 func (r *recovery) packet(number uint64) *sentPacket {
@@ -152,7 +157,7 @@ func (r *recovery) onPacketSent(now time.Time, size int, inFlight bool) {
 // canSend reports whether a message may be sent, given the bytes pending in the open packet.
 // If it is the pacer that forbids it, resumeAt is when to try again.
 func (r *recovery) canSend(now time.Time, pending int, need message.Props) (ok bool, resumeAt time.Time) {
-	if r.sentPackets.Len() >= maxOutstanding {
+	if r.sentPackets.Len() >= r.maxOutstanding() {
 		return false, time.Time{}
 	}
 	if !need.Has(message.CongestionControl) || r.probesLeft > 0 && pending == 0 {

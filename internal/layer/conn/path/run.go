@@ -3,8 +3,8 @@ package path
 // Runs. On a fast, clean path the layers above send frames of several packets, so that they are
 // called once for all of them. Such a frame is cut into pieces here, and joined again at the peer.
 //
-// A frame arrives or is lost whole, as any other. So that little is resent for nothing, and no
-// burst is longer than the pacer's, runs are used only while losses are rare and the rate is high.
+// A frame arrives or is lost whole, as any other. So that little is resent for nothing, and bursts
+// stay about as long as the pacer's, runs are used only while losses are rare and the rate is high.
 
 import (
 	"encoding/binary"
@@ -24,8 +24,10 @@ const (
 	// A piece begins with its run's 32-bit number, the run's size and its own offset.
 	pieceHeader = 4 + 2 + 2
 	maxPieces   = 32
-	// Runs begin when this many bytes pass between losses, and end at half of that.
-	minLossGap = 128 * maxRun
+	// Runs begin when minLossGap bytes pass between losses, and either the pacer's bursts are
+	// minBurst long, or the window is so large that a channel would run out of numbers without
+	// them. They end at half of that.
+	minLossGap, minBurst, hugeWindow = 128 * maxRun, 3 * maxRun, 8 << 20
 	// openRuns is how many runs may be arriving at once, on a path that reorders.
 	openRuns = 4
 )
@@ -33,7 +35,7 @@ const (
 // A Widener is a path that can carry more in one frame than the first release's did: in a run,
 // or in a packet beyond the transport's MTU. Its methods need the connection's lock.
 type Widener interface {
-	// Widen says that the peer can take both.
+	// Widen says that the peer takes both, and lazy frames.
 	Widen()
 	// RunGain returns by how much a frame may now exceed the MTU. Only one that will be
 	// resent should, for the loss of any piece loses it.
@@ -45,7 +47,7 @@ func (s *stage) Widen() { s.wide = true }
 
 // RunGain implements [Widener].
 func (s *stage) RunGain() int {
-	if s.runs == nil || !s.runs.on {
+	if !s.invitesRuns {
 		return 0
 	}
 	frame := s.hop.MTU() - numberSize - frameHeader
@@ -53,9 +55,8 @@ func (s *stage) RunGain() int {
 	return max(maxRun/piece*piece-frame, 0)
 }
 
-// runSender is made when runs first begin.
+// runSender is made when the first run is sent.
 type runSender struct {
-	on          bool
 	unsettled   queue.Ring[sentRun]
 	firstNumber uint64
 }
@@ -68,21 +69,22 @@ type sentRun struct {
 // chooseRuns follows each acknowledgement or loss.
 func (s *stage) chooseRuns() {
 	r := &s.recovery
-	burst := float64(r.controller.Window()) * burstTime.Seconds() / max(r.rtt.smoothed, 1).Seconds()
-	margin := min(burst/maxRun, float64(r.lossGap.bytes())/minLossGap)
+	window := float64(r.controller.Window())
+	burst := window * float64(burstTime) / float64(max(r.rtt.smoothed, 1))
+	margin := min(max(burst/minBurst, window/hugeWindow), float64(r.lossGap.bytes())/minLossGap)
 	switch {
-	case s.runs != nil && (margin < 0.5 || r.ptoCount > 1):
-		s.runs.on = false
-	case s.wide && margin >= 1 && r.ptoCount == 0:
-		if s.runs == nil {
-			s.runs = new(runSender)
-		}
-		s.runs.on = true
+	case margin < 0.5 || r.ptoCount > 1:
+		s.invitesRuns = false
+	case margin >= 1 && r.ptoCount == 0:
+		s.invitesRuns = s.wide
 	}
 }
 
 // sendRun sends a message that is too large for a packet.
 func (s *stage) sendRun(m *message.Message, values message.Values) {
+	if s.runs == nil {
+		s.runs = new(runSender)
+	}
 	size, head, body := m.Len(), m.Headers(), m.Body()
 	receipt := message.Receipt{To: s.runs, Token: s.runs.firstNumber + uint64(s.runs.unsettled.Len())}
 	run := s.runs.unsettled.Add()
@@ -138,7 +140,11 @@ type arrivingRun struct {
 	got    ranges.Set
 }
 
-var errPiece = fmt.Errorf("%w: a piece that does not fit its run", route.ErrMalformed)
+var (
+	errPiece = fmt.Errorf("%w: a piece that does not fit its run", route.ErrMalformed)
+	// errGivenUp leaves a packet unacknowledged, or the sender could take its run to have arrived.
+	errGivenUp = fmt.Errorf("%w: the piece's run was given up", route.ErrBusy)
+)
 
 // onPiece passes a run up as m, once it is whole.
 func (s *stage) onPiece(m *message.Message, body []byte) error {
@@ -151,12 +157,11 @@ func (s *stage) onPiece(m *message.Message, body []byte) error {
 		return errPiece
 	}
 	if s.arriving == nil {
-		s.arriving = new(runReceiver)
-		s.arriving.account, _ = budget.Key.Get(s.hop.Context())
+		s.arriving = &runReceiver{account: s.account}
 	}
 	run := s.arriving.find(number, size)
-	if run == nil { // unacknowledged, or the sender could take the run to have arrived
-		return route.ErrBusy
+	if run == nil {
+		return errGivenUp
 	}
 	fresh := run.got.Add(uint64(offset), uint64(offset+len(piece)))
 	if !fresh || size != len(run.data) || len(run.got) > maxPieces {

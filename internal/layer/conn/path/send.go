@@ -31,7 +31,7 @@ func (s *stage) Down(m *message.Message) error {
 	if values != s.values { // a packet has one set of typed keys
 		s.flush()
 	}
-	if s.runs != nil && m.Len() <= maxRun && numberSize+frameHeader+m.Len() > s.hop.MTU() && m.Receipt.To != nil {
+	if s.wide && m.Len() <= maxRun && numberSize+frameHeader+m.Len() > s.hop.MTU() {
 		s.sendRun(m, values)
 		return nil
 	}
