@@ -86,8 +86,8 @@ func TestRedundantMessagesTravelInRuns(t *testing.T) {
 		}
 		p.flush()
 		got.wantAll(150)
-		if !chunks.sawRuns() {
-			t.Error("no runs on a fast, clean path")
+		if runs, drops := chunks.sawRuns(), p.alice.Stats().Drops; !runs || drops["too_large"] > 0 {
+			t.Errorf("runs: %v; drops: %v", runs, drops)
 		}
 	}, chunks.install)
 }

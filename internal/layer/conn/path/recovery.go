@@ -105,7 +105,7 @@ func (r *recovery) reset(now time.Time, controller congestion.Controller, rtt ti
 // window that a buffer like ours grants. Ack-only packets are sent regardless,
 // and the connection fails once there are minOutstanding more.
 func (r *recovery) maxOutstanding() int {
-	return max(minOutstanding, r.buffer/4/baseMTU)
+	return max(minOutstanding, r.buffer/8/baseMTU)
 }
 
 func (r *recovery) nextNumber() uint64 { return r.firstNumber + uint64(r.sentPackets.Len()) }
