@@ -23,22 +23,22 @@ const (
 	// first is answered by then.
 	requestGap = time.Millisecond
 
-	// Forged hellos are cheaper to send than real dials, but each holds one of its source's
-	// handshake slots for a second, which leaves the server 256 key exchanges a second to do.
-	// A real dial gives its slot back. With this many at once, no cookie is asked for.
+	// A real dial gives its handshake slot back, so dials cost the server more key exchanges than
+	// bare hellos do. With this many at once, no cookie is asked for.
 	dialers = 32
 )
 
 // A disturbance is what another peer does to the server meanwhile. With no field but Addr, it is nothing.
 type disturbance struct {
 	Addr       string
+	Hellos     bool
 	Handshakes bool
 	Compressed int  // the size of each message
 	Elsewhere  bool // do it to a second server instead
 }
 
-// isolation times one peer's requests to an idle server, to one that is flooded with
-// handshakes, and to one that inflates large messages. The server, the disturber and the
+// isolation times one peer's requests to an idle server, to one that is flooded with hellos
+// or whole handshakes, and to one that inflates large messages. The server, the disturber and the
 // peer that measures are three processes, and each case has a fresh server.
 //
 // They share the machine's cores. A control floods a second server instead, and so shows
@@ -49,7 +49,9 @@ func isolation(messageSize int) trial.Work {
 		Name: "isolation", Peers: []string{missiveUDP},
 		Measures: []report.Measure{
 			{Name: "isolation-idle", Title: title + " to an idle server", Unit: "µs", LowerIsBetter: true},
-			{Name: "isolation-handshakes", Title: title + " beside a flood of handshakes", Unit: "µs", LowerIsBetter: true},
+			{Name: "isolation-hellos", Title: title + " beside a flood of hellos", Unit: "µs", LowerIsBetter: true},
+			{Name: "isolation-hello-rate", Title: "The hellos of that flood", Unit: "per second", Minor: true},
+			{Name: "isolation-handshakes", Title: title + " beside a flood of whole handshakes", Unit: "µs", LowerIsBetter: true},
 			{Name: "isolation-dials", Title: "The handshakes of that flood", Unit: "per second", Minor: true},
 			{Name: "isolation-control", Title: "Control: " + title + " while another process gets that flood", Unit: "µs", LowerIsBetter: true, Minor: true},
 			{Name: "isolation-control-dials", Title: "Control: the handshakes of that flood", Unit: "per second", Minor: true},
@@ -57,7 +59,7 @@ func isolation(messageSize int) trial.Work {
 			{Name: "isolation-inflated", Title: "Those compressed messages", Unit: "per second", Minor: true},
 		},
 		Run: func(ctx context.Context, run trial.Run) (all []float64, _ error) {
-			for _, d := range []disturbance{{}, {Handshakes: true}, {Handshakes: true, Elsewhere: true}, {Compressed: messageSize}} {
+			for _, d := range []disturbance{{}, {Hellos: true}, {Handshakes: true}, {Handshakes: true, Elsewhere: true}, {Compressed: messageSize}} {
 				figures, err := onBareRig(5, d.measure)(ctx, run)
 				if err != nil {
 					return nil, err
@@ -164,6 +166,9 @@ func (d disturbance) start(steps *atomic.Int64) error {
 	server, err := missive.ParseAddr(d.Addr)
 	if err != nil {
 		return err
+	}
+	if d.Hellos {
+		return floodWithHellos(server, steps)
 	}
 	ctx := context.Background()
 	nodes, step := dialers, func(node *missive.Node) error {

@@ -139,6 +139,7 @@ func targets() []report.Target {
 		{Measure: "fanout", Peer: missiveUDPSend, Against: missiveUDP, AtLeast: 0.85},
 		{Measure: "fanin", Peer: missiveUDP, Against: tunedTCP, AtLeast: 0.8},
 		link.LongLinkTarget,
+		{Measure: "isolation-hellos", Peer: missiveUDP, AgainstMeasure: "isolation-idle", AtMost: 10},
 		{Measure: "isolation-handshakes", Peer: missiveUDP, AgainstMeasure: "isolation-idle", AtMost: 10},
 		{Measure: "isolation-compress", Peer: missiveUDP, AgainstMeasure: "isolation-idle", AtMost: 10},
 		// Other work on the machine slows the idle case, which would flatter those ratios.
