@@ -82,12 +82,28 @@ func (s *stage) Up(m *message.Message) error {
 	if kind[0] == deflated {
 		inflated := buffers.Get().(*bytes.Buffer)
 		defer buffers.Put(inflated) // those above only borrow it
-		inflated.Reset()
-		_, err := inflated.ReadFrom(io.LimitReader(flate.NewReader(bytes.NewReader(m.Data())), limit+1))
+		err := inflate(inflated, m.Data())
 		if err != nil || inflated.Len() > limit {
 			return fmt.Errorf("%w: it does not inflate to at most %d bytes", route.ErrMalformed, limit)
 		}
 		m.SetData(inflated.Bytes())
 	}
 	return s.hop.Up(m)
+}
+
+// inflate stops just past the limit. It gives a large message all its room at once: to grow a
+// large buffer is a long copy, which the garbage collector and so other goroutines wait for.
+func inflate(to *bytes.Buffer, data []byte) error {
+	const large = 1 << 20
+	from := io.LimitReader(flate.NewReader(bytes.NewReader(data)), limit+1)
+	to.Reset()
+	n, err := to.ReadFrom(io.LimitReader(from, large))
+	if n < large || err != nil {
+		return err
+	}
+	if to.Cap() < limit {
+		*to = *bytes.NewBuffer(append(make([]byte, 0, limit+1+bytes.MinRead), to.Bytes()...))
+	}
+	_, err = to.ReadFrom(from)
+	return err
 }
