@@ -41,6 +41,7 @@ type Conn struct {
 	resumed  wait.Cond
 	unproven *Hop // the stage that has called ReadyEarly, and not yet Ready
 
+	establishedAt   instant
 	established     atomic.Bool // its handshake has ended
 	overheadVersion uint32      // counts changes of overhead, from 1
 	outbound        bool
@@ -114,6 +115,7 @@ func (c *Conn) start(need Need, ready Ready) {
 // endHandshake ends the handshake, once there is an endpoint and the peer is proven.
 func (c *Conn) endHandshake() {
 	if c.unproven == nil && c.root.attached() {
+		c.establishedAt = c.router.instantOf(c.clock())
 		c.established.Store(true)
 		c.root.bottom.SetDeadline(noDeadline)
 		if err := c.Reserve(); err != nil {
@@ -251,7 +253,7 @@ func (c *Conn) drop(reason string) {
 // receive passes messages from the transport up the chain.
 func (c *Conn) receive(batch []*message.Message) {
 	if !c.established.Load() {
-		defer c.router.takeTurn()()
+		defer c.router.turns.take(c.router.ctx)()
 	}
 	c.Lock()
 	defer c.Unlock()
@@ -264,6 +266,7 @@ func (c *Conn) receive(batch []*message.Message) {
 }
 
 func (c *Conn) deliverAll(batch []*message.Message) {
+	c.router.turns.noteUse(c)
 	for _, m := range batch {
 		if c.liveness != nil {
 			c.liveness.Received(c.clock(), m.Len())

@@ -104,7 +104,7 @@ func (c *Conn) offer(m *message.Message) (taken bool, v verdict) {
 	own.Context().SetValues(m.Context().Values())
 
 	if !c.established.Load() {
-		defer c.router.takeTurn()()
+		defer c.router.turns.take(c.router.ctx)()
 	}
 	c.Lock()
 	defer c.Unlock()

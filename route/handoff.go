@@ -117,7 +117,7 @@ func (p *Port) sort(m *message.Message) *Conn {
 		if c := r.finder.Find(m); c != nil {
 			return c
 		}
-		defer r.takeTurn()()
+		defer r.turns.take(r.ctx)()
 	}
 	return r.sorter.Sort(p, m)
 }

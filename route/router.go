@@ -78,7 +78,7 @@ type Router struct {
 	quickLayers bool
 	otherCores  int // besides a reader's
 	mail        *mail.Office[*Port]
-	turns       chan struct{} // holds a token for each handshake that is computing
+	turns       turns
 
 	mu       sync.Mutex // taken after a connection's lock
 	closed   bool
@@ -112,7 +112,7 @@ func New(config Config) (*Router, error) {
 	r.quickLayers = config.QuickLayers
 	r.otherCores = runtime.GOMAXPROCS(0) - 1
 	r.mail = mail.NewOffice(&r.workers, (*Port).receiveNow)
-	r.turns = newTurns()
+	r.turns.init()
 	if err := r.planner.init(config.Layers); err != nil {
 		return nil, err
 	}
