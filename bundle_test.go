@@ -3,6 +3,7 @@ package missive_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"testing"
@@ -103,5 +104,23 @@ func TestWireBundles(t *testing.T) {
 			s.record(firstLasting, record)
 			s.wantEnd(2 * rtt)
 		})
+	}
+}
+
+// A bundle takes messages without the connection's lock, so this race needs real time.
+func TestASendAfterAReportedLossDoesNotJoinTheLostBundle(t *testing.T) {
+	p := newPair(t, "udp", nil)
+	p.bob.Handle("/echo", echo)
+	for round := range 500 {
+		send := func() error { return p.alice.Send(p.ctx, p.to, fmt.Sprint("/refused/", round), nil) }
+		for send() == nil {
+		}
+		if send() != nil {
+			continue
+		}
+		if err := p.alice.Flush(p.ctx); err == nil || send() == nil {
+			t.Fatalf("round %d: the next message was accepted, and Send never reported it; Flush: %v", round, err)
+		}
+		_ = p.alice.Flush(p.ctx)
 	}
 }

@@ -83,7 +83,6 @@ func (r stampingReceiver) Receive(batch ...*message.Message) {
 	for _, m := range batch {
 		readKey.Set(m.Context(), readStamp{r.transport.reads.Add(1), time.Now()})
 		r.Receiver.Receive(m)
-		time.Sleep(time.Nanosecond) // in virtual time, until a worker has passed it up
 	}
 }
 

@@ -122,12 +122,23 @@ func TestUnreliableMessagesAndConnectionLayersGetNoRuns(t *testing.T) {
 }
 
 func TestABusyConnectionUsesTheInterfacesMTU(t *testing.T) {
+	held := func(c *missive.Config) { c.Transports = []route.Transport{udp.New(udp.Config{MTU: 1452})} }
+	wrapped := func(c *missive.Config) {
+		c.Transports = []route.Transport{struct{ route.Transport }{udp.New(udp.Config{})}}
+	}
 	for name, c := range map[string]struct {
-		config udp.Config
+		adjust func(alice, bob *missive.Config)
 		jumbo  bool
-	}{"by default": {udp.Config{}, true}, "unless it is held": {udp.Config{MTU: 1452}, false}} {
+	}{
+		"by default":                       {func(_, _ *missive.Config) {}, true},
+		"on a port shared with QUIC":       {func(alice, _ *missive.Config) { alice.Listen = sharedLoopbackPort(t) }, true},
+		"unless the sender is held":        {func(alice, _ *missive.Config) { held(alice) }, false},
+		"or the receiver":                  {func(_, bob *missive.Config) { held(bob) }, false},
+		"or the sender's UDP is wrapped":   {func(alice, _ *missive.Config) { wrapped(alice) }, false},
+		"or the receiver's UDP is wrapped": {func(_, bob *missive.Config) { wrapped(bob) }, false},
+	} {
 		t.Run(name, func(t *testing.T) {
-			p := newPair(t, "udp", nil, func(alice, _ *missive.Config) { alice.Transports = []route.Transport{udp.New(c.config)} })
+			p := newPair(t, "udp", nil, c.adjust)
 			got, sent := collect(t, p.bob, proto), 0
 			isJumbo := func() bool {
 				p.send(numbered(sent, 100_000))
@@ -211,6 +222,32 @@ func TestASteadyUnreliableFlowIsAcknowledgedLazily(t *testing.T) {
 			t.Logf("a round trip of %v: %d packets back", 2*delay, answers)
 			if answers > count/2 || conn.Lost > 0 || (conn.RTT-2*delay).Abs() > time.Millisecond {
 				t.Errorf("%d packets came back, %d count as lost, and a round trip of %v is taken for %v", answers, conn.Lost, 2*delay, conn.RTT)
+			}
+		})
+	}
+}
+
+// Here every acknowledgement leaves with a message, and so late.
+func TestFlowsBothWaysKeepTrackOfTheRoundTrip(t *testing.T) {
+	for _, phase := range []time.Duration{0, 4 * time.Millisecond, 12 * time.Millisecond} {
+		simulate(t, "udp", clean, func(p *pair) {
+			collect(t, p.bob, proto)
+			collect(t, p.alice, proto)
+			for n := range 7 * 60 {
+				if n == 5*60 {
+					p.net.SetDefaultLink(missivetest.Link{Delay: 5 * rtt / 2})
+				}
+				p.send(numbered(n, 200), missive.Unreliable)
+				time.Sleep(phase)
+				if n > 60 {
+					must(t, p.bob.Send(p.ctx, missive.AddrOf(p.alice.ID()), proto, numbered(n, 200), missive.Unreliable))
+				}
+				time.Sleep(time.Second/60 - phase)
+			}
+			for _, n := range []*missive.Node{p.alice, p.bob} {
+				if got := n.Stats().Conns[0].RTT; (got - 5*rtt).Abs() > rtt/4 {
+					t.Errorf("2 s after the round trip became %v, it is taken for %v", 5*rtt, got)
+				}
 			}
 		})
 	}

@@ -82,7 +82,8 @@ func TestASlowLayerHoldsUpOnlyItsOwnPeer(t *testing.T) {
 
 func TestASlowHandshakeHoldsUpOnlyItsOwnPeer(t *testing.T) {
 	g := newGate()
-	p := newPair(t, "udp", nil, func(_, bob *missive.Config) {
+	p := newPair(t, "noise", nil, func(_, bob *missive.Config) {
+		bob.Listen = sharedLoopbackPort(t)
 		bob.Admit = func(peer.ID) error {
 			g.pass()
 			return nil

@@ -3,6 +3,7 @@ package missive_test
 import (
 	"bytes"
 	"fmt"
+	"net"
 	"testing"
 	"testing/synctest"
 
@@ -17,6 +18,15 @@ import (
 
 func sharedPort(h *missivetest.Host) []string {
 	return []string{fmt.Sprintf("/ip4/%v/udp/4001/quic-v1", h.IP()), fmt.Sprint(h.IP(), ":4001")}
+}
+
+func sharedLoopbackPort(t *testing.T) []string {
+	t.Helper()
+	free, err := net.ListenPacket("udp4", "127.0.0.1:0")
+	must(t, err)
+	defer free.Close()
+	port := fmt.Sprint("/ip4/127.0.0.1/udp/", free.LocalAddr().(*net.UDPAddr).Port)
+	return []string{port + "/noise", port + "/quic-v1"}
 }
 
 func TestConfiguredTransportsShareAPort(t *testing.T) {

@@ -87,7 +87,9 @@ func newRouter(config *Config, instance uint64, relays route.Transport) (*route.
 		QuickLayers: len(config.Layers) == 0,
 	})
 	udpsock.Observe(transports, config.Logger, router.Drop)
-	return router, session.NewStack(layers, config.Layers), err
+	stack := session.NewStack(layers, config.Layers)
+	_, stack.JumboUDP = transports[portshare.UDP(transports)].(route.JumboTransport)
+	return router, stack, err
 }
 
 func newPathLayer(config *Config) (*path.Layer, error) {

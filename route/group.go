@@ -6,6 +6,7 @@ import (
 	"time"
 )
 
+// lockTries take a microsecond or two.
 const lockTries = 2000
 
 // A group is the connections that run under one lock. It has one, unless there is a bond.

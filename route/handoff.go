@@ -6,6 +6,8 @@ package route
 // mailbox, all its datagrams go there, so they stay in order.
 
 import (
+	"slices"
+
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/message"
@@ -25,23 +27,27 @@ type finder interface {
 	Find(m *message.Message) *Conn
 }
 
-// receiveDatagrams is Receive for a transport that may lose what it carries.
-func (p *Port) receiveDatagrams(batch []*message.Message) {
+// Dispatch implements [Dispatcher].
+func (p *Port) Dispatch(batch ...*message.Message) {
 	r := p.router
+	if !p.transport.spec.Datagram || r.sorter != nil && r.finder == nil {
+		p.Receive(batch...)
+		return
+	}
 	crowded := len(batch) >= crowdedBatch
 	for len(batch) > 0 {
 		own := batch[:countAlike(batch)]
 		batch = batch[len(own):]
 		source := own[0].Context().Source()
-		c, hasFlow := p.peek(own[0])
+		c, established := p.peek(own[0])
 		shared := crowded && len(batch) > 0 && r.mail.Open() < boxesPerCore*r.otherCores
-		if c != nil && r.quickLayers && !shared && !r.mail.Has(p, source) {
+		if c != nil && established && r.quickLayers && !shared && !r.mail.Has(p, source) {
 			own = p.receiveQuickly(c, own)
 		}
 		if len(own) == 0 {
 			continue
 		}
-		posted := r.mail.Post(p, own, hasFlow || c != nil && c.established.Load())
+		posted := r.mail.Post(p, own, established)
 		if !posted {
 			r.dropMany(drop.ReceiverFull, len(own))
 		}
@@ -59,21 +65,21 @@ func countAlike(batch []*message.Message) int {
 	return len(batch)
 }
 
-// peek is find, as far as that needs no layer and changes nothing. It gives no connection for a flow.
-func (p *Port) peek(m *message.Message) (c *Conn, hasFlow bool) {
-	hasFlow = len(p.transport.connsFor(m.Context())) > 0
-	if hasFlow || p.router.finder == nil || p.ready != nil && !p.sorted {
-		return nil, hasFlow
+// peek is find, as far as that needs no layer and changes nothing. For a flow it gives no
+// connection, and says only whether one is established.
+func (p *Port) peek(m *message.Message) (c *Conn, established bool) {
+	if conns := p.transport.connsFor(m.Context()); len(conns) > 0 {
+		return nil, slices.ContainsFunc(conns, func(c *Conn) bool { return c.established.Load() })
 	}
-	return p.router.finder.Find(m), false
+	if p.router.finder != nil && (p.ready == nil || p.sorted) {
+		c = p.router.finder.Find(m)
+	}
+	return c, c != nil && c.established.Load()
 }
 
 // receiveQuickly gives c the first datagram, and those that follow and are its too, unless that may
 // be slow. It returns the rest.
 func (p *Port) receiveQuickly(c *Conn, batch []*message.Message) []*message.Message {
-	if !c.established.Load() {
-		return batch
-	}
 	n := 1
 	for n < len(batch) && p.router.finder.Find(batch[n]) == c {
 		n++
@@ -90,24 +96,6 @@ func (p *Port) receiveQuickly(c *Conn, batch []*message.Message) []*message.Mess
 	}
 	c.deliverAll(batch[:n])
 	return batch[n:]
-}
-
-// receiveNow finds each message's connection, and passes it up.
-func (p *Port) receiveNow(batch []*message.Message) {
-	var conn *Conn
-	start := 0
-	for i, m := range batch {
-		next := p.find(m)
-		if next != conn {
-			if conn != nil {
-				conn.receive(batch[start:i])
-			}
-			conn, start = next, i
-		}
-	}
-	if conn != nil {
-		conn.receive(batch[start:])
-	}
 }
 
 // sort is the Sorter's Sort. What has no connection is part of a handshake, or costs as much to refuse.

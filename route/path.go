@@ -16,11 +16,30 @@ var PathKey = message.NewKey[Path]("path")
 // OversizeKey is set on a datagram that may exceed the MTU, for IP to fragment.
 var OversizeKey = message.NewKey[bool]("oversize")
 
-// InterfaceMTUKey is for a datagram transport's context, if some destinations take more than its
-// [Spec.MTU]. The function says how much may leave towards one, and must not block. A path that
-// is to probe for that sets it as the MTU of its connection's link: the context that Dial returned,
-// or one made for an accepted connection. The transport then sends messages up to that size.
-var InterfaceMTUKey = message.NewKey[func(remote ma.Multiaddr) int]("interface MTU")
+// A JumboTransport is a datagram transport that can send more than its [Spec.MTU] to some
+// destinations. It sends a message of up to its context's MTU, which [Conn.RaiseMTU] sets.
+type JumboTransport interface {
+	// InterfaceMTU returns how much may leave towards remote, or 0. It must not block.
+	InterfaceMTU(remote ma.Multiaddr) int
+}
+
+// RaiseMTU lets the connection send datagrams as large as its interface takes, and returns that
+// size. It returns 0 unless the transport is a [JumboTransport]. Whether the path carries them is
+// for the caller to probe. It needs the lock.
+func (c *Conn) RaiseMTU() int {
+	if c.transport == nil {
+		return 0
+	}
+	jumbo, ok := c.transport.Transport.(JumboTransport)
+	if !ok {
+		return 0
+	}
+	size := jumbo.InterfaceMTU(c.Remote())
+	if link := c.ctx.Parent(); size > link.MTU() {
+		link.SetMTU(size)
+	}
+	return size
+}
 
 // A Path is the stage that measures a connection and notices a silent peer. Its methods
 // need the connection's lock.

@@ -36,10 +36,18 @@ type portLink struct {
 
 // Receive implements [Receiver].
 func (p *Port) Receive(batch ...*message.Message) {
-	if spec := &p.transport.spec; spec.Datagram && spec.Provides&(message.Reliable|message.FlowControl) == 0 {
-		p.receiveDatagrams(batch)
-	} else {
-		p.receiveNow(batch)
+	var conn *Conn
+	start := 0
+	for i, m := range batch {
+		if next := p.find(m); next != conn {
+			if conn != nil {
+				conn.receive(batch[start:i])
+			}
+			conn, start = next, i
+		}
+	}
+	if conn != nil {
+		conn.receive(batch[start:])
 	}
 }
 

@@ -102,10 +102,17 @@ type Transport interface {
 
 // A Receiver takes what a transport emits. For one connection, calls come one at a time.
 type Receiver interface {
-	// Receive borrows the messages. Blocking in it holds back the sender. A router may copy
-	// datagrams, with their addresses and typed keys, and pass them up after it has returned.
+	// Receive borrows the messages. Blocking in it holds back the sender.
 	Receive(batch ...*message.Message)
 	Notify(Event)
+}
+
+// A Dispatcher is a Receiver, such as the router's, that can keep one peer from holding up the
+// others whose datagrams come through the same reader.
+type Dispatcher interface {
+	// Dispatch is Receive, but does not wait for anything slow. It may copy the datagrams, with their
+	// addresses and typed keys, and pass them up after it has returned. If too many wait, it drops them.
+	Dispatch(batch ...*message.Message)
 }
 
 // An Event is what a transport reports besides messages.
@@ -177,9 +184,10 @@ type Confirmer interface{ Confirm() }
 // lies below it, connections are found by their addresses instead; see [Hop.Claim].
 //
 // It may also have a method Find(*message.Message) *Conn, which only looks a datagram's connection
-// up, or returns nil. Without that, [Config.QuickLayers] has no effect.
+// up, or returns nil. Sort is then called for several sources at once. Without it, the router
+// takes a [Dispatcher]'s datagrams as it does any others.
 type Sorter interface {
 	// Sort returns the connection that m belongs to, or nil if it has dealt with m.
-	// No connection's lock is held. Calls for different sources may come at once.
+	// No connection's lock is held.
 	Sort(p *Port, m *message.Message) *Conn
 }

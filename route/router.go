@@ -17,6 +17,7 @@ import (
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/mail"
 	"github.com/missive/missive/internal/base/work"
+	"github.com/missive/missive/message"
 )
 
 // Config is what a router is made from.
@@ -27,8 +28,8 @@ type Config struct {
 	Layers []Layer
 	Limits Limits
 	// QuickLayers says that no layer or endpoint takes long over a datagram, once its connection's
-	// handshake has ended. A transport's reader may then pass datagrams up itself. Otherwise they
-	// are all handed to other goroutines, so that one connection cannot hold up the rest.
+	// handshake has ended. A [Dispatcher] may then pass datagrams up on the transport's reader. Otherwise
+	// it hands them all to other goroutines, so that one connection cannot hold up the rest.
 	QuickLayers bool
 }
 
@@ -111,7 +112,7 @@ func New(config Config) (*Router, error) {
 	r.memory = budget.NewNode(r.limits.NodeBuffer, r.limits.PeerBuffer, r.limits.Conns)
 	r.quickLayers = config.QuickLayers
 	r.otherCores = runtime.GOMAXPROCS(0) - 1
-	r.mail = mail.NewOffice(&r.workers, (*Port).receiveNow)
+	r.mail = mail.NewOffice(&r.workers, func(p *Port, batch []*message.Message) { p.Receive(batch...) })
 	r.turns.init()
 	if err := r.planner.init(config.Layers); err != nil {
 		return nil, err

@@ -12,7 +12,7 @@ import (
 const (
 	// maxTurn is after how long a turn passes on, though its holder is not done. That one is
 	// waiting for something, such as the user's code.
-	maxTurn = 10 * time.Millisecond
+	maxTurn = 2 * time.Millisecond
 	// While connections are in use, a turn that computed for minWork is followed by as long a rest.
 	// Not if more than shortQueue wait, for a crowd that dials at once would run out of time.
 	minWork    = 50 * time.Microsecond

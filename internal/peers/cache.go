@@ -32,7 +32,7 @@ func hashOf(id peer.ID, protocol string) uint32 {
 	if len(id) < 2 || len(protocol) == 0 {
 		return 0
 	}
-	return uint32(id[len(id)-1]) + uint32(id[len(id)-2])<<8 + uint32(protocol[len(protocol)/2]) + uint32(len(protocol))*7
+	return uint32(id[len(id)-1]) + uint32(id[len(id)-2])<<8 + uint32(protocol[len(protocol)/2])<<2 + uint32(protocol[len(protocol)-1]) + uint32(len(protocol))*7
 }
 
 // variantOf hashes terms. Only the default ones give zero.

@@ -25,7 +25,9 @@ type Stack struct {
 	// UpToSecurity, UpToMultiselect and UpToMuxer name the user's connection layers, for the
 	// route.Need.With of each of the three steps in which a connection's chain is built.
 	UpToSecurity, UpToMultiselect, UpToMuxer []string
-	usersConnLayer                           bool
+	// JumboUDP says that the node's UDP transport is a route.JumboTransport.
+	JumboUDP       bool
+	usersConnLayer bool
 	// proposed names the layers that multistream can propose, the cheapest first.
 	proposed []string
 	accepted *lru.Cache[peer.ID, int] // which of those a peer took, if not the first

@@ -101,13 +101,13 @@ func (k *kernel) deliver(in *receiveBuffer, received int) {
 			data = data[end:]
 			n++
 			if n == maxBatch {
-				s.receiver.Receive(in.batch...)
+				s.dispatch(in.batch...)
 				n = 0
 			}
 		}
 	}
 	if n > 0 {
-		s.receiver.Receive(in.batch[:n]...)
+		s.dispatch(in.batch[:n]...)
 	}
 }
 

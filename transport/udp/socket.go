@@ -32,7 +32,8 @@ type socket struct {
 	addr      ma.Multiaddr
 	locals    *locals        // nil unless it listens on a wildcard
 	receiver  route.Receiver // nil if the socket only sends
-	kernel    *kernel        // nil where there are no batches
+	dispatch  func(...*message.Message)
+	kernel    *kernel // nil where there are no batches
 	closed    atomic.Bool
 	// fragmenting is held for writing while don't-fragment is off.
 	fragmenting sync.RWMutex
@@ -49,6 +50,9 @@ func newSocket(t *transport, conn net.PacketConn, r route.Receiver, listens bool
 		return nil, err
 	}
 	s := &socket{transport: t, conn: conn, local: local, addr: format(local), receiver: r, sources: map[netip.AddrPort]ma.Multiaddr{}}
+	if r != nil {
+		s.dispatch = udpsock.Dispatch(r)
+	}
 	s.system, _ = conn.(udpsock.Conn)
 	if s.system == nil {
 		return s, nil
@@ -80,7 +84,7 @@ func (s *socket) read() {
 			continue
 		}
 		s.fill(batch[0], buf[:n], from, s.destination(control[:controlLen]))
-		s.receiver.Receive(batch...)
+		s.dispatch(batch...)
 	}
 }
 

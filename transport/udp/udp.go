@@ -42,7 +42,7 @@ var (
 type Config struct {
 	// Network is where sockets come from; nil is the operating system.
 	Network route.Network
-	// MTU is the largest payload. The default, 1,452, fits Ethernet under IPv6. With that default,
+	// MTU is the largest payload that is sent. The default, 1,452, fits Ethernet under IPv6. With that default,
 	// a node's busy connections on the system's sockets probe beyond it, up to the interface's MTU.
 	MTU int
 	// NoGSO and NoGRO turn off segmentation offload for sending and for receiving.
@@ -51,21 +51,23 @@ type Config struct {
 
 // New returns a transport for addresses such as /ip4/192.0.2.1/udp/4001.
 func New(config Config) route.Transport {
-	probesInterface := config.MTU == 0
-	config.Network = osnet.Or(config.Network)
-	config.MTU = min(cmp.Or(config.MTU, 1452), maxPayload)
-	t := &transport{config: config}
+	t := &transport{config: config, jumbo: config.MTU == 0}
+	t.config.Network = osnet.Or(config.Network)
+	t.config.MTU = min(cmp.Or(config.MTU, 1452), maxPayload)
 	t.ctx.SetProvided(0)
-	t.ctx.SetMTU(config.MTU)
-	if probesInterface {
-		route.InterfaceMTUKey.Set(&t.ctx, t.interfaceMTU)
-	}
+	t.ctx.SetMTU(t.config.MTU)
 	t.sockets.Store(new([]*socket))
+	if t.jumbo {
+		return jumboTransport{t}
+	}
 	return t
 }
 
-// interfaceMTU returns the largest payload that can leave towards addr, or 0 if that is not known.
-func (t *transport) interfaceMTU(addr ma.Multiaddr) int {
+// A jumboTransport is a transport whose MTU was left to the default.
+type jumboTransport struct{ *transport }
+
+// InterfaceMTU implements route.JumboTransport.
+func (t jumboTransport) InterfaceMTU(addr ma.Multiaddr) int {
 	remote, err := parse(addr)
 	if err != nil || !slices.ContainsFunc(*t.sockets.Load(), func(s *socket) bool { return s.system != nil }) {
 		return 0
@@ -75,6 +77,7 @@ func (t *transport) interfaceMTU(addr ma.Multiaddr) int {
 
 type transport struct {
 	config   Config
+	jumbo    bool
 	observer *udpsock.Observer
 	ctx      message.Context
 	readers  sync.WaitGroup
@@ -203,10 +206,10 @@ func (t *transport) sendRun(batch []*message.Message) (int, error) {
 	return n, s.write(batch[:n], way{from: s.locals.find(source), to: remote, mayFragment: oversize})
 }
 
-// limit returns the MTU, unless a path has raised that for its own link.
+// limit returns the MTU, unless a connection has raised its own.
 func (t *transport) limit(ctx *message.Context) int {
-	if _, probes := route.InterfaceMTUKey.Get(ctx); probes {
-		return min(max(ctx.MTU(), t.config.MTU), maxPayload)
+	if raised := ctx.MTU(); t.jumbo && raised <= maxPayload {
+		return max(raised, t.config.MTU)
 	}
 	return t.config.MTU
 }

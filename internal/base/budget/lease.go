@@ -10,6 +10,7 @@ import "time"
 // MinLease is how long a lease lasts at the least.
 const MinLease = 10 * time.Second
 
+// A lease over largeLease leaves its connection as much again.
 const largeLease = 4 << 20
 
 // leases is by how much the windows of a node or a connection have grown.
@@ -69,7 +70,7 @@ func (l *meter) mayGrow(n int) bool {
 func (l *meter) mayLast(n int) bool { return l.growth.fixed+n <= l.limit/8 }
 
 // Renew makes a lease one for so many bytes, or if they cannot be spared for none. It must
-// leave the node as many again, and a large one its connection too, so large windows give way to small ones.
+// leave the node as many again, so large windows give way to small ones.
 func (a *Account) Renew(lease *Lease, bytes int, now time.Time) bool {
 	a.node.mu.Lock()
 	defer a.node.mu.Unlock()

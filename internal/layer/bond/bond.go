@@ -24,6 +24,7 @@ import (
 
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
+	"github.com/missive/missive/internal/layer/conn/path"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/route"
@@ -79,12 +80,12 @@ const (
 
 // A Bond is the paths of one session, and the channels that use them.
 type Bond struct {
-	config   Config
-	owner    Owner
-	hop      *route.Hop
-	mobility mobility
-	wide     bool  // see Widen
-	err      error // why it has ended
+	config     Config
+	owner      Owner
+	hop        *route.Hop
+	mobility   mobility
+	extensions path.Extensions
+	err        error // why it has ended
 
 	paths   []*Path
 	current *Path // nil while there is none

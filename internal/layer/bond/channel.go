@@ -182,8 +182,8 @@ func (c *Channel) MTU() int {
 	l := c.sendLeg()
 	if l != nil && l.path == c.bond.current && (c.origin == pb.StreamHeader_BYTES || l.lossy) {
 		c.mtu = l.hop.MTU()
-		if l.path.widener != nil && c.resends() {
-			return c.mtu + l.path.widener.RunGain()
+		if l.path.packets != nil && c.resends() {
+			return c.mtu + l.path.packets.RunGain()
 		}
 	}
 	return c.mtu

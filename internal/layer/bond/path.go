@@ -25,8 +25,8 @@ type Path struct {
 	bond      *Bond
 	hop       *route.Hop
 	muxer     multiplex.Muxer
-	meter     route.Path   // nil if no layer measures the connection
-	widener   path.Widener // nil unless that layer is one
+	meter     route.Path      // nil if no layer measures the connection
+	packets   path.Extensible // nil unless that layer is path
 	transport string
 	class     Class
 	lossy     bool
@@ -45,8 +45,8 @@ func (b *Bond) addPath(chain *route.Chain) *Path {
 	conn := chain.Conn()
 	p := &Path{bond: b, muxer: chain.Top().(multiplex.Muxer), transport: chain.Steps()[0].Name}
 	p.meter, _ = route.PathKey.Get(conn.Context())
-	p.widener, _ = p.meter.(path.Widener)
-	p.widenIfAllowed()
+	p.packets, _ = p.meter.(path.Extensible)
+	p.extend()
 	p.lossy = !chain.Context().Provided().Has(message.Reliable)
 	own, _ := route.MuxerKey.Get(conn.Context())
 	_, hasDatagrams := own.(route.DatagramMuxer)
@@ -58,17 +58,17 @@ func (b *Bond) addPath(chain *route.Chain) *Path {
 	return p
 }
 
-// Widen says that both ends can take runs and jumbo packets, on any path that has packets.
-func (b *Bond) Widen() {
-	b.wide = true
+// Extend says what both ends can do, on any path that has packets.
+func (b *Bond) Extend(e path.Extensions) {
+	b.extensions = e
 	for _, p := range b.paths {
-		p.widenIfAllowed()
+		p.extend()
 	}
 }
 
-func (p *Path) widenIfAllowed() {
-	if p.bond.wide && p.widener != nil {
-		p.widener.Widen()
+func (p *Path) extend() {
+	if p.packets != nil {
+		p.packets.Extend(p.bond.extensions)
 	}
 }
 

@@ -100,6 +100,7 @@ func (c *channel) awaitAcks(ctx context.Context, mark uint64) error {
 // reportDoubt tells the host, and the channel's own Flush, that messages may not have arrived.
 func (c *channel) reportDoubt(cause error) {
 	if c.lost == nil {
+		c.self.wake() // whoever hears of this may send again, and that must not join a lost bundle
 		c.lost = c.s.InDoubt(c.protocol, cause)
 		c.s.Env.Host.Doubt(c.lost)
 	}

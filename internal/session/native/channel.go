@@ -63,7 +63,7 @@ type channel struct {
 	terms    session.Terms
 	slot     *session.Quota // if the channel is ours, and counts against our limit
 	intake   *budget.Intake
-	packer   pack.Sizer // nil under a layer of the user's
+	packer   pack.Sizer // nil if a layer of the user's lies above pack
 	err      error      // why it ended; nil before that
 
 	out    message.Message

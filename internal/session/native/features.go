@@ -2,6 +2,7 @@ package native
 
 import (
 	"github.com/missive/missive/internal/base/budget"
+	"github.com/missive/missive/internal/layer/conn/path"
 	"github.com/missive/missive/internal/session"
 )
 
@@ -16,26 +17,29 @@ const (
 	featureLapsingGrants
 	// Its sessions outlive their connections.
 	featurePaths
-	// Its datagram paths take runs and jumbo packets.
-	featureWidePaths
+	// Its datagram paths take runs and lazy frames.
+	featurePathFrames
+	// They take packets up to the interface's MTU, and acknowledge those at once.
+	featureJumbo
 )
 
-// ownFeatures leaves out wide paths if the user has a connection layer, which may count on
-// nothing being larger than the transport's MTU.
+// ownFeatures leaves out what a user's connection layer or UDP transport may not expect: those can
+// count on nothing being larger than the transport's MTU.
 func ownFeatures(env *session.Env) uint32 {
 	features := featureSpareChannels | featureBlocked | featureLapsingGrants | featurePaths
-	if !env.Stack.HasUsersConnLayer() {
-		features |= featureWidePaths
+	switch {
+	case env.Stack.HasUsersConnLayer():
+		return features
+	case env.Stack.JumboUDP:
+		return features | featurePathFrames | featureJumbo
 	}
-	return features
+	return features | featurePathFrames
 }
 
 // configureBond follows both the agreement and the making of the bond, whichever is last.
 func (s *Session) configureBond() {
 	s.paths.SetMobile(s.ID() != 0)
-	if s.features&featureWidePaths != 0 {
-		s.paths.Widen()
-	}
+	s.paths.Extend(path.Extensions{Frames: s.features&featurePathFrames != 0, Jumbo: s.features&featureJumbo != 0})
 }
 
 // agree takes the features that the peer has named, and the session's id.

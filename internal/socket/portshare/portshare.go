@@ -23,6 +23,7 @@ import (
 	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/socket/netconn"
+	"github.com/missive/missive/internal/socket/udpsock"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -44,18 +45,32 @@ type Borrower interface {
 // Share returns transports, changed so that QUIC finds the UDP transport's sockets on the
 // given ports. So UDP must listen first. As in a router, each is the first of its kind.
 func Share(transports []route.Transport, ports []string) []route.Transport {
-	first := func(addr string) int {
-		example := ma.StringCast(addr)
-		return slices.IndexFunc(transports, func(t route.Transport) bool { return t.Handles(example) })
-	}
-	udp, quic := first("/ip4/0.0.0.0/udp/0"), first("/ip4/0.0.0.0/udp/0/quic-v1")
+	udp, quic := UDP(transports), first(transports, "/ip4/0.0.0.0/udp/0/quic-v1")
 	borrower, ok := transports[quic].(Borrower)
 	if !ok || len(ports) == 0 {
 		return transports
 	}
 	h := &host{Transport: transports[udp], ports: ports, mtu: cmp.Or(transports[udp].Spec().MTU, maxPacket)}
 	borrower.Borrow(func(n route.Network) route.Network { return guests{n, h} }, max(h.mtu, minPacket))
-	return slices.Replace(slices.Clone(transports), udp, udp+1, route.Transport(h))
+	shared := slices.Clone(transports)
+	shared[udp] = h
+	if jumbo, ok := h.Transport.(route.JumboTransport); ok {
+		shared[udp] = jumboHost{h, jumbo}
+	}
+	return shared
+}
+
+// UDP returns the index of the transport that a router would use for UDP.
+func UDP(transports []route.Transport) int { return first(transports, "/ip4/0.0.0.0/udp/0") }
+
+func first(transports []route.Transport, addr string) int {
+	example := ma.StringCast(addr)
+	return slices.IndexFunc(transports, func(t route.Transport) bool { return t.Handles(example) })
+}
+
+type jumboHost struct {
+	*host
+	route.JumboTransport
 }
 
 // A host is the UDP transport, with a guest on each shared port.
@@ -70,7 +85,7 @@ func (h *host) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, error)
 	if port, _ := addr.ValueForProtocol(ma.P_UDP); !slices.Contains(h.ports, port) {
 		return h.Transport.Listen(addr, r)
 	}
-	g := &guest{Receiver: r, udp: h.Transport}
+	g := &guest{Receiver: r, dispatch: udpsock.Dispatch(r), udp: h.Transport}
 	var err error
 	g.addr, err = h.Transport.Listen(addr, g)
 	if err != nil {
@@ -104,9 +119,10 @@ func (n guests) ListenPacket(ctx context.Context, network, address string) (net.
 // A guest is a receiver to the UDP transport, and a socket to QUIC.
 type guest struct {
 	route.Receiver
-	udp   route.Transport
-	addr  ma.Multiaddr
-	local net.Addr
+	dispatch func(...*message.Message)
+	udp      route.Transport
+	addr     ma.Multiaddr
+	local    net.Addr
 
 	mu       sync.Mutex
 	changed  wait.Cond
@@ -154,16 +170,22 @@ func (g *guest) ends(addr net.Addr) (source, destination ma.Multiaddr, err error
 	return g.addr, destination, err
 }
 
-func (g *guest) Receive(batch ...*message.Message) {
+func (g *guest) Receive(batch ...*message.Message) { g.divide(batch, g.Receiver.Receive) }
+
+// Dispatch implements route.Dispatcher.
+func (g *guest) Dispatch(batch ...*message.Message) { g.divide(batch, g.dispatch) }
+
+// divide keeps QUIC's packets, and passes the rest on.
+func (g *guest) divide(batch []*message.Message, pass func(...*message.Message)) {
 	start := 0
 	for i, m := range batch {
 		if m.Len() > 0 && m.Data()[0] >= firstQUICByte {
-			g.Receiver.Receive(batch[start:i]...)
+			pass(batch[start:i]...)
 			g.keep(m)
 			start = i + 1
 		}
 	}
-	g.Receiver.Receive(batch[start:]...)
+	pass(batch[start:]...)
 }
 
 func (g *guest) keep(m *message.Message) {

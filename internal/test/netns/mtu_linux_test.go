@@ -11,7 +11,6 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/internal/test/netns"
-	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 	udptransport "github.com/missive/missive/transport/udp"
 )
@@ -22,17 +21,9 @@ type udpInside struct {
 	host *netns.Namespace
 }
 
-func (u udpInside) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receiver) (*message.Context, error) {
-	link, err := u.Transport.Dial(ctx, addr, r)
-	if err != nil {
-		return nil, err
-	}
-	lookUp, _ := route.InterfaceMTUKey.Get(link)
-	route.InterfaceMTUKey.Set(link, func(remote ma.Multiaddr) int {
-		mtu, _ := netns.Inside(u.host, func() (int, error) { return lookUp(remote), nil })
-		return mtu
-	})
-	return link, nil
+func (u udpInside) InterfaceMTU(remote ma.Multiaddr) int {
+	mtu, _ := netns.Inside(u.host, func() (int, error) { return u.Transport.(route.JumboTransport).InterfaceMTU(remote), nil })
+	return mtu
 }
 
 func TestKernelSocketsFollowTheMTU(t *testing.T) {

@@ -29,11 +29,11 @@ type ackTracker struct {
 	nextExpected      uint64 // one above the largest
 	largestReceivedAt time.Time
 
-	unacked   int // ack-eliciting packets since the last ack
-	lazy      int // likewise, and not among those
-	lazySince time.Time
-	due       bool      // an ack is to be sent at once
-	dueAt     time.Time // when one will be; zero if none is pending
+	unacked     int // ack-eliciting packets since the last ack
+	lazyPackets int // likewise, and not among those
+	lazySince   time.Time
+	due         bool      // an ack is to be sent at once
+	dueAt       time.Time // when one will be; zero if none is pending
 
 	acksSent   int
 	pruneBelow uint64 // ranges that end below this go at the next pruning
@@ -84,7 +84,7 @@ func (a *ackTracker) appendAck(body []byte, now time.Time) []byte {
 
 func (a *ackTracker) onAckSent() {
 	a.unacked = 0
-	a.lazy = 0
+	a.lazyPackets = 0
 	a.due = false
 	a.dueAt = time.Time{}
 	a.acksSent++
@@ -95,7 +95,7 @@ func (a *ackTracker) onAckSent() {
 }
 
 // parseAck appends the ranges to set, up to its capacity, and puts them in ascending order.
-// It caps the ack delay at maxAckDelay (RFC 9002, 5.3).
+// It caps the ack delay at the longest that any packet allows.
 func parseAck(body []byte, set ranges.Set) (_ ranges.Set, ackDelay time.Duration, ok bool) {
 	micros, ok := prefix.Uvarint(&body)
 	for ok && len(body) > 0 && len(set) < cap(set) {
@@ -110,5 +110,5 @@ func parseAck(body []byte, set ranges.Set) (_ ranges.Set, ackDelay time.Duration
 		set = append(set, ranges.Range{Lo: hi - length, Hi: hi})
 	}
 	slices.Reverse(set)
-	return set, time.Duration(min(micros, uint64(maxAckDelay.Microseconds()))) * time.Microsecond, ok && len(set) > 0
+	return set, time.Duration(min(micros, uint64(maxLazyDelay.Microseconds()))) * time.Microsecond, ok && len(set) > 0
 }

@@ -25,7 +25,7 @@ func FuzzAck(f *testing.F) {
 		var arrival time.Time
 		record := ackTracker{received: slices.Clone(set), largestReceivedAt: arrival}
 		again, sameDelay, ok := parseAck(record.appendAck(nil, arrival.Add(delay)), make(ranges.Set, 0, maxRanges))
-		if !ok || !slices.Equal(again, set) || sameDelay != delay || delay < 0 || delay > maxAckDelay {
+		if !ok || !slices.Equal(again, set) || sameDelay != delay || delay < 0 || delay > maxLazyDelay {
 			t.Fatalf("%v after %v came back as %v after %v", set, delay, again, sameDelay)
 		}
 	})

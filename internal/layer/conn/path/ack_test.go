@@ -63,7 +63,7 @@ func TestAnAckHasTheRangesAndTheDelayOfTheLargest(t *testing.T) {
 		t.Errorf("%v, after %v", set, ackDelay)
 	}
 	_, ackDelay = nextAck(t, &a, epoch.Add(time.Hour))
-	if ackDelay != maxAckDelay {
+	if ackDelay != maxLazyDelay {
 		t.Errorf("a delay of %v was believed", ackDelay)
 	}
 }

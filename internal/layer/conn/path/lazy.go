@@ -42,7 +42,7 @@ func urgencyOf(frame byte) urgency {
 // packets are prompt, for their acknowledgements make up for a lost one.
 func (s *stage) frameFor(m *message.Message) byte {
 	r := &s.recovery
-	if m.Receipt.To != nil || !s.wide || r.receipts.Len() > 0 || 4*(r.bytesInFlight+m.Len()) > r.controller.Window() {
+	if m.Receipt.To != nil || !s.extensions.Frames || r.receipts.Len() > 0 || 4*(r.bytesInFlight+m.Len()) > r.controller.Window() {
 		return dataFrame
 	}
 	if s.hop.Now().Sub(r.lastAckElicitingSent) >= steadyGap {
@@ -55,13 +55,13 @@ func (s *stage) frameFor(m *message.Message) byte {
 func (a *ackTracker) onLazyPacket(now time.Time, number uint64) (timerChanged bool) {
 	inOrder := number == a.nextExpected
 	a.onPacketReceived(now, number, false)
-	a.lazy++
-	if a.lazy == 1 {
+	a.lazyPackets++
+	if a.lazyPackets == 1 {
 		a.lazySince = now
 		a.dueAt = wait.Earliest(a.dueAt, now.Add(maxLazyDelay))
 	}
-	a.due = a.due || !inOrder || a.lazy >= ackEvery || now.Sub(a.lazySince) >= lazyPeriod
-	return a.lazy == 1
+	a.due = a.due || !inOrder || a.lazyPackets >= ackEvery || now.Sub(a.lazySince) >= lazyPeriod
+	return a.lazyPackets == 1
 }
 
 // lazyDelay returns how much longer than usual the last packet's acknowledgement may take.

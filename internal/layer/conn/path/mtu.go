@@ -3,11 +3,8 @@ package path
 import (
 	"time"
 
-	ma "github.com/multiformats/go-multiaddr"
-
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/message"
-	"github.com/missive/missive/route"
 )
 
 const (
@@ -17,11 +14,11 @@ const (
 	maxProbes = 6
 	// The size in use is probed once this many packets like it were lost, and none arrived.
 	blackHoleLosses = 3
-	// The search ends once the MTU is known to within this many bytes.
-	precision  = 16
-	firstProbe = 250 * time.Millisecond // sooner if packets are being filled
-	raiseEvery = time.Minute
-	maxMTU     = 65000
+	// Up to the transport's MTU, the search ends once that is known to within this many bytes.
+	usualPrecision = 16
+	firstProbe     = 250 * time.Millisecond // sooner if packets are being filled
+	raiseEvery     = time.Minute
+	maxMTU         = 65000
 	// Sizes beyond the transport's MTU are costly to probe, and most paths lack them. So they are
 	// tried after so many full packets, and again after so many more.
 	firstJumbo, nextJumbo = 64, 64 << 10
@@ -86,16 +83,11 @@ func (p *mtuSearch) onPacketFull(now time.Time) {
 
 func (p *mtuSearch) wantsJumbo() bool { return p.jumboIn == 0 && p.good == p.ceiling && p.probing == 0 }
 
-// tryJumbo extends the search to what the interface towards remote takes, if that is much more.
-func (p *mtuSearch) tryJumbo(now time.Time, remote ma.Multiaddr) {
+// tryJumbo extends the search to what the interface takes, if that is much more.
+func (p *mtuSearch) tryJumbo(now time.Time, interfaceMTU int) {
 	p.jumboIn = nextJumbo
-	interfaceMTU, ok := route.InterfaceMTUKey.Get(p.conn)
-	if !ok {
-		return
-	}
-	size := min(interfaceMTU(remote), maxMTU)
+	size := min(interfaceMTU, maxMTU)
 	if size-p.good > p.good/8 {
-		p.conn.Parent().SetMTU(size)
 		p.ceiling = size
 		p.bad = size + 1
 		p.dueAt = now
@@ -107,7 +99,7 @@ func (p *mtuSearch) precision() int {
 	if p.ceiling > p.usual {
 		return p.good / 8
 	}
-	return precision
+	return usualPrecision
 }
 
 // detectBlackHole probes the size in use if packets that large have stopped arriving.

@@ -48,6 +48,22 @@ const overLimit = 1
 // window a little.
 var Urgent = message.NewProperty("urgent")
 
+// Extensions are what the first release's path lacks, and both ends of this one have.
+type Extensions struct {
+	// Frames allows runs and lazy frames.
+	Frames bool
+	// Jumbo allows probing beyond the transport's MTU.
+	Jumbo bool
+}
+
+// Extensible is the layer's stage. Its methods need the connection's lock.
+type Extensible interface {
+	Extend(Extensions)
+	// RunGain returns by how much a frame that will be resent if it is lost had best exceed the MTU.
+	// Any that does so is sent as a run, and lost if one of its packets is.
+	RunGain() int
+}
+
 // Layer adds acknowledgements and congestion control to a connection of datagrams.
 type Layer struct {
 	// Congestion makes a controller for each path.
@@ -106,13 +122,16 @@ type stage struct {
 	runs     *runSender
 	arriving *runReceiver
 
-	wide        bool // the peer takes runs, jumbo packets and lazy frames
+	extensions  Extensions
 	invitesRuns bool
 	pulling     bool
 	pingDue     bool
 	blocked     bool      // the window or the pacer has refused a message since the last pull began
 	resumeAt    time.Time // when the pacer lets more out
 }
+
+// Extend implements [Extensible].
+func (s *stage) Extend(e Extensions) { s.extensions = e }
 
 func (s *stage) Room(need message.Props) bool {
 	if !s.hop.Room(need) {
@@ -137,7 +156,7 @@ func (s *stage) Pull() {
 		s.addFrame(pingFrame, nil)
 	}
 	// An acknowledgement that is not yet due still goes with a packet that has room for it.
-	if s.acks.due || s.acks.unacked+s.acks.lazy > 0 && s.packet != nil && s.capacity-len(s.packet) > padWithin {
+	if s.acks.due || s.acks.unacked+s.acks.lazyPackets > 0 && s.packet != nil && s.capacity-len(s.packet) > padWithin {
 		s.addAck()
 	}
 	s.flush()

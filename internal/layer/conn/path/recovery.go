@@ -206,8 +206,7 @@ func (r *recovery) onAckReceived(now time.Time, acked ranges.Set, ackDelay time.
 	}
 	largest := acked.End() - 1
 	largestIsNew := largest > r.largestAcked || r.largestAcked == 0
-	delayIsKnown := ackDelay < maxAckDelay || r.lazyEnd <= r.firstNumber // or it was capped
-	if largestIsNew && f.Acked > 0 && delayIsKnown {
+	if largestIsNew && f.Acked > 0 {
 		r.sampleRTT(&f, r.packet(largest), ackDelay)
 	}
 	r.largestAcked = max(r.largestAcked, largest)
@@ -219,8 +218,12 @@ func (r *recovery) onAckReceived(now time.Time, acked ranges.Set, ackDelay time.
 // sampleRTT times the largest packet that was acknowledged. That may be an ack-only packet
 // (section 5.1): at an end that only receives, it nearly always is.
 func (r *recovery) sampleRTT(f *congestion.Feedback, p *sentPacket, ackDelay time.Duration) {
-	r.rtt.update(f.Now, f.Now.Sub(p.timeSent), ackDelay)
-	f.RTT = max(r.rtt.latest-ackDelay, r.rtt.min)
+	sample, usualDelay := f.Now.Sub(p.timeSent), min(ackDelay, maxAckDelay) // section 5.3
+	if r.lazyEnd > r.firstNumber && ackDelay < sample {                     // the peer was asked to take longer
+		sample -= ackDelay - usualDelay
+	}
+	r.rtt.update(f.Now, sample, usualDelay)
+	f.RTT = max(r.rtt.latest-usualDelay, r.rtt.min)
 	f.RTTShort = int(p.size) < max(shortPacket, r.usualSize*3/4)
 	f.InFlight = int(p.priorInFlight) + int(p.size)
 }

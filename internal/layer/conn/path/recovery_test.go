@@ -301,3 +301,17 @@ func TestTheWindowHoldsBackAllButUrgentMessages(t *testing.T) {
 		t.Error("not limited, with the window full")
 	}
 }
+
+func TestALongAckDelayIsBelievedOnlyOfALazyPacket(t *testing.T) {
+	for isLazy, want := range map[bool]time.Duration{false: 180*ms - maxAckDelay, true: 80 * ms} {
+		s := newScript(t)
+		if isLazy {
+			s.lazyEnd = 1
+		}
+		s.send(1)
+		s.wait(180 * ms)
+		if f := s.ackAfter(100*ms, 0); f.RTT != want {
+			t.Errorf("lazy: %v; a round trip of %v", isLazy, f.RTT)
+		}
+	}
+}

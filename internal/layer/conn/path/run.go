@@ -32,20 +32,7 @@ const (
 	openRuns = 4
 )
 
-// A Widener is a path that can carry more in one frame than the first release's did: in a run,
-// or in a packet beyond the transport's MTU. Its methods need the connection's lock.
-type Widener interface {
-	// Widen says that the peer takes both, and lazy frames.
-	Widen()
-	// RunGain returns by how much a frame may now exceed the MTU. Only one that will be
-	// resent should, for the loss of any piece loses it.
-	RunGain() int
-}
-
-// Widen implements [Widener].
-func (s *stage) Widen() { s.wide = true }
-
-// RunGain implements [Widener].
+// RunGain implements [Extensible].
 func (s *stage) RunGain() int {
 	if !s.invitesRuns {
 		return 0
@@ -76,12 +63,12 @@ func (s *stage) chooseRuns() {
 	case margin < 0.5 || r.ptoCount > 1:
 		s.invitesRuns = false
 	case margin >= 1 && r.ptoCount == 0:
-		s.invitesRuns = s.wide
+		s.invitesRuns = s.extensions.Frames
 	}
 }
 
-// sendRun sends a message that is too large for a packet.
-func (s *stage) sendRun(m *message.Message, values message.Values) {
+// sendPieces sends a message that is too large for a packet, as a run.
+func (s *stage) sendPieces(m *message.Message, values message.Values) {
 	if s.runs == nil {
 		s.runs = new(runSender)
 	}

@@ -37,7 +37,7 @@ func randomBytes(seed byte, size int) []byte {
 // sendRuns has h send count runs, each of three packets, whose tokens and seeds count from 0.
 func sendRuns(t *testing.T, h *stagetest.Harness, count int, tracker message.Tracker) (packets []*message.Message) {
 	t.Helper()
-	inspect(h, (*stage).Widen)
+	inspect(h, func(s *stage) { s.Extend(Extensions{Frames: true}) })
 	for i := range count {
 		data := randomBytes(byte(i), 3000)
 		m := message.New(data[10:])

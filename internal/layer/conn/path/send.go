@@ -31,8 +31,8 @@ func (s *stage) Down(m *message.Message) error {
 	if values != s.values { // a packet has one set of typed keys
 		s.flush()
 	}
-	if s.wide && m.Len() <= maxRun && numberSize+frameHeader+m.Len() > s.hop.MTU() {
-		s.sendRun(m, values)
+	if s.extensions.Frames && m.Len() <= maxRun && numberSize+frameHeader+m.Len() > s.hop.MTU() {
+		s.sendPieces(m, values)
 		return nil
 	}
 	if err := s.beginFrame(s.frameFor(m), m.Len()); err != nil {
@@ -108,8 +108,8 @@ func (s *stage) addAck() {
 func (s *stage) sendFull() {
 	s.flush()
 	s.mtu.onPacketFull(s.hop.Now())
-	if s.wide && s.mtu.wantsJumbo() {
-		s.mtu.tryJumbo(s.hop.Now(), s.hop.Conn().Remote())
+	if s.extensions.Jumbo && s.mtu.wantsJumbo() {
+		s.mtu.tryJumbo(s.hop.Now(), s.hop.Conn().RaiseMTU())
 	}
 }
 
