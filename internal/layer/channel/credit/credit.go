@@ -223,10 +223,10 @@ func (s *stage) grow() {
 	if path, known := route.PathKey.Get(s.hop.Context()); known {
 		minRTT = path.Stats().MinRTT
 	}
-	within := time.Duration(growWithinRTTs)
+	within := growWithinRTTs * minRTT
 	if s.window >= largeWindow {
 		minRTT = cmp.Or(minRTT, s.hop.RTT())
-		within = largeWithinRTTs
+		within = largeWithinRTTs * minRTT
 	} else if s.window < untimedWindow || minRTT == 0 {
 		s.window *= 2
 		return
@@ -234,7 +234,7 @@ func (s *stage) grow() {
 	if minRTT < lanRTT || int(s.received-s.epochReceived) < s.window {
 		return
 	}
-	if s.hop.Now().Sub(s.epochStart) < within*minRTT {
+	if s.hop.Now().Sub(s.epochStart) < within {
 		s.window *= 2
 	}
 	s.epochReceived = s.received
