@@ -8,6 +8,7 @@ import (
 	"io"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/missive/missive"
@@ -251,4 +252,43 @@ func TestFlowsBothWaysKeepTrackOfTheRoundTrip(t *testing.T) {
 			}
 		})
 	}
+}
+
+// They would otherwise each be invited to send 512 KiB at once.
+func TestManySendersOnALANGetSmallWindows(t *testing.T) {
+	const senders, size = 40, 8 << 10
+	synctest.Test(t, func(t *testing.T) {
+		network := missivetest.NewNetwork(missivetest.Link{Delay: 100 * time.Microsecond})
+		bob := network.Host().Node(t, missive.Config{Listen: []string{"/ip4/0.0.0.0/udp/1"}})
+		var stalled atomic.Bool
+		var handled atomic.Int64
+		release := make(chan struct{})
+		defer close(release)
+		bob.Handle(proto, func(context.Context, *missive.Message) error {
+			if stalled.Load() {
+				<-release
+			}
+			handled.Add(size)
+			return nil
+		})
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		var accepted atomic.Int64
+		for range senders {
+			alice := network.Host().Node(t, missive.Config{})
+			go func() {
+				for data := make([]byte, size); alice.Send(ctx, bob.Addr(), proto, data) == nil; {
+					accepted.Add(size)
+					time.Sleep(5 * time.Millisecond)
+				}
+			}()
+		}
+		time.Sleep(time.Second)
+		stalled.Store(true)
+		time.Sleep(time.Second)
+		const sendQueue = 256 << 10
+		if each := (accepted.Load()-handled.Load())/senders - sendQueue; each > 256<<10 {
+			t.Errorf("the senders' windows average %d bytes", each)
+		}
+	})
 }

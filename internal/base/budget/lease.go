@@ -63,8 +63,15 @@ func (l *leases) end(lease Lease) {
 	}
 }
 
-func (l *meter) mayGrow(n int) bool {
-	return l.growth.recent+l.growth.former+l.growth.fixed+n <= l.limit/4
+func (l *leases) total() int { return l.recent + l.former + l.fixed }
+
+func (l *meter) mayGrow(n int) bool { return l.growth.total()+n <= l.limit/4 }
+
+// NodeGrowth returns by how much all of the node's windows have grown.
+func (a *Account) NodeGrowth() int {
+	a.node.mu.Lock()
+	defer a.node.mu.Unlock()
+	return a.node.growth.total()
 }
 
 func (l *meter) mayLast(n int) bool { return l.growth.fixed+n <= l.limit/8 }

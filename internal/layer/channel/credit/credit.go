@@ -6,7 +6,6 @@
 package credit
 
 import (
-	"cmp"
 	"encoding/binary"
 	"fmt"
 	"time"
@@ -28,18 +27,6 @@ const (
 const (
 	headerSize    = 5
 	initialWindow = 64 << 10
-	// A window grows to untimedWindow freely. Past that it grows only if a window's worth of
-	// bytes arrives within growWithinRTTs round trips.
-	untimedWindow  = 512 << 10
-	growWithinRTTs = 8
-	// Past largeWindow it must be within largeWithinRTTs. A path that does not know its least round
-	// trip grows that far freely, and then goes by its latest.
-	largeWindow     = 4 << 20
-	largeWithinRTTs = 3
-	// maxWindow keeps the counts clear of wrapping. The buffers' limits stop a window sooner.
-	maxWindow = 512 << 20
-	// lanRTT is a round trip so short that untimedWindow fills any link that we can fill.
-	lanRTT = time.Millisecond
 	// askEvery is how often a blocked sender asks, where a grant can be lost.
 	askEvery = 100 * time.Millisecond
 	// A lapsing grant this old is cut to an initial window, because the receiver will soon
@@ -177,23 +164,6 @@ func (s *stage) grantKind() byte {
 	return grant
 }
 
-// resize doubles the window if that would help, and halves it until the memory can be spared.
-func (s *stage) resize(mayGrow bool) {
-	if s.growth.Lapsed(s.hop.Now()) && int32(s.granted-s.received) > initialWindow {
-		s.granted = s.received + initialWindow
-	}
-	if mayGrow {
-		s.grow()
-	}
-	for s.window > initialWindow {
-		renewed := s.account.Renew(&s.growth, s.window-initialWindow, s.hop.Now())
-		if renewed {
-			return
-		}
-		s.window /= 2
-	}
-}
-
 func (s *stage) Pull() {
 	if due := s.grantDue(); due || s.asked {
 		s.resize(due)
@@ -210,35 +180,6 @@ func (s *stage) Pull() {
 		s.sendControl(blocked, s.sent)
 	}
 	s.hop.Pull()
-}
-
-// grow doubles the window if that is what limits the rate: the receiver keeps up, and
-// a window's worth arrives in a few round trips. More than that would only wait in
-// queues, and fall out of the caches.
-func (s *stage) grow() {
-	if s.window >= maxWindow || s.hop.Backlog() >= s.window/2 || !s.hop.Fits(s.window) {
-		return
-	}
-	var minRTT time.Duration
-	if path, known := route.PathKey.Get(s.hop.Context()); known {
-		minRTT = path.Stats().MinRTT
-	}
-	within := growWithinRTTs * minRTT
-	if s.window >= largeWindow {
-		minRTT = cmp.Or(minRTT, s.hop.RTT())
-		within = largeWithinRTTs * minRTT
-	} else if s.window < untimedWindow || minRTT == 0 {
-		s.window *= 2
-		return
-	}
-	if minRTT < lanRTT || int(s.received-s.epochReceived) < s.window {
-		return
-	}
-	if s.hop.Now().Sub(s.epochStart) < within {
-		s.window *= 2
-	}
-	s.epochReceived = s.received
-	s.epochStart = s.hop.Now()
 }
 
 // sendControl sends a frame that has no message.
