@@ -3,7 +3,7 @@
 //
 // Run it in this directory, while the machine does nothing else:
 //
-//	go run . -svg chart.svg                      everything, in about seven minutes
+//	go run . -svg chart.svg                      everything, in about eight minutes
 //	go run . -list                               the works, and the peers that do each
 //	go run . -works 64B -peers 'udp$|tcp-tuned'  one comparison
 //	go run . -works bulk -peers missive-udp$ -cpuprofile cpu.pprof
