@@ -6,6 +6,7 @@ package missive_test
 import (
 	"context"
 	"io"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -71,6 +72,42 @@ func TestRunsComeAndGoWithThePath(t *testing.T) {
 				got.wantAll(sent)
 				if chunks.sawRuns() && !c.mayRun {
 					t.Error("runs go on")
+				}
+			}, chunks.install)
+		})
+	}
+}
+
+func TestRunsInFlightOutliveTheirPath(t *testing.T) {
+	fast := missivetest.Link{Delay: time.Millisecond, BitsPerSecond: gigabit, Buffer: 4 << 20}
+	for name, c := range map[string]struct {
+		change func(*pair)
+		endsOn string
+	}{
+		"the sender moves":  {func(p *pair) { p.aliceHost.Move(nil) }, "udp"},
+		"it moves unawares": {func(p *pair) { p.aliceHost.HideChanges(true); p.aliceHost.Move(p.net.NAT(missivetest.PortRestricted)) }, "udp"},
+		"only TCP is left":  {func(p *pair) { p.bobHost.BlockUDP(true) }, "tcp"},
+		"only QUIC is left": {func(p *pair) {
+			p.net.SetFilter(func(packet missivetest.Packet) bool { return packet.To.Port() != 4001 && packet.From.Port() != 4001 })
+		}, "quic"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var chunks chunkMeter
+			among(t, fast, slices.Compact([]string{"udp", c.endsOn}), func(p *pair) {
+				got := collect(t, p.bob, proto)
+				for n := range 300 {
+					if n == 200 {
+						if !chunks.sawRuns() {
+							t.Fatal("no runs on a fast, clean path")
+						}
+						c.change(p)
+					}
+					p.send(numbered(n, 60_000), throughHooks)
+				}
+				p.flush()
+				got.wantAll(300)
+				if path := pathOf(p.alice, p.bob); path.Transport != c.endsOn {
+					t.Errorf("the path is %+v", path)
 				}
 			}, chunks.install)
 		})
@@ -224,6 +261,35 @@ func TestASteadyUnreliableFlowIsAcknowledgedLazily(t *testing.T) {
 			if answers > count/2 || conn.Lost > 0 || (conn.RTT-2*delay).Abs() > time.Millisecond {
 				t.Errorf("%d packets came back, %d count as lost, and a round trip of %v is taken for %v", answers, conn.Lost, 2*delay, conn.RTT)
 			}
+		})
+	}
+}
+
+// The client only receives, so nothing but its acknowledgements and probes shows the server a change.
+func TestALazyFlowFollowsItsClient(t *testing.T) {
+	for name, change := range map[string]func(*pair){
+		"to a new address": func(p *pair) { p.aliceHost.HideChanges(true); p.aliceHost.Move(p.net.NAT(missivetest.PortRestricted)) },
+		"to TCP":           func(p *pair) { p.bobHost.BlockUDP(true) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			among(t, clean, []string{"udp", "tcp"}, func(p *pair) {
+				const count = 6 * 60
+				got := collect(t, p.alice, proto)
+				p.ask()
+				for n := range count {
+					if n == count/2 {
+						change(p)
+					}
+					must(t, p.bob.Send(p.ctx, missive.AddrOf(p.alice.ID()), proto, numbered(n, 200), missive.Unreliable))
+					time.Sleep(time.Second / 60)
+				}
+				time.Sleep(rtt)
+				missed := count - len(got.numbers())
+				t.Logf("%d ticks were missed", missed)
+				if missed > 60 {
+					t.Error("that is over a second's worth")
+				}
+			})
 		})
 	}
 }
