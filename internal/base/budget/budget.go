@@ -150,12 +150,12 @@ func report(node *atomic.Int64, total int64, n int) {
 // Spares reports whether the connection and the node can spare n more bytes for
 // something that could wait.
 func (a *Account) Spares(n int) bool {
-	return int(a.used.Load())+n <= a.node.fairShare/2 || a.spares(n) && a.node.spares(n)
+	return a.Used()+n <= a.node.fairShare/2 || a.spares(n) && a.node.spares(n)
 }
 
 // Pressure says whether the connection holds too much, for its own limit or the node's.
 func (a *Account) Pressure() Pressure {
-	if int(a.used.Load()) <= a.node.fairShare {
+	if a.Used() <= a.node.fairShare {
 		return Within
 	}
 	return max(a.pressure(), a.node.pressure())
@@ -166,7 +166,7 @@ func (a *Account) Excess() int { return max(a.excess(), a.node.excess()) }
 
 // NodeIsOver reports whether the node is past its limit, and the connection past its share.
 func (a *Account) NodeIsOver() bool {
-	return int(a.used.Load()) > a.node.fairShare && a.node.excess() > 0
+	return a.Used() > a.node.fairShare && a.node.excess() > 0
 }
 
 // Overrun names the limit that the connection is past.

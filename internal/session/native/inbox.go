@@ -270,9 +270,7 @@ func (in *inbox) callHandler(h *session.Handler, next *record.Cursor) {
 		if entry.Handler() != h || s.Cancelled() {
 			return
 		}
-		if m.Context().Values() != values { // the handler has set a key
-			m.Context().SetValues(values)
-		}
+		m.Context().SetValues(values) // the handler may have set a key
 	}
 }
 

@@ -8,10 +8,8 @@ import (
 	"github.com/missive/missive/route"
 )
 
-const (
-	// MaxBundled is the largest message in a bundle, where its length is one byte.
-	MaxBundled = 255
-)
+// MaxBundled is the largest message in a bundle, where its length is one byte.
+const MaxBundled = 255
 
 // A Bundle is a record of kind Bundled that is being filled. The zero value takes no message.
 type Bundle struct {

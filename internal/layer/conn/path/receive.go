@@ -58,7 +58,7 @@ func (s *stage) readFrames(m *message.Message) (most urgency, busy error) {
 	size, hasData := numberSize+len(rest), false
 	for len(rest) > 0 && rest[0] != paddingFrame {
 		if len(rest) < frameHeader || len(rest)-frameHeader < int(binary.BigEndian.Uint16(rest[1:])) {
-			return 0, fmt.Errorf("%w: a frame runs past its packet", route.ErrMalformed)
+			return notAckEliciting, fmt.Errorf("%w: a frame runs past its packet", route.ErrMalformed)
 		}
 		kind, end := rest[0], frameHeader+int(binary.BigEndian.Uint16(rest[1:]))
 		body := rest[frameHeader:end:end]
@@ -88,7 +88,7 @@ func (s *stage) readFrames(m *message.Message) (most urgency, busy error) {
 		}
 		if err != nil {
 			if !errors.Is(err, route.ErrBusy) {
-				return 0, err
+				return notAckEliciting, err
 			}
 			busy = err
 		}

@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	// minOutstanding is how many packets may be on record, however small the buffers are.
 	minOutstanding = 16384
 
 	fullPacket  = 1400
@@ -102,8 +103,8 @@ func (r *recovery) reset(now time.Time, controller congestion.Controller, rtt ti
 }
 
 // maxOutstanding is how many packets may be on record before Room says no: enough for the largest
-// window that a buffer like ours grants. Ack-only packets are sent regardless,
-// and the connection fails once there are minOutstanding more.
+// window that a buffer like ours grants. Ack-only packets are sent regardless, and the connection
+// fails once there are minOutstanding more.
 func (r *recovery) maxOutstanding() int {
 	return max(minOutstanding, r.buffer/8/baseMTU)
 }
