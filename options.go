@@ -121,8 +121,6 @@ type value[T any] struct {
 	alone message.Values
 }
 
-var defaultTerms = session.Terms{Require: session.Default}
-
 // settings are what a call's options come to.
 type settings struct {
 	key        session.Key
@@ -137,7 +135,7 @@ func newSettings(protocol string, options []Option) (s settings) {
 // set is newSettings in place, for the hot path.
 func (s *settings) set(protocol string, options []Option) {
 	s.key.Protocol = protocol
-	s.key.Terms = defaultTerms
+	s.key.Terms = session.Terms{Require: session.Default}
 	for _, option := range options {
 		*s = option.forMessage(*s)
 	}

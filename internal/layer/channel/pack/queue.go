@@ -103,7 +103,7 @@ func (s *stage) spill(m *message.Message, c *chunk) error {
 	if m.Len() > s.limit {
 		return &message.TooLargeError{Size: m.Len(), Limit: s.limit}
 	}
-	s.chunkSize = min(s.hop.MTU(), maxChunk)
+	s.chunkSize = s.largestChunk()
 	if s.open != nil && s.open.values != m.Context().Values() {
 		s.trim(s.open)
 	}
@@ -127,6 +127,8 @@ func (s *stage) spill(m *message.Message, c *chunk) error {
 	return nil
 }
 
+func (s *stage) largestChunk() int { return min(s.hop.MTU(), maxChunk) }
+
 // A Sizer is the layer's stage. It needs the connection's lock.
 type Sizer interface {
 	// WholeChunk returns the size of a message that fills a large chunk, or 0 if chunks are small.
@@ -134,7 +136,7 @@ type Sizer interface {
 }
 
 func (s *stage) WholeChunk() int {
-	size := min(s.hop.MTU(), maxChunk)
+	size := s.largestChunk()
 	if size < largeChunk {
 		return 0
 	}
