@@ -3,12 +3,16 @@ package missive
 import (
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/base/pasted"
+	"github.com/missive/missive/internal/base/ticket"
 )
 
 // An Addr is a peer and where to find it. It is written as one or more multiaddrs
@@ -33,23 +37,20 @@ func AddrOf(id peer.ID, at ...ma.Multiaddr) Addr {
 	return a
 }
 
-// ParseAddr reads what [Addr.String] writes, or a bare peer id. Space and quotes
-// around the parts are ignored.
+// ParseAddr reads what [Addr.String] or [Addr.Ticket] writes, a bare peer id, or ID@host:port,
+// which stands for UDP and TCP on that port. Space and quotes around the parts are ignored, and
+// anywhere in a ticket.
 func ParseAddr(s string) (Addr, error) {
 	var a Addr
-	for part := range strings.FieldsFuncSeq(s, func(r rune) bool { return r == ',' || r == '\n' }) {
-		part = strings.TrimFunc(part, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune("\"'\ufeff", r) })
-		if part == "" {
-			continue
-		}
-		id, addr, err := parsePart(strings.TrimSuffix(part, "/"))
+	for _, part := range splitAddr(s) {
+		more, err := parsePart(part)
 		if err != nil {
-			return Addr{}, fmt.Errorf("address %.200q: %w", part, err)
+			return Addr{}, err
 		}
-		if a.id != "" && id != a.id {
-			return Addr{}, fmt.Errorf("an address names one peer, and this has both %s and %s", a.id, id)
+		if a.id != "" && more.id != a.id {
+			return Addr{}, fmt.Errorf("an address names one peer, and this has both %s and %s", a.id, more.id)
 		}
-		a = AddrOf(id, append(a.addrs, addr)...)
+		a = AddrOf(more.id, append(a.addrs, more.addrs...)...)
 	}
 	if a.id == "" {
 		return Addr{}, errors.New("the address is empty")
@@ -57,30 +58,75 @@ func ParseAddr(s string) (Addr, error) {
 	return a, nil
 }
 
-func parsePart(s string) (peer.ID, ma.Multiaddr, error) {
-	const form = "an address looks like /ip4/192.0.2.1/udp/4001/noise/p2p/PEER-ID"
+// splitAddr cuts s at commas, and at the line breaks that are not inside a ticket.
+func splitAddr(s string) (parts []string) {
+	for _, part := range ticket.Join(strings.FieldsFunc(s, func(r rune) bool { return r == ',' || r == '\n' })) {
+		part = pasted.Trim(part)
+		if part != "" {
+			parts = append(parts, part)
+		}
+	}
+	return parts
+}
+
+func parsePart(s string) (Addr, error) {
+	if ticket.Is(s) {
+		t, err := ticket.Parse(s)
+		return AddrOf(t.Peer, t.Addrs...), err
+	}
+	parse := parseMultiaddr
+	if !strings.HasPrefix(s, "/") && strings.Contains(s, "@") {
+		parse = parseAt
+	}
+	a, err := parse(strings.TrimSuffix(s, "/"))
+	if err != nil {
+		return a, fmt.Errorf("address %.200q: %w", ticket.Redact(s), err)
+	}
+	return a, nil
+}
+
+// parseAt reads ID@host:port.
+func parseAt(s string) (Addr, error) {
+	who, where, _ := strings.Cut(s, "@")
+	id, err := parseID(who)
+	if err != nil {
+		return Addr{}, fmt.Errorf("what is before the @ is not a peer id: %w", err)
+	}
+	host, port, err := net.SplitHostPort(where)
+	if err != nil || host == "" || strings.Trim(port, "0") == "" || strings.ContainsAny(host, "/@ ") {
+		return Addr{}, errors.New("after the @ come a host and a port, such as example.com:4001 or [2001:db8::1]:4001")
+	}
+	groups, err := parseListen(where)
+	if err != nil {
+		return Addr{}, err
+	}
+	return AddrOf(id, netaddr.Spell(groups[0][0]), groups[0][1]), nil
+}
+
+func parseMultiaddr(s string) (Addr, error) {
+	const form = "an address is a ticket, PEER-ID@HOST:PORT, or like /ip4/192.0.2.1/udp/4001/noise/p2p/PEER-ID"
 	// The id is cut off as text, because a path such as /unix/… would swallow it.
 	at := max(strings.LastIndex(s, "/p2p/"), strings.LastIndex(s, "/ipfs/"))
 	if at < 0 {
 		id, err := parseID(s)
 		if err != nil {
-			return "", nil, errors.New("it names no peer; " + form)
+			return Addr{}, errors.New("it names no peer; " + form)
 		}
-		return id, nil, nil
+		return AddrOf(id), nil
 	}
 	_, text, _ := strings.Cut(s[at+1:], "/")
 	id, err := parseID(text)
 	if err != nil {
-		return "", nil, fmt.Errorf("it does not end in a peer id: %w", err)
+		return Addr{}, fmt.Errorf("it does not end in a peer id: %w", err)
 	}
 	if at == 0 {
-		return id, nil, nil
+		return AddrOf(id), nil
 	}
 	addr, err := ma.NewMultiaddr(s[:at])
 	if err != nil {
-		return "", nil, fmt.Errorf("%w; %s", err, form)
+		return Addr{}, fmt.Errorf("%w; %s", err, form)
 	}
-	return id, addr, nil
+	return AddrOf(id, addr), nil
 }
 
 // parseID refuses a CID of some hash that no peer has, which could not be read back once written.
@@ -110,6 +156,11 @@ func (a Addr) String() string {
 	}
 	return strings.Join(parts, suffix+",") + suffix
 }
+
+// Ticket returns the address as one word of at most 160 letters and digits, to paste in a chat or a shell.
+// It holds the first relay and as many of the best other addresses as fit; loopback ones only if there
+// are no others. It fails for a relay whose name is too long: there is room for 58 characters.
+func (a Addr) Ticket() (string, error) { return ticket.Ticket{Peer: a.id, Addrs: a.addrs}.Format() }
 
 // MarshalText implements encoding.TextMarshaler.
 func (a Addr) MarshalText() ([]byte, error) { return []byte(a.String()), nil }

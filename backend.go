@@ -29,16 +29,27 @@ func init() {
 func (b backend) ID() peer.ID                     { return b.n.id }
 func (b backend) Addrs() []ma.Multiaddr           { return b.n.addrs.Addrs() }
 func (b backend) IsClosing() bool                 { return b.n.env.Closing.Load() }
+func (b backend) Closing() <-chan struct{}        { return b.n.closing }
 func (b backend) HandshakeTimeout() time.Duration { return b.n.env.Router.Limits().HandshakeTimeout }
 func (b backend) Drop(reason string)              { b.n.env.Router.Drop(reason) }
 func (b backend) Logger() *slog.Logger            { return b.n.env.Logger }
 
 func (b backend) Watch(w *hostbridge.Watcher) bool { return b.n.watcher.CompareAndSwap(nil, w) }
 
+func (b backend) DirectAddrs() ([]ma.Multiaddr, <-chan struct{}) { return b.n.addrs.Direct() }
+
+func (b backend) SetExternalAddrs(source string, addrs []ma.Multiaddr) {
+	if b.n.addrs.SetExternal(source, addrs) {
+		b.n.announceChange()
+	}
+}
+
 // Its sessions.
 
 func (b backend) Sessions(ids ...peer.ID) []session.Session { return b.n.peers.Sessions(ids...) }
 func (b backend) Direct(id peer.ID) session.Session         { return b.n.peers.Direct(id) }
+
+func (b backend) Newest(id peer.ID) session.Session { return b.n.peers.Newest(id) }
 
 func (b backend) IsUsable(s session.Session) bool {
 	return slices.Contains(b.Sessions(s.Identity().Peer), s)
@@ -81,15 +92,18 @@ func (b backend) CanDial(addr ma.Multiaddr) bool {
 
 // Its handlers.
 
-func (b backend) Protocols() []string                        { return b.n.env.Handlers.Disclosed() }
-func (b backend) Handle(protocol string, h *session.Handler) { b.n.register(protocol, h, nil) }
+func (b backend) Protocols() []string { return b.n.env.Handlers.Disclosed() }
+
+func (b backend) Handle(protocol string, h *session.Handler) {
+	b.n.register(protocol, b.n.wrapped(h), nil)
+}
 
 func (b backend) HandleBuiltin(protocol string, serve func(context.Context, session.Stream) error) {
 	b.n.env.Handlers.Builtin(protocol, serve)
 }
 
 func (b backend) SetFallback(match func(protocol string) *session.Handler) {
-	b.n.env.Handlers.Match.Store(&match)
+	b.n.env.Handlers.Match.Store(new(func(protocol string) *session.Handler { return b.n.wrapped(match(protocol)) }))
 }
 
 func (b backend) CallHandler(ctx context.Context, h *session.Handler, s session.Stream) error {

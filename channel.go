@@ -41,15 +41,16 @@ func (c *Channel) Send(ctx context.Context, data []byte) error {
 			return err
 		}
 	}
-	return c.sender.Send(ctx, data, c.settings.perMessage)
+	return c.sender.Send(c.settings.waiting(ctx), data, c.settings.perMessage)
 }
 
 // Request is [Node.Request] on the channel.
 func (c *Channel) Request(ctx context.Context, data []byte) ([]byte, error) {
-	if err := c.settings.check(ctx, data); err != nil {
+	if err := c.settings.checkRequest(ctx, data); err != nil {
 		return nil, err
 	}
-	return c.sender.Request(ctx, data, c.settings.perMessage)
+	reply, err := c.sender.Request(ctx, data, c.settings.perMessage)
+	return reply, session.OwnOutcome(ctx, err)
 }
 
 // Flush is [Node.Flush] for the channel alone.

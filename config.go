@@ -13,6 +13,7 @@ import (
 
 	"github.com/missive/missive/congestion"
 	"github.com/missive/missive/internal/handler"
+	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/route"
 )
@@ -29,7 +30,21 @@ type Config struct {
 	// Admit, if set, is asked about each peer that connects to the node. Its error is
 	// sent to the peer. It must be quick, and must not call the node. See [AllowOnly].
 	Admit func(peer.ID) error
-	// FindPeer, if set, looks up a peer's addresses when no other has worked.
+	// Gate, if set, is asked once as each connection begins: after Admit for a peer that has dialled, and
+	// before anything is sent for one that we have. It is not asked again when the peer moves to another
+	// path. Its error is sent to a peer that has dialled. It must be quick, and must not call the node.
+	Gate func(Visitor) error
+	// Token, if set, returns what to present to the Gate of a peer that we dial, or "". That is up to 4,096
+	// bytes of text, and is sent inside the encryption once the peer has proved its id. It must be
+	// quick, and must not call the node. With a Gate or a Token, [ReplaySafe] saves our dials no round trip.
+	Token func(to peer.ID) string
+	// WrapHandler and WrapStreamHandler, if set, are given each handler as it is registered, and return
+	// what runs in its place: for logs and metrics. They do not see the node's built-in protocols.
+	WrapHandler       func(Handler) Handler
+	WrapStreamHandler func(StreamHandler) StreamHandler
+
+	// FindPeer, if set, looks up a peer's addresses when no other has worked. See [AskRelays],
+	// and package mdns.
 	FindPeer func(context.Context, peer.ID) ([]ma.Multiaddr, error)
 	// Table says how much the node tells its peers about the protocols it serves.
 	Table Table
@@ -67,9 +82,33 @@ type Config struct {
 	TestFragmentation bool
 
 	// Logger gets handlers' panics as errors, and the rest at debug level. Nil is [slog.Default].
-	// One that is set is also warned, once, if the system caps the UDP receive buffer.
+	// One that is set is also warned, once, if the system caps the UDP receive buffer. Package portmap
+	// warns either when it loses its mappings.
 	Logger *slog.Logger
 	Limits Limits
+}
+
+// A Visitor is a peer that has proved its id, as a connection with it begins.
+type Visitor struct {
+	Peer peer.ID
+	// Remote is its address. If it comes through a relay, that is the relay's.
+	Remote ma.Multiaddr
+	// Token is what it has presented; see [Config.Token]. Only a Missive node that dials has one.
+	Token string
+	// Outbound says that we have dialled.
+	Outbound bool
+}
+
+func visitorOf(id session.Identity) Visitor {
+	return Visitor{Peer: id.Peer, Remote: id.Remote, Token: id.Token, Outbound: id.Outbound}
+}
+
+func (c *Config) admission() session.Admission {
+	a := session.Admission{Token: c.Token}
+	if gate := c.Gate; gate != nil {
+		a.Gate = func(id session.Identity) error { return gate(visitorOf(id)) }
+	}
+	return a
 }
 
 // Table is how much a node discloses of the protocols it serves.

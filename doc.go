@@ -7,5 +7,7 @@
 // stack that gives the rest. It dials when it has to, over UDP, TCP, QUIC or WebSocket.
 //
 // [Node.OpenChannel] serves the hottest loops, and [Node.OpenStream] code that wants
-// a net.Conn. Package route is for adding layers and transports.
+// a net.Conn. A server sends to many with [Node.SendAll], follows them with [Node.Presence]
+// and a [Roster], and runs net/http or gRPC on a [Node.Listener]; docs/guide.md walks
+// through that. Package route is for adding layers and transports.
 package missive

@@ -17,7 +17,7 @@ var (
 	ErrTimeout = route.ErrTimeout
 	// ErrWrongPeer means that another peer answered at the address.
 	ErrWrongPeer = route.ErrWrongPeer
-	// ErrNoAddress means that the peer is not connected, and no address of it is known.
+	// ErrNoAddress means that the peer is not connected, and that there is no address to dial.
 	ErrNoAddress = peers.ErrNoAddress
 	// ErrLimit means that one of the [Limits] was reached, here or at the peer. A
 	// [RemoteError] matches it too, if the handler passed on the refusal of a call of its own.
@@ -40,7 +40,14 @@ var (
 	// ErrNoReply is from [Message.Reply], when nobody waits for one.
 	ErrNoReply = fault.ErrNoReply
 
-	// ErrNotAdmitted is the [StatusError] of a peer whose [Config.Admit] said no.
+	// ErrWouldBlock means that a Send with [NoWait] has sent nothing, for it would have had to wait.
+	ErrWouldBlock = fault.ErrWouldBlock
+	// ErrNotRun comes with the cause of a request's or a stream's failure, if it is certain that no
+	// handler ran, so that the call can be repeated: the dial failed, the peer refused it, or the
+	// peer shut down in good order. Without it, the handler may or may not have run.
+	ErrNotRun = fault.ErrNotRun
+
+	// ErrNotAdmitted is the [StatusError] of a peer whose [Config.Admit] or [Config.Gate] said no.
 	ErrNotAdmitted = fault.ErrNotAdmitted
 	// ErrNoMuxer is the [StatusError] of a peer that has none of our muxers.
 	ErrNoMuxer = fault.ErrNoMuxer
@@ -53,6 +60,11 @@ type (
 	// A RemoteError is the error that the peer's handler returned. Its field Message
 	// holds the text.
 	RemoteError = fault.RemoteError
+	// A Code is a number, not zero, that a handler's error carries to the caller. The handler returns
+	// or wraps one, and the caller's error then wraps it too, for errors.Is and errors.As.
+	Code = fault.Code //nolint:errname // it is a number, as syscall.Errno is
+	// A KickError says that the peer has called [Node.Kick]. Its field Reason holds the text.
+	KickError = fault.KickError
 	// A DeliveryError names messages that may not have arrived, in its fields Peer and
 	// Protocol, and wraps the cause, Err.
 	DeliveryError = fault.DeliveryError

@@ -44,18 +44,22 @@ const (
 	// Err that it has not. [Node.Addr] has changed to match.
 	Reserved
 	Unreserved
+	// Joined and Left are about a peer, whatever its connections. They come only from [Node.Presence].
+	Joined
+	Left
 )
 
 // String returns the kind's name, in lower case.
 func (k EventKind) String() string {
 	return map[EventKind]string{
 		Connected: "connected", Disconnected: "disconnected", Identified: "identified",
-		Reserved: "reserved", Unreserved: "unreserved",
+		Reserved: "reserved", Unreserved: "unreserved", Joined: "joined", Left: "left",
 	}[k]
 }
 
 // Events returns the events from this call on, until ctx ends or the node closes.
-// If 1,024 are waiting, newer ones are dropped and counted in [Stats].
+// If 1,024 are waiting, newer ones are dropped and counted in [Stats]. To follow peers, and not
+// connections, use [Node.Presence].
 func (n *Node) Events(ctx context.Context) iter.Seq[Event] {
 	queue := n.events.subscribe()
 	stop := context.AfterFunc(ctx, func() { n.events.unsubscribe(queue) })
@@ -72,6 +76,7 @@ func (n *Node) Events(ctx context.Context) iter.Seq[Event] {
 // onOpened runs for each new session, under its connection's lock.
 func (n *Node) onOpened(s session.Session) {
 	id := s.Identity()
+	n.presence.Opened(s)
 	n.publish(Event{Kind: Connected, Peer: id.Peer, Remote: id.Remote})
 	if w := n.watcher.Load(); w != nil {
 		w.Opened(s)
@@ -104,6 +109,7 @@ func (n *Node) onClosed(s session.Session, cause error) {
 	if !id.Detached { // or that has been said
 		n.publish(Event{Kind: Disconnected, Peer: id.Peer, Remote: id.Remote, Err: cause})
 	}
+	n.presence.Closed(s, cause)
 	n.identify.Forget(s)
 	if w := n.watcher.Load(); w != nil {
 		w.Closed(s)

@@ -49,7 +49,7 @@ func checkClaims(p *pair, seed uint64, waived message.Props) {
 	} else {
 		eventually(p, func() bool { return len(s.numbers()) >= count/4 })
 	}
-	got := s.numbers()
+	got, left := s.numbers(), count-int(p.alice.Stats().Drops["expired"]) // an unreliable one waits only a second
 	once := slices.Compact(slices.Sorted(slices.Values(got)))
 	switch {
 	case len(once) != len(got):
@@ -58,8 +58,8 @@ func checkClaims(p *pair, seed uint64, waived message.Props) {
 		p.Errorf("%v: %d of %d arrived", r, len(got), count)
 	case r.Provides.Has(message.Ordered) && !slices.IsSorted(got):
 		p.Errorf("%v: out of order: %v", r, got)
-	case len(got) < count/4:
-		p.Errorf("%v: only %d of %d arrived", r, len(got), count)
+	case len(got) == 0 || len(got) < left/4:
+		p.Errorf("%v: only %d arrived, of %d that left", r, len(got), left)
 	}
 }
 

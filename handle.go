@@ -13,13 +13,17 @@ import (
 
 // A Handler borrows m, and its data, until it returns. It may call any method of the
 // node. For a request, its error's text goes to the caller; a panic's never does.
-// Its ctx ends when the caller gives up, or the node closes.
+// Its ctx has a request's deadline, and ends when the caller gives up or the node closes.
 type Handler func(ctx context.Context, m *Message) error
+
+// A StreamHandler serves one stream. Its ctx ends if the stream is cut short, or the node closes. A
+// caller who has sent everything and closed does not end it; [Stream.Done] tells of that.
+type StreamHandler = func(ctx context.Context, s *Stream) error
 
 // A Message is a one-way message or a request, as its handler sees it.
 type Message handler.Message
 
-// Data returns the bytes. Copy them to keep them.
+// Data returns the bytes. To keep them, copy them or call [Message.Clone].
 func (m *Message) Data() []byte { return m.inner().Data() }
 
 // Peer returns who sent the message, as the connection has authenticated it.
@@ -33,6 +37,13 @@ func (m *Message) Protocol() string { return m.inner().Protocol() }
 // lasts as long as the channel, and that from its connection's.
 func (m *Message) Context() *message.Context { return m.inner().Context() }
 
+// IsRequest reports whether the sender waits for a reply. A stock libp2p peer does not say, so
+// all its messages count as requests.
+func (m *Message) IsRequest() bool { return m.inner().IsRequest() }
+
+// Clone returns a copy that can be kept after the handler has returned. The copy cannot be answered.
+func (m *Message) Clone() *Message { return (*Message)(m.inner().Clone()) }
+
 // Reply answers a request with a copy of data. It works once, before the handler
 // returns; a handler that returns nil without it gives an empty reply. For a one-way
 // message it returns [ErrNoReply].
@@ -45,6 +56,9 @@ func (m *Message) inner() *handler.Message { return (*handler.Message)(m) }
 func (n *Node) Handle(protocol string, serve Handler, options ...HandleOption) {
 	var h *session.Handler
 	if serve != nil {
+		if n.wrap != nil {
+			serve = n.wrap(serve)
+		}
 		h = &session.Handler{Message: func(ctx context.Context, m *handler.Message) error {
 			return serve(ctx, (*Message)(m))
 		}}
@@ -54,14 +68,28 @@ func (n *Node) Handle(protocol string, serve Handler, options ...HandleOption) {
 
 // HandleStream is Handle for streams. Each runs on its own goroutine. When the
 // handler returns the stream is closed, or reset with its error.
-func (n *Node) HandleStream(protocol string, serve func(ctx context.Context, s *Stream) error, options ...HandleOption) {
+func (n *Node) HandleStream(protocol string, serve StreamHandler, options ...HandleOption) {
 	var h *session.Handler
 	if serve != nil {
-		h = &session.Handler{Stream: func(ctx context.Context, s session.Stream) error {
-			return serve(ctx, &Stream{s})
-		}}
+		h = n.wrapped(streamHandler(serve))
 	}
 	n.register(protocol, h, options)
+}
+
+func streamHandler(serve StreamHandler) *session.Handler {
+	return &session.Handler{Lasting: true, Stream: func(ctx context.Context, s session.Stream) error {
+		return serve(ctx, &Stream{s})
+	}}
+}
+
+// wrapped returns h, which may be nil, with [Config.WrapStreamHandler] applied.
+func (n *Node) wrapped(h *session.Handler) *session.Handler {
+	if h == nil || h.Stream == nil || n.wrapStream == nil {
+		return h
+	}
+	wrapped := *h
+	wrapped.Stream = streamHandler(n.wrapStream(func(ctx context.Context, s *Stream) error { return h.Stream(ctx, s.s) })).Stream
+	return &wrapped
 }
 
 func (n *Node) register(protocol string, h *session.Handler, options []HandleOption) {

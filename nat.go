@@ -60,6 +60,46 @@ func (n *Node) Reserve(ctx context.Context, at Addr) error {
 	return n.nat.relays.Reserve(ctx, at.target())
 }
 
+// ReserveNearest is [Node.Reserve] at the count relays, of up to 64, that have the shortest round trips and
+// grant a reservation. It fails if none does. From then on, whenever fewer hold for some seconds, the node
+// adds the next nearest. It goes on asking a relay that it has lost, since addresses given out name that.
+// A later call replaces the list.
+func (n *Node) ReserveNearest(ctx context.Context, count int, relays ...Addr) error {
+	var list []peer.AddrInfo
+	for _, at := range relays {
+		if i := slices.IndexFunc(list, func(other peer.AddrInfo) bool { return other.ID == at.id }); i >= 0 {
+			list[i] = AddrOf(at.id, slices.Concat(list[i].Addrs, at.addrs)...).target()
+		} else {
+			list = append(list, at.target())
+		}
+	}
+	if err := n.listenForHoles(relays...); err != nil {
+		return err
+	}
+	return n.nat.relays.ReserveNearest(ctx, count, list)
+}
+
+// AskRelays returns a [Config.FindPeer] that looks for a peer at the given relays, which may be libp2p's. A
+// peer that has a reservation at one of them is then reached by its id alone, and directly if a hole can be punched.
+func AskRelays(relays ...Addr) func(context.Context, peer.ID) ([]ma.Multiaddr, error) {
+	relays = slices.Clone(relays)
+	return func(_ context.Context, id peer.ID) ([]ma.Multiaddr, error) {
+		if i := slices.IndexFunc(relays, func(at Addr) bool { return at.id == id }); i >= 0 {
+			return relays[i].Multiaddrs(), nil
+		}
+		var circuits []ma.Multiaddr
+		for _, at := range relays {
+			if at.id == "" || len(at.addrs) == 0 {
+				return nil, fmt.Errorf("the relay %q has no address", at)
+			}
+			for _, addr := range at.addrs {
+				circuits = append(circuits, netaddr.Circuit(addr, at.id))
+			}
+		}
+		return circuits, nil
+	}
+}
+
 // ConnectDirect makes sure of a connection to a peer that goes through no relay, or
 // says why there can be none. The node tries this by itself, and between Missive nodes
 // what is under way then moves; call it to wait for that, or to try again at once.
@@ -141,8 +181,10 @@ func (b backend) SharedIP(relay, id peer.ID) (netip.Addr, bool) {
 
 func (b backend) Network() route.Network { return b.n.nat.network }
 
+func mayBeRemote(a Addr) bool { return !netaddr.AllLoopback(a.addrs) }
+
 // listenForHoles opens a UDP listener for hole punching, if the node needs one and has none.
-func (n *Node) listenForHoles(relay Addr) error {
+func (n *Node) listenForHoles(relays ...Addr) error {
 	accepts := func(addr ma.Multiaddr) bool {
 		return len(addr) == 3 && addr[2].Code() == ma.P_NOISE && !manet.IsIPLoopback(addr)
 	}
@@ -152,7 +194,7 @@ func (n *Node) listenForHoles(relay Addr) error {
 		return nil
 	}
 	at := ma.StringCast("/ip4/0.0.0.0/udp/0")
-	if len(relay.addrs) > 0 && !slices.ContainsFunc(relay.addrs, func(addr ma.Multiaddr) bool { return !manet.IsIPLoopback(addr) }) {
+	if !slices.ContainsFunc(relays, mayBeRemote) {
 		at = ma.StringCast("/ip4/127.0.0.1/udp/0")
 	}
 	bound, err := n.env.Listen(at, n.peers.Accept)

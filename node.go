@@ -8,15 +8,18 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"sync/atomic"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/missive/missive/internal/base/keyfile"
 	"github.com/missive/missive/internal/base/keys"
 	"github.com/missive/missive/internal/handler"
 	"github.com/missive/missive/internal/hostbridge"
 	"github.com/missive/missive/internal/peers"
 	"github.com/missive/missive/internal/peers/addrbook"
+	"github.com/missive/missive/internal/peers/presence"
 	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/service/ping"
 	"github.com/missive/missive/internal/service/relay"
@@ -33,12 +36,21 @@ type Node struct {
 	peers    *peers.Table
 	addrs    addrbook.Own
 	events   events
+	presence *presence.Registry
 	identify *identify.Service
 	pinger   ping.Pinger
 	nat      traversal
 	cancel   context.CancelFunc
 	closed   atomic.Bool
-	watcher  atomic.Pointer[hostbridge.Watcher]
+	closing  chan struct{} // closed as closed is set
+	// hurried ends with the first Close, which cuts a Shutdown short.
+	hurried context.Context
+	hurry   context.CancelFunc
+	watcher atomic.Pointer[hostbridge.Watcher]
+
+	wrap         func(Handler) Handler
+	wrapStream   func(StreamHandler) StreamHandler
+	closeTimeout time.Duration
 
 	stopWatching func() // the host; nil if New failed before that
 }
@@ -68,10 +80,14 @@ func New(config Config) (*Node, error) {
 	n := &Node{key: config.Key, env: session.Env{
 		Handlers: &session.Handlers{Disclosure: handler.Disclosure(config.Table)},
 		Logger:   cmp.Or(config.Logger, slog.Default()),
-		Instance: rand.Uint64() | 1,
+		Instance: rand.Uint64() | 1, Admission: config.admission(),
 		Channels: config.Limits.Channels, Requests: config.Limits.Requests,
 		IdleTimeout: config.Limits.IdleTimeout, PeerTimeout: config.Limits.PeerTimeout,
 	}}
+	n.closing, n.closeTimeout = make(chan struct{}), config.Limits.CloseTimeout
+	n.hurried, n.hurry = context.WithCancel(context.Background())
+	n.wrap, n.wrapStream = config.WrapHandler, config.WrapStreamHandler
+	n.presence = presence.New(config.Limits.CloseTimeout, backend{n}.Drop)
 	n.id, err = peer.IDFromPrivateKey(config.Key)
 	if err != nil {
 		return nil, fmt.Errorf("key: %w", err)
@@ -90,7 +106,8 @@ func New(config Config) (*Node, error) {
 	}
 	n.peers = peers.New(&n.env, peers.Config{
 		Addrs: n.addrs.Addrs, Admit: config.Admit, FindPeer: config.FindPeer, CloseTimeout: config.Limits.CloseTimeout,
-		OnOpened: n.onOpened, OnClosed: n.onClosed, OnMoved: n.onMoved, DrainCircuits: n.nat.relays.Drain, Ping: n.pinger.Ping,
+		OnOpened: n.onOpened, OnClosed: n.onClosed, OnMoved: n.onMoved, OnFinished: n.presence.Finished, OnSingle: n.presence.OpenedSingle,
+		DrainCircuits: n.nat.relays.Drain, Ping: n.pinger.Ping,
 		Punch:       n.puncher(&config),
 		StartLibp2p: libp2p.New(&n.env, config.Limits.PeerTimeout, config.Limits.CloseTimeout).Start,
 	})
@@ -106,6 +123,14 @@ func New(config Config) (*Node, error) {
 		return nil, errors.Join(err, n.Close())
 	}
 	return n, nil
+}
+
+// LoadOrCreateKey returns the key in a file, which it first creates, readable by its owner alone, if
+// there is none. It never overwrites one. These are the files of the missive command: libp2p's protobuf,
+// in binary, base64 or hex.
+func LoadOrCreateKey(path string) (crypto.PrivKey, error) {
+	key, _, err := keyfile.LoadOrCreate(path)
+	return key, err
 }
 
 // ID returns the node's peer id.
@@ -153,12 +178,35 @@ func (n *Node) Send(ctx context.Context, to Addr, protocol string, data []byte, 
 	if err := s.check(ctx, data); err != nil {
 		return err
 	}
-	return n.peers.Send(ctx, to.target(), &s.key, data, s.perMessage)
+	return n.peers.Send(s.waiting(ctx), to.target(), &s.key, data, s.perMessage)
+}
+
+// SendAll is Send with [NoWait] to each of some connected peers, so a slow one holds up no other. It
+// returns those who have not taken the message, each with why, or nil. It never dials: a peer that is
+// not connected has [ErrNoAddress].
+func (n *Node) SendAll(to []peer.ID, protocol string, data []byte, options ...Option) (missed map[peer.ID]error) {
+	s := newSettings(protocol, options)
+	invalid := s.check(context.Background(), data)
+	for _, id := range to {
+		err := invalid
+		if err == nil {
+			err = n.peers.Send(session.NoDial, peer.AddrInfo{ID: id}, &s.key, data, s.perMessage)
+		}
+		if err == nil {
+			continue
+		}
+		if missed == nil {
+			missed = map[peer.ID]error{}
+		}
+		missed[id] = err
+	}
+	return missed
 }
 
 // Request sends a message and returns the reply, or the handler's error as a
 // [*RemoteError]. Requests run concurrently, and each starts after earlier Sends
-// with its protocol and options. If ctx ends, so does the handler's.
+// with its protocol and options. The handler's ctx has ctx's deadline, and ends if ctx does. After an
+// error that matches [ErrNotRun] the request is safe to repeat.
 //
 // From inside a handler, pass on the handler's ctx. Two nodes whose handlers wait for
 // each other at [Limits.Requests] then find that out sooner, and refuse with [ErrLimit].
@@ -167,10 +215,11 @@ func (n *Node) Send(ctx context.Context, to Addr, protocol string, data []byte, 
 func (n *Node) Request(ctx context.Context, to Addr, protocol string, data []byte, options ...Option) ([]byte, error) {
 	var s settings
 	s.set(protocol, options)
-	if err := s.check(ctx, data); err != nil {
+	if err := s.checkRequest(ctx, data); err != nil {
 		return nil, err
 	}
-	return n.peers.Request(ctx, to.target(), &s.key, data, s.perMessage)
+	reply, err := n.peers.Request(ctx, to.target(), &s.key, data, s.perMessage)
+	return reply, session.OwnOutcome(ctx, err)
 }
 
 // Flush waits for what has been sent to the given peers, or to all if none is given.
@@ -178,25 +227,3 @@ func (n *Node) Request(ctx context.Context, to Addr, protocol string, data []byt
 // and that every unreliable one has left this one. Otherwise the error holds a
 // [*DeliveryError] for each peer and protocol in doubt. A loss is reported once.
 func (n *Node) Flush(ctx context.Context, ids ...peer.ID) error { return n.peers.Flush(ctx, ids...) }
-
-// Disconnect does for one peer what Close does for all. A later call dials it again.
-func (n *Node) Disconnect(id peer.ID) error { return n.peers.Disconnect(id) }
-
-// Close refuses new work, and gives messages time to arrive and handlers time to
-// return, up to [Limits.CloseTimeout]. Then it cancels what is left, releases
-// everything, and reports what was not delivered. Closing again does nothing.
-func (n *Node) Close() error {
-	wasClosed := n.closed.Swap(true)
-	if wasClosed {
-		return nil
-	}
-	err := errors.Join(n.peers.Close(), n.env.Router.Close())
-	if n.stopWatching != nil {
-		n.stopWatching()
-	}
-	n.cancel()
-	n.nat.wait()
-	n.env.Workers.Close()
-	n.events.close()
-	return err
-}

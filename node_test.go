@@ -21,10 +21,12 @@ import (
 	"github.com/missive/missive/message"
 )
 
-func wantIs(t testing.TB, err, target error) {
+func wantIs(t testing.TB, err error, targets ...error) {
 	t.Helper()
-	if !errors.Is(err, target) {
-		t.Fatalf("want %q, got %v", target, err)
+	for _, target := range targets {
+		if !errors.Is(err, target) {
+			t.Fatalf("want an error that matches %q, got %v", target, err)
+		}
 	}
 }
 

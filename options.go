@@ -2,6 +2,7 @@ package missive
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -32,9 +33,14 @@ type Term interface {
 
 const (
 	// Unreliable messages are never resent. One holds at most [MaxUnreliableSize]
-	// bytes, and Send never waits for room: the oldest in the queue is dropped. Unless
-	// they are also Unordered, one that is overtaken is dropped too.
+	// bytes, and Send never waits for room: the oldest in the queue is dropped, and so is any
+	// that has waited a second to leave, unless it has a [Lifetime]. Unless they are also
+	// Unordered, one that is overtaken is dropped too.
 	Unreliable = waive(message.Reliable)
+	// Latest is for state that replaces itself, and implies Unreliable. Of the messages that share a
+	// peer, a protocol and options, at most one waits at the sender and one at the receiver. A newer
+	// one takes its place, and none follows a newer one. A Request refuses it.
+	Latest = latest(true)
 	// Unordered messages never wait for an earlier one.
 	Unordered = waive(message.Ordered)
 
@@ -53,6 +59,11 @@ const (
 	// be found. What was accepted before the peer's path changed still goes out.
 	Datagrams = datagrams(true)
 
+	// NoWait has Send return [ErrWouldBlock], and send nothing, where it would wait for room or for a
+	// dial. The dial goes on in the background, and if the last such has failed the error wraps its
+	// cause too. It changes neither the channel nor the order. Request and OpenChannel wait all the same.
+	NoWait = noWait(true)
+
 	// ReplaySafe is a [Term]. If both the caller and the handler give it, a small
 	// message to a peer that the node has met before travels in the handshake's first
 	// packet, and a reply takes one round trip. Such a message may run more than once,
@@ -61,7 +72,8 @@ const (
 )
 
 // Lifetime gives a message d to arrive in. After that it is not sent or resent and
-// holds up no other. [Node.Flush], or the Request itself, reports [ErrExpired].
+// holds up no other. [Node.Flush], or the Request itself, reports [ErrExpired]. Once it has arrived
+// it waits at most d for its handler. A one-way message that runs out there is counted only there.
 func Lifetime(d time.Duration) Option { return lifetime(d) }
 
 // Require demands properties: of the route, for a sender, and of incoming traffic,
@@ -111,6 +123,8 @@ type (
 	redundant  bool
 	replaySafe bool
 	datagrams  bool
+	latest     bool
+	noWait     bool
 )
 
 type value[T any] struct {
@@ -125,6 +139,7 @@ type value[T any] struct {
 type settings struct {
 	key        session.Key
 	perMessage session.PerMessage
+	noWait     bool
 }
 
 func newSettings(protocol string, options []Option) (s settings) {
@@ -139,13 +154,32 @@ func (s *settings) set(protocol string, options []Option) {
 	for _, option := range options {
 		*s = option.forMessage(*s)
 	}
+	if s.key.Latest { // whatever else was said, or an older message could replace a newer
+		s.key.Require |= message.Ordered
+	}
+}
+
+// waiting returns the context with which a Send waits.
+func (s *settings) waiting(ctx context.Context) context.Context {
+	if s.noWait {
+		return session.NoWait
+	}
+	return ctx
 }
 
 func (s *settings) hasValues() bool { return s.perMessage.Values != message.Values{} }
 
 // surelyValid is a cheap test that most messages pass. Those that fail it need check.
 func (s *settings) surelyValid(data []byte) bool {
-	return len(data) <= MaxUnreliableSize && !s.key.Expiring
+	return len(data) <= MaxUnreliableSize && !s.key.Expiring && !s.key.Latest
+}
+
+// checkRequest is check for a request.
+func (s *settings) checkRequest(ctx context.Context, data []byte) error {
+	if s.key.Latest {
+		return errors.New("a request cannot be Latest, which is for one-way messages")
+	}
+	return s.check(ctx, data)
 }
 
 // check refuses a message before anything is spent on it.
@@ -155,6 +189,8 @@ func (s *settings) check(ctx context.Context, data []byte) error {
 		return &TooLargeError{Size: len(data), Limit: limit}
 	case s.key.Expiring && s.perMessage.Lifetime <= 0:
 		return fmt.Errorf("a lifetime of %v: %w", s.perMessage.Lifetime, ErrExpired)
+	case s.key.Latest && s.key.Require.Has(message.Reliable):
+		return errors.New("a message cannot be both Latest and reliable")
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	}
@@ -213,6 +249,16 @@ func (redundant) forMessage(s settings) settings { return prefer(repeat.Redundan
 
 func (datagrams) forMessage(s settings) settings {
 	s.key.Datagrams = true
+	return s
+}
+
+func (latest) forMessage(s settings) settings {
+	s.key.Latest = true
+	return Unreliable.forMessage(s)
+}
+
+func (noWait) forMessage(s settings) settings {
+	s.noWait = true
 	return s
 }
 

@@ -24,6 +24,7 @@ import (
 	"github.com/missive/missive/internal/layer/conn/tls"
 	"github.com/missive/missive/internal/muxer/yamux"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/session/native"
 	"github.com/missive/missive/internal/socket/portshare"
 	"github.com/missive/missive/internal/socket/udpsock"
 	"github.com/missive/missive/internal/wire"
@@ -40,7 +41,7 @@ func newRouter(config *Config, instance uint64, relays route.Transport) (*route.
 	if err != nil {
 		return nil, session.Stack{}, err
 	}
-	identity.Instance = instance
+	identity.Claims = noise.Claims{Instance: instance, Features: native.EarlyFeatures}
 	paths, err := newPathLayer(config)
 	if err != nil {
 		return nil, session.Stack{}, err

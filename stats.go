@@ -58,6 +58,8 @@ type Stats struct {
 	Paths []Path
 	// Drops counts, by reason, all that the node has discarded since it started.
 	Drops map[string]uint64
+	// Reservations and Circuits are what the node holds for others, if it is a relay.
+	Reservations, Circuits int
 }
 
 // ConnStats is a snapshot of one connection. What its transport does not reveal is zero.
@@ -74,6 +76,9 @@ type ConnStats struct {
 	MTU int
 	// Window is how many bytes congestion control lets be in flight.
 	Window int
+	// Queued is how many bytes, with their headers, wait to be sent or acknowledged. It grows when the peer
+	// does not keep up.
+	Queued int
 	// Established says that the peer has confirmed that it receives our packets.
 	Established bool
 	// Fragments says that IP fragments get through; see [Config.TestFragmentation].
@@ -84,6 +89,9 @@ type ConnStats struct {
 // Stats returns a snapshot of the node.
 func (n *Node) Stats() Stats {
 	stats := Stats{Drops: n.env.Router.Drops()}
+	if n.nat.service != nil {
+		stats.Reservations, stats.Circuits = n.nat.service.Usage()
+	}
 	for _, s := range n.peers.Sessions() {
 		id, conn := s.Identity(), s.Stats()
 		if conn.MTU == message.Unlimited {
@@ -91,7 +99,7 @@ func (n *Node) Stats() Stats {
 		}
 		stats.Conns = append(stats.Conns, ConnStats{
 			Peer: id.Peer, Outbound: id.Outbound, Route: Route{Remote: netaddr.Spell(conn.Remote), Steps: conn.Steps, Provides: conn.Provided},
-			RTT: conn.RTT, Sent: conn.Sent, Lost: conn.Lost, MTU: conn.MTU, Window: conn.Window,
+			RTT: conn.RTT, Sent: conn.Sent, Lost: conn.Lost, MTU: conn.MTU, Window: conn.Window, Queued: conn.Queued,
 			Established: conn.Established, Fragments: conn.Fragments, Drops: conn.Drops,
 		})
 		stats.Paths = append(stats.Paths, pathsOf(id, conn)...)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/session/native"
+	"github.com/missive/missive/internal/wire/fault"
 )
 
 // MaxOfferSize is the most that an [Offer]'s payloads and protocol names, its
@@ -64,8 +65,11 @@ func (n *Node) OpenStreams(ctx context.Context, to Addr, offers []Offer, options
 		return nil, errors.New("WithValue is for messages: a stream cannot have a value")
 	}
 	terms := settings.key.Terms
-	if !terms.Require.Has(session.Default) || terms.Expiring {
+	if !terms.Require.Has(session.Default) || terms.Expiring || terms.Latest {
 		return nil, errors.New("a stream cannot give up a guarantee, or have a lifetime")
+	}
+	if settings.noWait {
+		return nil, errors.New("NoWait is for messages: a stream has deadlines")
 	}
 	early := make([]session.EarlyData, len(offers))
 	for i, offer := range offers {
@@ -76,7 +80,7 @@ func (n *Node) OpenStreams(ctx context.Context, to Addr, offers []Offer, options
 	}
 	results, err := n.peers.OpenEarly(ctx, to.target(), early)
 	if err != nil {
-		return nil, err
+		return nil, session.OwnOutcome(ctx, err)
 	}
 	streams := make([]*Stream, len(offers))
 	for i, result := range results {
@@ -102,7 +106,7 @@ func (n *Node) openStream(ctx context.Context, to Addr, offer session.Offer, ter
 	var stream session.Stream
 	err := n.peers.Use(ctx, to.target(), func(s session.Session) (err error) {
 		stream, err = s.OpenStream(ctx, offer, terms)
-		return err
+		return session.NotRun(ctx, err)
 	})
 	if err != nil {
 		return nil, err
@@ -114,7 +118,7 @@ func (n *Node) openStream(ctx context.Context, to Addr, offer session.Offer, ter
 func resetAll(streams []*Stream, err error) error {
 	for _, s := range streams {
 		if s != nil {
-			err = errors.Join(err, s.Reset())
+			err = errors.Join(fault.MayHaveRun(err), s.Reset())
 		}
 	}
 	return err
@@ -123,7 +127,7 @@ func resetAll(streams []*Stream, err error) error {
 // OpenSingleStream dials a connection for one stream alone, with no muxer, to get in
 // and out quickly. It needs the address of a byte stream, such as TCP, and a Missive
 // node there. The connection ends with the stream, and takes no part in either node's
-// events, statistics or Flush; Close does not wait for it.
+// Events, Peers, statistics or Flush; Close does not wait for it. While it is served the dialer is present, and can be kicked.
 func (n *Node) OpenSingleStream(ctx context.Context, to Addr, offer Offer) (*Stream, error) {
 	s, err := native.DialSingle(ctx, &n.env, to.id, to.addrs, offer.internal())
 	if err != nil {
@@ -133,7 +137,10 @@ func (n *Node) OpenSingleStream(ctx context.Context, to Addr, offer Offer) (*Str
 }
 
 // Accepted waits for the peer to accept the stream, and returns the protocol that it chose.
-func (s *Stream) Accepted(ctx context.Context) (protocol string, err error) { return s.s.Accepted(ctx) }
+func (s *Stream) Accepted(ctx context.Context) (protocol string, err error) {
+	protocol, err = s.s.Accepted(ctx)
+	return protocol, session.OwnOutcome(ctx, err)
+}
 
 // Protocol returns the stream's protocol: the one most wanted, until the peer has chosen.
 func (s *Stream) Protocol() string { return s.s.Protocol() }
@@ -146,6 +153,11 @@ func (s *Stream) Binding() []byte { return bytes.Clone(s.s.Session().Identity().
 
 // Peer returns who is at the other end.
 func (s *Stream) Peer() peer.ID { return s.s.Session().Identity().Peer }
+
+// Done returns a channel that is closed once the stream is over: either end has closed or reset it, or
+// its connection has ended. What the peer sent before it closed can still be read. A close shows only
+// at Read if the peer is a stock one on yamux, or the stream is a single one.
+func (s *Stream) Done() <-chan struct{} { return s.s.Done() }
 
 // Read returns io.EOF once the peer has closed its direction.
 func (s *Stream) Read(b []byte) (int, error) { return s.s.Read(b) }
@@ -175,5 +187,5 @@ func (s *Stream) SetWriteDeadline(t time.Time) error { return s.s.SetWriteDeadli
 // LocalAddr returns this end of the connection.
 func (s *Stream) LocalAddr() net.Addr { return s.s.LocalAddr() }
 
-// RemoteAddr returns the peer's end of the connection.
+// RemoteAddr returns the peer's end of the connection. For a stream from a [Node.Listener] its text is the peer's id.
 func (s *Stream) RemoteAddr() net.Addr { return s.s.RemoteAddr() }

@@ -70,6 +70,24 @@ func startRelay(t *testing.T, kind, listen string) peer.AddrInfo {
 	return peer.AddrInfo{ID: h.ID(), Addrs: h.Addrs()}
 }
 
+func TestChoosingAndAskingLibp2pRelays(t *testing.T) {
+	var relays []missive.Addr
+	for _, listen := range []string{onTCP, onQUIC} {
+		r := startRelay(t, "libp2p", listen)
+		relays = append(relays, missive.AddrOf(r.ID, r.Addrs...))
+	}
+	node, stock := newNode(t, missive.Config{}), newCircuitHost(t, onTCP)
+	node.Handle("/echo", echo)
+	check(t, node.ReserveNearest(t.Context(), 1, relays...))
+	must(client.Reserve(t.Context(), stock, peer.AddrInfo{ID: relays[0].ID(), Addrs: relays[0].Multiaddrs()}))
+	seeker := newNode(t, missive.Config{FindPeer: missive.AskRelays(relays...)})
+	for _, id := range []peer.ID{node.ID(), stock.ID()} {
+		if reply, err := seeker.Request(t.Context(), missive.AddrOf(id), "/echo", []byte("found")); string(reply) != "found" {
+			t.Errorf("%q, %v", reply, err)
+		}
+	}
+}
+
 func behindRelay(r peer.AddrInfo, id peer.ID) peer.AddrInfo {
 	return peer.AddrInfo{ID: id, Addrs: []ma.Multiaddr{slices.Concat(r.Addrs[0], ma.StringCast("/p2p/"+r.ID.String()+"/p2p-circuit"))}}
 }

@@ -5,6 +5,7 @@
 //	missive_drops_total{reason}              all that the node has discarded
 //	missive_connections{route,direction}     connections in use
 //	missive_paths{transport,state,reason}    those and the spare ones; see [missive.Path]
+//	missive_relay_reservations               what a relay holds for others, and likewise circuits
 //	missive_rtt_seconds{route,stat}          smoothed round trip
 //	missive_loss_ratio{route,stat}           packets lost of those sent, since a connection opened
 //	missive_mtu_bytes{route,stat}            the largest datagram seen to get through
@@ -59,14 +60,16 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	drops       = describe("drops_total", "What the node has discarded.", "reason")
-	connections = describe("connections", "Open connections.", "route", "direction")
-	paths       = describe("paths", "Open paths, and why those in use are.", "transport", "state", "reason")
-	peerPaths   = describe("peer_paths", "Open paths to the peer, and why the one in use is.", "peer", "transport", "state", "reason")
-	omitted     = describe("peers_omitted", "Peers that were picked for series of their own, beyond the limit.")
-	peerSent    = describe("peer_packets_sent_total", "Packets sent on the connection.", "peer", "route")
-	peerLost    = describe("peer_packets_lost_total", "Packets lost on the connection.", "peer", "route")
-	peerDrops   = describe("peer_drops_total", "What the connection has discarded.", "peer", "route", "reason")
+	drops        = describe("drops_total", "What the node has discarded.", "reason")
+	connections  = describe("connections", "Open connections.", "route", "direction")
+	paths        = describe("paths", "Open paths, and why those in use are.", "transport", "state", "reason")
+	reservations = describe("relay_reservations", "Peers that can be reached through this relay.")
+	circuits     = describe("relay_circuits", "Connections that this relay carries.")
+	peerPaths    = describe("peer_paths", "Open paths to the peer, and why the one in use is.", "peer", "transport", "state", "reason")
+	omitted      = describe("peers_omitted", "Peers that were picked for series of their own, beyond the limit.")
+	peerSent     = describe("peer_packets_sent_total", "Packets sent on the connection.", "peer", "route")
+	peerLost     = describe("peer_packets_lost_total", "Packets lost on the connection.", "peer", "route")
+	peerDrops    = describe("peer_drops_total", "What the connection has discarded.", "peer", "route", "reason")
 
 	gauges = []gauge{
 		newGauge("rtt_seconds", "Smoothed round trip", func(c missive.ConnStats) (float64, bool) { return c.RTT.Seconds(), c.RTT > 0 }),
@@ -87,7 +90,7 @@ type collector struct {
 }
 
 func (*collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{drops, connections, paths, omitted, peerPaths, peerSent, peerLost, peerDrops} {
+	for _, desc := range []*prometheus.Desc{drops, connections, paths, reservations, circuits, omitted, peerPaths, peerSent, peerLost, peerDrops} {
 		out <- desc
 	}
 	for _, g := range gauges {
@@ -101,6 +104,8 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	for reason, n := range stats.Drops {
 		scrape(out).counter(drops, n, reason)
 	}
+	scrape(out).gauge(reservations, float64(stats.Reservations))
+	scrape(out).gauge(circuits, float64(stats.Circuits))
 	byRoute := map[string][]missive.ConnStats{}
 	for _, conn := range stats.Conns {
 		name := conn.Route.String()

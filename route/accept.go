@@ -4,12 +4,14 @@ package route
 
 import (
 	"container/list"
+	"context"
 	"fmt"
 	"net/netip"
 	"time"
 
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/base/wait"
 )
 
 var (
@@ -54,6 +56,7 @@ type acceptTable struct {
 	due                  list.List // of *source: those that have a waiter and room for it
 	flows                map[flowKey]*waiter
 	timer                *time.Timer // for when the oldest handshake becomes overdue, while any wait
+	moved                wait.Cond
 }
 
 type source struct {
@@ -101,6 +104,7 @@ func (t *acceptTable) move(c *Conn, to phase) {
 		a.inPhase = t.handshaking.PushBack(c)
 	}
 	t.updateDue(s, to == waiting)
+	t.moved.Broadcast()
 	if s.counts == [len(s.counts)]int{} {
 		delete(t.sources, s.prefix)
 	} else {
@@ -138,7 +142,7 @@ func (r *Router) accept(c *Conn, w *waiter) (queued bool, err error) {
 	s := t.sourceOf(netaddr.Source(c.link.Destination()))
 	var evicted *Conn
 	switch {
-	case r.closed:
+	case r.closed || r.draining:
 		err = ErrClosed
 	case t.full(s):
 		r.drops[drop.ConnLimit]++
@@ -158,6 +162,16 @@ func (r *Router) accept(c *Conn, w *waiter) (queued bool, err error) {
 		evicted.fail(errHandshakeLimit)
 	}
 	return queued, err
+}
+
+// Drain stops accepting connections, and waits until the handshakes that have begun are over or
+// ctx ends. A dialer who sends with its handshake thus gets an answer, where Close would leave it in doubt.
+func (r *Router) Drain(ctx context.Context) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.draining = true
+	t := &r.accepted
+	return t.moved.Until(ctx, &r.mu, func() bool { return t.counts[handshaking]+t.counts[overdue] == 0 })
 }
 
 // Reserve gives an accepted connection its slot under [Limits.Conns] ahead of its

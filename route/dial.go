@@ -15,8 +15,7 @@ import (
 	"github.com/missive/missive/internal/base/netaddr"
 )
 
-// headStart is how long an attempt runs before the next begins, unless it fails sooner.
-const headStart = 150 * time.Millisecond
+const headStart = netaddr.HeadStart
 
 var (
 	errLostRace = errors.New("another address answered first")

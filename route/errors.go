@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	ma "github.com/multiformats/go-multiaddr"
-
 	"github.com/missive/missive/message"
 )
 
@@ -40,36 +38,4 @@ func (e *PlanError) Error() string {
 		lack = strings.Replace(e.Missing.String(), message.MergeSplit.String(), "message boundaries", 1)
 	}
 	return fmt.Sprintf("no route over %s: need %s, which no chain of registered layers gives there (it offers %v)", e.Over, lack, e.Has)
-}
-
-// An AddrError is why one address of a dial failed.
-type AddrError struct {
-	Addr ma.Multiaddr
-	Err  error
-}
-
-func (e *AddrError) Error() string { return fmt.Sprintf("%v: %v", e.Addr, e.Err) }
-
-func (e *AddrError) Unwrap() error { return e.Err }
-
-// A DialError holds the failure of every address that a dial tried.
-type DialError struct{ Attempts []*AddrError }
-
-func (e *DialError) Error() string {
-	if len(e.Attempts) == 0 {
-		return "no address to dial"
-	}
-	causes := make([]string, len(e.Attempts))
-	for i, attempt := range e.Attempts {
-		causes[i] = attempt.Error()
-	}
-	return "cannot connect: " + strings.Join(causes, "; ")
-}
-
-func (e *DialError) Unwrap() []error {
-	errs := make([]error, len(e.Attempts))
-	for i, attempt := range e.Attempts {
-		errs[i] = attempt
-	}
-	return errs
 }

@@ -83,6 +83,7 @@ type Router struct {
 
 	mu       sync.Mutex // taken after a connection's lock
 	closed   bool
+	draining bool // it accepts no more
 	conns    map[*Conn]struct{}
 	accepted acceptTable
 	drops    map[string]uint64

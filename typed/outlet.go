@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,9 +21,14 @@ const (
 	maxDeliveryErrors = 16384
 )
 
+type outletKey struct {
+	peer peer.ID
+	only *entry // the one type that it carries, if its messages replace each other
+}
+
 // An outlet is the protocol's own channel to one peer. It ends as a [missive.Channel] does.
 type outlet struct {
-	peer    peer.ID
+	outletKey
 	channel *missive.Channel
 	idle    *time.Timer
 	// Calls are counted under the protocol's lock as they begin, and then as they end.
@@ -36,11 +42,11 @@ type outlet struct {
 // use returns the peer's outlet, opening one if need be. The caller must add one to its
 // ended count when done. If report is set, and the previous outlet left messages in doubt,
 // it returns that error instead, once.
-func (p *Protocol) use(ctx context.Context, to missive.Addr, report bool) (*outlet, error) {
+func (p *Protocol) use(ctx context.Context, to missive.Addr, key outletKey, report bool) (*outlet, error) {
 	opened := false
 	for {
 		p.mu.RLock()
-		o, closed := p.outlets[to.ID()], p.closed
+		o, closed := p.outlets[key], p.closed
 		mustReport := report && p.deliveryErrors[to.ID()] != nil
 		if o != nil && !mustReport {
 			o.begun.Add(1)
@@ -65,27 +71,32 @@ func (p *Protocol) use(ctx context.Context, to missive.Addr, report bool) (*outl
 		if opened && ended != nil {
 			return nil, ended
 		}
-		if err := p.open(ctx, to); err != nil {
+		if err := p.open(ctx, to, key); err != nil {
 			return nil, err
 		}
 		opened = true
 	}
 }
 
-func (p *Protocol) open(ctx context.Context, to missive.Addr) error {
-	channel, err := p.node.OpenChannel(ctx, to, p.name, p.config.Options...)
+func (p *Protocol) open(ctx context.Context, to missive.Addr, key outletKey) error {
+	options := p.config.Options
+	if p.latest && key.only == nil {
+		options = slices.DeleteFunc(slices.Clone(options), func(o missive.Option) bool { return o == missive.Latest })
+		options = append(options, missive.Unreliable)
+	}
+	channel, err := p.node.OpenChannel(ctx, to, p.name, options...)
 	if err != nil {
 		return err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed || p.outlets[to.ID()] != nil {
+	if p.closed || p.outlets[key] != nil {
 		return channel.Close()
 	}
-	o := &outlet{peer: to.ID(), channel: channel, defining: make(chan struct{}, 1)}
+	o := &outlet{outletKey: key, channel: channel, defining: make(chan struct{}, 1)}
 	var seen uint64
 	o.idle = time.AfterFunc(idleTime, func() { p.checkIdle(o, &seen) })
-	p.outlets[o.peer] = o
+	p.outlets[o.outletKey] = o
 	return nil
 }
 
@@ -102,7 +113,7 @@ func (p *Protocol) checkIdle(o *outlet, seen *uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case p.outlets[o.peer] != o:
+	case p.outlets[o.outletKey] != o:
 	case idle() && (drained || o.channel.Err() != nil):
 		p.closeOutlet(o)
 	default:
@@ -115,7 +126,7 @@ func (p *Protocol) checkIdle(o *outlet, seen *uint64) {
 func (p *Protocol) discard(o *outlet) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.outlets[o.peer] == o {
+	if p.outlets[o.outletKey] == o {
 		p.closeOutlet(o)
 	}
 }
@@ -125,7 +136,7 @@ func (p *Protocol) closeOutlet(o *outlet) {
 	if undelivered, ok := errors.AsType[*missive.DeliveryError](o.channel.Err()); ok && len(p.deliveryErrors) < maxDeliveryErrors {
 		p.deliveryErrors[o.peer] = undelivered
 	}
-	delete(p.outlets, o.peer)
+	delete(p.outlets, o.outletKey)
 	o.idle.Stop()
 	o.channel.Close()
 }

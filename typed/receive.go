@@ -17,7 +17,28 @@ import (
 type definitions struct {
 	mu        sync.RWMutex
 	types     []receivedType
-	described int // bytes
+	seen      map[string]receivedType // by the name and description that came with a value
+	described int                     // bytes
+}
+
+// definitionsOf returns those of m's channel.
+func definitionsOf(m *missive.Message) *definitions {
+	d, ok := defined.Get(m.Context())
+	if !ok {
+		d = new(definitions)
+		defined.Set(m.Context().Parent(), d)
+	}
+	return d
+}
+
+// add counts a type against the channel's limits. It needs the lock.
+func (d *definitions) add(codec Codec, name, description []byte) (receivedType, error) {
+	if len(d.types)+len(d.seen) == maxTypes || len(name) > maxName || d.described+len(description) > maxDescription {
+		return receivedType{}, fmt.Errorf("type %.64q: %w: a channel holds %d types, described in %d bytes", name, missive.ErrLimit, maxTypes, maxDescription)
+	}
+	description = bytes.Clone(description)
+	d.described += len(description)
+	return receivedType{string(name), sync.OnceValues(func() (decoder, error) { return codec.Decoder(description) })}, nil
 }
 
 // defined is shared by all protocols, for a channel can outlive the one that first served it.
@@ -45,6 +66,8 @@ func (p *Protocol) receive(ctx context.Context, m *missive.Message) error {
 		}
 	case kind == frame.Value || kind == frame.Asking:
 		t, err = lookUp(m, number)
+	case kind == frame.Whole:
+		t, data, err = p.cutType(m, data)
 	case kind == frame.Named:
 		var name []byte
 		name, data, err = frame.CutText(data)
@@ -53,37 +76,57 @@ func (p *Protocol) receive(ctx context.Context, m *missive.Message) error {
 	if err != nil {
 		return p.reject(m, &p.stats.Malformed, fmt.Errorf("%s: %w", p.name, err))
 	}
-	return p.deliver(ctx, m, t, data, kind == frame.Asking)
+	return p.deliver(ctx, m, t, data, kind == frame.Asking || kind == frame.Whole && m.IsRequest())
+}
+
+// cutDefinition splits a name and a description from what is left of a frame.
+func cutDefinition(data []byte) (name, description, rest []byte, err error) {
+	name, rest, err = frame.CutText(data)
+	if err == nil {
+		description, rest, err = frame.CutText(rest)
+	}
+	return name, description, rest, err
 }
 
 func (p *Protocol) define(m *missive.Message, number uint64, data []byte) error {
-	name, data, err := frame.CutText(data)
+	name, description, _, err := cutDefinition(data)
 	if err != nil {
 		return err
 	}
-	description, _, err := frame.CutText(data)
-	if err != nil {
-		return err
-	}
-	d, ok := defined.Get(m.Context())
-	if !ok {
-		d = new(definitions)
-		defined.Set(m.Context().Parent(), d)
-	}
+	d := definitionsOf(m)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if number != uint64(len(d.types)) {
 		return fmt.Errorf("%w: type %.64q is defined out of turn", frame.ErrMalformed, name)
 	}
-	if len(d.types) == maxTypes || len(name) > maxName || d.described+len(description) > maxDescription {
-		return fmt.Errorf("type %.64q: %w: a channel holds %d types, described in %d bytes", name, missive.ErrLimit, maxTypes, maxDescription)
+	t, err := d.add(p.config.Codec, name, description)
+	if err == nil {
+		d.types = append(d.types, t)
 	}
-	description = bytes.Clone(description)
-	d.described += len(description)
-	d.types = append(d.types, receivedType{string(name), sync.OnceValues(func() (decoder, error) {
-		return p.config.Codec.Decoder(description)
-	})})
-	return nil
+	return err
+}
+
+// cutType splits a value from the definition that it carries, which is compiled once for the channel.
+func (p *Protocol) cutType(m *missive.Message, data []byte) (t receivedType, value []byte, err error) {
+	name, description, value, err := cutDefinition(data)
+	if err != nil {
+		return t, nil, err
+	}
+	d, definition := definitionsOf(m), data[:len(data)-len(value)]
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if t, ok := d.seen[string(definition)]; ok {
+		return t, value, nil
+	}
+	t, err = d.add(p.config.Codec, name, description)
+	if err != nil {
+		return t, nil, err
+	}
+	if d.seen == nil {
+		d.seen = map[string]receivedType{}
+	}
+	d.seen[string(definition)] = t
+	return t, value, nil
 }
 
 func lookUp(m *missive.Message, number uint64) (receivedType, error) {

@@ -109,8 +109,6 @@ func encoderOf[T any](p *Protocol, name string) encoder {
 	description, encode, err := p.config.Codec.Encoder(new(T))
 	if reflect.TypeFor[T]().Kind() == reflect.Pointer {
 		err = errors.New("register the struct, not a pointer to it")
-	} else if err == nil && len(description) > 0 && !p.numbered {
-		err = errStateful
 	}
 	if err != nil {
 		panic(fmt.Sprintf("typed: cannot register %v as %q: %v", reflect.TypeFor[T](), name, err))
@@ -133,6 +131,11 @@ func (p *Protocol) register(e *entry) *entry {
 	e.protocol = p
 	p.types[e.name] = e
 	return e
+}
+
+// travelsWhole reports whether each of the type's messages carries its description.
+func (e *entry) travelsWhole() bool {
+	return !e.protocol.numbered && (len(e.value.description) > 0 || e.reply != nil && len(e.reply.description) > 0)
 }
 
 func (e *entry) explain(err error) error {

@@ -10,7 +10,11 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/missive/missive"
+	"github.com/missive/missive/internal/hostbridge"
+	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/typed/internal/frame"
 )
 
@@ -48,6 +52,11 @@ func (o *outlet) define(ctx context.Context, e *entry) (*sentType, error) {
 		return t.(*sentType), nil
 	}
 	t := &sentType{number: o.count}
+	if e.travelsWhole() {
+		if err := e.protocol.checkTakesWhole(e.waiting(ctx), o.peer); err != nil {
+			return nil, e.explain(err)
+		}
+	}
 	if e.protocol.numbered {
 		if err := o.channel.Send(ctx, frame.Append(nil, frame.Define, t.number, []byte(e.name), e.value.description)); err != nil {
 			return nil, err
@@ -58,6 +67,31 @@ func (o *outlet) define(ctx context.Context, e *entry) (*sentType, error) {
 	return t, nil
 }
 
+// waiting returns the context with which a call of the type waits for its peer.
+func (e *entry) waiting(ctx context.Context) context.Context {
+	if e.protocol.noWait && e.reply == nil && ctx.Err() == nil {
+		return session.NoWait
+	}
+	return ctx
+}
+
+// checkTakesWhole refuses a peer that would skip messages which carry their descriptions.
+func (p *Protocol) checkTakesWhole(ctx context.Context, id peer.ID) error {
+	for _, s := range hostbridge.Of(p.node).Sessions(id) {
+		isOld, err := true, error(nil)
+		if versioned, ok := s.(session.Versioned); ok {
+			isOld, err = versioned.IsFirstRelease(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		if isOld {
+			return fmt.Errorf("%w: its version takes this codec only in reliable, ordered messages with no lifetime", missive.ErrGuarantees)
+		}
+	}
+	return nil
+}
+
 // prepare puts a value's frame in buffer.
 func (e *entry) prepare(ctx context.Context, o *outlet, buffer *[]byte, value any) (*sentType, error) {
 	t, err := o.define(ctx, e)
@@ -66,6 +100,8 @@ func (e *entry) prepare(ctx context.Context, o *outlet, buffer *[]byte, value an
 	}
 	header := (*buffer)[:0]
 	switch {
+	case e.travelsWhole():
+		header = frame.Append(header, frame.Whole, 0, []byte(e.name), e.value.description)
 	case !e.protocol.numbered:
 		header = frame.Append(header, frame.Named, 0, []byte(e.name))
 	case e.reply != nil && t.reply.Load() == nil:
@@ -81,7 +117,11 @@ func (e *entry) prepare(ctx context.Context, o *outlet, buffer *[]byte, value an
 }
 
 func (e *entry) send(ctx context.Context, to missive.Addr, value any) error {
-	o, err := e.protocol.use(ctx, to, true)
+	key := outletKey{peer: to.ID()}
+	if e.protocol.latest {
+		key.only = e
+	}
+	o, err := e.protocol.use(e.waiting(ctx), to, key, true)
 	if err != nil {
 		return err
 	}
@@ -100,7 +140,7 @@ func (e *entry) send(ctx context.Context, to missive.Addr, value any) error {
 }
 
 func (e *entry) request(ctx context.Context, to missive.Addr, value, reply any) error {
-	o, err := e.protocol.use(ctx, to, false)
+	o, err := e.protocol.use(ctx, to, outletKey{peer: to.ID()}, false)
 	if err != nil {
 		return err
 	}

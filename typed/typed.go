@@ -3,14 +3,14 @@
 //
 // Make a [Protocol] on each node, and register its types with [Register] and
 // [RegisterRequest]. A type's name and description cross the wire once for each
-// channel; after that a message is a small number and its fields. Fields and types
+// reliable, ordered channel; after that a message is a small number and its fields. Fields and types
 // may be added and removed. A message of an unknown type is skipped and counted.
 package typed
 
 import (
 	"errors"
-	"fmt"
 	"maps"
+	"slices"
 	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -35,15 +35,13 @@ var (
 	ErrIncompatible = errors.New("incompatible type")
 )
 
-var errStateful = errors.New("a stateful codec needs reliable, ordered messages with no lifetime; drop the option, or use typed.Protobuf")
-
 // Config describes a protocol. The zero value is gob, with every guarantee.
 type Config struct {
 	// Codec must be the same at both ends. Nil is [Gob].
 	Codec Codec
-	// Options apply to all that is sent. A stateful codec needs them to leave
-	// messages reliable and ordered. Those that are a [missive.Term] apply to
-	// handlers too.
+	// Options apply to all that is sent. Those that are a [missive.Term] apply to handlers too.
+	// With [missive.Latest] a message replaces only those of its own type, types have no order
+	// among them, and requests are merely unreliable.
 	Options []missive.Option
 	// OnError, if set, is called for each message that was received and could not be
 	// decoded. It may be called concurrently.
@@ -56,12 +54,13 @@ type Protocol struct {
 	name   string
 	config Config
 	// numbered is set if a definition is sure to arrive before the values that need it.
-	numbered bool
+	numbered       bool
+	latest, noWait bool // are among the options
 
 	mu              sync.RWMutex
 	types           map[string]*entry
 	described       int // bytes
-	outlets         map[peer.ID]*outlet
+	outlets         map[outletKey]*outlet
 	deliveryErrors  map[peer.ID]error // what the next Send is to report
 	stats           Stats
 	serving, closed bool
@@ -88,13 +87,11 @@ func New(node *missive.Node, name string, config Config) (*Protocol, error) {
 	p := &Protocol{
 		node: node, name: name, config: config,
 		numbered: missive.Guarantees(config.Options...).Has(message.Reliable | message.Ordered),
-		types:    map[string]*entry{}, outlets: map[peer.ID]*outlet{}, deliveryErrors: map[peer.ID]error{},
+		types:    map[string]*entry{}, outlets: map[outletKey]*outlet{}, deliveryErrors: map[peer.ID]error{},
 		stats: Stats{Unknown: map[string]uint64{}},
 	}
-	// Register would find this too, but can only panic.
-	if description, _, _ := config.Codec.Encoder(&struct{}{}); len(description) > 0 && !p.numbered {
-		return nil, fmt.Errorf("protocol %s: %w", name, errStateful)
-	}
+	p.latest = slices.Contains(config.Options, missive.Option(missive.Latest))
+	p.noWait = slices.Contains(config.Options, missive.Option(missive.NoWait))
 	return p, nil
 }
 

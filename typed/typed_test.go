@@ -12,7 +12,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/message"
 	"github.com/missive/missive/missivetest"
 	"github.com/missive/missive/typed"
 	"github.com/missive/missive/typed/internal/frame"
@@ -142,17 +141,6 @@ func TestIdleProtocolLetsItsConnectionGoAndKeepsOrder(t *testing.T) {
 			p.Fatalf("handled %v, with %d connections left", got.all(), len(conns))
 		}
 		must(p, m.Send(p.Context(), p.to, &base{}))
-	})
-}
-
-func TestStatefulCodecRefusesWeakerOptions(t *testing.T) {
-	simulate(t, gobConfig, func(p *pair) {
-		for _, option := range []missive.Option{missive.Unreliable, missive.Unordered, missive.Lifetime(time.Second), missive.Without(message.Ordered)} {
-			_, err := typed.New(p.alice, "/weak/1", typed.Config{Options: []missive.Option{option}})
-			wantText(p, err, "needs reliable, ordered")
-		}
-		_, err := typed.New(p.alice, "/urgent/1", typed.Config{Options: []missive.Option{missive.Urgent}})
-		must(p, err)
 	})
 }
 

@@ -63,8 +63,17 @@ func Start(ctx context.Context, config Config) (*Connector, error) {
 func (c *Connector) start(ctx context.Context, carriers []client.Carrier) error {
 	keep := context.AfterFunc(ctx, func() { c.stop(nil) })
 	defer keep()
-	for _, l := range c.ledgers {
-		err := c.attach(l)
+	// It subscribes to all before it takes up any payment, whose outcome may come from any.
+	feeds := make([]iter.Seq[client.Event], len(c.ledgers))
+	for i, l := range c.ledgers {
+		var err error
+		feeds[i], err = l.Subscribe(c.lifetime)
+		if err != nil {
+			return fmt.Errorf("ledger %s: %w", l.info.Prefix, err)
+		}
+	}
+	for i, l := range c.ledgers {
+		err := c.attach(l, feeds[i])
 		if err == nil {
 			err = c.listen(l.Carrier())
 		}
@@ -122,12 +131,8 @@ func (c *Connector) Wait() error {
 	return nil
 }
 
-// attach subscribes before it looks for open transfers, so that it misses none.
-func (c *Connector) attach(l *ledger) error {
-	events, err := l.Subscribe(c.lifetime)
-	if err != nil {
-		return err
-	}
+// attach takes up a ledger's open transfers, and follows its events. Those begin sooner, so it misses none.
+func (c *Connector) attach(l *ledger, events iter.Seq[client.Event]) error {
 	pending, err := l.Pending(c.lifetime)
 	if err != nil {
 		return err

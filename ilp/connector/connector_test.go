@@ -16,6 +16,7 @@ import (
 	"github.com/missive/missive/ilp/connector"
 	"github.com/missive/missive/ilp/envelope"
 	"github.com/missive/missive/ilp/internal/ilptest"
+	"github.com/missive/missive/ilp/internal/wire"
 	"github.com/missive/missive/ilp/ledger"
 )
 
@@ -303,6 +304,34 @@ func TestARestartSettlesWhatWasOpen(t *testing.T) {
 	ilptest.Funds(t, w.alice, "970", "0")
 	ilptest.Funds(t, w.bob, "25", "0")
 	ilptest.Funds(t, w.connie[1], "475", "0")
+}
+
+func TestAPaymentThatEndsDuringTheStartIsSettled(t *testing.T) {
+	w := newWorld(t)
+	first := w.start(connector.Config{MaxHold: time.Hour})
+	w.send("10", header(w.bob.Address(), "10"), time.Hour)
+	outgoing := ilptest.Await(t, w.bobSees, ilp.Prepared)
+	_ = abandon(first) // it leaves that open
+
+	// Bob accepts just before the connector subscribes to his ledger.
+	slow, err := missive.New(missive.Config{Listen: []string{"127.0.0.1:0"}, WrapHandler: func(next missive.Handler) missive.Handler {
+		return func(ctx context.Context, m *missive.Message) error {
+			if m.Protocol() == string(wire.Cursor) {
+				time.Sleep(200 * time.Millisecond)
+				if _, err := w.bob.Fulfill(ctx, outgoing.ID, w.secret, nil); err != nil {
+					t.Error(err)
+				}
+			}
+			return next(ctx, m)
+		}
+	}})
+	ilptest.Check(t, err)
+	t.Cleanup(func() { slow.Close() })
+	w.usd.Serve(slow)
+	w.connie[1], err = client.Dial(t.Context(), ilptest.Node(t), slow.Addr(), "connie", ilptest.Password)
+	ilptest.Check(t, err)
+	w.start(connector.Config{MaxHold: time.Hour})
+	ilptest.Await(t, w.aliceSees, ilp.Executed)
 }
 
 func TestShutdownSeesPaymentsThrough(t *testing.T) {

@@ -1,6 +1,8 @@
 package handler
 
 import (
+	"bytes"
+
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/message"
 )
@@ -33,6 +35,20 @@ func (m *Message) Protocol() string { return m.protocol }
 
 // Context returns the message's own context.
 func (m *Message) Context() *message.Context { return &m.ctx }
+
+// IsRequest reports whether Reply can be called.
+func (m *Message) IsRequest() bool { return m.replier != nil }
+
+// Clone returns a one-way message that has its own copy of the bytes.
+func (m *Message) Clone() *Message {
+	clone := &Message{data: bytes.Clone(m.data), protocol: m.protocol}
+	clone.ctx.Inherit(m.ctx.Parent())
+	clone.ctx.SetValues(m.ctx.Values())
+	clone.ctx.SetPeer(m.ctx.Peer())
+	clone.ctx.SetSource(m.ctx.Source())
+	clone.ctx.SetDestination(m.ctx.Destination())
+	return clone
+}
 
 // Reply answers a request.
 func (m *Message) Reply(data []byte) error {

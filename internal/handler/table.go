@@ -22,6 +22,8 @@ type Handler[S any] struct {
 	// Demand is what traffic must have to be let through.
 	Demand     message.Props
 	ReplaySafe bool
+	// Lasting streams can still be read while the node shuts down gracefully.
+	Lasting bool
 }
 
 // An Entry is a protocol's row in the table. It outlasts changes of handler.
@@ -158,6 +160,9 @@ func (t *Table[S]) Version() uint64 {
 	defer t.mu.RUnlock()
 	return t.version
 }
+
+// HasServed reports whether any of those protocols has ever had a handler.
+func (t *Table[S]) HasServed() bool { return t.Version() > 0 }
 
 // Served returns up to most of their entries, the wanted ones first, and whether that is all.
 func (t *Table[S]) Served(wanted iter.Seq[string], most int) (served []*Entry[S], all bool) {

@@ -1,4 +1,4 @@
-// Package hostbridge is what packages libp2phost and tunnel need of a node beyond its public API:
+// Package hostbridge is what the packages above the root need of a node beyond its public API:
 // chiefly its sessions, one by one.
 package hostbridge
 
@@ -12,6 +12,7 @@ import (
 	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/route"
 )
 
 // ProtocolsPerOffer is how many protocols one session.Offer holds, however long their names.
@@ -25,6 +26,10 @@ type Node interface {
 	// Sessions returns the sessions that take new work: of the given peers, or of all if none
 	// is given. A peer's preferred session comes after its others.
 	Sessions(ids ...peer.ID) []session.Session
+	// Direct returns a peer's session that goes through no relay, or nil.
+	Direct(peer.ID) session.Session
+	// Newest returns a peer's latest session, even if that has ended and only its handlers still run, or nil.
+	Newest(peer.ID) session.Session
 	// IsUsable reports whether a session takes new work.
 	IsUsable(session.Session) bool
 	// ConnectAt returns a session to a peer. If there is one that has no path, it waits for that to
@@ -44,9 +49,19 @@ type Node interface {
 	// CallHandler calls a stream's handler, and logs and counts its error or panic.
 	CallHandler(context.Context, *session.Handler, session.Stream) error
 
+	// DirectAddrs returns where the node listens, or says that it does, with wildcards expanded. The
+	// channel is closed when that next changes.
+	DirectAddrs() (addrs []ma.Multiaddr, changed <-chan struct{})
+	// SetExternalAddrs replaces what one source, such as a gateway, adds to the node's addresses.
+	SetExternalAddrs(source string, addrs []ma.Multiaddr)
+
 	// Drop counts something that was discarded, in the node's statistics.
 	Drop(reason string)
 	Logger() *slog.Logger
+	// Closing returns a channel that is closed once the node begins to close.
+	Closing() <-chan struct{}
+	// Network is where the node's sockets come from.
+	Network() route.Network
 }
 
 // A Watcher gets all of a node's events, with none dropped, and takes over identifying

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/missive/missive/internal/layer/bond"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/fault"
 )
 
 // Use calls do with a session to the peer, and again with another while do returns session.ErrGone.
@@ -61,32 +63,56 @@ func (t *Table) connect(ctx context.Context, p *record, to target, early []sessi
 			return nil, err
 		}
 		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
+			return nil, t.giveUp(ctx, p, to)
 		}
 		if len(p.detached) > 0 { // it gets a path or ends, and the caller's addresses may tell which
 			p.give(to.Addrs)
 			if err := p.changed.Wait(ctx, &t.mu); err != nil {
-				return nil, fmt.Errorf("reconnect to %s: %w", p.id, err)
+				return nil, fault.NotRun(fmt.Errorf("reconnect to %s: %w", p.id, err))
 			}
 			continue
 		}
-		results, err := t.await(ctx, t.join(p, to, early))
+		w := t.join(p, to, early)
+		results, err := t.await(ctx, w)
 		if results != nil {
 			return results, nil
 		}
 		for err == nil && p.current() == nil && p.negotiating() != nil { // a new dial would be redundant
 			err = p.changed.Wait(ctx, &t.mu)
 		}
-		if err != nil {
-			return nil, fmt.Errorf("dial %s: %w", p.id, err)
+		if err == nil && w.dial.state == established && p.current() == nil && isFinal(p.endedBy) {
+			err = p.endedBy // it came and went while we slept
 		}
+		if err == nil {
+			continue
+		}
+		err = &peerDialError{p.id, err}
+		if !w.mayHaveRun() {
+			err = fault.NotRun(err)
+		}
+		return nil, err
 	}
 }
+
+// A peerDialError names the peer once, and after the cause.
+type peerDialError struct {
+	peer peer.ID
+	err  error
+}
+
+func (f *peerDialError) Error() string {
+	text := f.err.Error()
+	cause, _, _ := strings.Cut(text, "\n")
+	return fmt.Sprintf("%s, dialling %s%s", cause, f.peer, text[len(cause):])
+}
+
+func (f *peerDialError) Unwrap() error { return f.err }
 
 // A waiter is a call that has joined a dial.
 type waiter struct {
 	dial    *dial
 	oneWay  bool                  // its early data is a one-way message
+	zeroRTT bool                  // its early data was in the handshake's first packets
 	results []session.EarlyResult // one for each of its early data
 	state   waiterState
 }
@@ -152,7 +178,7 @@ func (t *Table) await(ctx context.Context, w *waiter) ([]session.EarlyResult, er
 	}
 	// A libp2p peer may already be using the connection that we are making, and could not tell
 	// that we had given it up. So a dial to one goes on without waiters.
-	if s := p.current(); d.waiters == 0 && (s == nil || !s.Identity().Libp2p) {
+	if s := p.current(); d.waiters == 0 && !d.background && (s == nil || !s.Identity().Libp2p) {
 		t.stopRace(d, context.Canceled)
 	}
 	return nil, err

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
@@ -73,6 +74,10 @@ type dial struct {
 	err     error // why it failed
 	waiters int
 	early   []earlyItem
+	// background is set if it goes on without waiters, for a call that could not wait.
+	background bool
+	// cautious is set if nothing may be sent until the peer has answered; see Table.PeerIsClosing.
+	cautious bool
 }
 
 var errRedundant = errors.New("already connected")
@@ -81,8 +86,13 @@ var errRedundant = errors.New("already connected")
 func (t *Table) start(ctx context.Context, d *dial) {
 	need := session.Secured
 	need.Peer = d.peer.id
+	d.cautious = t.mayBeClosing(d.peer.id)
+	if d.cautious {
+		d.early = nil // it stays with its caller
+	}
 	need.Options = t.zeroRTTOptions(d)
 	if need.Options != nil {
+		d.early[0].waiter.zeroRTT = true
 		t.advance(d, racing0RTT, nil)
 	}
 	ctx, d.cancel = context.WithCancelCause(ctx)
@@ -147,10 +157,14 @@ func (t *Table) advance(d *dial, next dialState, cause error) {
 		d.early = nil // it stays with its callers
 	}
 	if next == established {
+		t.history.closing.Remove(p.id)
 		t.handOverEarlyData(d)
 	} else {
 		d.cancel(cause)
 		t.doubtEarlyData(d)
+	}
+	if next == failed && d.background {
+		t.history.unreachable.Add(p.id, failedDial{cause, time.Now()})
 	}
 	p.dials = without(p.dials, d)
 	t.prune(p)

@@ -368,7 +368,7 @@ func TestCloseReportsEarlyDataThatHasNoSession(t *testing.T) {
 		send := f.send(reliable, "a")
 		d := f.onlyDial(racing)
 		f.win(d, "a")
-		f.call(func(context.Context) error { return f.table.Close() }).want(errNodeClosed)
+		f.call(func(context.Context) error { return f.table.Close(context.Background()) }).want(errNodeClosed)
 		send.want(nil)
 		if err := f.table.Opened(f.newSession(session.Identity{Outbound: true})); !errors.Is(err, route.ErrClosed) {
 			f.Errorf("a late session got %v", err)

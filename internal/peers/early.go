@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -31,6 +32,9 @@ func (w *waiter) owns(item earlyItem) bool { return item.waiter == w }
 func (w *waiter) isSent() bool {
 	return w.dial.state != racing && slices.ContainsFunc(w.dial.early, w.owns)
 }
+
+// mayHaveRun reports whether a handler may have been given w's early data, though its dial has failed it.
+func (w *waiter) mayHaveRun() bool { return w.zeroRTT || w.isSent() && !w.dial.wasRefused() }
 
 // carries reports whether the dial's early data opens the shared channel for key.
 func (d *dial) carries(key session.Key) bool {
@@ -56,7 +60,7 @@ func (d *dial) earlyData() []*session.EarlyData {
 func (t *Table) addEarlyData(w *waiter, early []session.EarlyData) {
 	d := w.dial
 	for i, data := range early {
-		hasRoom := d.state == racing && len(d.early) < min(native.MaxEarlyData, t.env.Channels)
+		hasRoom := d.state == racing && !d.cautious && len(d.early) < min(native.MaxEarlyData, t.env.Channels)
 		if hasRoom && native.FitsHandshake(t.env, &data) && (data.IsStream || !d.carries(data.Key)) {
 			data.Offer.Payload = bytes.Clone(data.Offer.Payload)
 			w.oneWay = !data.IsStream && !data.IsRequest
@@ -65,10 +69,26 @@ func (t *Table) addEarlyData(w *waiter, early []session.EarlyData) {
 	}
 }
 
+// cautionLasts is how long after a peer has said that it is closing it may still be.
+const cautionLasts = time.Minute
+
+// PeerIsClosing implements session.Host. What left with a handshake as the peer's socket closed would be
+// in doubt. So until one gets through, dials to it wait for the peer's answer.
+func (t *Table) PeerIsClosing(id peer.ID) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.history.closing.Add(id, time.Now())
+}
+
+func (t *Table) mayBeClosing(id peer.ID) bool {
+	saidAt, _ := t.history.closing.Peek(id)
+	return time.Since(saidAt) < cautionLasts
+}
+
 // zeroRTTOptions returns the options that put a new dial's early data in the handshake's first
 // packet, or nil if it is not safe to replay.
 func (t *Table) zeroRTTOptions(d *dial) *message.Context {
-	if len(d.early) == 0 || !d.early[0].Key.ReplaySafe || !t.env.Stack.AllowsEarlyData() {
+	if len(d.early) == 0 || !d.early[0].Key.ReplaySafe || !t.env.Stack.AllowsEarlyData() || !t.env.AllowsZeroRTT() {
 		return nil
 	}
 	request, err := native.EarlyRequest(t.env, d.earlyData())

@@ -55,9 +55,10 @@ func run(t *testing.T, test func(*fixture)) {
 			CloseTimeout:  time.Second,
 			OnOpened:      func(session.Session) {},
 			OnClosed:      func(session.Session, error) {},
+			OnFinished:    func(session.Session) {},
 		})
 		test(f)
-		f.table.Close()
+		f.table.Close(context.Background())
 		synctest.Wait()
 		if len(f.table.peers) > 0 {
 			t.Errorf("%d records outlast the table", len(f.table.peers))

@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -61,15 +63,46 @@ func (t *Table) Disconnect(id peer.ID) error {
 	defer t.release(p)
 	p.disconnects++
 	defer func() { p.disconnects-- }()
+	t.stopDials(p)
+	ctx, cancel := WithTimeLimit(t.config.CloseTimeout)
+	defer cancel()
+	return t.shutDown(ctx, id)
+}
+
+// Kick is Node.Kick.
+func (t *Table) Kick(id peer.ID, reason string) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.hold(id)
+	defer t.release(p)
+	t.stopDials(p)
+	ids, singles := []peer.ID{id}, maps.Clone(p.singles)
+	_ = t.inParallel(slices.AppendSeq(t.unfinished(ids), maps.Keys(singles)), func(s session.Session) error { // never fails
+		if kick := singles[s]; kick != nil {
+			kick(session.KickedError(reason))
+		} else {
+			s.Kick(reason)
+		}
+		t.config.OnFinished(s) // its handlers are not waited for
+		return nil
+	})
+	return t.doubts.TakeForClose(ids)
+}
+
+func (t *Table) stopDials(p *record) {
 	for _, d := range slices.Clone(p.dials) {
 		t.stopRace(d, errDisconnected)
 	}
 	p.changed.Broadcast()
-	return t.shutDown(id)
 }
 
-// Close is Node.Close, but for releasing the router.
-func (t *Table) Close() error {
+// WithTimeLimit returns the context of a Close or a Disconnect.
+func WithTimeLimit(limit time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(context.Background(), limit, fmt.Errorf("%w after %v", context.DeadlineExceeded, limit))
+}
+
+// Close is Node.Shutdown, but for releasing the router.
+func (t *Table) Close(ctx context.Context) error {
 	defer t.dialing.Wait()
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -79,15 +112,13 @@ func (t *Table) Close() error {
 		for _, d := range slices.Clone(p.dials) {
 			t.advance(d, failed, errNodeClosed) // Opened takes no more sessions
 		}
+		p.changed.Broadcast()
 	}
-	return t.shutDown()
+	return t.shutDown(ctx)
 }
 
 // shutDown closes the sessions of the given peers, or of all. It needs the lock.
-func (t *Table) shutDown(ids ...peer.ID) error {
-	limit := t.config.CloseTimeout
-	ctx, cancel := context.WithTimeoutCause(context.Background(), limit, fmt.Errorf("%w after %v", context.DeadlineExceeded, limit))
-	defer cancel()
+func (t *Table) shutDown(ctx context.Context, ids ...peer.ID) error {
 	unopened := t.awaitEarlyData(ctx, ids)
 	stop := func(s session.Session) error { return s.Shutdown(ctx) }
 	// Relayed sessions go first, while those that carry them are still there.

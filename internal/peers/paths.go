@@ -4,6 +4,7 @@ package peers
 // how its paths have done. seek.go dials the paths.
 
 import (
+	"errors"
 	"net/netip"
 	"slices"
 	"time"
@@ -47,13 +48,19 @@ type failures struct {
 
 // history is what a table remembers of sessions that have ended. The table's lock guards it.
 type history struct {
-	ended  *simplelru.LRU[sessionKey, struct{}]
+	ended  *simplelru.LRU[sessionKey, error] // see Resumable
 	failed *simplelru.LRU[pathKey, failures]
+	// unreachable is the peers whose last dial in the background has failed.
+	unreachable *simplelru.LRU[peer.ID, failedDial]
+	// closing is when peers last said that they were, unless they have been reached since.
+	closing *simplelru.LRU[peer.ID, time.Time]
 }
 
 func newHistory() (h history) {
-	h.ended, _ = simplelru.NewLRU[sessionKey, struct{}](maxRemembered, nil) // fails only for a size below 1
+	h.ended, _ = simplelru.NewLRU[sessionKey, error](maxRemembered, nil) // fails only for a size below 1
 	h.failed, _ = simplelru.NewLRU[pathKey, failures](maxRemembered, nil)
+	h.unreachable, _ = simplelru.NewLRU[peer.ID, failedDial](maxRemembered, nil)
+	h.closing, _ = simplelru.NewLRU[peer.ID, time.Time](maxRemembered, nil)
 	return h
 }
 
@@ -132,22 +139,22 @@ func (p *record) give(addrs []ma.Multiaddr) {
 }
 
 // Resumable implements session.PathHost.
-func (t *Table) Resumable(from peer.ID, id uint64) (s session.Mobile, ended bool) {
+func (t *Table) Resumable(from peer.ID, id uint64) (s session.Mobile, ended error) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return t.resumable(sessionKey{from, id})
 }
 
-func (t *Table) resumable(key sessionKey) (s session.Mobile, ended bool) {
-	if t.history.ended.Contains(key) {
-		return nil, true
+func (t *Table) resumable(key sessionKey) (s session.Mobile, ended error) {
+	if ended, ok := t.history.ended.Peek(key); ok {
+		return nil, ended
 	}
 	for _, s := range t.unfinished([]peer.ID{key.peer}) {
 		if m := mobileOf(s); m != nil && m.ID() == key.id {
-			return m, false
+			return m, nil
 		}
 	}
-	return nil, false
+	return nil, nil
 }
 
 // AwaitsResponse implements session.PathHost.
@@ -169,7 +176,7 @@ func (t *Table) hasBegunElsewhere(s session.Session) bool {
 		return false
 	}
 	other, ended := t.resumable(sessionKey{s.Identity().Peer, m.ID()})
-	return ended || other != nil && !isOutbound(other) // or the node has dialled itself
+	return ended != nil || other != nil && !isOutbound(other) // or the node has dialled itself
 }
 
 // Moved implements session.PathHost. A session that has no path takes no new work.
@@ -192,7 +199,7 @@ func (t *Table) Moved(s session.Session, before session.Identity, cause error) {
 }
 
 // forgetPaths follows the end of a session.
-func (t *Table) forgetPaths(s session.Session) {
+func (t *Table) forgetPaths(s session.Session, cause error) {
 	m, ok := s.(session.Mobile) // one with no id may have had a seeker, before the peer's response
 	if !ok {
 		return
@@ -201,7 +208,11 @@ func (t *Table) forgetPaths(s session.Session) {
 	defer t.mu.Unlock()
 	p := t.peers[s.Identity().Peer]
 	if m.ID() != 0 {
-		t.history.ended.Add(sessionKey{p.id, m.ID()}, struct{}{})
+		ended := session.ErrForgotten
+		if kicked, ok := errors.AsType[session.KickedError](cause); ok {
+			ended = kicked
+		}
+		t.history.ended.Add(sessionKey{p.id, m.ID()}, ended)
 	}
 	if k := p.seekerOf(m); k != nil {
 		k.cancel()

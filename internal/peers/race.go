@@ -5,6 +5,7 @@ package peers
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	ma "github.com/multiformats/go-multiaddr"
@@ -34,6 +35,7 @@ func (t *Table) search(ctx context.Context, d *dial, need route.Need) error {
 		sources = sources[:1]
 	}
 	var tried []ma.Multiaddr
+	var failed route.DialError // of all the sources
 	var errs []error
 	for i, source := range sources {
 		addrs, err := source()
@@ -56,10 +58,16 @@ func (t *Table) search(ctx context.Context, d *dial, need route.Need) error {
 		if ctx.Err() != nil { // also once the dial has failed or become redundant
 			return context.Cause(ctx)
 		}
-		errs = append(errs, err)
+		if race, ok := err.(*route.DialError); ok { //nolint:errorlint // one that FindPeer wraps is about another peer
+			failed.Attempts = append(failed.Attempts, race.Attempts...)
+		} else {
+			errs = append(errs, err)
+		}
 	}
 	if len(tried) == 0 {
 		errs = append(errs, ErrNoAddress)
+	} else if len(failed.Attempts) > 0 {
+		errs = slices.Insert(errs, 0, error(&failed))
 	}
 	return errors.Join(errs...)
 }
@@ -84,6 +92,9 @@ func (t *Table) race(ctx context.Context, addrs []ma.Multiaddr, need route.Need,
 // negotiate starts a session on the connection that has won the race, under that connection's
 // lock. Table.Opened then establishes the dial.
 func (t *Table) negotiate(d *dial, chain *route.Chain, raced []ma.Multiaddr) error {
+	if err := t.env.CheckDialled(chain); err != nil {
+		return err
+	}
 	security, _ := route.SecurityKey.Get(chain.Context())
 	// After a simultaneous open, the peer's connection request may be the one that counts.
 	early, err := t.win(d, raced, !security.Libp2p && !security.Simultaneous)
@@ -99,7 +110,7 @@ func (t *Table) negotiate(d *dial, chain *route.Chain, raced []ma.Multiaddr) err
 		t.config.StartLibp2p(chain, fail)
 		return nil
 	}
-	err = native.Dial(t.env, chain, early, func(results []session.EarlyResult) { t.setResults(d, results) }, fail)
+	err = native.Dial(t.env, chain, d.cautious, early, func(results []session.EarlyResult) { t.setResults(d, results) }, fail)
 	if err != nil {
 		fail(err)
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/missive/missive/internal/layer/bond"
 	"github.com/missive/missive/internal/peers/addrbook"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/route"
 )
 
@@ -302,6 +303,9 @@ func (t *Table) addPath(ctx context.Context, k *seeker, addrs []ma.Multiaddr) er
 		t.env.Logger.Debug("no further path", "peer", need.Peer, "error", err)
 	}
 	abandonIf(s, err, session.ErrForgotten)
+	if kick, ok := errors.AsType[*fault.KickError](err); ok {
+		abandonIf(s, err, kick)
+	}
 	return err
 }
 

@@ -55,6 +55,9 @@ func (t *Table) slowPath(ctx context.Context, to peer.AddrInfo, m session.EarlyD
 		return nil, err
 	}
 	m.Offer = session.Offer{Protocol: m.Key.Protocol, Payload: data}
+	if m.IsRequest {
+		m.Deadline = session.DeadlineOf(ctx)
+	}
 	var early []session.EarlyData
 	if opts.Values == (message.Values{}) { // values are for a channel's layers, which early data does not pass
 		early = []session.EarlyData{m}
@@ -137,7 +140,7 @@ func (t *Table) drain(ctx context.Context, o *outbox) error {
 	t.mu.Unlock()
 	err := (*former).Flush(ctx)
 	t.mu.Lock()
-	if err != nil && ctx.Err() != nil {
+	if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
 		return context.Cause(ctx)
 	}
 	if o.former == former {
@@ -157,5 +160,5 @@ func (t *Table) open(ctx context.Context, o *outbox, s session.Session) error {
 	if errors.Is(err, session.ErrGone) {
 		return nil
 	}
-	return err
+	return session.NotRun(ctx, err)
 }

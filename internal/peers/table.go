@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -25,6 +26,7 @@ import (
 var (
 	errNodeClosed   = fmt.Errorf("the node is %w", route.ErrClosed)
 	errDisconnected = fmt.Errorf("the connection is being %w", route.ErrClosed)
+	errNoPeer       = errors.New("the address names no peer")
 )
 
 // Config is what a table needs of its node.
@@ -40,11 +42,15 @@ type Config struct {
 	Ping func(context.Context, session.Session) (time.Duration, error)
 	// DrainCircuits waits for the final frames of closed sessions to reach their relays.
 	DrainCircuits func(context.Context)
-	// CloseTimeout bounds Close and Disconnect.
+	// CloseTimeout bounds Disconnect.
 	CloseTimeout time.Duration
 	// OnOpened and OnClosed are called for each session, under its connection's lock.
 	OnOpened func(session.Session)
 	OnClosed func(s session.Session, cause error)
+	// OnFinished follows OnClosed, once the session's last handler has returned, and after a kick at once too.
+	OnFinished func(session.Session)
+	// OnSingle is called for a single stream that is served, and OnFinished follows.
+	OnSingle func(session.Session)
 	// OnMoved is called likewise, as session.PathHost's Moved is.
 	OnMoved func(s session.Session, before session.Identity, cause error)
 	// Punch makes one attempt on a direct path to a peer that is reached through a relay. It is nil
@@ -62,6 +68,7 @@ type Table struct {
 	cancel  context.CancelCauseFunc
 	dialing sync.WaitGroup
 	cache   outboxCache
+	stays   atomic.Int32 // the records' together
 
 	mu            sync.RWMutex
 	peers         map[peer.ID]*record
@@ -73,16 +80,19 @@ type Table struct {
 // A record is a peer that has a session, a dial, or a call that holds it.
 type record struct {
 	id          peer.ID
-	sessions    []session.Session // until they have finished
-	usable      []session.Session // of those, the ones that take new work; the last is preferred
-	detached    []session.Session // the ones that would, but have no path
+	sessions    []session.Session                     // until they have finished
+	usable      []session.Session                     // of those, the ones that take new work; the last is preferred
+	detached    []session.Session                     // the ones that would, but have no path
+	singles     map[session.Session]func(cause error) // the single streams being served, and what kicks each
 	seekers     []*seeker
 	given       []ma.Multiaddr       // where callers have said that it is
 	outboxes    map[string][]*outbox // by protocol
 	dials       []*dial              // until they are done
 	changed     wait.Cond            // of usable, dials or disconnects
 	holds       int
-	disconnects int // calls of Disconnect under way
+	disconnects int   // calls of Disconnect under way
+	stays       int   // calls of Stay under way
+	endedBy     error // why a session has ended, if one has since the last was opened
 }
 
 // current returns the session for new work, or nil.
@@ -151,7 +161,7 @@ func (t *Table) refusal(p *record) error {
 	case p.disconnects > 0:
 		return errDisconnected
 	case p.id == "":
-		return errors.New("the address names no peer")
+		return errNoPeer
 	}
 	return nil
 }
@@ -165,6 +175,16 @@ func (t *Table) Sessions(ids ...peer.ID) (usable []session.Session) {
 		usable = append(usable, p.usable...)
 	}
 	return usable
+}
+
+// Newest returns a peer's latest session, even if that has ended and only its handlers still run, or nil.
+func (t *Table) Newest(id peer.ID) session.Session {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if p := t.peers[id]; p != nil && len(p.sessions) > 0 {
+		return p.sessions[len(p.sessions)-1]
+	}
+	return nil
 }
 
 // Addrs implements session.Host.
@@ -200,6 +220,8 @@ func (t *Table) Opened(s session.Session) error {
 	for _, detached := range p.detached {
 		go probe(detached, s)
 	}
+	t.history.unreachable.Remove(p.id)
+	p.endedBy = nil
 	old := p.current()
 	p.sessions = append(p.sessions, s)
 	p.usable = append(p.usable, s)
@@ -217,6 +239,25 @@ func (t *Table) Opened(s session.Session) error {
 	return nil
 }
 
+// ServeSingle implements session.Host.
+func (t *Table) ServeSingle(s session.Session, kick func(cause error)) (done func()) {
+	t.config.OnSingle(s)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.hold(s.Identity().Peer)
+	if p.singles == nil {
+		p.singles = map[session.Session]func(error){}
+	}
+	p.singles[s] = kick
+	return func() {
+		t.config.OnFinished(s)
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(p.singles, s)
+		t.release(p)
+	}
+}
+
 // Retiring implements session.Host.
 func (t *Table) Retiring(s session.Session) {
 	t.mu.Lock()
@@ -229,14 +270,18 @@ func (t *Table) Retiring(s session.Session) {
 
 // Closed implements session.Host.
 func (t *Table) Closed(s session.Session, cause error) {
+	t.mu.Lock()
+	t.peers[s.Identity().Peer].endedBy = cause
+	t.mu.Unlock()
 	t.Retiring(s)
-	t.forgetPaths(s)
+	t.forgetPaths(s, cause)
 	t.env.Logger.Debug("disconnected", "peer", s.Identity().Peer, "cause", cause)
 	t.config.OnClosed(s, cause)
 }
 
 // Finished implements session.Host.
 func (t *Table) Finished(s session.Session) {
+	t.config.OnFinished(s)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.peers[s.Identity().Peer]

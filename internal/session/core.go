@@ -72,17 +72,26 @@ type Core struct {
 func (c *Core) Init(self Kind, env *Env, chain *route.Chain, lock sync.Locker) {
 	conn := chain.Conn()
 	c.Env, c.Conn, c.self, c.lock = env, conn, self, lock
-	security, _ := route.SecurityKey.Get(chain.Context())
-	c.identity = Identity{
-		Peer: chain.Context().Peer(), Key: security.Key, Binding: security.Binding, Libp2p: security.Libp2p,
-		Local: conn.Context().Source(), Remote: conn.Remote(), Outbound: conn.Outbound(),
-	}
+	c.identity = IdentityOf(chain)
 	if c.identity.Key == nil {
 		c.identity.Key, _ = c.identity.Peer.ExtractPublicKey() // an id that is a hash leaves it nil
 	}
 	c.handlers, c.cancelHandlers = context.WithCancel(context.Background())
 	c.initSlots()
 }
+
+// IdentityOf returns what a secured chain says of its peer. It needs the connection's lock.
+func IdentityOf(chain *route.Chain) Identity {
+	conn := chain.Conn()
+	security, _ := route.SecurityKey.Get(chain.Context())
+	return Identity{
+		Peer: chain.Context().Peer(), Key: security.Key, Binding: security.Binding, Libp2p: security.Libp2p,
+		Local: conn.Context().Source(), Remote: conn.Remote(), Outbound: conn.Outbound(),
+	}
+}
+
+// SetToken records Identity.Token, before the session is announced.
+func (c *Core) SetToken(token string) { c.identity.Token = token }
 
 // Identity implements Session. It needs no lock.
 func (c *Core) Identity() Identity {
@@ -215,6 +224,13 @@ func (c *Core) Await(ctx context.Context, done func() bool) error {
 	return c.Changed.Until(ctx, c.lock, done)
 }
 
+// AwaitFinished implements Session. It takes the lock.
+func (c *Core) AwaitFinished(ctx context.Context) error {
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	return c.Await(ctx, func() bool { return c.State() == Finished })
+}
+
 // HandlerContext returns the context that handlers' derive from. It needs no lock.
 func (c *Core) HandlerContext() context.Context { return c.handlers }
 
@@ -234,6 +250,19 @@ func ClosedAfter(late error) error {
 		return route.ErrClosed
 	}
 	return fmt.Errorf("%w: %w", route.ErrClosed, late)
+}
+
+// A KickedError is the cause of a session that Kick has ended, and holds the reason.
+type KickedError string
+
+func (e KickedError) Error() string { return "the peer was kicked: " + fault.Printable(string(e)) }
+
+// Unwrap returns route.ErrClosed.
+func (KickedError) Unwrap() error { return route.ErrClosed }
+
+// InterruptsReads reports whether a stream's Read must not wait, for the session is closing.
+func (c *Core) InterruptsReads(lasting bool) bool {
+	return c.State() >= Closing && (!lasting || !c.Env.Graceful.Load())
 }
 
 // InDoubt returns the error for a protocol's messages that may not have arrived.

@@ -59,11 +59,13 @@ func (e *Env) Dial(ctx context.Context, addrs []ma.Multiaddr, need route.Need, r
 			break
 		}
 	}
-	err := errors.Join(errs...)
 	if len(s.UpToSecurity) > 0 {
-		return fmt.Errorf("%w (the peer must have the connection layers %q)", err, s.UpToSecurity)
+		errs = append(errs, fmt.Errorf("the peer must have the connection layers %q", s.UpToSecurity))
 	}
-	return err
+	if len(errs) == 1 {
+		return errs[0]
+	}
+	return errors.Join(errs...)
 }
 
 // dialOnce returns when ready has, or will never be called.

@@ -5,6 +5,7 @@ package session
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"sync/atomic"
@@ -33,6 +34,12 @@ const (
 // another may do.
 var ErrGone = errors.New("the connection has ended")
 
+// With these a stream's handler says that it has passed the stream to nobody.
+var (
+	ErrListenerClosed = errors.New("the listener is closed")
+	ErrBacklogFull    = fmt.Errorf("%w: too many streams wait to be accepted", route.ErrLimit)
+)
+
 // Terms are a message's options. Messages to one peer, with one protocol and the
 // same terms, share a channel.
 type Terms struct {
@@ -41,6 +48,8 @@ type Terms struct {
 	ReplaySafe, Expiring bool
 	// Datagrams refuses a message while the path in use is a byte stream.
 	Datagrams bool
+	// Latest has each message replace any that still waits.
+	Latest bool
 }
 
 // A Key names a channel to a peer.
@@ -83,6 +92,16 @@ type Session interface {
 	// Shutdown refuses new work, waits until ctx ends for messages to arrive and
 	// handlers to return, and closes. It reports received messages that went unhandled.
 	Shutdown(ctx context.Context) error
+	// AwaitFinished waits until the session has ended, and the last of its messages has been handled.
+	AwaitFinished(ctx context.Context) error
+	// Kick ends the session and cancels its handlers, without waiting. It tells the peer why, if it can.
+	Kick(reason string)
+}
+
+// A Versioned is a session with a Missive node.
+type Versioned interface {
+	// IsFirstRelease reports whether the peer lacks what came after that. It may wait for the peer's response.
+	IsFirstRelease(ctx context.Context) (bool, error)
 }
 
 // Identity tells a session from others.
@@ -98,6 +117,8 @@ type Identity struct {
 	Libp2p bool
 	// Instance differs between runs of the peer's node. It is 0 if unknown.
 	Instance uint64
+	// Token is what the peer presented, if it began the session.
+	Token string
 }
 
 // Stats is a snapshot of a session.
@@ -107,6 +128,7 @@ type Stats struct {
 	Steps    []route.Step
 	Provided message.Props
 	MTU      int
+	Queued   int // bytes that wait to be sent or acknowledged
 	Drops    map[string]uint64
 	// Paths is nil unless the session is a Mobile.
 	Paths []bond.Info
@@ -116,6 +138,8 @@ type Stats struct {
 type PerMessage struct {
 	// Lifetime is how long the message is worth sending, or zero for ever.
 	Lifetime time.Duration
+	// Timeout is how long a request's caller waits, or zero for ever. The session sets it.
+	Timeout time.Duration
 	// Values are the sender's typed keys, for its layers and its transport.
 	Values message.Values
 }
@@ -140,6 +164,7 @@ type Stream interface {
 	Reset() error
 	Accepted(ctx context.Context) (protocol string, err error)
 	Protocol() string
+	Done() <-chan struct{}
 	Session() Session
 }
 
@@ -149,6 +174,7 @@ type EarlyData struct {
 	Key       Key
 	Offer     Offer
 	IsRequest bool
+	Deadline  time.Time // of a request's caller, or zero
 	IsStream  bool
 }
 
@@ -168,6 +194,13 @@ type Host interface {
 	PathHost
 	// Admit says whether a peer that dialled may connect.
 	Admit(peer.ID) error
+	// PeerIsClosing says that a peer's node has begun to close.
+	PeerIsClosing(peer.ID)
+	// ServeSingle says that a handler is to serve a session that is one stream, and was never opened.
+	// Until done is called, kick ends that.
+	ServeSingle(s Session, kick func(cause error)) (done func())
+	// Stays reports whether the program has asked to stay connected to a peer.
+	Stays(peer.ID) bool
 	// Addrs returns the addresses that the node announces.
 	Addrs() []ma.Multiaddr
 	// Learn takes addresses that the peer of s has announced.
@@ -197,6 +230,7 @@ type Env struct {
 	Workers  work.Pool
 	Lanes    Lanes
 	Instance uint64
+	Admission
 	// Muxers are offered and chosen in this order.
 	Muxers []string
 	// Channels and Requests bound what one peer may have open and running.
@@ -208,10 +242,13 @@ type Env struct {
 	Calls atomic.Int64
 	// Context ends when the node has closed.
 	Context context.Context
-	// Closing is set once the node refuses new work.
-	Closing atomic.Bool
+	// Closing is set once the node refuses new work, and Graceful before that if lasting streams go on.
+	Closing, Graceful atomic.Bool
 }
 
-// KeepsIdle reports whether connections that we dialled stay open while unused, because
-// they are the only way to our handlers.
-func (e *Env) KeepsIdle() bool { return len(e.Host.Addrs()) == 0 && e.Handlers.Count() > 0 }
+// KeepsIdle reports whether a connection that we dialled stays open while unused: because it is
+// the only way to our handlers, or because the program has asked for that.
+func (c *Core) KeepsIdle() bool {
+	e := c.Env
+	return len(e.Host.Addrs()) == 0 && e.Handlers.Count() > 0 || e.Host.Stays(c.identity.Peer)
+}

@@ -62,7 +62,7 @@ func (c *Client) ForwardTCP(ctx context.Context, l net.Listener) error {
 			return unlessDone(ctx, err)
 		}
 		conns.Go(func() {
-			stream, err := c.Node.OpenStream(ctx, c.Server, streamProtocol)
+			stream, err := c.Node.OpenStream(ctx, c.Server, StreamProtocol)
 			if err == nil {
 				err = splice(ctx, socket, stream)
 			} else {

@@ -61,7 +61,7 @@ func (s *Server) Start(node *missive.Node) (stop func()) {
 	s.Logger = orDefault(s.Logger)
 	node.Handle(helloProtocol, func(_ context.Context, m *missive.Message) error { return s.check(m.Peer()) })
 	if s.TCP {
-		node.HandleStream(streamProtocol, s.serveStream)
+		node.HandleStream(StreamProtocol, s.serveStream)
 	}
 	if s.UDP {
 		node.Handle(datagramProtocol, s.serveDatagram)

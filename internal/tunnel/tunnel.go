@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	streamProtocol = "/missive/tunnel/tcp/1"
+	// StreamProtocol carries one TCP connection.
+	StreamProtocol = "/missive/tunnel/tcp/1"
 	// A message either way is a flow's number and a datagram.
 	datagramProtocol = "/missive/tunnel/udp/1"
 	replyProtocol    = "/missive/tunnel/udp-reply/1"

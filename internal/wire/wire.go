@@ -5,6 +5,7 @@ package wire
 import (
 	"fmt"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 )
@@ -37,16 +38,34 @@ const (
 	// Envelope is the most that may be added to a message on its way to the pack layer.
 	Envelope = 4 << 10
 	// MaxRecordHeader is the session's own part of the envelope.
-	MaxRecordHeader = 11
+	MaxRecordHeader = 32
+	// MaxToken is the longest token that a dialer may present, and MaxReason the longest reason for a kick.
+	MaxToken  = 4 << 10
+	MaxReason = 256
 )
+
+// MaxUnreliableWait is how long an unreliable message that has no lifetime may wait to leave.
+const MaxUnreliableWait = time.Second
 
 // MaxProtocol is the length of the longest protocol name.
 const MaxProtocol = 255
 
 // CheckProtocol says why name cannot be a protocol's.
 func CheckProtocol(name string) error {
-	if name == "" || len(name) > MaxProtocol || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+	if name == "" || !isText(name, MaxProtocol) {
 		return fmt.Errorf("protocol %.64q: a name is 1 to %d bytes of text, with no control characters", name, MaxProtocol)
 	}
 	return nil
+}
+
+// CheckToken says why a dialer cannot present token. The error does not reveal it.
+func CheckToken(token string) error {
+	if !isText(token, MaxToken) {
+		return fmt.Errorf("a token is at most %d bytes of text, with no line break or other control character", MaxToken)
+	}
+	return nil
+}
+
+func isText(s string, limit int) bool {
+	return len(s) <= limit && utf8.ValidString(s) && !strings.ContainsFunc(s, unicode.IsControl)
 }

@@ -13,6 +13,8 @@ import (
 // spareRuns is how many runs in all may be discarded and made again.
 const spareRuns = 3
 
+const bbrLinks = 3
+
 // A setting is a kind of link, and what must hold on it.
 type setting struct {
 	name                     string
@@ -48,9 +50,15 @@ var (
 		atLeast(t, "Missive", r[0].rates[0], linkRate/4, "a quarter of the link")
 		atLeast(t, "CUBIC", r[0].rates[1], linkRate/4, "a quarter of the link")
 	}}
-	besideBBR = check{[]string{"Missive:BBR", "CUBIC:BBR"}, func(t *testing.T, r []result) {
-		atLeast(t, "Missive", r[0].rates[0], r[1].rates[0]/2, "half of what CUBIC keeps beside BBR")
-		atLeast(t, "BBR", r[0].rates[1], linkRate/4, "a quarter of the link")
+	// What BBR leaves to either varies by a third from run to run, so each has three links, and their mean counts.
+	besideBBR = check{slices.Repeat([]string{"Missive:BBR", "CUBIC:BBR"}, bbrLinks), func(t *testing.T, r []result) {
+		var ours, theirs float64
+		for pair := range slices.Chunk(r, 2) {
+			ours += pair[0].rates[0] / bbrLinks
+			theirs += pair[1].rates[0] / bbrLinks
+			atLeast(t, "BBR", pair[0].rates[1], linkRate/4, "a quarter of the link")
+		}
+		atLeast(t, "Missive", ours, theirs/2, "half of what CUBIC keeps beside BBR")
 	}}
 	// BBR's row is there for comparison.
 	aloneWithLoss = check{[]string{"Missive", "BBR"}, func(t *testing.T, r []result) {
@@ -120,7 +128,7 @@ func (s *suite) test(t *testing.T, c setting) {
 			if results == nil {
 				t.Fatal("not measured")
 			}
-			check.judge(t, results[first:])
+			check.judge(t, results[first:][:len(check.rows)])
 		})
 	}
 	if len(rows) > 1 {

@@ -184,7 +184,11 @@ func (c *conn) Ping(ctx context.Context) (time.Duration, error) {
 func (c *conn) Flush(ctx context.Context) error { return c.tracker.flush(ctx) }
 
 func (c *conn) SendDatagram(data []byte) error {
+	c.tracker.admitDatagram()
 	err := c.quic.SendDatagram(data)
+	if err != nil {
+		c.tracker.withdrawDatagram()
+	}
 	if tooLarge, ok := errors.AsType[*quic.DatagramTooLargeError](err); ok {
 		return &message.TooLargeError{Size: len(data), Limit: int(tooLarge.MaxDatagramPayloadSize)}
 	}

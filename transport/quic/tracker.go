@@ -33,11 +33,12 @@ type tracker struct {
 	liveness *route.Liveness
 	unread   muxer.Unread
 
-	mu       sync.Mutex
-	changed  wait.Cond
-	streams  map[quic.StreamID]*streamState
-	inFlight []piece // in order of packet
-	err      error   // why the connection ended
+	mu        sync.Mutex
+	changed   wait.Cond
+	streams   map[quic.StreamID]*streamState
+	inFlight  []piece // in order of packet
+	datagrams datagramQueue
+	err       error // why the connection ended
 }
 
 // A span is bytes of a stream, in which its FIN counts as one.
@@ -85,6 +86,10 @@ func (t *tracker) RecordEvent(event qlogwriter.Event) {
 			t.liveness.Received(time.Now(), e.Raw.Length)
 			t.onReceived(e.Frames)
 		}
+	case qlog.DatagramDropped:
+		if e.Direction == qlog.DirectionSending {
+			t.withdrawDatagram()
+		}
 	}
 }
 
@@ -98,6 +103,8 @@ func (t *tracker) onSent(packet qlog.PacketNumber, frames []qlog.Frame) {
 				p.to++
 			}
 			t.inFlight = append(t.inFlight, p)
+		} else if _, ok := frame.Frame.(*qlog.DatagramFrame); ok {
+			t.datagrams.onLeft()
 		}
 	}
 }
@@ -221,6 +228,7 @@ func (t *tracker) end(cause error) {
 	defer t.mu.Unlock()
 	t.err = cause
 	t.unread.Close()
+	t.datagrams.room.Broadcast()
 	t.changed.Broadcast()
 }
 

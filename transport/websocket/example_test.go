@@ -6,6 +6,8 @@ import (
 	"crypto/x509"
 	"fmt"
 	"log"
+	"net"
+	"net/http"
 	"net/http/httptest"
 
 	"github.com/missive/missive"
@@ -39,5 +41,38 @@ func Example() {
 	fmt.Println(alice.Close(), bob.Close())
 	// Output:
 	// websocket > multistream > noise > multiselect > frame > receipt > multigram > credit > pack <nil>
+	// <nil> <nil>
+}
+
+// A node shares a port, and any certificate, with a web site. On a real one its address
+// would be like /dns/example.com/tcp/443/tls/ws/http-path/missive.
+func ExampleNewHandler() {
+	handler := websocket.NewHandler(websocket.Config{})
+	mux := http.NewServeMux()
+	mux.Handle("/missive", handler)
+	site := httptest.NewServer(mux)
+
+	port := site.Listener.Addr().(*net.TCPAddr).Port
+	bob, err := missive.New(missive.Config{
+		Listen:     []string{fmt.Sprintf("/ip4/127.0.0.1/tcp/%d/ws/http-path/missive", port)},
+		Transports: []route.Transport{handler},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	bob.Handle("/greet/1", func(_ context.Context, m *missive.Message) error {
+		return m.Reply(fmt.Appendf(nil, "hello, %s", m.Data()))
+	})
+
+	alice, err := missive.New(missive.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	reply, err := alice.Request(context.Background(), bob.Addr(), "/greet/1", []byte("Alice"))
+	fmt.Println(string(reply), err)
+	fmt.Println(alice.Close(), bob.Close())
+	site.Close()
+	// Output:
+	// hello, Alice <nil>
 	// <nil> <nil>
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 
 	"github.com/coder/websocket"
 	ma "github.com/multiformats/go-multiaddr"
@@ -15,24 +16,34 @@ import (
 	"github.com/missive/missive/route"
 )
 
+// acmeChallenge is the protocol by which a certificate authority checks a name (RFC 8737).
+const acmeChallenge = "acme-tls/1"
+
+// anyOrigin lets every web page connect: no cookie means anything here, and the peer has yet to authenticate.
+var anyOrigin = &websocket.AcceptOptions{InsecureSkipVerify: true}
+
 type socketKey struct{}
 
 func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, error) {
-	a, network, hostPort, err := args(addr)
+	a, err := parse(addr)
 	if err != nil {
 		return nil, err
 	}
 	if a.secure && t.config.ListenTLS == nil {
 		return nil, errors.New("a secure WebSocket needs a certificate: add websocket.New, with ListenTLS, to Config.Transports")
 	}
-	l, err := t.config.Network.Listen(context.Background(), network, hostPort)
+	l, err := t.config.Network.Listen(context.Background(), a.network, a.hostPort)
 	if err != nil {
 		return nil, err
 	}
 	pending := &upgrades{Listener: l, receiver: r, elements: map[*socket]*list.Element{}}
 	l = pending
 	if a.secure {
-		l = tls.NewListener(l, http1(t.config.ListenTLS))
+		config := http1(t.config.ListenTLS)
+		if slices.Contains(t.config.ListenTLS.NextProtos, acmeChallenge) {
+			config.NextProtos = append(config.NextProtos, acmeChallenge)
+		}
+		l = tls.NewListener(l, config)
 	}
 	server := &http.Server{
 		ReadTimeout: upgradeTimeout, WriteTimeout: upgradeTimeout, MaxHeaderBytes: maxHeader,
@@ -40,9 +51,9 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 		ConnState:   pending.track,
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, socketKey{}, c) },
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			// Any origin will do: no cookie means anything here, and the peer has yet to authenticate.
-			if ws, err := websocket.Accept(w, request, &websocket.AcceptOptions{InsecureSkipVerify: true}); err == nil {
-				_, _ = t.adopt(ws, bare(request.Context().Value(socketKey{}).(net.Conn)), a, r) // it has closed the socket
+			if ws, err := websocket.Accept(w, request, anyOrigin); err == nil {
+				socket := bare(request.Context().Value(socketKey{}).(net.Conn))
+				_, _ = t.adopt(ws, socket, a.at(socket.LocalAddr()), a.at(socket.RemoteAddr()), r) // it has closed the socket
 			}
 		}),
 	}
@@ -54,13 +65,8 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 	}
 	t.servers = append(t.servers, server)
 	t.serving.Go(func() { _ = server.Serve(l) }) // until Close
-	return a.at(l.Addr())
+	return a.at(l.Addr()), nil
 }
 
-// bare returns the socket under TLS, which closes without sending an alert, and so without waiting.
-func bare(c net.Conn) *socket {
-	if secure, ok := c.(*tls.Conn); ok {
-		c = secure.NetConn()
-	}
-	return c.(*socket)
-}
+// bare returns the socket of a listener's connection.
+func bare(c net.Conn) *socket { return underTLS(c).(*socket) }

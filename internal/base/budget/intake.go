@@ -1,10 +1,5 @@
 package budget
 
-import "github.com/missive/missive/message"
-
-// IntakeKey holds a channel's intake, in the context above the layer that reassembles.
-var IntakeKey = message.NewKey[*Intake]("intake")
-
 // An Intake is where a channel's large messages come in. The layer that reassembles them
 // and the endpoint that keeps them share it, under the connection's lock.
 type Intake struct {

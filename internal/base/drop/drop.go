@@ -24,6 +24,7 @@ const (
 	ClosedChannel  = "closed_channel"
 	Duplicate      = "duplicate"
 	Stale          = "stale"      // overtaken on an ordered, unreliable channel
+	Superseded     = "superseded" // a newer Latest message took its place
 	Incomplete     = "incomplete" // part of an unreliable message was lost
 	Expired        = "expired"
 	QueueFull      = "queue_full"    // the oldest unreliable message made room
@@ -32,8 +33,10 @@ const (
 	NoHandler      = "no_handler"
 	HandlerFailed  = "handler_failed"
 	Closing        = "closing"       // received, but the node closed before a handler ran
+	ListenerFull   = "listener_full" // a stream, while too many waited for Accept
 	RelayLimit     = "relay_limit"   // a reservation or circuit refused, or a circuit ended, for a limit
 	RelayRefused   = "relay_refused" // refused for another reason
 	PunchLimit     = "punch_limit"
-	SlowSubscriber = "event_queue" // an event that its subscriber had no room for
+	AutoNATLimit   = "autonat_limit" // a request to be dialled back
+	SlowSubscriber = "event_queue"   // an event that its subscriber had no room for
 )

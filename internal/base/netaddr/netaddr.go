@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"time"
 
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
@@ -43,8 +44,13 @@ func Has(addr ma.Multiaddr, protocol int) bool {
 	return false
 }
 
-// IsRelayed reports whether addr goes through a relay.
-func IsRelayed(addr ma.Multiaddr) bool { return Has(addr, ma.P_CIRCUIT) }
+// AllLoopback reports whether there are addresses, and all are on loopback.
+func AllLoopback(addrs []ma.Multiaddr) bool {
+	return len(addrs) > 0 && !slices.ContainsFunc(addrs, func(addr ma.Multiaddr) bool { return !manet.IsIPLoopback(addr) })
+}
+
+// HeadStart is how long a dial's attempt at one address runs before the next begins, unless it fails sooner.
+const HeadStart = 150 * time.Millisecond
 
 var noiseSuffix = ma.StringCast("/noise")
 

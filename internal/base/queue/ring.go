@@ -54,6 +54,13 @@ func (r *Ring[T]) Drop() {
 	r.n--
 }
 
+// PopBack removes the last item and returns it.
+func (r *Ring[T]) PopBack() (v T) {
+	v, *r.Back() = *r.Back(), v
+	r.n--
+	return v
+}
+
 // Shrink frees a large ring if it is empty.
 func (r *Ring[T]) Shrink() {
 	if r.n == 0 && len(r.items) > keptWhenEmpty {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"sync"
@@ -67,7 +68,9 @@ type Conn struct {
 	driver  Driver
 	state   State
 	cause   error // of Failed
+	readErr error // that a Read has failed with, other than the end or a deadline
 	in, out direction
+	done    chan struct{} // nil until it is asked for, or the stream is over
 }
 
 type direction struct {
@@ -84,6 +87,30 @@ func (c *Conn) State() State { return c.state }
 
 // Cause returns what Fail was first given, or nil.
 func (c *Conn) Cause() error { return c.cause }
+
+// over is the channel of each stream that was over before anybody asked.
+var over = make(chan struct{})
+
+func init() { close(over) }
+
+// Done returns a channel that is closed once the stream has failed or is closed, or by MarkDone.
+// It takes the lock.
+func (c *Conn) Done() <-chan struct{} {
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	if c.done == nil {
+		c.done = make(chan struct{})
+	}
+	return c.done
+}
+
+// MarkDone says that the peer has gone, though what it sent may yet be read.
+func (c *Conn) MarkDone() {
+	if c.done != nil && c.done != over {
+		close(c.done)
+	}
+	c.done = over
+}
 
 // WriteDeadline returns the last that the user set while the stream was open for writing.
 func (c *Conn) WriteDeadline() time.Time { return c.out.deadline.At() }
@@ -113,6 +140,8 @@ func (c *Conn) awaitIdle(d *direction) {
 // ended says why a direction takes no more calls, or is nil.
 func (c *Conn) ended(d *direction) error {
 	switch {
+	case c.state == Closed && c.readErr != nil: // net/http closes after a failed read, and reports its writer's error
+		return fmt.Errorf("%w: %w", net.ErrClosed, c.readErr)
 	case c.state == Closed:
 		return net.ErrClosed
 	case c.state == Failed:
@@ -159,6 +188,14 @@ func (d *direction) release() {
 func (c *Conn) Read(b []byte) (int, error) {
 	c.lock.Lock()
 	defer c.lock.Unlock()
+	n, err := c.read(b)
+	if err != nil && c.state != Closed && !errors.Is(err, io.EOF) && !errors.Is(err, os.ErrDeadlineExceeded) {
+		c.readErr = err
+	}
+	return n, err
+}
+
+func (c *Conn) read(b []byte) (int, error) {
 	if err := c.acquire(&c.in); err != nil {
 		return 0, err
 	}
@@ -267,6 +304,7 @@ func (c *Conn) advance(to State) {
 		_ = c.passDeadline(&c.out, longAgo) // fails only if no call can block
 	}
 	if c.state < Failed && to >= Failed {
+		c.MarkDone()
 		c.in.deadline.Stop()
 		_ = c.passDeadline(&c.in, longAgo) // as above
 	}

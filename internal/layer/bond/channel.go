@@ -155,7 +155,7 @@ func (c *Channel) pull(l *leg) {
 // Room implements route.Gate. While a new path gathers speed, the former takes what that has no room for.
 func (c *Channel) Room(need message.Props) bool {
 	l := c.sendLeg()
-	if l != nil && l.hop.Room(need|c.pacing()) {
+	if l != nil && l.throttle.hasRoom() && l.hop.Room(need|c.pacing()) {
 		return true
 	}
 	c.wantsPull = true
@@ -185,6 +185,7 @@ func (c *Channel) MTU() int {
 		if l.path.packets != nil && c.resends() {
 			return c.mtu + l.path.packets.RunGain()
 		}
+		return l.throttle.frameSize(c.mtu)
 	}
 	return c.mtu
 }

@@ -27,6 +27,7 @@ type leg struct {
 
 	lossy      bool
 	owesAnswer bool
+	throttle   *throttle // nil unless the channel is unreliable and the leg is not
 	// A bare leg leaves the channel's numbering off the wire. It is stale, and only receives,
 	// once the channel has gone another way.
 	bare, stale bool
@@ -51,6 +52,9 @@ func (c *Channel) newLeg(p *Path, id multiplex.ID, reliable bool) (*leg, error) 
 	}
 	l.hop = chain.Attach(l)
 	l.lossy = !l.hop.Context().Provided().Has(message.Reliable)
+	if !l.lossy && !c.resends() {
+		l.throttle = newThrottle(l.hop)
+	}
 	c.legs = append(c.legs, l)
 	return l, nil
 }
@@ -82,6 +86,8 @@ func (l *leg) send(m *message.Message) error {
 	if counted {
 		l.unsettled.Push(sentFrame{m.Receipt, m.Len()})
 		m.Receipt = message.Receipt{To: l, Token: l.nextToken() - 1}
+	} else if l.throttle != nil {
+		l.throttle.onSend(m)
 	}
 	l.path.onSent(m.Len(), counted)
 	if l.bare && l.channel.elided > 0 {

@@ -17,30 +17,6 @@ import (
 // the peer is behind the same NAT.
 const lowestPort = 1024
 
-var sharedSpace = netip.MustParsePrefix("100.64.0.0/10") // RFC 6598
-
-// A scope says how far an address reaches.
-type scope int
-
-const (
-	nowhere scope = iota
-	loopback
-	private
-	public
-)
-
-func scopeOf(ip netip.Addr) scope {
-	switch {
-	case ip.IsLoopback():
-		return loopback
-	case ip.IsPrivate() || sharedSpace.Contains(ip):
-		return private
-	case ip.IsGlobalUnicast() && (ip.Is6() || ip.As4()[0] != 0):
-		return public
-	}
-	return nowhere
-}
-
 // kindOf names the transport of an address that can be punched, or returns "".
 func kindOf(addr ma.Multiaddr) string {
 	switch {
@@ -71,9 +47,9 @@ func (m meeting) choose(addrs []ma.Multiaddr, lan bool) []ma.Multiaddr {
 	var chosen []ma.Multiaddr
 	for _, addr := range addrs {
 		ip, _ := netaddr.IP(addr)
-		reach := scopeOf(ip)
-		inReach := reach == public || reach == scopeOf(m.relayIP) || reach == private && lan && ip.Is4() == m.sharedIP.Is4()
-		if kindOf(addr) == "" || reach == nowhere || !inReach {
+		reach := netaddr.ScopeOf(ip)
+		inReach := reach == netaddr.Public || reach == netaddr.ScopeOf(m.relayIP) || reach == netaddr.Private && lan && ip.Is4() == m.sharedIP.Is4()
+		if kindOf(addr) == "" || reach == netaddr.Nowhere || !inReach {
 			continue
 		}
 		port := addr[1].RawValue()
@@ -116,7 +92,7 @@ func (m meeting) explain(theirs []ma.Multiaddr) string {
 	switch {
 	case m.sharedIP.IsValid():
 		return fmt.Sprintf("both ends are behind the NAT at %v; it does not loop back and its LAN keeps them apart, or neither end listens", m.sharedIP)
-	case scopeOf(own) >= private && len(only(theirs, own)) > 0:
+	case netaddr.ScopeOf(own) >= netaddr.Private && len(only(theirs, own)) > 0:
 		return fmt.Sprintf("both ends seem to be behind the NAT at %v, which may not loop back; the relay does not vouch for that, so give the peer's LAN address", own)
 	case len(m.observed) == 0:
 		return "the relay did not say where it sees this node"

@@ -14,7 +14,6 @@ import (
 
 	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/service/identify"
-	"github.com/missive/missive/internal/service/relay"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/socket/netconn"
 	"github.com/missive/missive/internal/wire/delimited"
@@ -102,10 +101,10 @@ func (v *Service) respond(ctx context.Context, stream session.Stream, from sessi
 
 // meet returns what is known of a relayed peer without asking anyone.
 func (v *Service) meet(far session.Identity) (m meeting) {
-	m.relay, _ = relay.Of(far.Remote)
+	m.relay, _ = netaddr.RelayOf(far.Remote)
 	m.relayIP, _ = netaddr.IP(far.Remote)
 	shared, reserved := v.host.SharedIP(m.relay, far.Peer)
-	if scopeOf(shared) < private { // no NAT is there
+	if netaddr.ScopeOf(shared) < netaddr.Private { // no NAT is there
 		return m
 	}
 	m.sharedIP = shared

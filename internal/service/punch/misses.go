@@ -34,7 +34,7 @@ func (v *Service) rateLimit(addrs []ma.Multiaddr, oneNAT bool) (allowed []ma.Mul
 	for _, addr := range addrs {
 		host := netaddr.Source(addr)
 		account := host
-		if oneNAT && scopeOf(host.Addr()) == private {
+		if oneNAT && netaddr.ScopeOf(host.Addr()) == netaddr.Private {
 			account = wholeLAN
 		}
 		m, _ := v.misses.Get(account)

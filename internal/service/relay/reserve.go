@@ -36,6 +36,7 @@ type keeper struct {
 	err      error          // why it does not
 	moved    bool           // a caller has given other addresses than those that addrs were made from
 	callers  int            // of Reserve, that wait
+	onTrial  bool           // it was chosen from a list, and ends if its first attempt fails
 	changed  wait.Cond
 	lost     chan error    // a connection to the relay has ended
 	retryNow chan struct{} // a caller waits for the next attempt
@@ -50,7 +51,8 @@ type keeper struct {
 	roundTrip time.Duration // how long the relay took to give it
 }
 
-// answerTime is how long the relay gets to answer a ping. An eager dial gets twice that.
+// answerTime is how long the relay gets to answer a ping. An eager dial gets twice that, or more
+// if the relay has many addresses.
 func (k *keeper) answerTime() time.Duration { return max(minAnswerTime, 4*k.roundTrip) }
 
 func (c *Client) keeperOf(relay peer.ID) *keeper {
@@ -62,12 +64,24 @@ func (c *Client) keeperOf(relay peer.ID) *keeper {
 
 // Reserve is Node.Reserve.
 func (c *Client) Reserve(ctx context.Context, relay peer.AddrInfo) error {
+	if err := c.check(relay); err != nil {
+		return err
+	}
+	return c.ask(ctx, relay, false)
+}
+
+func (c *Client) check(relay peer.AddrInfo) error {
 	if relay.ID == "" || relay.ID == c.host.ID() {
 		return errors.New("a relay's address must name another peer")
 	}
 	if slices.ContainsFunc(relay.Addrs, netaddr.IsRelayed) {
 		return fmt.Errorf("relay %s: %w", relay.ID, errIsRelayed)
 	}
+	return nil
+}
+
+// ask has a relay's keeper, which it starts if need be, make an attempt, unless its reservation holds.
+func (c *Client) ask(ctx context.Context, relay peer.AddrInfo, onTrial bool) error {
 	c.host.HandleBuiltin(wire.RelayStop, c.serveStop)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -76,10 +90,11 @@ func (c *Client) Reserve(ctx context.Context, relay peer.AddrInfo) error {
 	}
 	k := c.keeperOf(relay.ID)
 	if k == nil {
-		k = &keeper{lost: make(chan error, 1), retryNow: make(chan struct{}, 1), interrupt: func() {}}
+		k = &keeper{lost: make(chan error, 1), retryNow: make(chan struct{}, 1), interrupt: func() {}, onTrial: true}
 		c.keepers = append(c.keepers, k)
 		c.keeping.Go(func() { c.keep(k) })
 	}
+	k.onTrial = k.onTrial && onTrial
 	moved := !slices.EqualFunc(k.relay.Addrs, relay.Addrs, ma.Multiaddr.Equal)
 	k.relay = relay
 	if k.addrs != nil && !moved && !k.moved {
@@ -130,18 +145,23 @@ func (c *Client) Wait() { c.keeping.Wait() }
 
 // keep holds a reservation until the client ends. It starts afresh each time the host changes.
 func (c *Client) keep(k *keeper) {
-	defer c.report(k, nil, route.ErrClosed)
 	var eagerUntil time.Time
 	for c.ctx.Err() == nil {
 		ctx, interrupt := context.WithCancel(c.ctx)
 		c.mu.Lock()
 		k.interrupt = interrupt
+		dismissed := !slices.Contains(c.keepers, k)
 		c.mu.Unlock()
+		if dismissed {
+			interrupt()
+			return
+		}
 		c.replaceIfSilent(ctx, k)
 		c.persist(ctx, k, eagerUntil)
 		interrupt()
 		eagerUntil = time.Now().Add(eagerTime)
 	}
+	c.report(k, nil, route.ErrClosed)
 }
 
 // persist reserves, renews, and tries again after each failure, until ctx ends.
@@ -232,7 +252,7 @@ func (c *Client) reserve(ctx context.Context, k *keeper, eager bool) (time.Durat
 	k.place.setReached(remoteOf(k.session), k.session.Identity().Outbound)
 	var addrs []ma.Multiaddr
 	for _, addr := range k.place.addrs {
-		addrs = append(addrs, circuitAt(addr, relay.ID))
+		addrs = append(addrs, netaddr.Circuit(addr, relay.ID))
 	}
 	c.report(k, addrs, nil)
 	return renewalOf(given), nil
@@ -241,7 +261,8 @@ func (c *Client) reserve(ctx context.Context, k *keeper, eager bool) (time.Durat
 func (c *Client) connect(ctx context.Context, k *keeper, relay peer.AddrInfo, eager bool) error {
 	if eager {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, 2*k.answerTime(), route.ErrTimeout)
+		lastBegins := time.Duration(len(relay.Addrs)) * netaddr.HeadStart
+		ctx, cancel = context.WithTimeoutCause(ctx, k.answerTime()+max(k.answerTime(), lastBegins), route.ErrTimeout)
 		defer cancel()
 	}
 	return c.host.Use(ctx, relay, func(session.Session) error { return nil })
@@ -309,12 +330,19 @@ func (c *Client) report(k *keeper, addrs []ma.Multiaddr, cause error) {
 	k.err = cause
 	k.moved = !slices.EqualFunc(k.relay.Addrs, k.place.given, ma.Multiaddr.Equal)
 	k.ended = k.begun
+	if k.onTrial && cause != nil {
+		changed = false // its caller reports that
+		c.keepers = slices.DeleteFunc(c.keepers, func(other *keeper) bool { return other == k })
+		k.interrupt()
+	}
+	k.onTrial = false
 	var all []ma.Multiaddr
 	for _, k := range c.keepers {
 		all = append(all, k.addrs...)
 	}
 	c.host.SetRelayedAddrs(all)
 	k.changed.Broadcast()
+	c.reported.Broadcast()
 	c.mu.Unlock()
 	if changed && !c.host.IsClosing() {
 		c.host.ReservationChanged(relay, cause)

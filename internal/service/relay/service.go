@@ -102,6 +102,19 @@ func (v *Service) Disconnected(id peer.ID) {
 	}
 }
 
+// Usage returns how many reservations hold, and how many circuits are open.
+func (v *Service) Usage() (reservations, circuits int) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	now := time.Now()
+	for _, r := range v.reservations {
+		if !now.After(r.expires) {
+			reservations++
+		}
+	}
+	return reservations, v.circuits
+}
+
 // Serve handles a stream of the hop protocol: a reservation or a circuit.
 func (v *Service) Serve(ctx context.Context, stream session.Stream) error {
 	timeout := v.host.HandshakeTimeout()

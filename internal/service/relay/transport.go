@@ -54,11 +54,13 @@ type Client struct {
 	idleTimeout time.Duration
 	keeping     sync.WaitGroup
 
-	mu       sync.Mutex
-	receiver route.Receiver
-	keepers  []*keeper
-	circuits map[*circuit]struct{}
-	ended    wait.Cond
+	mu        sync.Mutex
+	receiver  route.Receiver
+	keepers   []*keeper
+	shortlist shortlist // the last that ReserveNearest was given
+	reported  wait.Cond // a reservation has come or gone, or the shortlist has changed
+	circuits  map[*circuit]struct{}
+	ended     wait.Cond
 }
 
 // NewClient returns a client with no circuits and no reservations. It keeps reservations until
@@ -89,8 +91,8 @@ func (c *Client) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, erro
 // Dial implements route.Transport. The address ends in the peer to reach.
 func (c *Client) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receiver) (*message.Context, error) {
 	via, target := peer.SplitAddr(addr)
-	relay, at := Of(via)
-	if relay == "" || target == "" || relay == target || !via.Equal(circuitAt(at, relay)) {
+	relay, at := netaddr.RelayOf(via)
+	if relay == "" || target == "" || relay == target || !via.Equal(netaddr.Circuit(at, relay)) {
 		return nil, errors.New("an address through a relay looks like ADDRESS/p2p/RELAY-ID/p2p-circuit/p2p/PEER-ID")
 	}
 	to := peer.AddrInfo{ID: relay}
@@ -155,7 +157,7 @@ func (c *Client) serveStop(ctx context.Context, stream session.Stream) error {
 
 func (c *Client) adopt(circuit *circuit, r route.Receiver) (*message.Context, error) {
 	outer := circuit.Session().Identity()
-	return c.Adopt(circuit, circuitPart, circuitAt(netaddr.Spell(outer.Remote), outer.Peer), r)
+	return c.Adopt(circuit, circuitPart, netaddr.Circuit(netaddr.Spell(outer.Remote), outer.Peer), r)
 }
 
 // SharedIP returns the IP address that a relay sees both this node and a peer come from, if it has

@@ -28,7 +28,7 @@ var (
 	circuitPart  = ma.StringCast("/p2p-circuit")
 	errIsRelayed = errors.New("a relay must be reached directly")
 	// ErrPeerAbsent means that the relay has no way to the peer at present.
-	ErrPeerAbsent = errors.New("it cannot reach the peer")
+	ErrPeerAbsent = errors.New("the relay cannot reach the peer")
 )
 
 // maxChunk bounds one write to a circuit's stream. The far end sees none of a write until
@@ -47,18 +47,6 @@ func (w chunkWriter) Write(b []byte) (written int, err error) {
 		}
 	}
 	return written, nil
-}
-
-// circuitAt returns the address of the peers behind a relay that is found at addr.
-func circuitAt(addr ma.Multiaddr, relay peer.ID) ma.Multiaddr {
-	return slices.Concat(addr, ma.StringCast("/p2p/"+relay.String()), circuitPart)
-}
-
-// Of returns the relay that a circuit address goes through, and where that is.
-func Of(addr ma.Multiaddr) (relay peer.ID, at ma.Multiaddr) {
-	before, _ := ma.SplitFunc(addr, func(c ma.Component) bool { return c.Code() == ma.P_CIRCUIT })
-	at, relay = peer.SplitAddr(before)
-	return relay, at
 }
 
 // ask opens a stream, sends a request and reads the answer. The stream outlives ctx.

@@ -145,11 +145,14 @@ func (h *host) Opened(s session.Session) error {
 	return nil
 }
 
-func (h *host) Doubt(err *fault.DeliveryError)           { h.doubts <- err }
-func (*host) Admit(peer.ID) error                        { return nil }
-func (*host) Addrs() []ma.Multiaddr                      { return nil }
-func (*host) Learn(session.Session, []ma.Multiaddr)      {}
-func (*host) Retiring(session.Session)                   {}
-func (*host) Closed(session.Session, error)              {}
-func (*host) Finished(session.Session)                   {}
-func (*host) Ended(peer.ID, session.Key, session.Sender) {}
+func (h *host) Doubt(err *fault.DeliveryError)                { h.doubts <- err }
+func (*host) Admit(peer.ID) error                             { return nil }
+func (*host) ServeSingle(session.Session, func(error)) func() { return func() {} }
+func (*host) PeerIsClosing(peer.ID)                           {}
+func (*host) Stays(peer.ID) bool                              { return false }
+func (*host) Addrs() []ma.Multiaddr                           { return nil }
+func (*host) Learn(session.Session, []ma.Multiaddr)           {}
+func (*host) Retiring(session.Session)                        {}
+func (*host) Closed(session.Session, error)                   {}
+func (*host) Finished(session.Session)                        {}
+func (*host) Ended(peer.ID, session.Key, session.Sender)      {}

@@ -15,6 +15,7 @@ import (
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/prefix"
 	"github.com/missive/missive/message"
@@ -59,6 +60,7 @@ type sender struct {
 	queue    []queued // one for each of the frames
 	accepted uint64   // messages; all but those in the queue or being written are done
 	done     uint64
+	inWrite  int // bytes being written
 
 	stream     *substream // the latest
 	peerClosed bool       // that stream, so the next write needs another
@@ -100,11 +102,15 @@ func (c *sender) Err() error {
 func (c *sender) Send(ctx context.Context, data []byte, opts session.PerMessage) error {
 	s := c.s
 	var expires time.Time
-	if opts.Lifetime > 0 {
-		expires = time.Now().Add(opts.Lifetime)
+	if opts.Lifetime > 0 || !c.reliable() {
+		expires = time.Now().Add(cmp.Or(opts.Lifetime, wire.MaxUnreliableWait))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if c.key.Latest && len(c.queue) > 0 && c.refusal() == nil {
+		c.take(1)
+		s.Env.Router.Drop(drop.Superseded)
+	}
 	for c.refusal() == nil && len(c.frames)+len(c.queue)*messageCost >= maxQueued {
 		if !c.reliable() {
 			c.take(1)
@@ -146,12 +152,14 @@ func (c *sender) take(n int) []byte {
 // nextBatch takes the next messages that have not expired.
 func (c *sender) nextBatch() []byte {
 	now := time.Now()
-	stale := func(q queued) bool { return c.key.Expiring && !q.expires.After(now) }
+	stale := func(q queued) bool { return !q.expires.IsZero() && !q.expires.After(now) }
 	for len(c.queue) > 0 && stale(c.queue[0]) {
 		c.take(1)
-		c.expired = true
 		c.s.Env.Router.Drop(drop.Expired)
-		c.s.Env.Host.Doubt(c.s.InDoubt(c.key.Protocol, fault.ErrExpired))
+		if c.key.Expiring {
+			c.expired = true
+			c.s.Env.Host.Doubt(c.s.InDoubt(c.key.Protocol, fault.ErrExpired))
+		}
 	}
 	n := 0
 	for size := 0; n < len(c.queue) && size < maxBatch && !stale(c.queue[n]); n++ {
@@ -164,9 +172,11 @@ func (c *sender) writeLoop() {
 	for len(c.queue) > 0 {
 		batch := c.nextBatch()
 		through := c.accepted - uint64(len(c.queue))
+		c.inWrite = len(batch)
 		if err := c.write(batch); err != nil {
 			c.lose(err)
 		}
+		c.inWrite = 0
 		c.done = through
 		c.changed.Broadcast()
 	}

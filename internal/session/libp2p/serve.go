@@ -31,7 +31,10 @@ func (s *Session) acceptLoop() {
 	for {
 		raw, err := s.muxer.AcceptStream()
 		if err != nil {
-			s.locked(func() { s.onClosed(err) })
+			s.locked(func() {
+				s.onClosed(err)
+				_ = s.Await(context.Background(), func() bool { return !s.kicking }) // never cancelled
+			})
 			return
 		}
 		s.locked(func() { s.accept(raw) })
@@ -114,6 +117,7 @@ func (s *Session) overLimit(reason string) error {
 func (st *substream) runHandler(entry *session.Entry, h *session.Handler) (err error) {
 	s := st.s
 	st.Accept(entry.Protocol)
+	st.lasting = h.Lasting
 	if !st.isBackground() {
 		s.Touch()
 	}

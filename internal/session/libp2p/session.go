@@ -17,6 +17,7 @@ import (
 
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/muxer/yamux"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
@@ -52,6 +53,7 @@ type Session struct {
 	served  map[string]*servedProtocol
 	serving int  // tasks that serve the peer's streams; the others send
 	replied bool // a handler has written since the last flush
+	kicking bool // the muxer is writing its last frame, so the connection must stay
 }
 
 // HandlersChanged implements session.Session. Identify push tells the peer.
@@ -93,7 +95,7 @@ func (s *Session) onTimer() {
 	case state >= session.Retiring:
 		s.timer.Reset(retireLinger)
 	case !s.Identity().Outbound:
-	case idle && !s.Env.KeepsIdle():
+	case idle && !s.KeepsIdle():
 		s.retire(session.Retiring)
 	default:
 		s.timer.Reset(s.Env.IdleTimeout)
@@ -164,6 +166,25 @@ func (s *Session) Shutdown(ctx context.Context) error {
 	return nil
 }
 
+// Kick implements session.Session. Libp2p has no room for a reason, but a code for a gated connection.
+func (s *Session) Kick(reason string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.CancelHandlers()
+	if s.Err() != nil {
+		return
+	}
+	s.kicking = true
+	s.spawn(func() {
+		s.unlocked(func() { _ = muxer.CloseWithError(s.muxer, fault.ErrNotAdmitted) }) // the cause is known
+		s.kicking = false
+	})
+	for st := range s.streams { // or a handler that returns would end its stream as if that were whole
+		st.Fail(session.KickedError(reason))
+	}
+	s.onClosed(session.KickedError(reason))
+}
+
 // close ends the connection. It releases the lock meanwhile.
 func (s *Session) close(cause error) {
 	s.onClosed(cause)
@@ -185,6 +206,9 @@ func (s *Session) onClosed(cause error) {
 	for c := range s.senders {
 		c.changed.Broadcast()
 	}
+	for st := range s.streams {
+		st.MarkDone()
+	}
 	s.Signal()
 }
 
@@ -202,6 +226,11 @@ func (s *Session) Probe() {
 func (s *Session) Stats() session.Stats {
 	stats := session.Stats{Steps: slices.Clone(s.steps), Provided: s.context.Provided() | message.MergeSplit}
 	stats.PathStats = route.PathStats{RTT: s.muxer.RTT(), Established: true}
+	s.locked(func() {
+		for c := range s.senders {
+			stats.Queued += len(c.frames) + c.inWrite
+		}
+	})
 	s.Conn.Lock()
 	defer s.Conn.Unlock()
 	stats.Remote, stats.Drops = s.Conn.Remote(), s.Conn.Drops()

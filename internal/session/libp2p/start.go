@@ -144,7 +144,11 @@ func (s *Session) negotiateYamux(pipe net.Conn) (err error) {
 // open announces the session, if its peer may connect. It takes the lock.
 func (s *Session) open() error {
 	if !s.Identity().Outbound {
-		if err := s.Env.Host.Admit(s.Identity().Peer); err != nil {
+		err := s.Env.Host.Admit(s.Identity().Peer)
+		if err == nil {
+			err = s.Env.CheckGate(s.Identity())
+		}
+		if err != nil {
 			return errors.Join(err, muxer.CloseWithError(s.muxer, fault.ErrNotAdmitted))
 		}
 	}

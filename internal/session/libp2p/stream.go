@@ -1,6 +1,7 @@
 package libp2p
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/missive/missive/internal/base/stream"
 	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
@@ -44,6 +46,8 @@ type substream struct {
 	slot    *session.Quota // if we opened it
 	sender  *sender        // for forSends
 	backlog atomic.Bool    // messages wait behind a running handler
+	lasting bool           // as its handler is
+	watched atomic.Bool    // Done has been called
 
 	negotiation negotiation
 	guard       multistream.Guard
@@ -65,6 +69,15 @@ func (s *Session) newStream(role role, protocol string) *substream {
 func (st *substream) isBackground() bool {
 	protocol := st.ProtocolLocked()
 	return protocol == "" || protocol == wire.Identify || protocol == wire.IdentifyPush || protocol == wire.Ping
+}
+
+// Done implements session.Stream. It takes the lock.
+func (st *substream) Done() <-chan struct{} {
+	watched := st.watched.Swap(true)
+	if !watched {
+		context.AfterFunc(muxer.ResetContext(st.raw), func() { st.s.locked(st.MarkDone) })
+	}
+	return st.BaseStream.Done()
 }
 
 func (st *substream) TryRead(b []byte) (n int, err error) {
@@ -174,7 +187,7 @@ func (st *substream) PassReadDeadline(t time.Time) error {
 	if !st.IsAccepted() {
 		return nil
 	}
-	if st.s.State() == session.Closing && (st.role == forUser || st.role == forHandler) {
+	if st.s.State() == session.Closing && st.s.InterruptsReads(st.lasting) && (st.role == forUser || st.role == forHandler) {
 		t = wait.Earliest(t, time.Now().Add(closingReadTimeout))
 	}
 	_ = st.raw.SetReadDeadline(t) // the next read reports a failure

@@ -66,7 +66,9 @@ func (s *Session) Header(id multiplex.ID, header *pb.StreamHeader) error {
 		if reason, err := s.serve(id, header); err != nil {
 			s.paths.Refuse(id)
 			s.hop.Drop(refusalDrop(reason))
-			s.sendReset(id, reason, fault.Clip(err, 256))
+			refusal := newReset(reason, fault.Clip(err, 256))
+			refusal.NotRun = new(true)
+			s.sendReset(id, refusal)
 		}
 	}
 	return nil
@@ -90,6 +92,7 @@ func (s *Session) serve(id multiplex.ID, header *pb.StreamHeader) (pb.Reset_Reas
 		Require:  session.Default &^ (message.Props(header.GetWaived()) & session.Waivable),
 		Priority: int8(cmp.Compare(header.GetPriority(), 0)), ReplaySafe: header.GetReplaySafe(), Expiring: header.GetExpiring(),
 	}
+	terms.Latest = header.GetLatest() && terms.Require&(message.Reliable|message.Ordered) == message.Ordered
 	e, chosen, handler, reason, err := s.choose(kind, options)
 	if err != nil {
 		return reason, err
@@ -160,7 +163,7 @@ func (s *Session) choose(kind pb.StreamHeader_Kind, options []option) (acceptor,
 		case h == nil:
 		case kind == pb.StreamHeader_STREAM && h.Stream != nil:
 			st := s.newStream(session.Offer{})
-			st.handler = h
+			st.handler, st.lasting = h, h.Lasting
 			return st, o, session.Handler{Demand: h.Demand | streamDemand}, 0, nil
 		case (kind == pb.StreamHeader_MESSAGES || kind == pb.StreamHeader_PRIVATE_MESSAGES) && h.Message != nil:
 			return &inbox{entry: entry}, o, *h, 0, nil

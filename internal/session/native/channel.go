@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/layer/channel/pack"
@@ -62,9 +61,9 @@ type channel struct {
 	protocol string
 	terms    session.Terms
 	slot     *session.Quota // if the channel is ours, and counts against our limit
-	intake   *budget.Intake
-	packer   pack.Sizer // nil if a layer of the user's lies above pack
-	err      error      // why it ended; nil before that
+	packer   pack.Stage
+	onPacker bool  // no layer of the user's lies between
+	err      error // why it ended; nil before that
 
 	out    message.Message
 	room   wait.Cond  // whoever finds room wakes the next, with offerRoom
@@ -89,6 +88,9 @@ func (c *channel) push(kind byte, number uint64, data []byte, opts session.PerMe
 	m := &c.out
 	m.SetData(data)
 	record.PushHeader(m, kind, number)
+	if opts.Lifetime|opts.Timeout != 0 && c.s.has(featureServing) {
+		record.Times{Lifetime: opts.Lifetime, Timeout: opts.Timeout}.Push(m)
+	}
 	m.Context().SetValues(opts.Values)
 	m.Expires = time.Time{}
 	if opts.Lifetime > 0 {
@@ -120,7 +122,7 @@ func (c *channel) down(m *message.Message, token uint64) error {
 // recordSize returns the best size for a record that may have any: one that fills a large chunk,
 // and so is never reassembled. If chunks are small it returns usual.
 func (c *channel) recordSize(usual int) int {
-	if c.packer == nil {
+	if !c.onPacker {
 		return usual
 	}
 	return cmp.Or(c.packer.WholeChunk(), usual)
@@ -191,8 +193,12 @@ func (c *channel) end(cause error) { c.advance(ended, cause) }
 
 // reset stops the channel, and tells the peer unless that has been done.
 func (c *channel) reset(reason pb.Reset_Reason, detail string, cause error) {
+	c.resetWith(newReset(reason, detail), cause)
+}
+
+func (c *channel) resetWith(reset *pb.Reset, cause error) {
 	if c.state < resetSent && !c.acceptedByReset {
-		c.s.sendReset(c.id, reason, detail)
+		c.s.sendReset(c.id, reset)
 	}
 	c.advance(resetSent, cause)
 	if !c.ours {

@@ -39,22 +39,25 @@ type end struct {
 
 type host struct{ e *end }
 
-func (host) Admit(peer.ID) error                        { return nil }
-func (host) Addrs() []ma.Multiaddr                      { return nil }
-func (host) Learn(session.Session, []ma.Multiaddr)      {}
-func (h host) Opened(s session.Session) error           { h.e.opened <- s; return nil }
-func (host) Retiring(session.Session)                   {}
-func (host) Closed(session.Session, error)              {}
-func (host) Finished(session.Session)                   {}
-func (h host) Doubt(*fault.DeliveryError)               { h.e.doubts.Add(1) }
-func (host) Ended(peer.ID, session.Key, session.Sender) {}
+func (host) Admit(peer.ID) error                             { return nil }
+func (host) ServeSingle(session.Session, func(error)) func() { return func() {} }
+func (host) PeerIsClosing(peer.ID)                           {}
+func (host) Stays(peer.ID) bool                              { return false }
+func (host) Addrs() []ma.Multiaddr                           { return nil }
+func (host) Learn(session.Session, []ma.Multiaddr)           {}
+func (h host) Opened(s session.Session) error                { h.e.opened <- s; return nil }
+func (host) Retiring(session.Session)                        {}
+func (host) Closed(session.Session, error)                   {}
+func (host) Finished(session.Session)                        {}
+func (h host) Doubt(*fault.DeliveryError)                    { h.e.doubts.Add(1) }
+func (host) Ended(peer.ID, session.Key, session.Sender)      {}
 
-func (host) AwaitsResponse(peer.ID) bool                      { return false }
-func (host) Resumable(peer.ID, uint64) (session.Mobile, bool) { return nil, false }
-func (host) Moved(session.Session, session.Identity, error)   {}
-func (host) Seek(session.Mobile, bond.Want) bool              { return false }
-func (host) Failed(peer.ID, bond.Info)                        {}
-func (host) Failures(peer.ID, bond.Info) int                  { return 0 }
+func (host) AwaitsResponse(peer.ID) bool                       { return false }
+func (host) Resumable(peer.ID, uint64) (session.Mobile, error) { return nil, nil }
+func (host) Moved(session.Session, session.Identity, error)    {}
+func (host) Seek(session.Mobile, bond.Want) bool               { return false }
+func (host) Failed(peer.ID, bond.Info)                         {}
+func (host) Failures(peer.ID, bond.Info) int                   { return 0 }
 
 func newEnd(t *testing.T, node *missive.Node) *end {
 	e := &end{opened: make(chan session.Session, 1), env: session.Env{
@@ -83,7 +86,7 @@ func withPair(t *testing.T, test func(pair)) {
 		})
 		p.must(err)
 		_, err = p.alice.env.Router.Dial(t.Context(), []ma.Multiaddr{addr}, need, func(chain *route.Chain) error {
-			return native.Dial(&p.alice.env, chain, nil, nil, func(err error) { t.Error(err) })
+			return native.Dial(&p.alice.env, chain, false, nil, nil, func(err error) { t.Error(err) })
 		})
 		p.must(err)
 		p.alice.Session, p.bob.Session = (<-p.alice.opened).(*native.Session), (<-p.bob.opened).(*native.Session)

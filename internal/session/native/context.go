@@ -9,7 +9,8 @@ import (
 // A lazyContext is a context that can be cancelled, and costs nothing until a
 // handler looks at it. Most never do.
 type lazyContext struct {
-	served *served
+	served   *served
+	deadline time.Time // the caller's, or zero
 
 	mu        sync.Mutex
 	cancelled bool
@@ -20,11 +21,16 @@ type lazyContext struct {
 func (c *lazyContext) real() context.Context {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.inner == nil {
+	if c.inner != nil {
+		return c.inner
+	}
+	if c.deadline.IsZero() {
 		c.inner, c.stop = context.WithCancel(context.Background())
-		if c.cancelled {
-			c.stop()
-		}
+	} else {
+		c.inner, c.stop = context.WithDeadline(context.Background(), c.deadline)
+	}
+	if c.cancelled {
+		c.stop()
 	}
 	return c.inner
 }
@@ -34,12 +40,15 @@ func (c *lazyContext) cancel() {
 	c.cancelled = true
 	stop := c.stop
 	c.mu.Unlock()
-	if stop != nil {
+	// A caller who times out cancels too. The deadline then says better why.
+	if stop != nil && (c.deadline.IsZero() || time.Until(c.deadline) > 0) {
 		stop()
 	}
 }
 
-func (*lazyContext) Deadline() (deadline time.Time, ok bool) { return deadline, false }
+func (c *lazyContext) Deadline() (deadline time.Time, ok bool) {
+	return c.deadline, !c.deadline.IsZero()
+}
 
 func (c *lazyContext) Done() <-chan struct{} { return c.real().Done() }
 

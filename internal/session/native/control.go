@@ -7,6 +7,7 @@ import (
 
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/protocolid"
 	"github.com/missive/missive/internal/wire/record"
@@ -55,7 +56,8 @@ func (s *Session) pushControl(m *pb.Control) error {
 }
 
 func (s *Session) sendGoAway(done bool) {
-	s.sendControl(&pb.Control{Kind: &pb.Control_GoAway{GoAway: &pb.GoAway{Done: optional(done)}}})
+	m := &pb.GoAway{Done: optional(done), Final: optional(s.sealed), Closing: optional(s.Env.Closing.Load() && s.has(featureServing))}
+	s.sendControl(&pb.Control{Kind: &pb.Control_GoAway{GoAway: m}})
 }
 
 // controlBacklog returns how many control messages the peer has yet to acknowledge.
@@ -103,9 +105,9 @@ func (c *control) Up(m *message.Message) error {
 			in.onBlocked()
 		}
 	case *pb.Control_GoAway:
-		s.goAway.receivedDone = s.goAway.receivedDone || kind.GoAway.GetDone()
-		s.retire()
-		s.signal()
+		s.onGoAway(kind.GoAway)
+	case *pb.Control_Kick:
+		s.paths.Close(fault.Kick(kind.Kick.GetReason()))
 	case *pb.Control_Table:
 		s.peerTableIsNew = true
 		s.peerTable, err = protocolid.ParseTable(kind.Table)

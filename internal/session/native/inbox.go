@@ -5,6 +5,8 @@ package native
 // lock: one-way messages itself, in order, and requests each on its own goroutine.
 
 import (
+	"time"
+
 	"github.com/missive/missive/internal/base/budget"
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/numbered"
@@ -35,7 +37,9 @@ type inbox struct {
 
 	records                 queue.Records
 	values                  valueQueue
-	received, held, handled int // bytes, since the start
+	limits                  limits // of the dispatcher's next record
+	received, held, handled int    // bytes, since the start
+	replaced                int    // bytes that count as handled once the dispatcher's block is
 	progress                wait.Cond
 
 	dispatcher dispatcherState
@@ -43,9 +47,10 @@ type inbox struct {
 	refused    bool             // a message had no handler, so none after it may have one
 	message    *handler.Message // lent to one-way handlers, from the first on
 
-	serving numbered.Table[served]
-	seen    seenRequests
-	quota   *session.Quota // from the first request on
+	headerDeadline time.Time // of request 0, or zero
+	serving        numbered.Table[served]
+	seen           seenRequests
+	quota          *session.Quota // from the first request on
 }
 
 // A dispatcherState goes back and forth between the first two, until the channel has ended:
@@ -63,6 +68,9 @@ func (in *inbox) start(header *pb.StreamHeader, payload []byte) {
 	if !in.private() {
 		in.lane = in.laneOf(header)
 	}
+	if timeout := record.Duration(header.GetTimeout()); timeout > 0 {
+		in.headerDeadline = in.hop.Now().Add(timeout)
+	}
 	if in.s.Conn.Proven() {
 		in.onProven()
 	}
@@ -74,12 +82,17 @@ func (in *inbox) start(header *pb.StreamHeader, payload []byte) {
 		kind = record.Request
 	}
 	record.PushHeader(first, kind, 0)
-	in.enqueue(first, 1)
+	in.enqueue(first, record.Times{}, 1)
 	in.dispatchIfReady()
 }
 
 func (in *inbox) Up(m *message.Message) error {
-	kind, _, data, err := in.parse(m.Data())
+	times, inner, err := record.CutTimes(m.Data())
+	if err != nil {
+		return err
+	}
+	m.SetData(inner)
+	kind, _, data, err := in.parse(inner)
 	count := uint64(1)
 	if err == nil && kind == record.Bundled {
 		count, err = record.CountBundled(data)
@@ -87,14 +100,14 @@ func (in *inbox) Up(m *message.Message) error {
 	switch {
 	case err != nil:
 		return err
-	case kind != record.OneWay && kind != record.Request && kind != record.Bundled:
+	case kind != record.OneWay && (in.terms.Latest || kind != record.Request && kind != record.Bundled):
 		return in.skipRecord()
 	case in.err != nil:
 		in.hop.Drop(drop.ClosedChannel)
 	case in.superseded:
 		in.refuseLate()
 	case in.dispatcher == dispatcherRunning && in.entry.Handler() == in.checked:
-		in.enqueue(m, count) // the hot path: nothing to check again, and nobody to wake
+		in.enqueue(m, times, count) // the hot path: nothing to check again, and nobody to wake
 	default:
 		h := in.handler()
 		if h == nil {
@@ -102,7 +115,7 @@ func (in *inbox) Up(m *message.Message) error {
 			break
 		}
 		in.checked = h
-		in.enqueue(m, count)
+		in.enqueue(m, times, count)
 		in.dispatchIfReady()
 	}
 	return nil
@@ -123,14 +136,20 @@ func (in *inbox) refuse() {
 }
 
 // enqueue copies a record that holds count messages.
-func (in *inbox) enqueue(m *message.Message, count uint64) {
+func (in *inbox) enqueue(m *message.Message, times record.Times, count uint64) {
+	if in.terms.Latest && !in.records.Empty() {
+		in.dropWaiting()
+	}
 	if values := m.Context().Values(); values != in.values.last {
 		in.received += in.values.push(values, &in.records)
+	}
+	if times != (record.Times{}) {
+		in.received += in.pushLimits(times)
 	}
 	in.s.enqueued += count
 	size := in.records.Push(m.Data())
 	if size > budget.Small { // it is a block by itself
-		in.intake.Add(size)
+		in.packer.Intake().Add(size)
 	}
 	in.received += size
 	if in.received-in.held >= holdStep {
@@ -186,11 +205,14 @@ func (in *inbox) Run() {
 				last = in.prepare(number, data, &block)
 			} else if _, _, ok := next.Take(valuesMarker); ok {
 				in.values.pop()
+			} else if _, data, ok := next.Take(limitsMarker); ok {
+				in.popLimits(data)
 			} else {
 				in.handleOneWay(&next)
 			}
 		}
-		in.handled += size
+		in.handled += size + in.replaced
+		in.replaced = 0
 		in.free(block)
 		in.progress.Broadcast()
 	}
@@ -208,7 +230,7 @@ func (in *inbox) Run() {
 // free lets go of a block, unless a request has taken it and left nil.
 func (in *inbox) free(block queue.Block) {
 	if len(block) > budget.Small {
-		in.intake.Add(-len(block))
+		in.packer.Intake().Add(-len(block))
 	}
 	in.hop.Hold(-len(block))
 	block.Free()
@@ -225,9 +247,11 @@ func (in *inbox) wakeDispatcher() {
 // with the lock released.
 func (in *inbox) handleOneWay(next *record.Cursor) {
 	s, h := in.s, in.handler()
-	switch {
+	switch limits := in.takeLimits(); {
 	case s.Cancelled():
 		in.hop.Drop(drop.Closing)
+	case in.hasPassed(limits.expires):
+		in.hop.Drop(drop.Expired)
 	case in.refused || h == nil || !s.Conn.Proven() && !h.ReplaySafe:
 		in.refused = true
 		in.refuse()

@@ -17,6 +17,7 @@ import (
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/protocolid"
+	"github.com/missive/missive/internal/wire/record"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -24,25 +25,30 @@ import (
 // Dial negotiates on a secured chain as the initiator, and sends early data with the
 // request. Either env.Host.Opened or failed follows, and failed may follow an error too.
 // Before Opened, adopted gets a result for each piece of early data, if there is any.
-func Dial(env *session.Env, chain *route.Chain, early []*session.EarlyData, adopted func([]session.EarlyResult), failed func(error)) error {
+// If cautious, Opened waits for the response.
+func Dial(env *session.Env, chain *route.Chain, cautious bool, early []*session.EarlyData, adopted func([]session.EarlyResult), failed func(error)) error {
 	n := &negotiation{s: newSession(env, chain), early: early, adopted: adopted, failed: failed}
 	muxers := n.s.muxers()
 	security, _ := route.SecurityKey.Get(chain.Context())
 	if security.Muxer == wire.Multigram && muxers[0] == wire.Multigram && !security.Simultaneous {
 		muxers = []string{wire.Multigram}
 	}
-	n.prepareRequest(muxers)
-	if len(muxers) == 1 && !security.Simultaneous {
+	if err := n.prepareRequest(muxers); err != nil {
+		return err
+	}
+	if len(muxers) == 1 && !security.Simultaneous && !cautious {
 		n.muxer = muxers[0]
 	}
-	if instance, ok := noise.InstanceKey.Get(chain.Context()); ok {
-		n.s.SetInstance(instance)
+	claims, claimed := noise.ClaimsKey.Get(chain.Context())
+	n.s.features, n.s.knowsEarlyFeatures = claims.Features&EarlyFeatures, claimed
+	if claims.Instance != 0 {
+		n.s.SetInstance(claims.Instance)
 		n.s.id.Store(newSessionID(security.Binding))
 	}
 	return n.run()
 }
 
-func (n *negotiation) prepareRequest(muxers []string) {
+func (n *negotiation) prepareRequest(muxers []string) error {
 	env := n.s.Env
 	n.request = newRequest(env, muxers, n.early)
 	n.request.SupportedProtos = n.s.nextTable()
@@ -51,6 +57,19 @@ func (n *negotiation) prepareRequest(muxers []string) {
 			n.request.ListenAddrs = append(n.request.ListenAddrs, addr.Bytes())
 		}
 	}
+	return n.presentToken()
+}
+
+// presentToken adds ours to the request, unless that is for a session which the peer is known to have admitted.
+func (n *negotiation) presentToken() error {
+	if n.resumes != nil && n.resumes.agreed.Load() {
+		return nil
+	}
+	token, err := n.s.Env.TokenFor(n.s.Identity().Peer)
+	if token != "" {
+		n.request.Token = []byte(token)
+	}
+	return err
 }
 
 // EarlyRequest returns a request that carries early data, for the handshake's first packet.
@@ -77,6 +96,7 @@ func newRequest(env *session.Env, muxers []string, early []*session.EarlyData) *
 		if !f.IsStream {
 			header.InitialPayload = append([]byte{}, f.Offer.Payload...) // present even if empty
 			header.IsRequest = optional(f.IsRequest)
+			header.Timeout = optional(record.Micros(timeUntil(f.Deadline)))
 		}
 		request.StreamRequests = append(request.StreamRequests, header)
 	}
@@ -101,6 +121,10 @@ func (n *negotiation) Responded(response *pb.ConnectionResponse) error {
 		}
 	}
 	if status := response.GetStatus(); status != pb.ConnectionResponse_OK {
+		n.s.refused = status != pb.ConnectionResponse_ERR_NO_SESSION && !n.s.agreed.Load()
+		if response.GetErrorMsg() == fault.NodeIsClosing {
+			n.s.Env.Host.PeerIsClosing(n.s.Identity().Peer)
+		}
 		return &fault.StatusError{Status: status.String(), Message: response.GetErrorMsg()}
 	}
 	if n.single() && response.Muxer != nil {

@@ -37,15 +37,16 @@ func (c *channel) Close(cause error) {
 	}
 }
 
-func (in *inbox) sendRefusal(number uint64, why string) {
+func (in *inbox) sendRefusal(number uint64, text string) {
 	in.markSeen(number)
-	if err := in.push(record.Failure, number, []byte(fault.RefusalPrefix+why), session.PerMessage{}); err != nil {
+	if err := in.push(record.Failure, number, []byte(text), session.PerMessage{}); err != nil {
 		in.hop.Fail(err)
 	}
 }
 
 // Deadlock implements budget.Screen.
 func (in *inbox) Deadlock(head []byte) string {
+	_, head, _ = record.CutTimes(head) // nil if it is malformed
 	switch q := in.quota; {
 	case len(head) == 0 || head[0] != record.Request || q == nil:
 	case q.Held() > 0 && q.Stuck():
@@ -58,6 +59,7 @@ func (in *inbox) Deadlock(head []byte) string {
 
 // Refuse implements budget.Screen.
 func (in *inbox) Refuse(head []byte, why string) bool {
+	_, head, _ = record.CutTimes(head) // nil if it is malformed
 	kind, number, _, err := in.parse(head)
 	switch {
 	case err != nil || in.err != nil:
@@ -67,7 +69,7 @@ func (in *inbox) Refuse(head []byte, why string) bool {
 	case !in.hasRoom() && in.sent-in.acked >= maxUnackedAnswers:
 		return false
 	}
-	in.sendRefusal(number, why)
+	in.sendRefusal(number, fault.RefusalPrefix+why)
 	return true
 }
 
@@ -77,7 +79,7 @@ func (*sender) Deadlock([]byte) string { return "" }
 // Refuse implements budget.Screen.
 func (c *sender) Refuse(head []byte, why string) bool {
 	kind, number, _, err := c.parse(head)
-	if err != nil || kind != record.Reply && kind != record.Failure {
+	if err != nil || !record.IsAnswer(kind) {
 		return false
 	}
 	if pending := c.calls.Get(number); pending != nil {

@@ -22,7 +22,7 @@ func (c *sender) countCall(from *served, n int) {
 	from.in.quota.CallingBack += n
 	s.nestedCalls += n
 	c.nested += n
-	if c.nested > 0 && !c.blockedTimer && s.features&featureBlocked != 0 {
+	if c.nested > 0 && !c.blockedTimer && s.has(featureBlocked) {
 		c.startBlockedTimer()
 	}
 }

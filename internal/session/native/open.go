@@ -17,6 +17,7 @@ import (
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/protocolid"
+	"github.com/missive/missive/internal/wire/record"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -106,19 +107,18 @@ func (s *Session) attach(e endpoint, chain *route.Chain, provided message.Props,
 	c.s, c.self = s, e
 	c.id, c.kind, c.ours = id, kind, s.isOurs(id)
 	c.protocol, c.terms = key.Protocol, key.Terms
-	steps := chain.Steps()
-	c.packer, _ = chain.Top().(pack.Sizer)
+	_, c.onPacker = chain.Top().(pack.Stage)
 	c.hop = chain.Attach(e)
 	c.hop.Context().SetProvided(provided)
 	c.hop.Context().SetMTU(c.terms.MaxSize())
 	s.channels[id] = e
-	c.intake, _ = budget.IntakeKey.Get(c.hop.Context())
+	c.packer, _ = pack.Key.Get(c.hop.Context())
 	if c.ours {
-		c.intake.Kind = budget.Reply
+		c.packer.Intake().Kind = budget.Reply
 	}
 	// Under a layer of the user's, the first bytes of what pack reassembles are not a record's.
-	if screen, ok := e.(budget.Screen); ok && steps[len(steps)-1].Adds.Has(pack.Packed) {
-		c.intake.Screen = screen
+	if screen, ok := e.(budget.Screen); ok && c.onPacker {
+		c.packer.Intake().Screen = screen
 	}
 }
 
@@ -143,6 +143,10 @@ func (s *Session) open(e endpoint, kind pb.StreamHeader_Kind, offer session.Offe
 		return err
 	}
 	header := newHeader(s.peerTable, kind, offer, terms)
+	if c, ok := e.(*sender); ok {
+		header.Timeout = optional(record.Micros(timeUntil(c.headerDeadline)))
+	}
+	header.Latest = optional(terms.Latest && s.has(featureServing))
 	if hasCustomLayers(terms) {
 		header.Layers = layerNames(bottom.Steps())
 	}
@@ -157,6 +161,11 @@ func (s *Session) open(e endpoint, kind pb.StreamHeader_Kind, offer session.Offe
 func (s *Session) openWithSlot(ctx context.Context, e endpoint, kind pb.StreamHeader_Kind, offer session.Offer, terms session.Terms, giveUp func() error) error {
 	if terms.Datagrams {
 		if err := s.awaitDatagrams(ctx); err != nil {
+			return err
+		}
+	}
+	if terms.Latest {
+		if err := s.awaitEarlyFeatures(ctx); err != nil {
 			return err
 		}
 	}
@@ -211,7 +220,7 @@ func (s *Session) adopt(f *session.EarlyData, header *pb.StreamHeader) (session.
 	c.sentEarly = !f.IsRequest
 	if f.IsRequest {
 		c.countCall(nil, 1)
-		pending := c.newCall(nil)
+		pending := c.newCall(nil, f.Deadline)
 		result.Await = func(ctx context.Context) ([]byte, error) { return c.awaitReply(ctx, pending) }
 	}
 	return result, nil
@@ -241,6 +250,9 @@ func (s *Session) Sender(ctx context.Context, key session.Key) (session.Sender, 
 			continue
 		}
 		c := new(sender)
+		if !s.knowsEarlyFeatures {
+			c.headerDeadline = session.DeadlineOf(ctx)
+		}
 		err := s.openWithSlot(ctx, c, pb.StreamHeader_MESSAGES, session.Offer{Protocol: key.Protocol}, key.Terms, giveUp)
 		if err == nil {
 			s.senders[key] = c

@@ -51,7 +51,7 @@ func (s *Session) HostChanged() {
 }
 
 // Expects implements bond.Owner.
-func (s *Session) Expects() bool { return s.busy() || s.Env.KeepsIdle() }
+func (s *Session) Expects() bool { return s.busy() || s.KeepsIdle() }
 
 // Moved implements bond.Owner.
 func (s *Session) Moved(cause error) {
@@ -98,12 +98,12 @@ func (s *Session) awaitDatagrams(ctx context.Context) error {
 		waiting, cancel := context.WithDeadline(ctx, until)
 		defer cancel()
 		_ = s.Await(waiting, func() bool { return s.hasDatagrams() || s.CheckActive() != nil }) // each outcome is checked below
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 	}
-	switch {
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case s.CheckActive() != nil:
-		return s.CheckActive()
+	if err := s.CheckActive(); err != nil {
+		return err
 	}
 	return s.checkDatagrams()
 }

@@ -4,7 +4,9 @@ package native
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/numbered"
@@ -13,6 +15,7 @@ import (
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/record"
 	"github.com/missive/missive/message"
+	"github.com/missive/missive/route"
 )
 
 // requests is a sender's requests that are under way.
@@ -25,6 +28,8 @@ type requests struct {
 	cancelling bool     // the sender is in its session's queue for that
 
 	watch watch
+	// headerDeadline is what the header has said of request 0, when it was too soon for a timed record.
+	headerDeadline time.Time
 
 	nested       int // those that handlers of the peer's requests are making
 	replies      uint64
@@ -40,41 +45,73 @@ type call struct {
 	done    chan struct{}
 	reply   []byte
 	err     error
+	// The handler has our deadline too, and what it returns on giving up may be quicker than our
+	// timer. So an outcome that is late does not count.
+	deadline time.Time
+	late     bool
 }
 
 func (h senderHandle) Request(ctx context.Context, data []byte, opts session.PerMessage) ([]byte, error) {
 	c := h.c
-	from := servedOf(ctx)
+	from, deadline := servedOf(ctx), session.DeadlineOf(ctx)
+	opts.Timeout = timeUntil(deadline) // the clock is slow to read under the lock
 	c.s.Conn.Lock()
 	c.countCall(from, 1)
-	err := c.awaitRoom(ctx)
-	if err == nil {
-		err = c.push(record.Request, c.nextCall, data, opts)
-		c.offerRoom()
-	}
-	if err != nil {
+	if err := c.sendRequest(ctx, deadline, data, opts); err != nil {
 		c.countCall(from, -1)
 		c.s.Conn.Unlock()
-		return nil, err
+		if errors.Is(err, route.ErrClosed) { // by us, so there is no point in repeating it
+			return nil, err
+		}
+		return nil, session.NotRun(ctx, err)
 	}
-	pending := c.newCall(from)
+	pending := c.newCall(from, deadline)
 	c.watchIfShared(ctx, pending)
 	watched := pending.watched != nil
 	c.s.Conn.Unlock()
 	if watched || ctx.Done() == nil {
 		<-pending.done
-		return c.takeReply(pending)
+		return c.takeReply(ctx, pending)
 	}
 	return c.awaitReply(ctx, pending)
 }
 
+func (c *sender) sendRequest(ctx context.Context, deadline time.Time, data []byte, opts session.PerMessage) error {
+	inHeader := c.nextCall == 0 && deadline.Equal(c.headerDeadline)
+	mayWait := !c.s.knowsEarlyFeatures || !c.hasRoom()
+	if mayWait && (opts.Timeout > 0 && !inHeader || opts.Lifetime > 0) {
+		if err := c.s.awaitEarlyFeatures(ctx); err != nil {
+			return err
+		}
+	}
+	if err := c.awaitRoom(ctx); err != nil {
+		return err
+	}
+	defer c.offerRoom()
+	if c.nextCall == 0 && !c.headerDeadline.IsZero() && !inHeader { // that was another caller's
+		c.nextCall++
+	}
+	if mayWait {
+		opts.Timeout = timeUntil(deadline)
+	}
+	return c.push(record.Request, c.nextCall, data, opts)
+}
+
+// timeUntil returns a deadline as a timeout, which is zero only if there is none.
+func timeUntil(deadline time.Time) time.Duration {
+	if deadline.IsZero() {
+		return 0
+	}
+	return max(time.Until(deadline), 1)
+}
+
 // newCall registers the request that was sent last.
-func (c *sender) newCall(from *served) *call {
+func (c *sender) newCall(from *served, deadline time.Time) *call {
 	pending, ok := c.s.callPool.Get().(*call)
 	if !ok {
 		pending = &call{done: make(chan struct{}, 1)}
 	}
-	pending.number, pending.from = c.nextCall, from
+	pending.number, pending.from, pending.deadline = c.nextCall, from, deadline
 	if c.terms.Expiring || !c.reliable() {
 		c.forgetAcked(c.acked)
 		c.mayExpire.Push(sentCall{pending.number, c.sent})
@@ -96,14 +133,28 @@ func (c *sender) awaitReply(ctx context.Context, pending *call) ([]byte, error) 
 		c.s.Conn.Unlock()
 		<-pending.done
 	}
-	return c.takeReply(pending)
+	return c.takeReply(ctx, pending)
 }
 
-func (c *sender) takeReply(pending *call) ([]byte, error) {
-	reply, err := pending.reply, pending.err
+func (c *sender) takeReply(ctx context.Context, pending *call) ([]byte, error) {
+	reply, err, late := pending.reply, pending.err, pending.late
 	pending.reply, pending.err, pending.from = nil, nil, nil
 	c.s.callPool.Put(pending)
+	if late {
+		<-ctx.Done()
+		return nil, context.Cause(ctx)
+	}
 	return reply, err
+}
+
+// failCalls fails the requests that wait. Those that the peer is known never to have run say so.
+func (c *sender) failCalls(cause error) {
+	if c.s.refused || c.s.peerSealed && c.reliable() { // or the reply may have been lost
+		cause = fault.NotRun(cause)
+	}
+	for pending := range c.calls.All() {
+		c.complete(pending, nil, cause)
+	}
 }
 
 func (c *sender) complete(pending *call, reply []byte, err error) {
@@ -111,6 +162,7 @@ func (c *sender) complete(pending *call, reply []byte, err error) {
 	c.watch.forget(pending)
 	c.countCall(pending.from, -1)
 	pending.reply, pending.err = reply, err
+	pending.late = c.hasPassed(pending.deadline)
 	pending.done <- struct{}{}
 	if c.calls.Len() == 0 {
 		c.onAllAcked()
@@ -146,14 +198,18 @@ func (c *sender) Up(m *message.Message) error {
 	switch pending := c.calls.Get(number); {
 	case err != nil:
 		return err
-	case kind != record.Reply && kind != record.Failure:
+	case !record.IsAnswer(kind):
 		return c.skipRecord()
 	case pending == nil: // it was cancelled
 		c.hop.Drop(drop.Stale)
 	case kind == record.Reply:
 		c.complete(pending, queue.Append(make([]byte, 0, len(data)), data), nil)
 	default:
-		c.complete(pending, nil, fault.Failure(string(data[:min(len(data), fault.MaxText)])))
+		code, text, err := record.CutCode(kind, data)
+		if err != nil {
+			return err
+		}
+		c.complete(pending, nil, fault.Failure(string(text[:min(len(text), fault.MaxText)]), fault.Code(code)))
 	}
 	return nil
 }

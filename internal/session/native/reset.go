@@ -12,8 +12,15 @@ import (
 	"github.com/missive/missive/route"
 )
 
-func (s *Session) sendReset(id multiplex.ID, reason pb.Reset_Reason, detail string) {
-	reset := &pb.Reset{Channel: new(uint64(id)), Reason: &reason, Detail: optional(detail)}
+func newReset(reason pb.Reset_Reason, detail string) *pb.Reset {
+	return &pb.Reset{Reason: &reason, Detail: optional(detail)}
+}
+
+func (s *Session) sendReset(id multiplex.ID, reset *pb.Reset) {
+	reset.Channel = new(uint64(id))
+	if !s.has(featureServing) {
+		reset.Code, reset.NotRun = nil, nil
+	}
 	s.sendControl(&pb.Control{Kind: &pb.Control_ResetChannel{ResetChannel: reset}})
 }
 
@@ -27,7 +34,7 @@ func (s *Session) onReset(r *pb.Reset) {
 	} else if !s.isOurs(id) && r.GetReason() != pb.Reset_DONE {
 		// It may have overtaken the channel's header, and its sender waits for ours.
 		s.paths.Refuse(id)
-		s.sendReset(id, pb.Reset_ABORTED, "")
+		s.sendReset(id, newReset(pb.Reset_ABORTED, ""))
 	}
 }
 
@@ -44,6 +51,13 @@ func (c *channel) takeHeldBack() {
 
 // resetError turns the peer's reset into an error.
 func (c *channel) resetError(r *pb.Reset) error {
+	if r.GetNotRun() {
+		return fault.NotRun(c.resetCause(r))
+	}
+	return c.resetCause(r)
+}
+
+func (c *channel) resetCause(r *pb.Reset) error {
 	detail := fault.Printable(r.GetDetail())
 	switch r.GetReason() {
 	case pb.Reset_UNSUPPORTED:
@@ -62,7 +76,7 @@ func (c *channel) resetError(r *pb.Reset) error {
 	case pb.Reset_INVALID:
 		return fmt.Errorf("%w: %s", fault.ErrInvalidRequest, detail)
 	case pb.Reset_FAILED:
-		return fmt.Errorf("%w: %w", fault.ErrReset, &fault.RemoteError{Message: r.GetDetail()})
+		return fmt.Errorf("%w: %w", fault.ErrReset, fault.Remote(r.GetDetail(), fault.Code(r.GetCode())))
 	}
 	return fmt.Errorf("%w by the peer", fault.ErrReset)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/protocolid"
@@ -37,12 +38,15 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 		return refuse(pb.ConnectionResponse_ERR_UNKNOWN, err)
 	}
 	if err != nil {
-		refusal := refuse(pb.ConnectionResponse_ERR_NO_SESSION, err)
+		refusal := refuse(pb.ConnectionResponse_ERR_NO_SESSION, errNoSession)
+		if reason, ok := errors.AsType[session.KickedError](err); ok {
+			refusal.Kicked = new(string(reason))
+		}
 		refusal.Instance = &s.Env.Instance
 		return refusal
 	}
 	if known == nil && s.Env.Closing.Load() {
-		return refuse(pb.ConnectionResponse_ERR_UNKNOWN, errors.New("the node is closing"))
+		return refuse(pb.ConnectionResponse_ERR_UNKNOWN, errors.New(fault.NodeIsClosing))
 	}
 	if known == nil || !known.Identity().Outbound { // a peer that we dialled can reach the handlers already
 		if err := s.Env.Host.Admit(s.Identity().Peer); err != nil {
@@ -56,6 +60,10 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 		return refuse(pb.ConnectionResponse_ERR_INVALID_REQUEST, malformed)
 	}
 	if known == nil {
+		s.SetToken(string(request.GetToken()))
+		if err := s.Env.CheckGate(s.Identity()); err != nil {
+			return refuse(pb.ConnectionResponse_ERR_I_DONT_LIKE_YOU, err)
+		}
 		if err := s.Conn.Reserve(); err != nil {
 			return refuse(pb.ConnectionResponse_ERR_LIMIT, err)
 		}
@@ -104,6 +112,9 @@ func (n *negotiation) check(request *pb.ConnectionRequest) error {
 		return errors.New("a request that resumes a session has no stream requests")
 	case len(request.GetStreamRequests()) > MaxEarlyData:
 		return fmt.Errorf("more than %d stream requests", MaxEarlyData)
+	}
+	if err := wire.CheckToken(string(request.GetToken())); err != nil {
+		return err
 	}
 	var ids channelIDs
 	for _, header := range request.GetStreamRequests() {

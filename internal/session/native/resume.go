@@ -17,6 +17,7 @@ import (
 
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/protocolid"
 	"github.com/missive/missive/route"
@@ -41,7 +42,9 @@ func (s *Session) Resume(chain *route.Chain, done func(error)) error {
 	if n.s.Identity().Libp2p {
 		return session.RefusalError{Cause: session.ErrRestarted}
 	}
-	n.prepareRequest(n.s.muxers())
+	if err := n.prepareRequest(n.s.muxers()); err != nil {
+		return err
+	}
 	n.request.Resumes = new(s.ID())
 	if s.side == multiplex.ByResponder {
 		n.request.BeganOn = s.beganOn()
@@ -91,9 +94,11 @@ func (n *negotiation) findSession(request *pb.ConnectionRequest) (id uint64, kno
 	case resumes && !s.Conn.Proven():
 	case known != nil && resumes && known.Instance() == request.GetInstance():
 		return id, known, nil
-	case known == nil && !ended && (!resumes || request.GetBeginsAt() == s.Env.Instance):
+	case ended != nil:
+		return 0, nil, fmt.Errorf("%w: %w", errNoSession, ended)
+	case known == nil && (!resumes || request.GetBeginsAt() == s.Env.Instance):
 		return id, nil, nil
-	case known == nil && !ended && s.Env.Host.AwaitsResponse(s.Identity().Peer):
+	case known == nil && s.Env.Host.AwaitsResponse(s.Identity().Peer):
 		return 0, nil, errTooSoon
 	}
 	return 0, nil, errNoSession
@@ -107,6 +112,8 @@ func (n *negotiation) checkResumed(response *pb.ConnectionResponse) error {
 		return nil
 	case response.GetInstance() != n.resumes.Instance():
 		return session.RefusalError{Cause: session.ErrRestarted}
+	case status != pb.ConnectionResponse_OK && response.Kicked != nil:
+		return session.RefusalError{Cause: fault.Kick(response.GetKicked())}
 	case status != pb.ConnectionResponse_OK:
 		return session.RefusalError{Cause: session.ErrForgotten}
 	case response.GetSession() != n.resumes.ID():

@@ -77,10 +77,18 @@ func (c *sender) awaitRoom(ctx context.Context) error {
 func (c *sender) send(ctx context.Context, data []byte, opts session.PerMessage) error {
 	c.s.Conn.Lock()
 	defer c.s.Conn.Unlock()
+	if opts.Lifetime > 0 {
+		if err := c.s.awaitEarlyFeatures(ctx); err != nil {
+			return err
+		}
+	}
 	if err := c.awaitRoom(ctx); err != nil {
 		return err
 	}
 	defer c.offerRoom()
+	if c.terms.Latest {
+		c.packer.DropWaiting()
+	}
 	if c.inBurst && len(data) <= record.MaxBundled && c.mayBundle(opts) {
 		c.burst.begin(data, c.recordSize(bundleSize))
 		c.bundling = true
@@ -160,9 +168,7 @@ func (c *sender) onEnded() {
 	c.bundling = false
 	unsent := c.burst.take()
 	unsent.Free()
-	for pending := range c.calls.All() {
-		c.complete(pending, nil, c.err)
-	}
+	c.failCalls(c.err)
 	s := c.s
 	if s.senders[c.key()] != c {
 		return

@@ -4,6 +4,7 @@ package native
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -41,10 +42,22 @@ type served struct {
 // prepare waits for a slot to run a request, which lies in block. It returns nil if the
 // request is not to run.
 func (in *inbox) prepare(number uint64, data []byte, block *queue.Block) *served {
-	s := in.s
+	s, limits := in.s, in.takeLimits()
+	if number == 0 && limits.deadline.IsZero() {
+		limits.deadline = in.headerDeadline
+	}
+	if s.sealed {
+		in.hop.Drop(drop.Closing)
+		return nil
+	}
 	in.joinQuota()
 	if err := in.awaitSlot(number, len(*block)); err != nil {
 		in.reject(number, err)
+		return nil
+	}
+	if in.hasPassed(limits.startBy()) {
+		in.quota.Free()
+		in.reject(number, fault.ErrExpired)
 		return nil
 	}
 	h := in.handler()
@@ -55,7 +68,7 @@ func (in *inbox) prepare(number uint64, data []byte, block *queue.Block) *served
 		return nil
 	}
 	r := &served{in: in, number: number, handler: h, size: len(data)}
-	r.ctx.served = r
+	r.ctx.served, r.ctx.deadline = r, limits.deadline
 	switch {
 	case len(*block) > budget.Small: // it holds nothing else, and is not worth copying
 		r.pooled, r.size = *block, len(*block)
@@ -105,7 +118,7 @@ func (in *inbox) joinQuota() {
 func (in *inbox) awaitSlot(number uint64, blockSize int) error {
 	s, q := in.s, in.quota
 	short := func() bool { // of memory, apart from what waits here
-		return !in.hop.Fits(in.handled-in.held) || blockSize > budget.Small && in.intake.Overdrawn(blockSize)
+		return !in.hop.Fits(in.handled-in.held) || blockSize > budget.Small && in.packer.Intake().Overdrawn(blockSize)
 	}
 	giveUp := func() error { return in.checkWanted(number) }
 	for q.Held() > 0 && short() {
@@ -129,8 +142,13 @@ func (in *inbox) reject(number uint64, cause error) {
 		in.hop.Drop(drop.Cancelled)
 		return
 	}
-	in.hop.Drop(drop.RequestLimit)
-	in.sendRefusal(number, limitDetail(cause))
+	if errors.Is(cause, fault.ErrExpired) {
+		in.hop.Drop(drop.Expired)
+		in.sendRefusal(number, fault.ExpiredText)
+	} else {
+		in.hop.Drop(drop.RequestLimit)
+		in.sendRefusal(number, fault.RefusalPrefix+limitDetail(cause))
+	}
 	in.offerRoom()
 }
 
@@ -156,20 +174,29 @@ func (r *served) Run() {
 	if !r.answered && err == nil {
 		_ = r.answer(record.Reply, nil)
 	} else if !r.answered {
-		_ = r.answer(record.Failure, []byte(fault.Clip(err, fault.MaxText)))
+		_ = r.fail(err)
 	}
 	r.answered = true
 	r.ctx.cancel()
 	in.serving.Remove(r.number)
 	in.hop.Pin(-r.size - requestCost)
 	if r.size > budget.Small {
-		in.intake.Add(-r.size)
+		in.packer.Intake().Add(-r.size)
 	}
 	queue.PutBuffer(r.pooled)
 	in.quota.Free()
 	in.endIfSuperseded()
 	s.EndTask()
 	s.signal()
+}
+
+// fail answers with the handler's error.
+func (r *served) fail(err error) error {
+	code, text := fault.CodeOf(err), fault.HandlerText(err)
+	if code == 0 || !r.in.s.has(featureServing) {
+		return r.answer(record.Failure, []byte(text))
+	}
+	return r.answer(record.Coded, append(binary.BigEndian.AppendUint32(nil, uint32(code)), text...))
 }
 
 // Reply is called by the handler.

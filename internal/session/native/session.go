@@ -5,7 +5,6 @@
 package native
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +34,11 @@ type Session struct {
 	agreed   atomic.Bool // the peer's request or response has come
 	serial   uint64      // higher for each session of the node
 	features uint32      // that both ends have
+	// knowsEarlyFeatures is set once features is right about those.
+	knowsEarlyFeatures bool
+	refused            bool // the peer's response has, so it ran nothing
+	// sealed is set once we start no more of the peer's requests, and peerSealed once it has said so of ours.
+	sealed, peerSealed bool
 	// beginnings is the bindings of the further connections on which the peer may begin the session.
 	beginnings [][]byte
 
@@ -99,7 +103,7 @@ func (s *Session) Tick() {
 	if !alarm {
 		return
 	}
-	if s.TakeIdle() && !s.Env.KeepsIdle() && !s.busy() {
+	if s.TakeIdle() && !s.KeepsIdle() && !s.busy() {
 		s.retire()
 	}
 	s.paths.SetAlarm(s.hop.Now().Add(s.Env.IdleTimeout))
@@ -107,6 +111,9 @@ func (s *Session) Tick() {
 
 // Close implements route.Closer.
 func (s *Session) Close(cause error) {
+	if s.peerSealed && !errors.Is(cause, route.ErrPeerClosed) && !errors.Is(cause, route.ErrClosed) {
+		cause = fmt.Errorf("%w: %w", route.ErrPeerClosed, cause) // a write may fail before its close is read
+	}
 	s.paths.Close(cause)
 	s.End(cause)
 	s.StartTask() // a Flush must find the session until its doubts are recorded
@@ -163,47 +170,6 @@ func (s *Session) retire() {
 	}
 	s.sendGoAway(false)
 	s.signal()
-}
-
-// drained reports whether all that we sent is acknowledged, and all we received handled.
-func (s *Session) drained() bool {
-	if s.Tasks() > 0 {
-		return false
-	}
-	for _, e := range s.channels {
-		if e.base().hasUnacked() {
-			return false
-		}
-	}
-	return true
-}
-
-// Shutdown implements session.Session.
-func (s *Session) Shutdown(ctx context.Context) error {
-	s.Conn.Lock()
-	defer s.Conn.Unlock()
-	from := s.Advance(session.Closing)
-	for _, e := range s.channels {
-		e.wake()
-	}
-	if !s.drained() {
-		if from < session.Retiring {
-			s.sendGoAway(false)
-		}
-		s.paths.Probe(0)
-	}
-	late := s.Await(ctx, s.drained)
-	if s.Err() == nil {
-		s.paths.Drain(ctx)
-		late = cmp.Or(late, s.Await(ctx, func() bool { return s.Tasks() == 0 }))
-	}
-	cause := session.ClosedAfter(late)
-	s.paths.Close(cause)
-	s.CancelHandlers()
-	if unhandled := s.enqueued - s.dequeued.Load(); unhandled > 0 {
-		return fmt.Errorf("up to %d messages from %s were received and not handled: %w", unhandled, s.Identity().Peer, cause)
-	}
-	return nil
 }
 
 // Flush implements session.Session.

@@ -34,6 +34,9 @@ func DialSingle(ctx context.Context, env *session.Env, id peer.ID, addrs []ma.Mu
 		if security, _ := route.SecurityKey.Get(chain.Context()); security.Libp2p {
 			return fmt.Errorf("%w: %s", fault.ErrUnsupported, wire.Multiselect)
 		}
+		if err := env.CheckDialled(chain); err != nil {
+			return err
+		}
 		early := &session.EarlyData{Key: session.Key{Terms: session.Terms{Require: session.Default}}, Offer: offer, IsStream: true}
 		early.Offer.OneWay = false // closing says it
 		n := &negotiation{s: newSession(env, chain), early: []*session.EarlyData{early}, failed: func(err error) { outcome <- err }}
@@ -45,6 +48,9 @@ func DialSingle(ctx context.Context, env *session.Env, id peer.ID, addrs []ma.Mu
 		conn = chain.Conn()
 		n.request = newRequest(env, nil, n.early)
 		n.request.ConnType = pb.ConnectionType_SINGLE_STREAM.Enum()
+		if err := n.presentToken(); err != nil {
+			return err
+		}
 		return n.run()
 	})
 	if err == nil {

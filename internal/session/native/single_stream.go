@@ -64,7 +64,14 @@ type single struct {
 func newSingle(s *Session, chain *route.Chain, protocol string) *single {
 	st := &single{session: s, maxFrame: chain.Context().MTU(), pipe: chain.Pipe()}
 	st.conn.Init(s, protocol, &st.mu, st)
+	s.Conn.OnClose(func(error) { go st.markDone() }) // the stream's lock is taken before the connection's
 	return st
+}
+
+func (st *single) markDone() {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.conn.MarkDone()
 }
 
 func (st *single) serve(options []option) {
@@ -86,11 +93,23 @@ func (st *single) serve(options []option) {
 		_, err = st.pipe.Write(answer)
 	}
 	if err == nil {
-		err = env.HandleStream(env.Context, h, &st.conn)
+		err = st.runHandler(h)
 	}
 	if err != nil {
 		st.hangUp(fault.ErrReset)
 	}
+}
+
+func (st *single) runHandler(h *session.Handler) error {
+	env := st.session.Env
+	ctx, cancel := context.WithCancel(env.Context)
+	defer cancel()
+	done := env.Host.ServeSingle(st.session, func(cause error) {
+		cancel()
+		st.hangUp(cause)
+	})
+	defer done()
+	return env.HandleStream(ctx, h, &st.conn)
 }
 
 func (st *single) readAnswer(offer session.Offer) {

@@ -23,9 +23,15 @@ func (s *Session) Stats() session.Stats {
 	s.Conn.Lock()
 	defer s.Conn.Unlock()
 	chain := s.paths.Latest().Chain()
+	queued := 0
+	for _, e := range s.channels {
+		if c := e.base(); c.err == nil && c.kind != pb.StreamHeader_CONTROL {
+			queued += c.packer.Queued()
+		}
+	}
 	return session.Stats{
 		PathStats: s.paths.Stats(), Remote: chain.Conn().Remote(), Steps: chain.Steps(), Provided: chain.Context().Provided() &^ plumbing,
-		MTU: chain.Conn().Context().MTU(), Drops: s.Conn.Drops(), Paths: s.paths.Paths(),
+		MTU: chain.Conn().Context().MTU(), Drops: s.Conn.Drops(), Paths: s.paths.Paths(), Queued: queued,
 	}
 }
 

@@ -2,6 +2,7 @@ package native
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 
@@ -28,7 +29,8 @@ type byteStream struct {
 	handler *session.Handler // if the peer did, until it starts
 	cancel  context.CancelFunc
 	// oneWay says that the header held all the opener's bytes, and that none come back.
-	oneWay bool
+	oneWay  bool
+	lasting bool // as its handler is
 
 	received     stream.Buffer
 	held         int
@@ -69,7 +71,7 @@ func (st *byteStream) onProven() {
 	}
 	if st.oneWay { // this acknowledges the payload, so it waits until the handler is sure to run
 		st.acceptedByReset = true
-		s.sendReset(st.id, pb.Reset_DONE, "")
+		s.sendReset(st.id, newReset(pb.Reset_DONE, ""))
 	}
 	var ctx context.Context
 	ctx, st.cancel = context.WithCancel(s.HandlerContext())
@@ -80,7 +82,7 @@ func (st *byteStream) onProven() {
 		s.Conn.Lock()
 		defer s.Conn.Unlock()
 		if err != nil && st.conn.State() != stream.Closed {
-			st.abort(pb.Reset_FAILED, fault.Clip(err, fault.MaxText))
+			st.abort(resetFor(err))
 		}
 		st.conn.CloseLocked()
 		st.cancel()
@@ -153,7 +155,7 @@ func (st *byteStream) TryRead(b []byte) (n int, err error) {
 		return 0, io.EOF
 	case st.err != nil:
 		return 0, st.err
-	case st.s.State() >= session.Closing:
+	case st.s.InterruptsReads(st.lasting):
 		return 0, route.ErrClosed
 	}
 	return 0, stream.ErrWouldBlock
@@ -213,12 +215,23 @@ func (st *byteStream) OnClose(from stream.State) {
 	st.finish()
 }
 
-func (st *byteStream) OnReset() { st.abort(pb.Reset_ABORTED, "") }
+func (st *byteStream) OnReset() { st.abort(newReset(pb.Reset_ABORTED, "")) }
 
-func (st *byteStream) abort(reason pb.Reset_Reason, detail string) {
+// resetFor returns the reset that reports a handler's error.
+func resetFor(err error) *pb.Reset {
+	reset := newReset(pb.Reset_FAILED, fault.Clip(err, fault.MaxText))
+	reset.Code = optional(uint32(fault.CodeOf(err)))
+	if errors.Is(err, session.ErrBacklogFull) {
+		reset = newReset(pb.Reset_LIMIT, limitDetail(session.ErrBacklogFull))
+	}
+	reset.NotRun = optional(errors.Is(err, session.ErrBacklogFull) || errors.Is(err, session.ErrListenerClosed))
+	return reset
+}
+
+func (st *byteStream) abort(reset *pb.Reset) {
 	st.abandonFlush()
 	st.finReceived = false // so that the handler is cancelled
-	st.reset(reason, detail, fault.ErrReset)
+	st.resetWith(reset, fault.ErrReset)
 	st.received.Discard()
 	st.conn.Fail(st.err)
 }
@@ -247,8 +260,12 @@ func (st *byteStream) onReset(r *pb.Reset) {
 }
 
 func (st *byteStream) onEnded() {
+	if s := st.s; st.ours && !st.accepted && !st.finReceived && (s.refused || s.peerSealed) {
+		st.err = fault.NotRun(st.err)
+	}
 	st.hold()
 	st.conn.Refuse(st.err)
+	st.conn.MarkDone()
 	if st.cancel != nil && !st.finReceived {
 		st.cancel()
 	}

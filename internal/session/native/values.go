@@ -30,3 +30,9 @@ func (q *valueQueue) pop() {
 	q.changes[0] = message.Values{}
 	q.changes = q.changes[1:]
 }
+
+// clear forgets the changes, for their markers have been dropped.
+func (q *valueQueue) clear() {
+	q.changes = nil
+	q.last = q.current
+}

@@ -12,6 +12,7 @@ type rule string
 const (
 	handledTwice  rule = "repeat/handled-twice"
 	failedButSent rule = "repeat/failed-send-handled"
+	ranAfterAll   rule = "repeat/not-run-handled"
 	garbled       rule = "repeat/garbled"
 	wrongReply    rule = "repeat/wrong-reply"
 	brokenStream  rule = "repeat/broken-stream"
@@ -88,6 +89,8 @@ func (k *checker) checkRepeats(c call) {
 		k.add(handledTwice, fmt.Sprintf("#%d was handled %d times", c.id, runs), c.id)
 	case runs == 1 && c.method == send && c.err != "":
 		k.add(failedButSent, fmt.Sprintf("Send #%d failed, and was handled", c.id), c.id)
+	case runs == 1 && c.notRun:
+		k.add(ranAfterAll, fmt.Sprintf("#%d returned ErrNotRun, and was handled", c.id), c.id)
 	}
 }
 

@@ -98,6 +98,7 @@ func TestCheckRepeats(t *testing.T) {
 	}, handledTwice)
 	want(t, "a failed Send", func(s *story) { s.handle(s.call(call{method: send, outcome: failed})) }, failedButSent)
 	want(t, "a failed Request", func(s *story) { s.handle(s.call(call{method: request, outcome: failed})) })
+	want(t, "ErrNotRun", func(s *story) { s.handle(s.call(call{method: request, outcome: outcome{err: "closed", notRun: true}})) }, ranAfterAll)
 	want(t, "ReplaySafe", func(s *story) {
 		m := s.call(call{method: send, mode: replaySafe, outcome: failed})
 		s.handle(m, m)

@@ -126,6 +126,7 @@ type outcome struct {
 	err      string
 	timedOut bool
 	dropped  bool // the error is one that the loss of an unreliable request gives
+	notRun   bool // it matches ErrNotRun
 	// orphaned says that the call was a handler's, whose own caller had left.
 	orphaned bool
 	// reported holds the protocols of the error's DeliveryErrors, and vague says that

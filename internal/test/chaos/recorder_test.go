@@ -103,6 +103,7 @@ func outcomeOf(err error) outcome {
 	}
 	o := outcome{err: err.Error(), timedOut: errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)}
 	o.dropped = errors.Is(err, missive.ErrExpired) || errors.Is(err, missive.ErrReset)
+	o.notRun = errors.Is(err, missive.ErrNotRun)
 	o.collect(err)
 	return o
 }

@@ -31,7 +31,7 @@ var levels = [][]string{
 	{"internal/service/"},
 	{"internal/hostbridge"},
 	{"."},
-	{"typed", "typed/", "mesh", "mesh/", "metrics", "missivetest", "libp2phost", "internal/tunnel"},
+	{"typed", "typed/", "mesh", "mesh/", "metrics", "missivetest", "libp2phost", "internal/tunnel", "internal/direct", "share", "share/", "mdns", "mdns/", "portmap", "portmap/", "autonat"},
 	{"ilp", "ilp/"},
 	{"cmd/", "examples/", "bench", "bench/", "interop", "interop/", "internal/test/", "internal/tools/"},
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/route"
 )
 
@@ -27,6 +28,8 @@ var (
 	ErrNotAdmitted    = errors.New("the peer does not admit us")
 	ErrNoMuxer        = errors.New("no muxer in common")
 	ErrInvalidRequest = errors.New("the peer found our request invalid")
+	ErrWouldBlock     = errors.New("the call would have to wait")
+	ErrNotRun         = errors.New("no handler ran")
 )
 
 // ErrTampered ends a connection whose bytes were changed on the way. That need not be the peer's doing.
@@ -36,8 +39,10 @@ var ErrTampered = fmt.Errorf("%w: a record failed authentication", route.ErrMalf
 const MaxText = 4 << 10
 
 // Clip returns err's text, cut to at most limit bytes of valid UTF-8.
-func Clip(err error, limit int) string {
-	text := err.Error()
+func Clip(err error, limit int) string { return ClipText(err.Error(), limit) }
+
+// ClipText is Clip for any text.
+func ClipText(text string, limit int) string {
 	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
 }
 
@@ -49,13 +54,44 @@ func Printable(text string) string {
 	return strconv.Quote(text)
 }
 
-// A RemoteError is the error that the peer's handler returned.
-type RemoteError struct {
-	// Message is the error's text, as the peer sent it.
-	Message string
+// NotRun returns err, which then also matches ErrNotRun.
+func NotRun(err error) error { return notRunError{err} }
+
+type notRunError struct{ error }
+
+func (e notRunError) Unwrap() error { return e.error }
+
+func (notRunError) Is(target error) bool { return target == ErrNotRun }
+
+// MayHaveRun returns an error that matches all that err does, except ErrNotRun.
+func MayHaveRun(err error) error {
+	if !errors.Is(err, ErrNotRun) {
+		return err
+	}
+	return mayHaveRunError{err}
 }
 
-func (e *RemoteError) Error() string { return "the peer's handler failed: " + Printable(e.Message) }
+type mayHaveRunError struct{ error }
+
+func (e mayHaveRunError) Is(target error) bool {
+	return target != ErrNotRun && errors.Is(e.error, target)
+}
+
+func (e mayHaveRunError) As(target any) bool { return errors.As(e.error, target) }
+
+// A KickError is the end of a connection from which the peer has kicked us.
+type KickError struct {
+	// Reason is the peer's, as it sent it.
+	Reason string
+}
+
+// Kick returns the error for a reason that a peer has sent.
+func Kick(reason string) *KickError { return &KickError{ClipText(reason, wire.MaxReason)} }
+
+func (e *KickError) Error() string { return "kicked by the peer: " + Printable(e.Reason) }
+
+// Unwrap returns route.ErrPeerClosed.
+func (*KickError) Unwrap() error { return route.ErrPeerClosed }
 
 // A DeliveryError names messages that may not have reached a peer.
 type DeliveryError struct {
@@ -82,8 +118,14 @@ func (e *StatusError) Error() string {
 	return fmt.Sprintf("the peer refused the connection: %s: %s", e.Status, Printable(e.Message))
 }
 
-// Unwrap returns the condition for the status, or nil for ERR_UNKNOWN.
+// NodeIsClosing is the message of a refusal that has no status of its own.
+const NodeIsClosing = "the node is closing"
+
+// Unwrap returns the condition for the status, or nil if it has none.
 func (e *StatusError) Unwrap() error {
+	if e.Status == "ERR_UNKNOWN" && e.Message == NodeIsClosing {
+		return route.ErrPeerClosed
+	}
 	return map[string]error{
 		"ERR_I_DONT_LIKE_YOU":    ErrNotAdmitted,
 		"ERR_NO_SUPPORTED_MUXER": ErrNoMuxer,

@@ -113,6 +113,7 @@ type Control struct {
 	//	*Control_GoAway
 	//	*Control_Table
 	//	*Control_Blocked
+	//	*Control_Kick
 	Kind          isControl_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -200,6 +201,15 @@ func (x *Control) GetBlocked() *Blocked {
 	return nil
 }
 
+func (x *Control) GetKick() *Kick {
+	if x != nil {
+		if x, ok := x.Kind.(*Control_Kick); ok {
+			return x.Kick
+		}
+	}
+	return nil
+}
+
 type isControl_Kind interface {
 	isControl_Kind()
 }
@@ -224,6 +234,10 @@ type Control_Blocked struct {
 	Blocked *Blocked `protobuf:"bytes,5,opt,name=blocked,oneof"`
 }
 
+type Control_Kick struct {
+	Kick *Kick `protobuf:"bytes,6,opt,name=kick,oneof"`
+}
+
 func (*Control_ResetChannel) isControl_Kind() {}
 
 func (*Control_Cancel) isControl_Kind() {}
@@ -234,12 +248,18 @@ func (*Control_Table) isControl_Kind() {}
 
 func (*Control_Blocked) isControl_Kind() {}
 
+func (*Control_Kick) isControl_Kind() {}
+
 // Ends a channel, or refuses one.
 type Reset struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Channel       *uint64                `protobuf:"varint,1,opt,name=channel" json:"channel,omitempty"`
-	Reason        *Reset_Reason          `protobuf:"varint,2,opt,name=reason,enum=missive.Reset_Reason" json:"reason,omitempty"`
-	Detail        *string                `protobuf:"bytes,3,opt,name=detail" json:"detail,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Channel *uint64                `protobuf:"varint,1,opt,name=channel" json:"channel,omitempty"`
+	Reason  *Reset_Reason          `protobuf:"varint,2,opt,name=reason,enum=missive.Reset_Reason" json:"reason,omitempty"`
+	Detail  *string                `protobuf:"bytes,3,opt,name=detail" json:"detail,omitempty"`
+	// With FAILED: the code of the handler's error.
+	Code *uint32 `protobuf:"varint,4,opt,name=code" json:"code,omitempty"`
+	// No handler has been given anything of the channel, or will be.
+	NotRun        *bool `protobuf:"varint,5,opt,name=not_run,json=notRun" json:"not_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -293,6 +313,20 @@ func (x *Reset) GetDetail() string {
 		return *x.Detail
 	}
 	return ""
+}
+
+func (x *Reset) GetCode() uint32 {
+	if x != nil && x.Code != nil {
+		return *x.Code
+	}
+	return 0
+}
+
+func (x *Reset) GetNotRun() bool {
+	if x != nil && x.NotRun != nil {
+		return *x.NotRun
+	}
+	return false
 }
 
 // Nobody waits for this request's reply any more.
@@ -397,7 +431,11 @@ func (x *Blocked) GetChannel() uint64 {
 type GoAway struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// It also has nothing under way, so the receiver may close when it has not either.
-	Done          *bool `protobuf:"varint,1,opt,name=done" json:"done,omitempty"`
+	Done *bool `protobuf:"varint,1,opt,name=done" json:"done,omitempty"`
+	// It is about to close. Whatever it has started is answered, and it starts nothing else.
+	Final *bool `protobuf:"varint,2,opt,name=final" json:"final,omitempty"`
+	// Its whole node is closing.
+	Closing       *bool `protobuf:"varint,3,opt,name=closing" json:"closing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -439,6 +477,65 @@ func (x *GoAway) GetDone() bool {
 	return false
 }
 
+func (x *GoAway) GetFinal() bool {
+	if x != nil && x.Final != nil {
+		return *x.Final
+	}
+	return false
+}
+
+func (x *GoAway) GetClosing() bool {
+	if x != nil && x.Closing != nil {
+		return *x.Closing
+	}
+	return false
+}
+
+// The sender has ended the session, and closes once this is acknowledged.
+type Kick struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reason        *string                `protobuf:"bytes,1,opt,name=reason" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Kick) Reset() {
+	*x = Kick{}
+	mi := &file_control_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Kick) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Kick) ProtoMessage() {}
+
+func (x *Kick) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Kick.ProtoReflect.Descriptor instead.
+func (*Kick) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Kick) GetReason() string {
+	if x != nil && x.Reason != nil {
+		return *x.Reason
+	}
+	return ""
+}
+
 // A message between the path layers at the two ends of a datagram connection.
 type PathControl struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -453,7 +550,7 @@ type PathControl struct {
 
 func (x *PathControl) Reset() {
 	*x = PathControl{}
-	mi := &file_control_proto_msgTypes[5]
+	mi := &file_control_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -465,7 +562,7 @@ func (x *PathControl) String() string {
 func (*PathControl) ProtoMessage() {}
 
 func (x *PathControl) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[5]
+	mi := &file_control_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -478,7 +575,7 @@ func (x *PathControl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PathControl.ProtoReflect.Descriptor instead.
 func (*PathControl) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{5}
+	return file_control_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PathControl) GetKind() isPathControl_Kind {
@@ -531,7 +628,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -543,7 +640,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -556,7 +653,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{6}
+	return file_control_proto_rawDescGZIP(), []int{7}
 }
 
 type TransportControl struct {
@@ -580,7 +677,7 @@ type TransportControl struct {
 
 func (x *TransportControl) Reset() {
 	*x = TransportControl{}
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -592,7 +689,7 @@ func (x *TransportControl) String() string {
 func (*TransportControl) ProtoMessage() {}
 
 func (x *TransportControl) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -605,7 +702,7 @@ func (x *TransportControl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransportControl.ProtoReflect.Descriptor instead.
 func (*TransportControl) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{7}
+	return file_control_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TransportControl) GetConnectionEstablished() bool {
@@ -661,18 +758,21 @@ var File_control_proto protoreflect.FileDescriptor
 
 const file_control_proto_rawDesc = "" +
 	"\n" +
-	"\rcontrol.proto\x12\amissive\x1a\x11multiselect.proto\"\xfd\x01\n" +
+	"\rcontrol.proto\x12\amissive\x1a\x11multiselect.proto\"\xa2\x02\n" +
 	"\aControl\x125\n" +
 	"\rreset_channel\x18\x01 \x01(\v2\x0e.missive.ResetH\x00R\fresetChannel\x12)\n" +
 	"\x06cancel\x18\x02 \x01(\v2\x0f.missive.CancelH\x00R\x06cancel\x12*\n" +
 	"\ago_away\x18\x03 \x01(\v2\x0f.missive.GoAwayH\x00R\x06goAway\x12.\n" +
 	"\x05table\x18\x04 \x01(\v2\x16.missive.ProtocolTableH\x00R\x05table\x12,\n" +
-	"\ablocked\x18\x05 \x01(\v2\x10.missive.BlockedH\x00R\ablockedB\x06\n" +
-	"\x04kind\"\xf4\x01\n" +
+	"\ablocked\x18\x05 \x01(\v2\x10.missive.BlockedH\x00R\ablocked\x12#\n" +
+	"\x04kick\x18\x06 \x01(\v2\r.missive.KickH\x00R\x04kickB\x06\n" +
+	"\x04kind\"\xa1\x02\n" +
 	"\x05Reset\x12\x18\n" +
 	"\achannel\x18\x01 \x01(\x04R\achannel\x12-\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x15.missive.Reset.ReasonR\x06reason\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"\x89\x01\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\x12\x12\n" +
+	"\x04code\x18\x04 \x01(\rR\x04code\x12\x17\n" +
+	"\anot_run\x18\x05 \x01(\bR\x06notRun\"\x89\x01\n" +
 	"\x06Reason\x12\v\n" +
 	"\aUNKNOWN\x10\x00\x12\x0f\n" +
 	"\vUNSUPPORTED\x10\x01\x12\t\n" +
@@ -690,9 +790,13 @@ const file_control_proto_rawDesc = "" +
 	"\achannel\x18\x01 \x01(\x04R\achannel\x12\x18\n" +
 	"\arequest\x18\x02 \x01(\x04R\arequest\"#\n" +
 	"\aBlocked\x12\x18\n" +
-	"\achannel\x18\x01 \x01(\x04R\achannel\"\x1c\n" +
+	"\achannel\x18\x01 \x01(\x04R\achannel\"L\n" +
 	"\x06GoAway\x12\x12\n" +
-	"\x04done\x18\x01 \x01(\bR\x04done\"x\n" +
+	"\x04done\x18\x01 \x01(\bR\x04done\x12\x14\n" +
+	"\x05final\x18\x02 \x01(\bR\x05final\x12\x18\n" +
+	"\aclosing\x18\x03 \x01(\bR\aclosing\"\x1e\n" +
+	"\x04Kick\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\"x\n" +
 	"\vPathControl\x122\n" +
 	"\theartbeat\x18\x01 \x01(\v2\x12.missive.HeartbeatH\x00R\theartbeat\x12-\n" +
 	"\x11transport_control\x18\x02 \x01(\fH\x00R\x10transportControlB\x06\n" +
@@ -721,7 +825,7 @@ func file_control_proto_rawDescGZIP() []byte {
 }
 
 var file_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_control_proto_goTypes = []any{
 	(Reset_Reason)(0),        // 0: missive.Reset.Reason
 	(*Control)(nil),          // 1: missive.Control
@@ -729,24 +833,26 @@ var file_control_proto_goTypes = []any{
 	(*Cancel)(nil),           // 3: missive.Cancel
 	(*Blocked)(nil),          // 4: missive.Blocked
 	(*GoAway)(nil),           // 5: missive.GoAway
-	(*PathControl)(nil),      // 6: missive.PathControl
-	(*Heartbeat)(nil),        // 7: missive.Heartbeat
-	(*TransportControl)(nil), // 8: missive.TransportControl
-	(*ProtocolTable)(nil),    // 9: missive.ProtocolTable
+	(*Kick)(nil),             // 6: missive.Kick
+	(*PathControl)(nil),      // 7: missive.PathControl
+	(*Heartbeat)(nil),        // 8: missive.Heartbeat
+	(*TransportControl)(nil), // 9: missive.TransportControl
+	(*ProtocolTable)(nil),    // 10: missive.ProtocolTable
 }
 var file_control_proto_depIdxs = []int32{
-	2, // 0: missive.Control.reset_channel:type_name -> missive.Reset
-	3, // 1: missive.Control.cancel:type_name -> missive.Cancel
-	5, // 2: missive.Control.go_away:type_name -> missive.GoAway
-	9, // 3: missive.Control.table:type_name -> missive.ProtocolTable
-	4, // 4: missive.Control.blocked:type_name -> missive.Blocked
-	0, // 5: missive.Reset.reason:type_name -> missive.Reset.Reason
-	7, // 6: missive.PathControl.heartbeat:type_name -> missive.Heartbeat
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	2,  // 0: missive.Control.reset_channel:type_name -> missive.Reset
+	3,  // 1: missive.Control.cancel:type_name -> missive.Cancel
+	5,  // 2: missive.Control.go_away:type_name -> missive.GoAway
+	10, // 3: missive.Control.table:type_name -> missive.ProtocolTable
+	4,  // 4: missive.Control.blocked:type_name -> missive.Blocked
+	6,  // 5: missive.Control.kick:type_name -> missive.Kick
+	0,  // 6: missive.Reset.reason:type_name -> missive.Reset.Reason
+	8,  // 7: missive.PathControl.heartbeat:type_name -> missive.Heartbeat
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_control_proto_init() }
@@ -761,8 +867,9 @@ func file_control_proto_init() {
 		(*Control_GoAway)(nil),
 		(*Control_Table)(nil),
 		(*Control_Blocked)(nil),
+		(*Control_Kick)(nil),
 	}
-	file_control_proto_msgTypes[5].OneofWrappers = []any{
+	file_control_proto_msgTypes[6].OneofWrappers = []any{
 		(*PathControl_Heartbeat)(nil),
 		(*PathControl_TransportControl)(nil),
 	}
@@ -772,7 +879,7 @@ func file_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_control_proto_rawDesc), len(file_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

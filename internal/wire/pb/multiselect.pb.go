@@ -298,7 +298,9 @@ type ConnectionRequest struct {
 	// has never had the session, the session begins here.
 	BeginsAt *uint64 `protobuf:"fixed64,19,opt,name=begins_at,json=beginsAt" json:"begins_at,omitempty"`
 	// With resumes, from the end that accepted the session: as in a response.
-	BeganOn       []byte `protobuf:"bytes,20,opt,name=began_on,json=beganOn" json:"began_on,omitempty"`
+	BeganOn []byte `protobuf:"bytes,20,opt,name=began_on,json=beganOn" json:"began_on,omitempty"`
+	// What the initiator presents to be admitted.
+	Token         []byte `protobuf:"bytes,21,opt,name=token" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -410,6 +412,13 @@ func (x *ConnectionRequest) GetBeganOn() []byte {
 	return nil
 }
 
+func (x *ConnectionRequest) GetToken() []byte {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
 // The responder's first message.
 type ConnectionResponse struct {
 	state    protoimpl.MessageState     `protogen:"open.v1"`
@@ -423,7 +432,9 @@ type ConnectionResponse struct {
 	// With the feature of paths: the session's id.
 	Session *uint64 `protobuf:"fixed64,17,opt,name=session" json:"session,omitempty"`
 	// In answer to begins_at: the channel binding of the connection on which the session began.
-	BeganOn       []byte `protobuf:"bytes,18,opt,name=began_on,json=beganOn" json:"began_on,omitempty"`
+	BeganOn []byte `protobuf:"bytes,18,opt,name=began_on,json=beganOn" json:"began_on,omitempty"`
+	// With ERR_NO_SESSION: the responder ended the session with a kick, for this reason.
+	Kicked        *string `protobuf:"bytes,19,opt,name=kicked" json:"kicked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -512,6 +523,13 @@ func (x *ConnectionResponse) GetBeganOn() []byte {
 		return x.BeganOn
 	}
 	return nil
+}
+
+func (x *ConnectionResponse) GetKicked() string {
+	if x != nil && x.Kicked != nil {
+		return *x.Kicked
+	}
+	return ""
 }
 
 type ProtocolId struct {
@@ -605,7 +623,11 @@ type StreamHeader struct {
 	Origin *StreamHeader_Origin `protobuf:"varint,26,opt,name=origin,enum=missive.StreamHeader_Origin" json:"origin,omitempty"`
 	// The channel's layers may rely on the byte stream that it is opened on, so it stays reliable
 	// and ordered on any path.
-	Sequenced     *bool `protobuf:"varint,27,opt,name=sequenced" json:"sequenced,omitempty"`
+	Sequenced *bool `protobuf:"varint,27,opt,name=sequenced" json:"sequenced,omitempty"`
+	// Each of the channel's messages replaces the one before it, if that still waits.
+	Latest *bool `protobuf:"varint,28,opt,name=latest" json:"latest,omitempty"`
+	// How long the caller of request number 0 waits, in microseconds.
+	Timeout       *uint64 `protobuf:"varint,29,opt,name=timeout" json:"timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -752,6 +774,20 @@ func (x *StreamHeader) GetSequenced() bool {
 	return false
 }
 
+func (x *StreamHeader) GetLatest() bool {
+	if x != nil && x.Latest != nil {
+		return *x.Latest
+	}
+	return false
+}
+
+func (x *StreamHeader) GetTimeout() uint64 {
+	if x != nil && x.Timeout != nil {
+		return *x.Timeout
+	}
+	return 0
+}
+
 type ProtocolTable struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Protos        []*ProtocolId          `protobuf:"bytes,1,rep,name=protos" json:"protos,omitempty"`
@@ -808,7 +844,7 @@ var File_multiselect_proto protoreflect.FileDescriptor
 
 const file_multiselect_proto_rawDesc = "" +
 	"\n" +
-	"\x11multiselect.proto\x12\amissive\"\xdc\x03\n" +
+	"\x11multiselect.proto\x12\amissive\"\xf2\x03\n" +
 	"\x11ConnectionRequest\x12!\n" +
 	"\fis_initiator\x18\x01 \x02(\bR\visInitiator\x124\n" +
 	"\tconn_type\x18\x02 \x02(\x0e2\x17.missive.ConnectionTypeR\bconnType\x12>\n" +
@@ -820,7 +856,8 @@ const file_multiselect_proto_rawDesc = "" +
 	"\flisten_addrs\x18\x11 \x03(\fR\vlistenAddrs\x12\x18\n" +
 	"\aresumes\x18\x12 \x01(\x06R\aresumes\x12\x1b\n" +
 	"\tbegins_at\x18\x13 \x01(\x06R\bbeginsAt\x12\x19\n" +
-	"\bbegan_on\x18\x14 \x01(\fR\abeganOn\"\xcc\x03\n" +
+	"\bbegan_on\x18\x14 \x01(\fR\abeganOn\x12\x14\n" +
+	"\x05token\x18\x15 \x01(\fR\x05token\"\xe4\x03\n" +
 	"\x12ConnectionResponse\x12)\n" +
 	"\x05muxer\x18\x01 \x01(\v2\x13.missive.ProtocolIdR\x05muxer\x12.\n" +
 	"\x06protos\x18\x02 \x01(\v2\x16.missive.ProtocolTableR\x06protos\x12:\n" +
@@ -829,7 +866,8 @@ const file_multiselect_proto_rawDesc = "" +
 	"\bfeatures\x18\x0f \x01(\rR\bfeatures\x12\x1a\n" +
 	"\binstance\x18\x10 \x01(\x06R\binstance\x12\x18\n" +
 	"\asession\x18\x11 \x01(\x06R\asession\x12\x19\n" +
-	"\bbegan_on\x18\x12 \x01(\fR\abeganOn\"\x94\x01\n" +
+	"\bbegan_on\x18\x12 \x01(\fR\abeganOn\x12\x16\n" +
+	"\x06kicked\x18\x13 \x01(\tR\x06kicked\"\x94\x01\n" +
 	"\x06Status\x12\x06\n" +
 	"\x02OK\x10\x01\x12\x0f\n" +
 	"\vERR_UNKNOWN\x10d\x12\x1a\n" +
@@ -842,7 +880,7 @@ const file_multiselect_proto_rawDesc = "" +
 	"ProtocolId\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tstatic_id\x18\x02 \x01(\x03R\bstaticId\x12!\n" +
-	"\fephemeral_id\x18\x03 \x01(\x03R\vephemeralId\"\xbd\x05\n" +
+	"\fephemeral_id\x18\x03 \x01(\x03R\vephemeralId\"\xef\x05\n" +
 	"\fStreamHeader\x12/\n" +
 	"\bprotocol\x18\x01 \x02(\v2\x13.missive.ProtocolIdR\bprotocol\x12'\n" +
 	"\x0finitial_payload\x18\x02 \x01(\fR\x0einitialPayload\x12\x1f\n" +
@@ -862,7 +900,9 @@ const file_multiselect_proto_rawDesc = "" +
 	"\aone_way\x18\x18 \x01(\bR\x06oneWay\x12\x18\n" +
 	"\aresumes\x18\x19 \x01(\x04R\aresumes\x124\n" +
 	"\x06origin\x18\x1a \x01(\x0e2\x1c.missive.StreamHeader.OriginR\x06origin\x12\x1c\n" +
-	"\tsequenced\x18\x1b \x01(\bR\tsequenced\"M\n" +
+	"\tsequenced\x18\x1b \x01(\bR\tsequenced\x12\x16\n" +
+	"\x06latest\x18\x1c \x01(\bR\x06latest\x12\x18\n" +
+	"\atimeout\x18\x1d \x01(\x04R\atimeout\"M\n" +
 	"\x04Kind\x12\n" +
 	"\n" +
 	"\x06STREAM\x10\x00\x12\f\n" +

@@ -98,7 +98,9 @@ type NoiseExtensions struct {
 	// Datagrams only: the id under which the listener receives.
 	ConnectionId *uint64 `protobuf:"fixed64,1029,opt,name=connection_id,json=connectionId" json:"connection_id,omitempty"`
 	// The sender's instance, as in multiselect. It also says that the sender has the feature of paths.
-	Instance      *uint64 `protobuf:"fixed64,1030,opt,name=instance" json:"instance,omitempty"`
+	Instance *uint64 `protobuf:"fixed64,1030,opt,name=instance" json:"instance,omitempty"`
+	// Those of multiselect's features that a dialer may use before the response has come.
+	Features      *uint32 `protobuf:"varint,1031,opt,name=features" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -182,6 +184,13 @@ func (x *NoiseExtensions) GetInstance() uint64 {
 	return 0
 }
 
+func (x *NoiseExtensions) GetFeatures() uint32 {
+	if x != nil && x.Features != nil {
+		return *x.Features
+	}
+	return 0
+}
+
 var File_noise_proto protoreflect.FileDescriptor
 
 const file_noise_proto_rawDesc = "" +
@@ -192,7 +201,7 @@ const file_noise_proto_rawDesc = "" +
 	"\fidentity_sig\x18\x02 \x01(\fR\videntitySig\x128\n" +
 	"\n" +
 	"extensions\x18\x04 \x01(\v2\x18.missive.NoiseExtensionsR\n" +
-	"extensions\"\xf4\x01\n" +
+	"extensions\"\x91\x02\n" +
 	"\x0fNoiseExtensions\x12#\n" +
 	"\rstream_muxers\x18\x02 \x03(\tR\fstreamMuxers\x12\x18\n" +
 	"\aaes_gcm\x18\x81\b \x01(\bR\x06aesGcm\x12\x1d\n" +
@@ -202,7 +211,8 @@ const file_noise_proto_rawDesc = "" +
 	"\n" +
 	"early_data\x18\x84\b \x01(\fR\tearlyData\x12$\n" +
 	"\rconnection_id\x18\x85\b \x01(\x06R\fconnectionId\x12\x1b\n" +
-	"\binstance\x18\x86\b \x01(\x06R\binstanceB3Z1github.com/missive/missive/internal/wire/pb"
+	"\binstance\x18\x86\b \x01(\x06R\binstance\x12\x1b\n" +
+	"\bfeatures\x18\x87\b \x01(\rR\bfeaturesB3Z1github.com/missive/missive/internal/wire/pb"
 
 var (
 	file_noise_proto_rawDescOnce sync.Once

@@ -3,6 +3,7 @@
 package record
 
 import (
+	"encoding/binary"
 	"fmt"
 
 	"github.com/missive/missive/internal/wire/prefix"
@@ -18,9 +19,25 @@ const (
 	Failure             // likewise; the data is the error's text
 	Fin                 // the end of a stream
 	Bundled             // one-way messages, each after a byte that gives its length
+	Coded               // a Failure whose text follows a code of four bytes
+	Timed               // Times, and then a OneWay or a Request
 )
 
-func isNumbered(kind byte) bool { return kind >= Request && kind <= Failure }
+// IsAnswer reports whether a record of that kind ends a request.
+func IsAnswer(kind byte) bool { return kind == Reply || kind == Failure || kind == Coded }
+
+func isNumbered(kind byte) bool { return kind == Request || IsAnswer(kind) }
+
+// CutCode splits the data of a Coded record. That of a Failure has the code zero.
+func CutCode(kind byte, data []byte) (code uint32, text []byte, err error) {
+	if kind != Coded {
+		return 0, data, nil
+	}
+	if len(data) < 4 {
+		return 0, nil, fmt.Errorf("%w: a failure with no code", route.ErrMalformed)
+	}
+	return binary.BigEndian.Uint32(data), data[4:], nil
+}
 
 // PushHeader makes a record of m. Number is ignored if the kind has none.
 func PushHeader(m *message.Message, kind byte, number uint64) {

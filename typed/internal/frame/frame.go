@@ -18,6 +18,7 @@ const (
 	Asking             // the same, from a caller who lacks the reply's description
 	Define             // gives the next number a name and a description
 	Named              // a name and a value, where a definition could be lost
+	Whole              // the same with a description between them, for a codec that has those
 )
 
 // What comes back.

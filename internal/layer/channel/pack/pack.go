@@ -44,9 +44,26 @@ func (*Layer) Open(h *route.Hop) (route.Stage, error) {
 		s.limit = wire.MaxMessage + wire.Envelope
 	}
 	s.intake.Account, _ = budget.Key.Get(h.Context())
-	budget.IntakeKey.Set(h.Context(), &s.intake)
+	Key.Set(h.Context(), s)
 	return s, nil
 }
+
+// A Stage is the layer on one channel, as that channel's endpoint sees it. It needs the connection's lock.
+type Stage interface {
+	// Intake returns the channel's account of the large messages that it receives.
+	Intake() *budget.Intake
+	// WholeChunk returns the size of a message that fills a large chunk, or 0 if chunks are small.
+	WholeChunk() int
+	// Queued returns the bytes that wait to be sent, or to be acknowledged.
+	Queued() int
+	// DropWaiting drops an unreliable channel's messages that have not begun to leave.
+	DropWaiting()
+}
+
+// Key holds the Stage, in the context above it.
+var Key = message.NewKey[Stage]("pack")
+
+func (s *stage) Intake() *budget.Intake { return &s.intake }
 
 type stage struct {
 	hop               *route.Hop

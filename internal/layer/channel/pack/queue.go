@@ -4,12 +4,14 @@ package pack
 // starts a new chunk, or splits the message across several. Nothing is sent until Pull.
 
 import (
+	"cmp"
 	"encoding/binary"
 	"time"
 
 	pool "github.com/libp2p/go-buffer-pool"
 
 	"github.com/missive/missive/internal/base/drop"
+	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/message"
 )
 
@@ -22,7 +24,7 @@ const (
 	reliableQueue = 256 << 10
 	lossyQueue    = 1 << 20
 	spareBytes    = 512 << 10
-	// A channel may have minKept bytes unacknowledged even when others have filled the buffers.
+	// A channel may have minKept bytes queued or unacknowledged even when others have filled the buffers.
 	minKept = 64 << 10
 	// minFragment is the least room in a chunk that is worth splitting a message for.
 	minFragment       = 96
@@ -37,6 +39,7 @@ type chunk struct {
 	size    int // that data may grow to, and that the chunk counts for
 	header  int // the length of the fragment header, if the chunk is one fragment that can expire
 	expires time.Time
+	staleAt time.Time // if it is unreliable and has no expiry: when it has waited too long
 	values  message.Values
 	receipts
 	unfinished bool // it ends with a fragment that is not its message's last
@@ -50,7 +53,7 @@ type receipts struct {
 }
 
 func (s *stage) Room(message.Props) bool {
-	return !s.reliable || s.queued == 0 && s.kept < minKept || s.queued < reliableQueue && !s.overBudget
+	return !s.reliable || s.queued+s.kept < minKept || s.queued < reliableQueue && !s.overBudget
 }
 
 func (s *stage) Down(m *message.Message) error {
@@ -129,12 +132,6 @@ func (s *stage) spill(m *message.Message, c *chunk) error {
 
 func (s *stage) largestChunk() int { return min(s.hop.MTU(), maxChunk) }
 
-// A Sizer is the layer's stage. It needs the connection's lock.
-type Sizer interface {
-	// WholeChunk returns the size of a message that fills a large chunk, or 0 if chunks are small.
-	WholeChunk() int
-}
-
 func (s *stage) WholeChunk() int {
 	size := s.largestChunk()
 	if size < largeChunk {
@@ -195,6 +192,9 @@ func (s *stage) newChunk(m *message.Message) *chunk {
 	c.data = data[:0]
 	c.size = size
 	c.expires = m.Expires
+	if !s.reliable && m.Expires.IsZero() {
+		c.staleAt = s.hop.Now().Add(wire.MaxUnreliableWait)
+	}
 	c.values = m.Context().Values()
 	s.open = c
 	s.queued += size
@@ -234,6 +234,44 @@ func (s *stage) releaseBuffers() {
 	}
 	clear(s.buffers)
 	s.buffers = s.buffers[:0]
+}
+
+func (s *stage) Queued() int {
+	size := 0
+	for i := range s.chunks.Len() {
+		size += len(s.chunks.At(i).data)
+	}
+	for i := range s.sent.Len() {
+		if c := s.sent.At(i); c.state == unacked {
+			size += cmp.Or(len(c.lent), c.size)
+		}
+	}
+	return size
+}
+
+func (s *stage) DropWaiting() {
+	if !s.midMessage {
+		for s.chunks.Len() > 0 {
+			s.discard(drop.Superseded)
+		}
+		return
+	}
+	// The message that has begun goes on, or one that is slower than its successors would never arrive.
+	last := 0
+	for s.chunks.At(last).unfinished {
+		last++
+	}
+	begun := s.chunks.At(last)
+	for s.chunks.Len() > last+1 {
+		c := s.chunks.PopBack()
+		s.queued -= c.size
+		s.recycle(c.data, c.size)
+		for i := range c.count {
+			s.hop.Drop(drop.Superseded)
+			begun.first.Token = max(begun.first.Token, c.first.Token+i) // its receipt now stands for theirs too
+		}
+	}
+	s.open = nil
 }
 
 // pop removes the first chunk from the queue. The caller frees its buffer.

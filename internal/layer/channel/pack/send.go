@@ -36,6 +36,9 @@ type sentChunk struct {
 func (s *stage) Pull() {
 	for s.chunks.Len() > 0 {
 		expires := s.chunks.At(0).expires
+		if !s.reliable && !s.midMessage && expires.IsZero() {
+			expires = s.chunks.At(0).staleAt
+		}
 		expired := !expires.IsZero() && !s.hop.Now().Before(expires)
 		if expired && (!s.midMessage || !s.reliable) {
 			s.discard(drop.Expired)
@@ -110,6 +113,7 @@ func (s *stage) discard(reason string) {
 		for range c.count {
 			s.hop.Drop(reason)
 		}
+		s.midMessage = false
 	}
 	_, token := s.track(c)
 	s.pop()

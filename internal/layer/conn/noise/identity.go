@@ -29,8 +29,8 @@ var hasAES = cpu.X86.HasAES && cpu.X86.HasPCLMULQDQ || cpu.ARM64.HasAES && cpu.A
 // An Identity is a node's key, and a Noise static key that it has signed. The
 // static key lasts as long as the process.
 type Identity struct {
-	// Instance, if it is set before the first handshake, is told to peers.
-	Instance uint64
+	// Claims, if they are set before the first handshake, are told to peers.
+	Claims
 
 	static               *ecdh.PrivateKey
 	publicKey, signature []byte
@@ -72,14 +72,21 @@ func signed(static []byte) []byte { return slices.Concat([]byte(signaturePrefix)
 func (id *Identity) payload(extensions *pb.NoiseExtensions) []byte {
 	extensions.AesGcm, extensions.Multigram = new(hasAES), new(id.multigram)
 	if id.Instance != 0 {
-		extensions.Instance = &id.Instance
+		extensions.Instance, extensions.Features = &id.Instance, &id.Features
 	}
 	payload, _ := proto.Marshal(&pb.NoisePayload{IdentityKey: id.publicKey, IdentitySig: id.signature, Extensions: extensions}) // has no required field
 	return payload
 }
 
-// InstanceKey holds the peer's Identity.Instance, in the connection's context, if it has told that.
-var InstanceKey = message.NewKey[uint64]("instance")
+// Claims are what a dialer needs to know before multiselect's response, whose fields of these
+// names they repeat. The first release makes none.
+type Claims struct {
+	Instance uint64
+	Features uint32
+}
+
+// ClaimsKey holds the peer's claims, in the context of a connection that Noise has secured.
+var ClaimsKey = message.NewKey[Claims]("noise claims")
 
 // A remote is what a handshake has proved about the peer.
 type remote struct {
@@ -110,9 +117,7 @@ func (r remote) aes() bool { return hasAES && r.extensions.GetAesGcm() }
 // describe records the handshake's result in the connection's context.
 func (r remote) describe(conn *route.Conn, security route.Security) {
 	route.SecurityKey.Set(conn.Context(), security)
-	if instance := r.extensions.GetInstance(); instance != 0 {
-		InstanceKey.Set(conn.Context(), instance)
-	}
+	ClaimsKey.Set(conn.Context(), Claims{r.extensions.GetInstance(), r.extensions.GetFeatures()})
 }
 
 func (r remote) security(h *handshake, muxer string) route.Security {

@@ -3,6 +3,7 @@ package perstream
 import (
 	"bufio"
 	"encoding/binary"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -19,6 +20,9 @@ import (
 const (
 	writeBatch  = 64 << 10
 	packetBatch = 16
+	// batchTime is how long those datagrams may take to send. On a slow link it gathers fewer, for
+	// here they can neither expire nor be replaced.
+	batchTime = 20 * time.Millisecond
 )
 
 var (
@@ -73,13 +77,14 @@ type channel struct {
 
 	out     []byte   // for the stream
 	packets [][]byte // for datagrams
+	batch   int      // how many of those it gathers
 	writing bool     // its writer is running, or has closed the stream
 	woken   bool     // it is in the stage's list to be pulled
 }
 
 func (s *stage) Open(id multiplex.ID, _ int, reliable bool) multiplex.Channel {
 	s.Refuse(id) // never to be opened again
-	c := &channel{mux: s, id: id, stream: s.offered[id], datagram: !reliable && s.datagrams != nil}
+	c := &channel{mux: s, id: id, stream: s.offered[id], batch: packetBatch, datagram: !reliable && s.datagrams != nil}
 	if c.stream != nil {
 		c.header = unanswered
 	}
@@ -143,7 +148,7 @@ func (c *channel) Down(m *message.Message) error {
 
 // Room keeps datagrams back until the channel is accepted, because they would overtake its header.
 func (c *channel) Room(message.Props) bool {
-	return len(c.out) < writeBatch && len(c.packets) < packetBatch && (c.header >= unanswered || !c.datagram)
+	return len(c.out) < writeBatch && len(c.packets) < c.batch && (c.header >= unanswered || !c.datagram)
 }
 
 func (c *channel) Up(m *message.Message) error { return c.hop.Up(m) }
@@ -189,9 +194,17 @@ func (c *channel) write() {
 		out, packets := c.out, c.packets
 		c.out, c.packets = nil, nil
 		c.wake()
+		var began time.Time
+		if len(packets) > 0 { // a stream's bytes need no clock
+			began = c.hop.Now()
+		}
 		conn.Unlock()
 		failed := c.send(out, packets)
 		conn.Lock()
+		if len(packets) > 0 {
+			took := max(c.hop.Now().Sub(began), 1)
+			c.batch = int(max(1, min(time.Duration(len(packets))*batchTime/took, packetBatch)))
+		}
 		for range failed {
 			c.hop.Drop(drop.SendFailed)
 		}
