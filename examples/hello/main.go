@@ -40,7 +40,7 @@ func talk(ctx context.Context) error {
 	fmt.Println(string(reply)) // hello, Alice
 
 	xy := []byte{3, 4}
-	err = alice.Send(ctx, bob.Addr(), "/position/1", xy, missive.Unreliable, missive.Unordered)
+	err = alice.Send(ctx, bob.Addr(), "/position/1", xy, missive.Latest) // a newer one replaces it
 	if err != nil {
 		return err
 	}

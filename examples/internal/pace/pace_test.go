@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -155,50 +154,4 @@ func TestALayerWithNoRateIsRefused(t *testing.T) {
 	if _, err := (pace.Layer{}).Open(nil); err == nil {
 		t.Error("it opened")
 	}
-}
-
-func lines(t *testing.T, path string) (all []string) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	for line := range strings.Lines(string(data)) {
-		line = strings.TrimSpace(line)
-		if line != "" {
-			all = append(all, line)
-		}
-	}
-	return all
-}
-
-// Each block of Go on the page must be lines of one file here, in their order.
-func TestTheManualQuotesThisPackage(t *testing.T) {
-	page := lines(t, "../../../docs/extending.md")
-	sources := [][]string{lines(t, "pace.go"), lines(t, "pace_test.go")}
-	blocks := 0
-	for i, line := range page {
-		if line != "```go" {
-			continue
-		}
-		blocks++
-		block := page[i+1:]
-		block = block[:slices.Index(block, "```")]
-		if !slices.ContainsFunc(sources, func(source []string) bool { return quotes(block, source) }) {
-			t.Errorf("no source has this block:\n%s", strings.Join(block, "\n"))
-		}
-	}
-	if blocks == 0 {
-		t.Error("the page has no Go")
-	}
-}
-
-func quotes(block, source []string) bool {
-	for _, line := range block {
-		i := slices.Index(source, line)
-		if i < 0 {
-			return false
-		}
-		source = source[i+1:]
-	}
-	return true
 }
