@@ -16,7 +16,7 @@ import (
 
 	"github.com/missive/missive/cmd/missive/internal/cli"
 	"github.com/missive/missive/cmd/missive/internal/clitest"
-	"github.com/missive/missive/cmd/missive/internal/keyfile"
+	"github.com/missive/missive/internal/base/keyfile"
 )
 
 func TestKeyIsCreatedOnceAndPrivately(t *testing.T) {

@@ -9,8 +9,10 @@ import (
 	"github.com/missive/missive/cmd/missive/internal/cli"
 	"github.com/missive/missive/cmd/missive/internal/demo"
 	"github.com/missive/missive/cmd/missive/internal/diagnostics"
+	"github.com/missive/missive/cmd/missive/internal/files"
 	"github.com/missive/missive/cmd/missive/internal/identity"
 	"github.com/missive/missive/cmd/missive/internal/interledger"
+	"github.com/missive/missive/cmd/missive/internal/lan"
 	"github.com/missive/missive/cmd/missive/internal/meshmap"
 	"github.com/missive/missive/cmd/missive/internal/messages"
 	"github.com/missive/missive/cmd/missive/internal/nat"
@@ -26,14 +28,18 @@ func newRootCommand() *cobra.Command {
 		Short: "Send, receive and inspect messages between peers",
 		Long: `Missive is a peer-to-peer networking stack whose unit is the message.
 
-Try "missive demo". Then run "missive listen" in one terminal, and give the
-address that it prints to "missive send" in another.`,
+To send files, run "missive share PATH", and give the ticket that it prints to
+"missive get" on another machine.
+
+For messages, try "missive demo". Then run "missive listen" in one terminal, and
+give the address that it prints to "missive send" in another.`,
 		Version: version(),
 	}
 	// Left to itself cobra would add -v, which here means --verbose.
 	root.Flags().Bool("version", false, "print this build's version")
+	addGroup(root, "Files", files.Commands())
 	addGroup(root, "Messages", slices.Concat(demo.Commands(), messages.Commands()))
-	addGroup(root, "Diagnostics", diagnostics.Commands())
+	addGroup(root, "Diagnostics", slices.Concat(diagnostics.Commands(), lan.Commands()))
 	addGroup(root, "NAT and tunnels", nat.Commands())
 	addGroup(root, "Mesh", meshmap.Commands())
 	addGroup(root, "Interledger", interledger.Commands())

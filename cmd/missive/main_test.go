@@ -29,8 +29,9 @@ func TestHelpGroupsTheCommandsBySubject(t *testing.T) {
 		}
 	}
 	for heading, want := range map[string]string{
-		"Messages":            " demo listen request send",
-		"Diagnostics":         " identify perf ping route",
+		"Files":               " get share",
+		"Messages":            " demo listen pipe request send",
+		"Diagnostics":         " identify peers perf ping route",
 		"NAT and tunnels":     " relay tunnel",
 		"Mesh":                " mesh",
 		"Interledger":         " account balance connector ledger pay quote receive",

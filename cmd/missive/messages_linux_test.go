@@ -40,9 +40,8 @@ func TestSendShowsProgressOnlyOnATerminal(t *testing.T) {
 
 	terminal, shown := openTerminal(t)
 	root := newRootCommand()
-	root.SetArgs(args)
 	root.SetErr(terminal)
-	if status := cli.Run(t.Context(), root); status != 0 {
+	if status := cli.Run(t.Context(), root, args); status != 0 {
 		t.Fatalf("it exited with %d: %s", status, shown)
 	}
 	shown.Await(t, "100%")

@@ -10,7 +10,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/cmd/missive/internal/cli"
@@ -161,6 +163,28 @@ func TestBothEndsReportAFailedOutput(t *testing.T) {
 	listener := clitest.Start(t, nil, fullDisk{}, "listen")
 	clitest.Execute(t, "precious", "send", listener.Address()).Exits(cli.ExitFailure)
 	listener.Exits(cli.ExitFailure, "not written", "disk full")
+}
+
+func TestSendUnreliableWaitsForASlowListener(t *testing.T) {
+	const count = 2000
+	var handled atomic.Int32
+	all := make(chan struct{})
+	addr := serve(t, pipeProtocol, func(context.Context, *missive.Message) error {
+		switch handled.Add(1) {
+		case 1:
+			time.Sleep(1500 * time.Millisecond) // longer than an unreliable message waits by default
+		case count:
+			close(all)
+		}
+		return nil
+	})
+	_, overTCP, _ := strings.Cut(addr, ",") // which loses none
+	clitest.Execute(t, strings.Repeat(strings.Repeat("x", 500)+"\n", count), "send", overTCP, "--lines", "--unreliable").Exits(0)
+	select {
+	case <-all:
+	case <-time.After(10 * time.Second):
+		t.Errorf("%d of %d arrived", handled.Load(), count)
+	}
 }
 
 func TestRequest(t *testing.T) {

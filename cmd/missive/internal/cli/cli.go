@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/missive/missive/cmd/missive/internal/terminal"
+	"github.com/missive/missive/internal/base/ticket"
 )
 
 // Exit statuses other than zero.
@@ -23,11 +24,12 @@ const (
 
 // Main runs the process's command line, and exits.
 func Main(root *cobra.Command) {
-	os.Exit(Run(signalContext(), root))
+	os.Exit(Run(signalContext(), root, os.Args[1:]))
 }
 
 // Run executes the command line, reports what went wrong, and returns the exit status.
-func Run(ctx context.Context, root *cobra.Command) int {
+func Run(ctx context.Context, root *cobra.Command, args []string) int {
+	root.SetArgs(append([]string{}, ticket.Join(args)...)) // nil would mean the process's
 	root.SilenceErrors = true
 	root.SilenceUsage = true
 	refuseUnknownShells(root)
@@ -41,7 +43,7 @@ func Run(ctx context.Context, root *cobra.Command) int {
 	if err == nil {
 		return 0
 	}
-	text := indented(err)
+	text := Indented(err)
 	switch {
 	case ctx.Err() != nil:
 		fmt.Fprintf(root.ErrOrStderr(), "missive: interrupted: %s\n", text)
@@ -54,9 +56,9 @@ func Run(ctx context.Context, root *cobra.Command) int {
 	return ExitFailure
 }
 
-// indented returns an error's text. Indented, the lines of a peer's error cannot pass for ours.
-func indented(err error) string {
-	return strings.ReplaceAll(terminal.Printable(strings.TrimSpace(err.Error())), "\n", "\n  ")
+// Indented returns an error's text. So set off, the lines of a peer's error cannot pass for ours.
+func Indented(err error) string {
+	return strings.ReplaceAll(terminal.Printable(strings.TrimSpace(ticket.Redact(err.Error()))), "\n", "\n  ")
 }
 
 // refuseUnknownShells adds cobra's completion command, which left to itself gives

@@ -12,21 +12,27 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/missive/missive"
-	"github.com/missive/missive/cmd/missive/internal/keyfile"
-	"github.com/missive/missive/cmd/missive/internal/pasted"
 	"github.com/missive/missive/cmd/missive/internal/terminal"
+	"github.com/missive/missive/internal/base/keyfile"
+	"github.com/missive/missive/internal/base/pasted"
 )
 
 // NodeFlags are the flags that configure a command's node.
 type NodeFlags struct {
-	Addrs      []string // where to listen
-	ServePerf  bool
-	ServeRelay *missive.RelayLimits
+	Addrs       []string // where to listen
+	DefaultAddr string   // what AddListening makes the default of --addr, if not loopback
+	ServePerf   bool
+	ServeRelay  *missive.RelayLimits
+	Configure   func(*missive.Config) error // if set, adds what a command's own flags ask for
 
-	keyFile string
-	verbose bool
-	allow   []string
-	admit   func(peer.ID) error // what Config made of allow
+	keyFile               string
+	verbose               bool
+	allow                 []string
+	admit                 func(peer.ID) error // what Config made of allow
+	via                   []string
+	mdns, mapPort, ticket bool
+	relays                relayFlags
+	stops                 []func() // of what Expose has started
 }
 
 // AddKey declares --key alone.
@@ -34,10 +40,16 @@ func (f *NodeFlags) AddKey(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.keyFile, "key", "", "keep this node's identity in `FILE`, which is created if missing")
 }
 
-// AddDialing declares the flags of a command that only dials.
-func (f *NodeFlags) AddDialing(cmd *cobra.Command) {
+// AddNode declares the flags of every command that has a node.
+func (f *NodeFlags) AddNode(cmd *cobra.Command) {
 	f.AddKey(cmd)
 	cmd.Flags().BoolVarP(&f.verbose, "verbose", "v", false, "log what the node does, on standard error")
+}
+
+// AddDialing declares the flags of a command that dials an ADDR.
+func (f *NodeFlags) AddDialing(cmd *cobra.Command) {
+	f.AddNode(cmd)
+	f.AddFinding(cmd)
 }
 
 // AddPunching declares the flags of a command that dials, and may leave a relay.
@@ -48,9 +60,26 @@ func (f *NodeFlags) AddPunching(cmd *cobra.Command) {
 
 // AddListening declares the flags of a command that also listens.
 func (f *NodeFlags) AddListening(cmd *cobra.Command) {
-	f.AddDialing(cmd)
-	cmd.Flags().StringArrayVar(&f.Addrs, "addr", []string{"127.0.0.1:0"}, "listen on `HOST:PORT` or a multiaddr; repeatable")
+	f.AddNode(cmd)
+	cmd.Flags().BoolVar(&f.ticket, "ticket", false, "print a ticket in place of the address")
+	cmd.Flags().BoolVar(&f.mdns, "mdns", false, "be found on the LAN by mDNS; --addr then defaults to every interface")
+	cmd.Flags().BoolVar(&f.mapPort, "map-port", false, "have the gateway forward a port, by UPnP or NAT-PMP; --addr then defaults to every interface")
+	cmd.Flags().StringArrayVar(&f.Addrs, "addr", []string{cmp.Or(f.DefaultAddr, "127.0.0.1:0")}, "listen on `HOST:PORT` or a multiaddr; repeatable")
 	cmd.Flags().StringArrayVar(&f.allow, "allow", nil, "admit only this `PEER` id; repeatable (default anyone)")
+}
+
+// OnlyDial is for a command that has the flags to listen, but dials this time. It refuses those
+// that need mode, the flag that would make it listen.
+func (f *NodeFlags) OnlyDial(cmd *cobra.Command, mode string) error {
+	for _, name := range []string{"allow", "ticket", "map-port", "relay", "nearest", "autonat", "wait"} {
+		if cmd.Flags().Changed(name) {
+			return Usagef("--%s has no effect without %s", name, mode)
+		}
+	}
+	if !cmd.Flags().Changed("addr") {
+		f.Addrs = nil
+	}
+	return nil
 }
 
 // Key returns the key that --key names, or nil without the flag.
@@ -68,6 +97,9 @@ func (f *NodeFlags) Key(cmd *cobra.Command) (crypto.PrivKey, error) {
 	}
 	return key, err
 }
+
+// KeyFile returns the path that --key names, or "".
+func (f *NodeFlags) KeyFile() string { return f.keyFile }
 
 // Allowed returns the peers that --allow names.
 func (f *NodeFlags) Allowed() ([]peer.ID, error) { return parsePeers("allow", f.allow) }
@@ -90,6 +122,9 @@ func (f *NodeFlags) Config(cmd *cobra.Command) (missive.Config, error) {
 	if len(f.Addrs) > 0 && len(config.Listen) == 0 {
 		return config, Usagef("--addr is empty: it needs a host:port or a multiaddr")
 	}
+	if len(f.Addrs) > 0 && !cmd.Flags().Changed("addr") && (f.mdns || f.mapPort) {
+		config.Listen = []string{":0"}
+	}
 	allowed, err := f.Allowed()
 	if err != nil {
 		return config, err
@@ -101,7 +136,17 @@ func (f *NodeFlags) Config(cmd *cobra.Command) (missive.Config, error) {
 	if f.verbose {
 		config.Logger = f.Logger(cmd)
 	}
+	if err := f.relays.parse(cmd); err != nil {
+		return config, err
+	}
+	config.FindPeer, err = f.finder()
+	if err != nil {
+		return config, err
+	}
 	config.Key, err = f.Key(cmd)
+	if err == nil && f.Configure != nil {
+		err = f.Configure(&config)
+	}
 	return config, err
 }
 
@@ -116,6 +161,9 @@ func (f *NodeFlags) WithNode(cmd *cobra.Command, use func(*missive.Node) error) 
 		return err
 	}
 	err = use(node)
+	for _, stop := range f.stops {
+		stop()
+	}
 	closeErr := node.Close()
 	if cmd.Context().Err() != nil {
 		return errors.Join(err, closeErr) // only Close knows what an interruption left undelivered

@@ -8,7 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/missive/missive/cmd/missive/internal/pasted"
+	"github.com/missive/missive/internal/base/pasted"
 )
 
 // FormatSize gives a size in bytes, or from 1 MiB up in MiB.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/missive/missive/cmd/missive/internal/pasted"
+	"github.com/missive/missive/internal/base/pasted"
 )
 
 // A Timeout is the --timeout flag.

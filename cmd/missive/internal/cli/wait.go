@@ -53,7 +53,7 @@ func (w *Wait) For(cmd *cobra.Command, try func() error) error {
 			return err
 		}
 		if !explained {
-			fmt.Fprintf(cmd.ErrOrStderr(), "Waiting for %s: %s\n", w.whom, indented(err))
+			fmt.Fprintf(cmd.ErrOrStderr(), "Waiting for %s: %s\n", w.whom, Indented(err))
 		}
 		select {
 		case <-time.After(retryPause):

@@ -48,13 +48,12 @@ func Start(t *testing.T, stdin io.Reader, stdout io.Writer, args ...string) *Inv
 		stdout = &c.Stdout
 	}
 	root := newRoot()
-	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(&c.Stderr)
 	go func() {
 		defer close(c.done)
-		c.status = cli.Run(ctx, root)
+		c.status = cli.Run(ctx, root, args)
 	}()
 	t.Cleanup(func() { <-c.done })
 	return c

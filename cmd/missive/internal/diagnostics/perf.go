@@ -47,23 +47,22 @@ address on standard error, and serves until Ctrl-C.`,
 			if flags.ServePerf == (len(args) == 1) {
 				return cli.Usagef("give either the peer's ADDR or --serve")
 			}
-			for _, name := range []string{"upload", "download", "json", "timeout"} {
+			for _, name := range []string{"upload", "download", "json", "timeout", "via"} {
 				if flags.ServePerf && cmd.Flags().Changed(name) {
 					return cli.Usagef("--%s has no effect with --serve", name)
 				}
 			}
-			if !flags.ServePerf && cmd.Flags().Changed("allow") {
-				return cli.Usagef("--allow has no effect without --serve")
-			}
 			if flags.ServePerf {
 				return flags.WithNode(cmd, func(node *missive.Node) error {
-					fmt.Fprintln(cmd.ErrOrStderr(), node.Addr())
+					if err := flags.Announce(cmd, node); err != nil {
+						return err
+					}
 					<-cmd.Context().Done()
 					return nil
 				})
 			}
-			if !cmd.Flags().Changed("addr") {
-				flags.Addrs = nil
+			if err := flags.OnlyDial(cmd, "--serve"); err != nil {
+				return err
 			}
 			return probe.run(cmd, &flags, args[0], func(node *missive.Node, to missive.Addr, route missive.Route) error {
 				report := PerfReport{heading: probe.begin(cmd, to, route)}
@@ -89,6 +88,7 @@ address on standard error, and serves until Ctrl-C.`,
 		},
 	}
 	flags.AddListening(cmd)
+	flags.AddFinding(cmd)
 	probe.add(cmd, 10*time.Minute)
 	cmd.Flags().BoolVar(&flags.ServePerf, "serve", false, "be the peer that others measure against")
 	cmd.Flags().Var(&upload, "upload", "send this `SIZE`, such as 100MB or 1GiB")

@@ -2,11 +2,8 @@ package diagnostics
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -32,7 +29,7 @@ func (f *probeFlags) addJSON(cmd *cobra.Command) {
 
 // run connects to the peer at addr, and calls probe.
 func (f *probeFlags) run(cmd *cobra.Command, flags *cli.NodeFlags, addr string, probe func(*missive.Node, missive.Addr, missive.Route) error) error {
-	to, err := cli.ParseAddr(addr)
+	to, err := flags.Target(addr)
 	if err != nil {
 		return err
 	}
@@ -75,23 +72,7 @@ func printJSON[R any](cmd *cobra.Command, f probeFlags, report R) error {
 	if !f.json {
 		return nil
 	}
-	var data strings.Builder
-	encoder := json.NewEncoder(&data)
-	encoder.SetEscapeHTML(false) // a route has ">" between its steps
-	if err := encoder.Encode(report); err != nil {
-		return err
-	}
-	// The encoder lets through some characters that a terminal obeys.
-	var safe strings.Builder
-	for _, r := range strings.TrimSpace(data.String()) {
-		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
-			fmt.Fprintf(&safe, `\u%04x`, r)
-		} else {
-			safe.WriteRune(r)
-		}
-	}
-	_, err := fmt.Fprintln(cmd.OutOrStdout(), safe.String())
-	return err
+	return terminal.WriteJSON(cmd.OutOrStdout(), report)
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

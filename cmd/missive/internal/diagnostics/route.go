@@ -34,7 +34,7 @@ path that is open to the peer, and says why one of them is in use.`,
 		Example: `  missive route "$ADDR" --unreliable --unordered`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			to, err := cli.ParseAddr(args[0])
+			to, err := flags.Target(args[0])
 			if err != nil {
 				return err
 			}

@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/missive/missive/cmd/missive/internal/pasted"
 	"github.com/missive/missive/cmd/missive/internal/terminal"
 	"github.com/missive/missive/ilp"
 	"github.com/missive/missive/ilp/client"
+	"github.com/missive/missive/internal/base/pasted"
 )
 
 func newAccountCommand() *cobra.Command {

@@ -14,9 +14,9 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/cmd/missive/internal/cli"
-	"github.com/missive/missive/cmd/missive/internal/pasted"
 	"github.com/missive/missive/ilp"
 	"github.com/missive/missive/ilp/connector"
+	"github.com/missive/missive/internal/base/pasted"
 )
 
 type connectorFlags struct {
@@ -46,7 +46,7 @@ On Ctrl-C, SIGTERM or SIGHUP it first settles the payments under way.`,
 	flags.StringArrayVar(&f.routes, "route", nil, "a `ROUTE` through another connector, such as example.yen.=example.usd.mark; repeatable")
 	flags.DurationVar(&f.Window, "window", time.Second, "the time kept for passing a fulfillment back; a longer crash can lose payments")
 	flags.DurationVar(&f.MaxHold, "max-hold", 10*time.Second, "the longest that the connector's own money is held")
-	f.node.AddDialing(cmd)
+	f.node.AddNode(cmd)
 	f.wait.Add(cmd, "a ledger")
 	requireFlags(cmd, "ledger", "account")
 	return cmd

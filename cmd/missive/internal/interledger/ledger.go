@@ -12,9 +12,9 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/cmd/missive/internal/cli"
-	"github.com/missive/missive/cmd/missive/internal/pasted"
 	"github.com/missive/missive/ilp/fivebells"
 	"github.com/missive/missive/ilp/ledger"
+	"github.com/missive/missive/internal/base/pasted"
 )
 
 type ledgerFlags struct {
@@ -50,7 +50,7 @@ the Five Bells HTTP API. The account admin gets the password in ` + adminPasswor
 	flags.BoolVar(&f.insecure, "insecure", false, "serve plain HTTP beyond loopback, where others can read passwords")
 	flags.StringArrayVar(&f.node.Addrs, "addr", nil, "serve Missive on `HOST:PORT` or a multiaddr; repeatable (default: UDP on the HTTP port)")
 	flags.StringArrayVar(&f.announce, "announce", nil, "tell clients to reach Missive at this `HOST:PORT` or multiaddr instead, as behind a NAT; repeatable")
-	f.node.AddDialing(cmd)
+	f.node.AddNode(cmd)
 	requireFlags(cmd, "db", "prefix", "currency")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return cmd

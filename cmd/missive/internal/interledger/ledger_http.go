@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/missive/missive/cmd/missive/internal/cli"
-	"github.com/missive/missive/cmd/missive/internal/pasted"
+	"github.com/missive/missive/internal/base/pasted"
 )
 
 func (f *ledgerFlags) listen() (listener net.Listener, scheme string, err error) {

@@ -17,8 +17,9 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/cmd/missive/internal/cli"
-	"github.com/missive/missive/cmd/missive/internal/pasted"
 	"github.com/missive/missive/ilp/client"
+	"github.com/missive/missive/internal/base/pasted"
+	"github.com/missive/missive/internal/base/ticket"
 )
 
 // Passwords come from the environment or the terminal, since other users can read flags.
@@ -41,7 +42,7 @@ func (f *loginFlags) addAdmin(cmd *cobra.Command) {
 	f.account, f.passwordVar = "admin", adminPasswordVar
 	textFlag(cmd, &f.ledger, "ledger", "", ledgerUsage)
 	requireFlags(cmd, "ledger")
-	f.node.AddDialing(cmd)
+	f.node.AddNode(cmd)
 }
 
 func (f *loginFlags) add(cmd *cobra.Command) {
@@ -112,7 +113,7 @@ func passwordIn(variable string) (string, error) {
 
 // findLedger returns a ledger's Missive address, given that or its URL.
 func findLedger(ctx context.Context, where string) (addr missive.Addr, err error) {
-	if strings.HasPrefix(where, "/") {
+	if _, err := missive.ParseAddr(where); err == nil || strings.HasPrefix(where, "/") || ticket.Is(where) && !strings.ContainsAny(where, ".:") {
 		return cli.ParseAddr(where)
 	}
 	if !strings.Contains(where, "://") {

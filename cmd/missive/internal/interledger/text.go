@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/missive/missive/cmd/missive/internal/pasted"
 	"github.com/missive/missive/cmd/missive/internal/terminal"
+	"github.com/missive/missive/internal/base/pasted"
 )
 
 // textFlag adds a flag whose value may have been pasted, from a bill or a message. It

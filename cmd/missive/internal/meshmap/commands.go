@@ -14,8 +14,8 @@ import (
 
 	"github.com/missive/missive/cmd/missive/internal/cli"
 	"github.com/missive/missive/cmd/missive/internal/kv"
-	"github.com/missive/missive/cmd/missive/internal/pasted"
 	"github.com/missive/missive/cmd/missive/internal/terminal"
+	"github.com/missive/missive/internal/base/pasted"
 	"github.com/missive/missive/mesh"
 )
 
@@ -85,12 +85,19 @@ func (r *replica) run(words []string) error {
 	return nil
 }
 
-// members gives links that have just been made a moment to be confirmed by both ends.
+// members gives links that have just been made a moment to be confirmed by both ends, and the
+// records of further members, which follow the seed's, a moment to arrive.
 func (r *replica) members() []mesh.Member {
+	const quietTime = 300 * time.Millisecond
+	alone := func(m mesh.Member) bool { return len(m.Neighbours) == 0 }
+	count, changed := 0, time.Now()
 	for deadline := time.Now().Add(5 * time.Second); ; time.Sleep(20 * time.Millisecond) {
 		members := r.mesh.Members()
-		alone := func(m mesh.Member) bool { return len(m.Neighbours) == 0 }
-		if len(members) == 1 || !slices.ContainsFunc(members, alone) || time.Now().After(deadline) {
+		if len(members) != count {
+			count, changed = len(members), time.Now()
+		}
+		settled := time.Since(changed) >= quietTime && !slices.ContainsFunc(members, alone)
+		if count == 1 || settled || time.Now().After(deadline) {
 			return members
 		}
 	}

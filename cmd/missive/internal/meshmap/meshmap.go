@@ -12,8 +12,8 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/cmd/missive/internal/cli"
-	"github.com/missive/missive/cmd/missive/internal/keyfile"
-	"github.com/missive/missive/cmd/missive/internal/pasted"
+	"github.com/missive/missive/internal/base/keyfile"
+	"github.com/missive/missive/internal/base/pasted"
 	"github.com/missive/missive/mesh"
 )
 
@@ -50,6 +50,7 @@ ends with the last of them. Anyone who can connect may join, unless --secret or
 		RunE: flags.run,
 	}
 	flags.AddListening(cmd)
+	flags.AddFinding(cmd)
 	cmd.Flags().StringArrayVar(&flags.join, "join", nil, "join through the member at `ADDR`; repeatable")
 	flags.wait.Add(cmd, "a member")
 	cmd.Flags().StringVar(&flags.name, "name", "default", "the mesh's `NAME`")
@@ -60,7 +61,7 @@ ends with the last of them. Anyone who can connect may join, unless --secret or
 func (f *meshFlags) run(cmd *cobra.Command, args []string) error {
 	var seeds []missive.Addr
 	for _, text := range f.join {
-		addr, err := cli.ParseAddr(text)
+		addr, err := f.Target(text)
 		if err != nil {
 			return err
 		}
@@ -90,8 +91,10 @@ func (f *meshFlags) run(cmd *cobra.Command, args []string) error {
 		if err == nil && len(args) > 0 {
 			err = r.runOnce(cmd.Context(), args)
 		} else if err == nil {
-			fmt.Fprintln(cmd.ErrOrStderr(), node.Addr())
-			err = r.runInput(cmd.Context(), cmd.InOrStdin(), cmd.ErrOrStderr())
+			err = f.Announce(cmd, node)
+			if err == nil {
+				err = r.runInput(cmd.Context(), cmd.InOrStdin(), cmd.ErrOrStderr())
+			}
 		}
 		err = errors.Join(err, m.Close())
 		// The node would report what members that have gone did not get. The mesh has

@@ -15,12 +15,7 @@ import (
 )
 
 func newListenCommand() *cobra.Command {
-	var (
-		flags    cli.NodeFlags
-		relays   cli.RelayFlags
-		protocol string
-		echo     bool
-	)
+	var l listener
 	cmd := &cobra.Command{
 		Use:   "listen",
 		Short: "Write the messages that arrive to standard output",
@@ -29,48 +24,73 @@ arrives to standard output, with nothing between them, until Ctrl-C.
 
 It listens on loopback, for UDP and TCP, unless --addr says otherwise. On a
 terminal, control characters are shown escaped. If standard output fails, it
-tells the senders and exits.`,
+tells the senders and exits. If a sender leaves half way, it says so.`,
 		Example: `  missive listen > received.tar
+  missive listen --once | tar x
   missive listen --addr 0.0.0.0:4001 --key bob.key --allow 12D3KooW...`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			out := &sink{w: terminal.PayloadWriter(cmd.OutOrStdout()), failed: make(chan error, 1)}
-			err := flags.WithNode(cmd, func(node *missive.Node) error {
-				node.Handle(protocol, func(_ context.Context, m *missive.Message) error {
-					if !flags.Admits(m.Peer()) { // a relay, which this node dialled
-						return missive.ErrNotAdmitted
-					}
-					if err := out.write(m.Data()); err != nil || !echo {
-						return err
-					}
-					if err := m.Reply(m.Data()); !errors.Is(err, missive.ErrNoReply) {
-						return err
-					}
-					return nil
-				})
-				if err := relays.Announce(cmd, node); err != nil {
-					return err
-				}
-				select {
-				case <-cmd.Context().Done():
-					return nil
-				case err := <-out.failed:
-					return err
-				}
-			})
-			select {
-			case late := <-out.failed: // while the node was closing
-				return errors.Join(late, err)
-			default:
-				return err
-			}
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return l.run(cmd) },
 	}
-	flags.AddListening(cmd)
-	relays.Add(cmd)
-	addProtocolFlag(cmd, &protocol)
-	cmd.Flags().BoolVar(&echo, "echo", false, "answer each request with its own payload")
+	l.flags.AddListening(cmd)
+	l.flags.AddRelays(cmd)
+	addProtocolFlag(cmd, &l.protocol)
+	cmd.Flags().BoolVar(&l.echo, "echo", false, "answer each request with its own payload")
+	cmd.Flags().BoolVar(&l.once, "once", false, "take one sender's messages and exit: with 0 if they are whole, and 1 if not")
 	return cmd
+}
+
+type listener struct {
+	flags      cli.NodeFlags
+	protocol   string
+	echo, once bool
+
+	out       *sink
+	transfers *transfers
+}
+
+func (l *listener) run(cmd *cobra.Command) error {
+	l.out = &sink{w: terminal.PayloadWriter(cmd.OutOrStdout()), failed: make(chan error, 1)}
+	err := l.flags.WithNode(cmd, func(node *missive.Node) error {
+		l.transfers = followTransfers(cmd, node, l.protocol == pipeProtocol, l.once)
+		node.Handle(l.protocol, l.handle)
+		if err := l.flags.Announce(cmd, node); err != nil {
+			return err
+		}
+		select {
+		case <-cmd.Context().Done():
+			return nil
+		case err := <-l.out.failed:
+			return err
+		case err := <-l.transfers.outcome:
+			return err
+		}
+	})
+	select {
+	case late := <-l.out.failed: // while the node was closing
+		return errors.Join(late, err)
+	default:
+	}
+	if l.transfers == nil || err != nil && cmd.Context().Err() == nil {
+		return err
+	}
+	return errors.Join(l.transfers.stop(), err)
+}
+
+func (l *listener) handle(_ context.Context, m *missive.Message) error {
+	if !l.flags.Admits(m.Peer()) { // a relay, which this node dialled
+		return missive.ErrNotAdmitted
+	}
+	if err := l.transfers.begin(m); err != nil {
+		return err
+	}
+	if err := l.out.write(m.Data()); err != nil {
+		return err
+	}
+	l.transfers.written(m)
+	if l.echo && m.IsRequest() {
+		return m.Reply(m.Data())
+	}
+	return nil
 }
 
 // A sink writes one payload at a time. After a failure it refuses them all, so

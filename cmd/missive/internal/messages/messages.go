@@ -5,5 +5,5 @@ import "github.com/spf13/cobra"
 
 // Commands returns the package's commands.
 func Commands() []*cobra.Command {
-	return []*cobra.Command{newListenCommand(), newSendCommand(), newRequestCommand()}
+	return []*cobra.Command{newListenCommand(), newSendCommand(), newRequestCommand(), newPipeCommand()}
 }

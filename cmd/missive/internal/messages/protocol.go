@@ -3,7 +3,7 @@ package messages
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/missive/missive/cmd/missive/internal/pasted"
+	"github.com/missive/missive/internal/base/pasted"
 	"github.com/missive/missive/internal/wire"
 )
 

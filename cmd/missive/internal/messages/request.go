@@ -27,7 +27,7 @@ the command.`,
   missive request "$ADDR" query.json --protocol /search/1`,
 		Args: cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			to, err := cli.ParseAddr(args[0])
+			to, err := flags.Target(args[0])
 			if err != nil {
 				return err
 			}

@@ -42,7 +42,7 @@ Through a relay, an input of over 64 KiB waits up to 3 s for a direct path.`,
 			if !lines && (s.Unreliable || s.Unordered) {
 				return cli.Usagef("--unreliable and --unordered need --lines: a file would arrive garbled")
 			}
-			s.To, err = cli.ParseAddr(args[0])
+			s.To, err = flags.Target(args[0])
 			if err != nil {
 				return err
 			}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/cmd/missive/internal/cli"
+	"github.com/missive/missive/internal/direct"
 )
 
 // A Sender sends one run of messages to a peer. It uses a channel, which ends with
@@ -25,7 +26,11 @@ type Sender struct {
 // Open connects, and opens the channel.
 func (s *Sender) Open(ctx context.Context, node *missive.Node) (err error) {
 	s.node = node
-	s.channel, err = node.OpenChannel(ctx, s.To, s.Protocol, s.Options()...)
+	options := s.Options()
+	if s.Unreliable {
+		options = append(options, missive.Lifetime(pacedLifetime))
+	}
+	s.channel, err = node.OpenChannel(ctx, s.To, s.Protocol, options...)
 	if err != nil {
 		return err
 	}
@@ -41,27 +46,19 @@ func (s *Sender) Open(ctx context.Context, node *missive.Node) (err error) {
 const (
 	flushEvery  = 256 << 10
 	messageCost = 128
+	// pacedLifetime takes the place of the second that a message without one may wait.
+	pacedLifetime = 30 * 24 * time.Hour
 )
 
-// A sender pauses for a direct path before it passes relayAllowance, which is half of what
-// go-libp2p's relay carries. On a fast link, megabytes would cross before a hole is punched.
-const (
-	relayAllowance = 64 << 10
-	directPause    = 3 * time.Second
-)
-
-// awaitDirect returns at once if the peer is reached directly, or is known not to punch.
 func (s *Sender) awaitDirect(ctx context.Context, node *missive.Node) {
 	s.paused = true
-	ctx, cancel := context.WithTimeout(ctx, directPause)
-	defer cancel()
-	_ = node.ConnectDirect(ctx, s.To) // the relay serves then
+	direct.Await(ctx, node, s.To)
 }
 
 // expect has a sender that will pass its allowance pause before Open. That way it also leaves the
 // relay towards a listener of the first release, whose channels cannot move.
 func (s *Sender) expect(ctx context.Context, node *missive.Node, size int64) error {
-	if size <= relayAllowance {
+	if size <= direct.Allowance {
 		return nil
 	}
 	if err := node.Connect(ctx, s.To); err != nil {
@@ -74,7 +71,7 @@ func (s *Sender) expect(ctx context.Context, node *missive.Node, size int64) err
 // Send queues one message.
 func (s *Sender) Send(ctx context.Context, data []byte) error {
 	s.sent += int64(len(data))
-	if !s.paused && s.sent > relayAllowance {
+	if !s.paused && s.sent > direct.Allowance {
 		s.awaitDirect(ctx, s.node)
 	}
 	if err := s.channel.Send(ctx, data); err != nil || !s.Unreliable {

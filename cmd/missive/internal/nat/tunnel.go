@@ -11,8 +11,8 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/cmd/missive/internal/cli"
-	"github.com/missive/missive/cmd/missive/internal/pasted"
 	"github.com/missive/missive/cmd/missive/internal/terminal"
+	"github.com/missive/missive/internal/base/pasted"
 	"github.com/missive/missive/internal/socket/osnet"
 	"github.com/missive/missive/internal/tunnel"
 )
@@ -46,9 +46,8 @@ func (f *kindFlags) udp() bool { return f.onlyUDP || !f.onlyTCP }
 
 func newTunnelServeCommand() *cobra.Command {
 	var (
-		flags  cli.NodeFlags
-		relays cli.RelayFlags
-		kinds  kindFlags
+		flags cli.NodeFlags
+		kinds kindFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "serve TARGET --allow PEER",
@@ -71,7 +70,7 @@ names reach TARGET, and nothing else, until Ctrl-C. There is no open mode.`,
 			return flags.WithNode(cmd, func(node *missive.Node) error {
 				server := &tunnel.Server{Target: target, TCP: kinds.tcp(), UDP: kinds.udp(), Allow: allowed, Logger: flags.Logger(cmd)}
 				defer server.Start(node)()
-				if err := relays.Announce(cmd, node); err != nil {
+				if err := flags.Announce(cmd, node); err != nil {
 					return err
 				}
 				<-cmd.Context().Done()
@@ -81,7 +80,7 @@ names reach TARGET, and nothing else, until Ctrl-C. There is no open mode.`,
 	}
 	flags.AddListening(cmd)
 	cmd.Flags().Lookup("allow").Usage = "let this `PEER` id use the tunnel; repeatable, and needed"
-	relays.Add(cmd)
+	flags.AddRelays(cmd)
 	kinds.add(cmd)
 	return cmd
 }
@@ -101,7 +100,7 @@ error, and forward what arrives there until Ctrl-C. Whoever can reach the local
 address can use the tunnel.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			to, err := cli.ParseAddr(args[0])
+			to, err := flags.Target(args[0])
 			if err != nil {
 				return err
 			}

@@ -1,0 +1,7 @@
+//go:build !unix
+
+package messages
+
+import "os"
+
+func endWrites(*os.File) {}
