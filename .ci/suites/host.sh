@@ -3,10 +3,7 @@
 # The tests make their network namespaces, join them to nothing else, and remove them.
 set -euo pipefail
 
-if ! command -v ip >/dev/null; then
-	apt-get update -qq
-	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends iproute2
-fi
+.ci/install iproute2
 
 # They do little but wait, so all run at once.
 MISSIVE_TEST_HOST=1 .ci/must-run TestKernel go test -count 1 -v -parallel 8 -run '^TestKernel' "$@" ./internal/socket/hostwatch

@@ -6,10 +6,7 @@
 #   bash .ci/suites/kernel.sh -run TestKernelSharing/20kB/Missive:CUBIC
 set -euo pipefail
 
-if ! command -v ip >/dev/null || ! command -v tc >/dev/null || ! command -v nft >/dev/null; then
-	apt-get update -qq
-	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends iproute2 nftables
-fi
+.ci/install iproute2 nftables
 
 # The test is the link's delay too, so it runs at real-time priority. Nice would not do:
 # it counts only within a scheduling group.

@@ -3,10 +3,7 @@
 # They make their namespaces, and join them to nothing else.
 set -euo pipefail
 
-if ! command -v ip >/dev/null; then
-	apt-get update -qq
-	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends iproute2
-fi
+.ci/install iproute2
 
 cd bench
 ../.ci/must-run TestEveryWorkRuns/veth go test -count 1 -v -run TestEveryWorkRuns/veth "$@" .
