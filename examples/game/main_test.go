@@ -102,8 +102,9 @@ func TestAStoppedPlayerHoldsUpNobody(t *testing.T) {
 		time.Sleep(4 * oneWay)
 
 		var oldest, slowest time.Duration
-		for i, b := range others {
+		check := func(i int, b *bot) {
 			b.mu.Lock()
+			defer b.mu.Unlock() // after a Fatal too, or the bot's handlers would keep the test from ending
 			left := slices.Index(b.lines, "bot0 has left")
 			if left < 0 || !slices.Equal(slices.Concat(b.lines[:left], b.lines[left+1:]), said) {
 				t.Fatalf("bot %d heard %d lines, of %d and a departure", i+1, len(b.lines), lines)
@@ -117,7 +118,9 @@ func TestAStoppedPlayerHoldsUpNobody(t *testing.T) {
 				t.Fatalf("bot %d got %d states in %d ticks, the last with %d players", i+1, b.states, ticks, b.players)
 			}
 			oldest = max(oldest, b.oldest)
-			b.mu.Unlock()
+		}
+		for i, b := range others {
+			check(i, b)
 		}
 		t.Logf("the oldest state was %v, and the slowest line took %v", oldest, slowest)
 		if oldest > oneWay+tick || slowest > 2*oneWay+tick {
