@@ -82,10 +82,14 @@ func (s *server) answer(ctx context.Context, id peer.ID, request *pb.DialRequest
 // if the peer comes through a relay, or by WebSocket and so perhaps through a proxy.
 func (s *server) choose(id peer.ID, addrs [][]byte) (int, ma.Multiaddr) {
 	session := s.node.Direct(id)
-	if session == nil || !isPlain(session.Stats().Remote) {
+	if session == nil {
 		return 0, nil
 	}
-	from, _ := netaddr.IP(session.Stats().Remote)
+	remote := session.Stats().Remote
+	if !isPlain(remote) {
+		return 0, nil
+	}
+	from, _ := netaddr.IP(remote)
 	for i, b := range addrs {
 		addr, _ := ma.NewMultiaddrBytes(b) // a malformed one has no IP address
 		if ip, _ := netaddr.IP(addr); ip == from && isPlain(addr) {
@@ -98,8 +102,7 @@ func (s *server) choose(id peer.ID, addrs [][]byte) (int, ma.Multiaddr) {
 // isPlain reports whether addr is an IP address and a port for native UDP, QUIC or TCP.
 func isPlain(addr ma.Multiaddr) bool {
 	_, hasIP := netaddr.IP(addr)
-	isQUIC := len(addr) == 3 && addr[1].Code() == ma.P_UDP && addr[2].Code() == ma.P_QUIC_V1
-	return hasIP && (isQUIC || netaddr.IsNative(addr) || netaddr.IsHostPort(addr, ma.P_TCP))
+	return hasIP && (netaddr.IsQUIC(addr) || netaddr.IsNative(addr) || netaddr.IsHostPort(addr, ma.P_TCP))
 }
 
 func (s *server) begin(source netip.Prefix) bool {

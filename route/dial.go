@@ -15,8 +15,6 @@ import (
 	"github.com/missive/missive/internal/base/netaddr"
 )
 
-const headStart = netaddr.HeadStart
-
 var (
 	errLostRace = errors.New("another address answered first")
 	errHostFull = errors.New("given up, for the host has refused at another address")
@@ -116,7 +114,7 @@ func (d *dial) tryAt(h *host, t target) result {
 	start := time.Now()
 	res := d.try(h.ctx, t)
 	if errors.Is(res.err, ErrPeerClosed) && errors.Is(res.err, ErrLimit) {
-		timer := time.AfterFunc(3*time.Since(start)+2*headStart, func() { h.cancel(errHostFull) })
+		timer := time.AfterFunc(3*time.Since(start)+2*netaddr.HeadStart, func() { h.cancel(errHostFull) })
 		context.AfterFunc(h.ctx, func() { timer.Stop() })
 	}
 	return res
@@ -127,7 +125,7 @@ func (d *dial) race(caller context.Context) (*Conn, error) {
 	defer context.AfterFunc(d.router.ctx, func() { cancel(ErrClosed) })()
 	defer cancel(errLostRace)
 	var winner *result
-	timer := time.NewTimer(headStart)
+	timer := time.NewTimer(netaddr.HeadStart)
 	defer timer.Stop()
 	next := true // it is time to start another attempt
 	for d.running > 0 || len(d.queue) > 0 && ctx.Err() == nil {
@@ -137,7 +135,7 @@ func (d *dial) race(caller context.Context) (*Conn, error) {
 			d.running++
 			h := d.hostOf(ctx, t.addr)
 			go func() { d.results <- d.tryAt(h, t) }()
-			timer.Reset(headStart)
+			timer.Reset(netaddr.HeadStart)
 		}
 		select {
 		case <-timer.C:

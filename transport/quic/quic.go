@@ -114,10 +114,7 @@ func (t *transport) Borrow(lend func(route.Network) route.Network, mtu int) {
 
 func (*transport) Spec() route.Spec { return route.Spec{Name: "quic", Provides: props, Cost: 20} }
 
-func (*transport) Handles(addr ma.Multiaddr) bool {
-	n := len(addr)
-	return n > 0 && addr[n-1].Code() == ma.P_QUIC_V1 && netaddr.IsHostPort(addr[:n-1], ma.P_UDP)
-}
+func (*transport) Handles(addr ma.Multiaddr) bool { return netaddr.IsQUIC(addr) }
 
 func (*transport) Send(batch ...*message.Message) error {
 	for _, m := range batch {

@@ -70,6 +70,12 @@ func IsNative(addr ma.Multiaddr) bool {
 	return IsHostPort(addr, ma.P_UDP)
 }
 
+// IsQUIC reports whether addr is one for QUIC, with nothing on top.
+func IsQUIC(addr ma.Multiaddr) bool {
+	n := len(addr)
+	return n > 0 && addr[n-1].Code() == ma.P_QUIC_V1 && IsHostPort(addr[:n-1], ma.P_UDP)
+}
+
 // IsHostPort reports whether addr is an IP address or a DNS name, then a port of
 // the given protocol, and nothing else.
 func IsHostPort(addr ma.Multiaddr, protocol int) bool {

@@ -1,7 +1,7 @@
 package ticket
 
-// A ticket's bytes, which docs/wire.md lays out: the peer, its secret, its endpoints, and then
-// perhaps a relay and that one's endpoints.
+// A ticket's bytes, which docs/addresses.md lays out: the peer, its secret, its endpoints, and
+// then perhaps a relay and that one's endpoints.
 
 import (
 	"errors"

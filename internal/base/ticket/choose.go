@@ -164,7 +164,7 @@ func endpointOf(addr ma.Multiaddr) endpoint {
 	switch isTCP := addr[1].Code() == ma.P_TCP; {
 	case netaddr.IsNative(addr):
 		e.transports = hasNative
-	case len(addr) == 3 && addr[1].Code() == ma.P_UDP && addr[2].Code() == ma.P_QUIC_V1:
+	case netaddr.IsQUIC(addr):
 		e.transports = hasQUIC
 	case isTCP && len(addr) == 2:
 		e.transports = hasTCP

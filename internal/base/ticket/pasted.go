@@ -5,6 +5,7 @@ package ticket
 import (
 	"regexp"
 	"strings"
+	"sync"
 	"unicode"
 
 	"github.com/missive/missive/internal/base/pasted"
@@ -64,7 +65,9 @@ func isMeant(words []string, text string) bool {
 }
 
 // mayHoldSecret matches a ticket as far as its secret, which is longer than any peer id.
-var mayHoldSecret = regexp.MustCompile(`(?i)(` + family + version + `\w{5})\w{50,}`)
+var mayHoldSecret = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)(` + family + version + `\w{5})\w{50,}`)
+})
 
 // Redact shortens the tickets in a message, which may be logged where a share's secret must not be.
-func Redact(text string) string { return mayHoldSecret.ReplaceAllString(text, "$1...") }
+func Redact(text string) string { return mayHoldSecret().ReplaceAllString(text, "$1...") }
