@@ -37,27 +37,6 @@ import (
 	"github.com/missive/missive/internal/hostbridge"
 )
 
-// Config describes a host. The zero value suits most.
-type Config struct {
-	// Reachability is what the host reports of itself; a DHT in its automatic mode
-	// serves only if that is public. Left unknown, it follows the node's addresses:
-	// public with a public IPv4 address or name, or else private with a relay's.
-	Reachability network.Reachability
-
-	// Hearsay says whether to dial an unverified address, which a peer may have supplied.
-	// Only two kinds count as verified: those put in the peerstore with
-	// peerstore.PermanentAddrTTL, and those that a peer gave for itself and that are no
-	// nearer than it is. A name is resolved first.
-	//
-	// Nil refuses what is nearer than the farthest peer met so far: loopback once a
-	// peer on another machine has connected, and private addresses once one from the
-	// internet has. It also refuses link-local, multicast and unspecified addresses.
-	Hearsay func(ma.Multiaddr) bool
-
-	// ConnManager is notified of connections, and closed with the host. Nil trims none.
-	ConnManager connmgr.ConnManager
-}
-
 // A Host is a node as a host.Host.
 type Host struct {
 	node    *missive.Node
