@@ -16,7 +16,6 @@ import (
 	"github.com/missive/missive/ilp"
 	"github.com/missive/missive/ilp/internal/ilqp"
 	"github.com/missive/missive/ilp/internal/jsonx"
-	"github.com/missive/missive/ilp/internal/money"
 )
 
 const (
@@ -151,36 +150,17 @@ func (p *payment) plan(header *ilqp.Header, headerErr error) (h hop, out ilp.Tra
 	if p.in.ExpiresAt.IsZero() {
 		return h, out, badRequest.because("a payment needs an expiry")
 	}
-	h, err := p.route(p.from, header.Account)
-	if err != nil {
-		return h, out, unreachable.because(jsonx.Refusal(err).Message)
-	}
-	paid, err := money.Parse(p.in.Amount)
-	if err != nil {
-		return h, out, badRequest.because(err.Error())
-	}
-	worth := product(paid, h.rate)
-	amount := h.ledger.scale.Floor(worth)
-	if h.last {
-		due := header.Due(h.ledger.scale)
-		if err := h.ledger.checkAmount(due, ilp.ErrInvalidAmount); err != nil {
-			return h, out, badRequest.because(jsonx.Refusal(err).Message)
-		}
-		if number, _ := money.Parse(due); number.Cmp(worth) > 0 {
-			return h, out, tooLittleMoney.because(fmt.Sprintf("%s %s buys only %s %s", p.in.Amount, p.from.info.Currency, amount, h.ledger.info.Currency))
-		}
-		amount = due
-	} else if err := h.ledger.checkAmount(amount, ilp.ErrUnacceptableAmount); err != nil {
-		return h, out, tooLittleMoney.because(jsonx.Refusal(err).Message)
+	h, out, reason = p.next(header)
+	if reason != nil {
+		return h, out, reason
 	}
 	expiry := p.in.ExpiresAt.Add(-p.window)
 	if latest := time.Now().Add(p.maxHold); latest.Before(expiry) {
 		expiry = latest
 	}
-	note, _ := jsonx.Marshal(map[string]string{"source_transfer_ledger": p.from.info.Prefix, "source_transfer_id": p.in.ID}) // strings always encode
-	return h, ilp.Transfer{
-		ID: p.outID, To: h.to, Amount: amount, Condition: p.in.Condition, ExpiresAt: expiry, Memo: p.in.Memo, Note: note,
-	}, nil
+	out.ID, out.ExpiresAt = p.outID, expiry
+	out.Note, _ = jsonx.Marshal(map[string]string{"source_transfer_ledger": p.from.info.Prefix, "source_transfer_id": p.in.ID}) // strings always encode
+	return h, out, nil
 }
 
 // send prepares out. While an earlier attempt is in doubt a refusal proves nothing, since
