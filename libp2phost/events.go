@@ -13,7 +13,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/libp2p/go-libp2p/core/protocol"
-	"github.com/libp2p/go-libp2p/p2p/host/eventbus"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/service/identify"
@@ -28,50 +27,25 @@ const (
 
 // events keeps the peerstore up to date, and emits the host's events.
 type events struct {
-	h        *Host
-	bus      event.Bus
-	emitters []event.Emitter
-	err      error // of making them
+	h *Host
+	emitters
 
 	connectedness  func(event.EvtPeerConnectednessChanged)
 	identified     func(event.EvtPeerIdentificationCompleted)
 	unidentified   func(event.EvtPeerIdentificationFailed)
 	theirProtocols func(event.EvtPeerProtocolsUpdated)
-	ourProtocols   func(event.EvtLocalProtocolsUpdated)
-	ourAddrs       func(event.EvtLocalAddressesUpdated)
-	reachability   func(event.EvtLocalReachabilityChanged)
 
 	mu    sync.Mutex // keeps the events of a peer's connections in order
 	state map[peer.ID]network.Connectedness
-
-	stale chan struct{} // says that self may be out of date
-	self  self
 }
 
 func newEvents(h *Host, bus event.Bus) (*events, error) {
-	ev := &events{h: h, bus: bus, state: map[peer.ID]network.Connectedness{}, stale: make(chan struct{}, 1)}
-	emitter(ev, &ev.connectedness)
-	emitter(ev, &ev.identified)
-	emitter(ev, &ev.unidentified)
-	emitter(ev, &ev.theirProtocols)
-	emitter(ev, &ev.ourProtocols)
-	emitter(ev, &ev.ourAddrs, eventbus.Stateful)
-	emitter(ev, &ev.reachability, eventbus.Stateful)
+	ev := &events{h: h, emitters: emitters{bus: bus}, state: map[peer.ID]network.Connectedness{}}
+	emitter(&ev.emitters, &ev.connectedness)
+	emitter(&ev.emitters, &ev.identified)
+	emitter(&ev.emitters, &ev.unidentified)
+	emitter(&ev.emitters, &ev.theirProtocols)
 	return ev, ev.err
-}
-
-func emitter[E any](ev *events, emit *func(E), options ...event.EmitterOpt) {
-	e, err := ev.bus.Emitter(new(E), options...)
-	ev.emitters = append(ev.emitters, e)
-	ev.err = errors.Join(ev.err, err)
-	*emit = func(evt E) { _ = e.Emit(evt) } // fails only once closed
-}
-
-func (ev *events) close() (err error) {
-	for _, e := range ev.emitters {
-		err = errors.Join(err, e.Close())
-	}
-	return err
 }
 
 // follow emits the events of one connection, from its opening to its end.

@@ -47,6 +47,7 @@ type Host struct {
 	net     *hostNetwork
 	mux     *mux
 	events  *events
+	self    *self
 	budget  budget
 
 	ctx     context.Context // ends as the host starts to close
@@ -70,6 +71,10 @@ func New(node *missive.Node, config Config) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
+	h.self, err = newSelf(h)
+	if err != nil {
+		return nil, err
+	}
 	h.store, err = newStore(node)
 	if err != nil {
 		return nil, err
@@ -82,7 +87,7 @@ func New(node *missive.Node, config Config) (*Host, error) {
 	h.close = sync.OnceValue(h.shutDown)
 	h.net.Notify(config.ConnManager.Notifee())
 	isFirst := h.bridge.Watch(&hostbridge.Watcher{
-		Opened: h.net.opened, Closed: h.net.closed, Moved: h.net.moved, Identified: h.net.identified, Changed: h.events.changed,
+		Opened: h.net.opened, Closed: h.net.closed, Moved: h.net.moved, Identified: h.net.identified, Changed: h.self.changed,
 	})
 	if !isFirst {
 		h.cancel()
@@ -90,17 +95,13 @@ func New(node *missive.Node, config Config) (*Host, error) {
 	}
 	h.sweeper.Start()
 	h.bridge.SetFallback(h.mux.match)
-	h.events.emitSelf()
-	h.workers.Go(h.events.followSelf)
+	h.self.start()
 	h.net.adopt()
 	return h, nil
 }
 
 // ID returns the node's peer id.
 func (h *Host) ID() peer.ID { return h.node.ID() }
-
-// Addrs returns the addresses that the node announces.
-func (h *Host) Addrs() []ma.Multiaddr { return h.node.Addr().Multiaddrs() }
 
 // Peerstore returns the host's peerstore, which is in memory.
 func (h *Host) Peerstore() peerstore.Peerstore { return h.store }
@@ -163,6 +164,7 @@ func (h *Host) Close() error { return h.close() }
 func (h *Host) shutDown() error {
 	h.net.stopAccepting()
 	h.cancel()
+	h.self.stop()
 	for _, c := range h.net.all() {
 		c.leave()
 	}
@@ -171,5 +173,5 @@ func (h *Host) shutDown() error {
 		h.net.closed(c.session)
 	}
 	h.workers.Wait()
-	return errors.Join(err, h.sweeper.Close(), h.events.close(), h.store.Close())
+	return errors.Join(err, h.sweeper.Close(), h.events.close(), h.self.close(), h.store.Close())
 }

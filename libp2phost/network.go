@@ -237,15 +237,7 @@ func (n *hostNetwork) LocalPeer() peer.ID { return n.h.ID() }
 
 func (n *hostNetwork) Peerstore() peerstore.Peerstore { return n.h.store }
 
-func (n *hostNetwork) ListenAddresses() []ma.Multiaddr { return n.h.Addrs() }
-
-func (n *hostNetwork) InterfaceListenAddresses() ([]ma.Multiaddr, error) { return n.h.Addrs(), nil }
-
 func (*hostNetwork) ResourceManager() network.ResourceManager { return &network.NullResourceManager{} }
-
-func (*hostNetwork) Listen(...ma.Multiaddr) error {
-	return fmt.Errorf("%w: listeners are set in the node's Config", errors.ErrUnsupported)
-}
 
 func (*hostNetwork) NewStream(context.Context, peer.ID) (network.Stream, error) {
 	return nil, errNoProtocol

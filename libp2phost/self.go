@@ -11,53 +11,84 @@ import (
 	"github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/core/record"
+	"github.com/libp2p/go-libp2p/p2p/host/eventbus"
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive/internal/base/netaddr"
 )
 
-// self is what the host last reported about itself.
+// self follows what the host knows of itself, and reports it.
 type self struct {
+	h     *Host
+	stale chan struct{} // says that last may be out of date
+	last  report
+
+	emitters
+	ourProtocols func(event.EvtLocalProtocolsUpdated)
+	ourAddrs     func(event.EvtLocalAddressesUpdated)
+	reachability func(event.EvtLocalReachabilityChanged)
+}
+
+// A report is what the host has said about itself.
+type report struct {
 	emitted      bool
 	addrs        []ma.Multiaddr
 	protocols    []protocol.ID
 	reachability network.Reachability
 }
 
-func (ev *events) changed() { signal(ev.stale) }
+// newSelf checks the host's config, and starts nothing.
+func newSelf(h *Host) (*self, error) {
+	s := &self{h: h, stale: make(chan struct{}, 1), emitters: emitters{bus: h.events.bus}}
+	emitter(&s.emitters, &s.ourProtocols)
+	emitter(&s.emitters, &s.ourAddrs, eventbus.Stateful)
+	emitter(&s.emitters, &s.reachability, eventbus.Stateful)
+	return s, s.err
+}
 
-func (ev *events) followSelf() {
+// start emits the first events, and leaves the rest to the host's workers. The host must be whole.
+func (s *self) start() {
+	s.emitSelf()
+	s.h.workers.Go(s.followSelf)
+}
+
+// stop is called once the host's ctx has ended, and before the node closes.
+func (s *self) stop() {}
+
+func (s *self) changed() { signal(s.stale) }
+
+func (s *self) followSelf() {
 	for {
 		select {
-		case <-ev.stale:
-			ev.emitSelf()
-		case <-ev.h.ctx.Done():
+		case <-s.stale:
+			s.emitSelf()
+		case <-s.h.ctx.Done():
 			return
 		}
 	}
 }
 
-func (ev *events) emitSelf() {
-	h, was := ev.h, ev.self
+func (s *self) emitSelf() {
+	h, was := s.h, s.last
 	addrs, protocols, reachability := h.Addrs(), h.mux.Protocols(), h.config.Reachability
 	if reachability == network.ReachabilityUnknown {
 		reachability = reachabilityAt(addrs)
 	}
-	ev.self = self{true, addrs, protocols, reachability}
+	s.last = report{true, addrs, protocols, reachability}
 	if added, removed := missing(protocols, was.protocols), missing(was.protocols, protocols); len(added)+len(removed) > 0 {
-		ev.ourProtocols(event.EvtLocalProtocolsUpdated{Added: added, Removed: removed})
+		s.ourProtocols(event.EvtLocalProtocolsUpdated{Added: added, Removed: removed})
 	}
 	if !was.emitted || !slices.EqualFunc(addrs, was.addrs, ma.Multiaddr.Equal) {
-		ev.emitAddrs(was.addrs, addrs)
+		s.emitAddrs(was.addrs, addrs)
 	}
 	if !was.emitted || reachability != was.reachability {
-		ev.reachability(event.EvtLocalReachabilityChanged{Reachability: reachability})
+		s.reachability(event.EvtLocalReachabilityChanged{Reachability: reachability})
 	}
 }
 
-func (ev *events) emitAddrs(old, addrs []ma.Multiaddr) {
-	h, e := ev.h, event.EvtLocalAddressesUpdated{Diffs: true}
+func (s *self) emitAddrs(old, addrs []ma.Multiaddr) {
+	h, e := s.h, event.EvtLocalAddressesUpdated{Diffs: true}
 	for _, addr := range addrs {
 		action := event.Added
 		if slices.ContainsFunc(old, addr.Equal) {
@@ -80,7 +111,7 @@ func (ev *events) emitAddrs(old, addrs []ma.Multiaddr) {
 	if err != nil {
 		h.bridge.Logger().Warn("the host has no signed record of its addresses", "error", err)
 	}
-	ev.ourAddrs(e)
+	s.ourAddrs(e)
 }
 
 // reachabilityAt guesses from a node's addresses. A public IPv6 address says nothing,
