@@ -36,6 +36,8 @@ func (b backend) Logger() *slog.Logger            { return b.n.env.Logger }
 
 func (b backend) Watch(w *hostbridge.Watcher) bool { return b.n.watcher.CompareAndSwap(nil, w) }
 
+func (b backend) SetVersions(agent, protocol string) { b.n.identify.SetVersions(agent, protocol) }
+
 func (b backend) DirectAddrs() ([]ma.Multiaddr, <-chan struct{}) { return b.n.addrs.Direct() }
 
 func (b backend) SetExternalAddrs(source string, addrs []ma.Multiaddr) {

@@ -16,7 +16,8 @@ import (
 )
 
 // PeerInfo is what a peer claims about itself through libp2p's identify. Only the key and
-// the record's signature are checked.
+// the record's signature are checked. A field that is malformed, or that a push leaves out, keeps
+// the value that it had on the same connection, if any.
 type PeerInfo struct {
 	// Agent names the peer's software.
 	Agent string
@@ -29,6 +30,8 @@ type PeerInfo struct {
 	PublicKey crypto.PubKey
 	// SignedRecord holds a *peer.PeerRecord of its addresses, or is nil.
 	SignedRecord *record.Envelope
+	// ProtocolVersion names its family of protocols, such as "ipfs/0.1.0".
+	ProtocolVersion string
 }
 
 // Ping returns how long a peer takes to answer libp2p's ping. It dials if needed, and

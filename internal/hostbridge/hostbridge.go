@@ -39,6 +39,9 @@ type Node interface {
 	CanDial(ma.Multiaddr) bool
 	// Identify asks the peer of a session about itself. The watcher gets the answer too.
 	Identify(context.Context, session.Session) (identify.Info, error)
+	// SetVersions sets the agent and the protocol version that identify gives, and pushes them. An
+	// empty string stands for the default.
+	SetVersions(agent, protocol string)
 
 	// Handle sets a protocol's handler, or removes it if that is nil.
 	Handle(protocol string, h *session.Handler)

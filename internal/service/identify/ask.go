@@ -76,5 +76,5 @@ func (v *Service) ask(ctx context.Context, s session.Session) (Info, error) {
 	}
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })() // the read reports it
-	return v.receive(stream)
+	return v.receive(stream, false)
 }

@@ -1,6 +1,7 @@
 package identify
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
@@ -22,8 +24,9 @@ import (
 )
 
 const (
-	agent   = "missive"
-	timeout = 30 * time.Second
+	defaultAgent           = "missive"
+	defaultProtocolVersion = "ipfs/0.1.0"
+	timeout                = 30 * time.Second
 )
 
 var terms = session.Terms{Require: session.Default}
@@ -35,23 +38,35 @@ type Host interface {
 	Protocols() []string
 	// IsUsable reports whether a session takes new work.
 	IsUsable(session.Session) bool
-	// Identified is called with each answer and each push.
+	// Identified is called with each answer and each push, and all that is known of the peer by then.
 	Identified(session.Session, Info)
-	// Drop counts a malformed message.
+	// Drop counts a malformed message or field.
 	Drop(reason string)
 	Logger() *slog.Logger
 }
 
 // A Service identifies a node to its peers, and them to it.
 type Service struct {
-	host Host
-	key  crypto.PrivKey
+	host     Host
+	key      crypto.PrivKey
+	versions atomic.Pointer[versions]
 
 	mu        sync.Mutex
-	askers    map[session.Session]*pusher // the sessions that get pushes
+	remotes   map[session.Session]*remote
 	questions map[session.Session]*question
 	addrs     []ma.Multiaddr
 	record    []byte // signs addrs
+}
+
+type versions struct{ agent, protocol string }
+
+// A remote is the other end of a session.
+type remote struct {
+	hasAsked atomic.Bool // so it gets pushes
+	pusher   pusher      // under the service's lock
+
+	mu   sync.Mutex // keeps updates and their reports in one order
+	info Info
 }
 
 // A pusher keeps one push under way at a time, so that the last to arrive is the newest.
@@ -62,43 +77,71 @@ type pusher struct {
 
 // New returns the service of the node that has the given key.
 func New(host Host, key crypto.PrivKey) *Service {
-	return &Service{host: host, key: key, askers: map[session.Session]*pusher{}, questions: map[session.Session]*question{}}
+	v := &Service{host: host, key: key, remotes: map[session.Session]*remote{}, questions: map[session.Session]*question{}}
+	v.SetVersions("", "")
+	return v
+}
+
+// SetVersions sets what the node calls its software and its family of protocols. An empty
+// string stands for the default.
+func (v *Service) SetVersions(agent, protocol string) {
+	v.versions.Store(&versions{cmp.Or(agent, defaultAgent), cmp.Or(protocol, defaultProtocolVersion)})
+	v.Changed()
 }
 
 // ServePush handles a push.
 func (v *Service) ServePush(_ context.Context, stream session.Stream) error {
-	_, err := v.receive(stream)
+	_, err := v.receive(stream, true)
 	return err
 }
 
-func (v *Service) receive(stream session.Stream) (info Info, err error) {
+// receive reads an answer or a push, and returns all that is then known of its session's peer.
+func (v *Service) receive(stream session.Stream, isPush bool) (Info, error) {
 	s := stream.Session()
+	id := s.Identity()
 	_ = stream.SetDeadline(time.Now().Add(timeout)) // the read reports a failure
-	m, err := read(stream)
-	if err == nil {
-		info, err = parse(m, s.Identity().Peer, s.Identity().Key)
-	}
+	c, err := read(stream)
 	if errors.Is(err, route.ErrMalformed) {
 		v.host.Drop(drop.Malformed)
 	}
 	if err != nil {
-		return Info{}, fmt.Errorf("identify %s: %w", s.Identity().Peer, err)
+		return Info{}, fmt.Errorf("identify %s: %w", id.Peer, err)
 	}
+	r := v.remoteOf(s)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !isPush && c.dropped == 0 { // an answer is complete, so a list that it lacks is empty
+		r.info.ListenAddrs, r.info.Protocols = nil, nil
+	}
+	r.info = c.update(r.info, id.Peer)
+	for range c.dropped {
+		v.host.Drop(drop.Malformed)
+	}
+	info := r.info // its lists are the receivers' to change
+	info.ListenAddrs, info.Protocols = slices.Clone(info.ListenAddrs), slices.Clone(info.Protocols)
 	v.host.Identified(s, info)
 	return info, nil
 }
 
-// Serve answers a peer, which from then on gets a push for each change.
-func (v *Service) Serve(_ context.Context, stream session.Stream) error {
-	s := stream.Session()
+// remoteOf returns the state of a session, which is kept until that closes.
+func (v *Service) remoteOf(s session.Session) *remote {
+	key := s.Identity().Key
 	v.mu.Lock()
-	if v.askers[s] == nil {
-		v.askers[s] = new(pusher)
+	r, known := v.remotes[s]
+	if !known {
+		r = &remote{info: Info{PublicKey: key}}
+		v.remotes[s] = r
 	}
 	v.mu.Unlock()
-	if !v.host.IsUsable(s) { // Forget may have been called already
+	if !known && !v.host.IsUsable(s) { // Forget may have been called already
 		v.Forget(s)
 	}
+	return r
+}
+
+// Serve answers a peer, which from then on gets a push for each change.
+func (v *Service) Serve(_ context.Context, stream session.Stream) error {
+	v.remoteOf(stream.Session()).hasAsked.Store(true)
 	if err := v.send(stream); err != nil { // the peer has left, which is no failure of ours
 		return stream.Reset()
 	}
@@ -109,16 +152,17 @@ func (v *Service) Serve(_ context.Context, stream session.Stream) error {
 func (v *Service) Forget(s session.Session) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	delete(v.askers, s)
+	delete(v.remotes, s)
 }
 
 // Changed pushes the node's protocols and addresses, which are different, to the peers that have asked.
 func (v *Service) Changed() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for s, p := range v.askers {
-		p.due = true
-		if !p.running {
+	for s, r := range v.remotes {
+		p := &r.pusher
+		p.due = r.hasAsked.Load()
+		if p.due && !p.running {
 			p.running = true
 			go v.keepPushing(s, p)
 		}
@@ -164,8 +208,9 @@ func (v *Service) send(stream session.Stream) error {
 	if err != nil {
 		return err
 	}
+	own := v.versions.Load()
 	m := &Message{
-		PublicKey: key, AgentVersion: new(agent), ProtocolVersion: new("ipfs/0.1.0"),
+		PublicKey: key, AgentVersion: &own.agent, ProtocolVersion: &own.protocol,
 		Protocols: v.host.Protocols(), ObservedAddr: stream.Session().Stats().Remote.Bytes(),
 	}
 	for _, addr := range addrs {
