@@ -63,11 +63,11 @@ func TestWireOptimisticStreams(t *testing.T) {
 				{Protocol: byStatic(6), Channel: new(uint64(10)), InitialPayload: []byte{0}, OneWay: new(true)},
 				{Protocol: byName("/dht/1"), Channel: new(uint64(14)), InitialPayload: []byte("find")},
 			},
-			SupportedProtos: new(pb.ProtocolTable), Instance: request.Instance, Features: new(uint32(127)),
+			SupportedProtos: new(pb.ProtocolTable), Instance: request.Instance, Features: new(uint32(255)),
 		})
 		response := readMessage(bobs, new(pb.ConnectionResponse))
 		bobs.wantProto(response, &pb.ConnectionResponse{
-			Status: pb.ConnectionResponse_OK.Enum(), Muxer: byStatic(3), Instance: response.Instance, Session: response.Session, Features: new(uint32(127)),
+			Status: pb.ConnectionResponse_OK.Enum(), Muxer: byStatic(3), Instance: response.Instance, Session: response.Session, Features: new(uint32(255)),
 			Protos: &pb.ProtocolTable{Protos: []*pb.ProtocolId{
 				{Name: new("/echo"), EphemeralId: new(int64(1))}, {Name: new("/dht/1"), EphemeralId: new(int64(2))},
 				byName("/ipfs/id/1.0.0"), byName("/ipfs/id/push/1.0.0"),
@@ -113,7 +113,7 @@ func TestWireSingleStream(t *testing.T) {
 		}
 		request := readMessage(alices, new(pb.ConnectionRequest))
 		alices.wantProto(request, &pb.ConnectionRequest{
-			IsInitiator: new(true), ConnType: pb.ConnectionType_SINGLE_STREAM.Enum(), Instance: request.Instance, Features: new(uint32(127)),
+			IsInitiator: new(true), ConnType: pb.ConnectionType_SINGLE_STREAM.Enum(), Instance: request.Instance, Features: new(uint32(255)),
 			StreamRequests: []*pb.StreamHeader{{Protocol: byName("/fetch/1"), InitialPayload: []byte("key"), Channel: new(uint64(6))}},
 		})
 		rest, _ := io.ReadAll(alices.in)

@@ -108,7 +108,7 @@ func (e *pipeEnd) OnClose(stream.State) { e.hop.chain.Close(ErrClosed) }
 
 func (*pipeEnd) OnCloseWrite() error { return errors.ErrUnsupported }
 
-func (e *pipeEnd) OnReset() { e.stream.CloseLocked() }
+func (e *pipeEnd) OnReset(uint32) { e.stream.CloseLocked() }
 
 type pipe struct {
 	*stream.Conn

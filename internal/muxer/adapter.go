@@ -26,7 +26,7 @@ type LibraryStream interface {
 	Reset(code uint32)
 }
 
-// Adapt makes a route.Stream of lib, with all the optional methods.
+// Adapt makes a route.Stream of lib, which is also a route.Flusher and a route.ResetWatcher, and sends codes.
 func Adapt(lib LibraryStream) route.Stream {
 	a := &adapter{lib: lib}
 	a.Init(&a.mu, a)
@@ -93,20 +93,11 @@ func (a *adapter) awaitFin(ctx context.Context) error {
 	return a.Await(ctx, func() bool { return !a.finPending })
 }
 
-func (a *adapter) OnReset() { a.reset(nil) }
-
-func (a *adapter) CloseWithError(cause error) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.reset(cause)
-	return nil
-}
-
-// reset tells the peer the first cause that it is given.
-func (a *adapter) reset(cause error) {
+// OnReset tells the peer the first code that it is given.
+func (a *adapter) OnReset(code uint32) {
 	if a.Cause() == nil {
 		a.Fail(fault.ErrReset)
-		go a.lib.Reset(ResetCode(cause))
+		go a.lib.Reset(code)
 	}
 }
 

@@ -1,6 +1,6 @@
 // Package muxer is what the stream multiplexers behind route.Muxer share, and what their users
-// share: libp2p's error codes, a count of unread bytes, an adapter for a library's streams, and
-// the defaults for the optional parts of the contract.
+// share: a count of unread bytes, an adapter for a library's streams, and the defaults for the
+// optional parts of the contract.
 package muxer
 
 import (
@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -40,13 +41,22 @@ func CloseWithError(m route.Muxer, cause error) error {
 	return m.Close()
 }
 
-// ResetWithError resets s, and tells the peer why if s can.
-func ResetWithError(s route.Stream, cause error) {
-	if closer, ok := s.(route.ErrorCloser); ok {
-		_ = closer.CloseWithError(cause) // fails only if the stream has ended anyway
-		return
+// A codeResetter is a stream that takes libp2p's error codes as they are.
+type codeResetter interface{ ResetWithCode(code uint32) error }
+
+// Reset resets s with one of libp2p's codes. A user's stream can be told only of a limit. None of
+// these calls fails unless the stream has ended anyway.
+func Reset(s route.Stream, code uint32) {
+	resetter, takesCode := s.(codeResetter)
+	closer, takesCause := s.(route.ErrorCloser)
+	switch {
+	case takesCode:
+		_ = resetter.ResetWithCode(code)
+	case takesCause && code == fault.StreamLimit:
+		_ = closer.CloseWithError(route.ErrLimit)
+	default:
+		_ = s.Reset()
 	}
-	_ = s.Reset() // likewise
 }
 
 // ErrNoFlush says that a transport cannot serve a libp2p peer.

@@ -4,7 +4,6 @@ package peers
 // how its paths have done. seek.go dials the paths.
 
 import (
-	"errors"
 	"net/netip"
 	"slices"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"github.com/missive/missive/internal/layer/bond"
 	"github.com/missive/missive/internal/peers/addrbook"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/message"
 )
 
@@ -209,8 +209,9 @@ func (t *Table) forgetPaths(s session.Session, cause error) {
 	p := t.peers[s.Identity().Peer]
 	if m.ID() != 0 {
 		ended := session.ErrForgotten
-		if kicked, ok := errors.AsType[session.KickedError](cause); ok {
-			ended = kicked
+		switch cause.(type) { //nolint:errorlint // wrapped, it is the end of a relay's session
+		case session.KickedError, fault.ClosedError:
+			ended = cause
 		}
 		t.history.ended.Add(sessionKey{p.id, m.ID()}, ended)
 	}

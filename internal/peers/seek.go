@@ -17,7 +17,6 @@ import (
 	"github.com/missive/missive/internal/layer/bond"
 	"github.com/missive/missive/internal/peers/addrbook"
 	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/route"
 )
 
@@ -302,9 +301,8 @@ func (t *Table) addPath(ctx context.Context, k *seeker, addrs []ma.Multiaddr) er
 	if err != nil {
 		t.env.Logger.Debug("no further path", "peer", need.Peer, "error", err)
 	}
-	abandonIf(s, err, session.ErrForgotten)
-	if kick, ok := errors.AsType[*fault.KickError](err); ok {
-		abandonIf(s, err, kick)
+	if refusal, ok := errors.AsType[session.RefusalError](err); ok && !errors.Is(refusal, session.ErrRestarted) {
+		abandonIf(s, err, refusal.Cause)
 	}
 	return err
 }

@@ -18,7 +18,7 @@ var (
 	ErrRestarted = fmt.Errorf("%w: it has restarted", route.ErrPeerClosed)
 )
 
-// A RefusalError is the peer's answer that it does not resume a session, with ErrForgotten, ErrRestarted or a kick.
+// A RefusalError is the peer's answer that it does not resume a session, with ErrForgotten, ErrRestarted, a kick or a code.
 // Those alone say nothing of the peer: a dial also fails with them if its relay has restarted.
 type RefusalError struct{ Cause error }
 
@@ -43,7 +43,7 @@ type Mobile interface {
 // A PathHost is what a Mobile needs of its Host.
 type PathHost interface {
 	// Resumable returns the peer's session with this id. If there is none but has been lately,
-	// ended is a KickedError or ErrForgotten.
+	// ended is a KickedError, a fault.ClosedError or ErrForgotten.
 	Resumable(from peer.ID, id uint64) (s Mobile, ended error)
 	// AwaitsResponse reports whether we have dialled the peer, and have yet to learn that session's id.
 	AwaitsResponse(from peer.ID) bool

@@ -96,6 +96,8 @@ type Session interface {
 	AwaitFinished(ctx context.Context) error
 	// Kick ends the session and cancels its handlers, without waiting. It tells the peer why, if it can.
 	Kick(reason string)
+	// CloseWithCode is Kick with one of libp2p's error codes in place of a reason. See fault.CloseCode.
+	CloseWithCode(code uint32)
 }
 
 // A Versioned is a session with a Missive node.
@@ -162,6 +164,8 @@ type Stream interface {
 	net.Conn
 	CloseWrite() error
 	Reset() error
+	// ResetWithCode is Reset with one of libp2p's error codes. See fault.ResetCode.
+	ResetWithCode(code uint32) error
 	Accepted(ctx context.Context) (protocol string, err error)
 	Protocol() string
 	Done() <-chan struct{}

@@ -88,7 +88,7 @@ func cause(err error) error {
 	_, slow := errors.AsType[*quic.HandshakeTimeoutError](err)
 	switch {
 	case isReset && reset.Remote:
-		return muxer.PeerReset(uint64(reset.ErrorCode))
+		return fault.PeerReset(uint64(reset.ErrorCode))
 	case isReset:
 		return fault.ErrReset
 	case isClosed && closed.Remote && closed.ErrorCode == codeViolation && strings.HasPrefix(closed.ErrorMessage, badCertificate):
@@ -96,7 +96,7 @@ func cause(err error) error {
 	case isBroken && broken.Remote && slices.Contains(certificateAlerts, broken.ErrorCode):
 		return fmt.Errorf("%w: %w", route.ErrPeerClosed, certificate.ErrRefused)
 	case isClosed && closed.Remote:
-		return muxer.PeerClosed(uint64(closed.ErrorCode))
+		return fault.PeerClosed(uint64(closed.ErrorCode))
 	case isClosed || errors.Is(err, quic.ErrTransportClosed):
 		return route.ErrClosed
 	case isBroken && broken.Remote && broken.ErrorCode == quic.ConnectionRefused:
@@ -128,7 +128,7 @@ func (c *conn) CurrentRemote() ma.Multiaddr {
 func (c *conn) Close() error { return c.quic.CloseWithError(0, "") }
 
 func (c *conn) CloseWithError(cause error) error {
-	return c.quic.CloseWithError(quic.ApplicationErrorCode(muxer.CloseCode(cause)), "")
+	return c.quic.CloseWithError(quic.ApplicationErrorCode(fault.CloseCodeFor(cause)), "")
 }
 
 func (c *conn) Meter(count func(change, unread int) error) { c.tracker.unread.Meter(count) }
@@ -153,7 +153,7 @@ func (c *conn) adopt(s *quic.Stream, err error) (route.Stream, error) {
 	if err != nil {
 		return nil, cause(err)
 	}
-	state := c.tracker.open(s.StreamID(), func(cause error) { cancelStream(s, muxer.ResetCode(cause)) })
+	state := c.tracker.open(s.StreamID(), func(cause error) { cancelStream(s, fault.ResetCodeFor(cause)) })
 	return muxer.Adapt(&stream{Stream: s, conn: c, state: state}), nil
 }
 

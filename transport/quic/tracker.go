@@ -120,12 +120,12 @@ func (t *tracker) onReceived(frames []qlog.Frame) {
 			t.onStreamFrame(f)
 		case *qlog.StopSendingFrame:
 			if s := t.streams[f.StreamID]; s != nil && s.stopped == nil {
-				s.stopped = muxer.PeerReset(uint64(f.ErrorCode))
+				s.stopped = fault.PeerReset(uint64(f.ErrorCode))
 				t.cleanUp(s)
 			}
 		case *qlog.ResetStreamFrame:
 			if s := t.streams[f.StreamID]; s != nil {
-				s.markReset(muxer.PeerReset(uint64(f.ErrorCode)))
+				s.markReset(fault.PeerReset(uint64(f.ErrorCode)))
 			}
 		}
 	}

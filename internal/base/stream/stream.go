@@ -50,8 +50,9 @@ type Driver interface {
 	OnCloseWrite() error
 	// OnClose follows the first Close. If from is Open, the end has yet to be sent.
 	OnClose(from State)
-	// OnReset abandons the stream, in any state, and must call Fail.
-	OnReset()
+	// OnReset abandons the stream, in any state, and must call Fail. Code is for the peer, if the
+	// driver can send one.
+	OnReset(code uint32)
 }
 
 // A Blocker is a driver whose calls block. It is given the user's deadlines, and to interrupt
@@ -61,7 +62,7 @@ type Blocker interface {
 	PassWriteDeadline(time.Time) error
 }
 
-// A Conn is a stream. The methods that net.Conn has, CloseWrite and Reset take the lock. The
+// A Conn is a stream. The methods that net.Conn has, CloseWrite and the resets take the lock. The
 // others are for the driver, and need it held.
 type Conn struct {
 	lock    sync.Locker
@@ -280,10 +281,13 @@ func (c *Conn) CloseLocked() {
 }
 
 // Reset abandons the stream, and whatever has not arrived. It never fails.
-func (c *Conn) Reset() error {
+func (c *Conn) Reset() error { return c.ResetWithCode(0) }
+
+// ResetWithCode is Reset with one of libp2p's error codes.
+func (c *Conn) ResetWithCode(code uint32) error {
 	c.lock.Lock()
 	defer c.lock.Unlock()
-	c.driver.OnReset()
+	c.driver.OnReset(code)
 	return nil
 }
 

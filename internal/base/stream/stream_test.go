@@ -58,7 +58,7 @@ func (l *loop) OnClose(from State) {
 	l.calls = append(l.calls, "close from "+[]string{"open", "write closed", "failed"}[from])
 }
 
-func (l *loop) OnReset() { l.Fail(errReset) }
+func (l *loop) OnReset(uint32) { l.Fail(errReset) }
 
 func TestStates(t *testing.T) {
 	closeWrite, reset, closeIt := (*loop).CloseWrite, (*loop).Reset, (*loop).Close

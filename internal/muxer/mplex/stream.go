@@ -5,7 +5,6 @@ import (
 	"io"
 
 	"github.com/missive/missive/internal/base/stream"
-	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/wire/fault"
 )
 
@@ -49,7 +48,7 @@ func (s *mplexStream) onEnd() {
 func (s *mplexStream) onReset() {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
-	s.Fail(muxer.PeerReset(0))
+	s.Fail(fault.PeerReset(0))
 	s.forget()
 }
 
@@ -102,7 +101,7 @@ func (s *mplexStream) OnClose(from stream.State) {
 	}
 }
 
-func (s *mplexStream) OnReset() {
+func (s *mplexStream) OnReset(uint32) {
 	if s.State() < stream.Failed {
 		go s.sendLast(reset)
 	}

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/missive/missive/internal/base/wait"
-	"github.com/missive/missive/internal/muxer"
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/route"
 )
 
@@ -37,6 +37,14 @@ func (h *header) has(flag uint16) bool { return binary.BigEndian.Uint16(h[2:])&f
 func (h *header) stream() uint32 { return binary.BigEndian.Uint32(h[4:]) }
 
 func (h *header) length() uint32 { return binary.BigEndian.Uint32(h[8:]) }
+
+// code returns a reset's error code, for which a data frame has no room.
+func (h *header) code() uint32 {
+	if h.kind() == typeData {
+		return 0
+	}
+	return h.length()
+}
 
 // body returns how many bytes follow the header.
 func (h *header) body() int64 {
@@ -155,7 +163,7 @@ func (t *tap) onReceive(h *header) {
 		t.onPong(h.length())
 	case h.kind() > typeWindowUpdate || s == nil:
 	case h.has(flagRST):
-		s.markReset(muxer.PeerReset(uint64(h.length())))
+		s.markReset(fault.PeerReset(uint64(h.code())))
 	case s.fin == finSent:
 		s.fin = finAnswered
 	case s.fin == noFin:

@@ -108,7 +108,7 @@ func connCause(err error) error {
 	goAway, isGoAway := errors.AsType[*yamux.GoAwayError](err)
 	switch {
 	case isGoAway && goAway.Remote:
-		return muxer.PeerClosed(uint64(goAway.ErrorCode))
+		return fault.PeerClosed(uint64(goAway.ErrorCode))
 	case isGoAway || errors.Is(err, net.ErrClosed):
 		return route.ErrClosed
 	case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, yamux.ErrConnectionWriteTimeout):
@@ -124,9 +124,11 @@ func streamCause(err error) error {
 	case err == nil || err == io.EOF: //nolint:errorlint // a wrapped EOF is the connection's
 		return err
 	case isReset && reset.Remote:
-		return muxer.PeerReset(uint64(reset.ErrorCode))
-	case isReset || err == yamux.ErrStreamReset: //nolint:errorlint // wrapped, it is the connection's end
+		return fault.PeerReset(uint64(reset.ErrorCode))
+	case isReset:
 		return fault.ErrReset
+	case err == yamux.ErrStreamReset: //nolint:errorlint // wrapped, it is the connection's end
+		return fault.AsReset(fault.ErrReset, 0) // on a data frame, as rust-libp2p sends it
 	case errors.Is(err, yamux.ErrTimeout):
 		return os.ErrDeadlineExceeded
 	}
@@ -146,7 +148,7 @@ func (c *conn) AcceptStream() (route.Stream, error) { return c.tap.adopt(c.sessi
 func (c *conn) RTT() time.Duration { return c.session.RTT() }
 
 func (c *conn) CloseWithError(cause error) error {
-	return c.session.CloseWithError(muxer.CloseCode(cause))
+	return c.session.CloseWithError(fault.CloseCodeFor(cause))
 }
 
 func (c *conn) Close() error {

@@ -19,6 +19,7 @@ import (
 	"github.com/missive/missive/internal/socket/netconn"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/delimited"
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
 )
@@ -248,5 +249,5 @@ func (c *circuit) explain(err error) error {
 	case errors.Is(err, io.EOF):
 		return err
 	}
-	return fmt.Errorf("relay %s: %w", relay, err)
+	return fault.OfCarrier(fmt.Errorf("relay %s: %w", relay, err))
 }

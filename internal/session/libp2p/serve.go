@@ -33,7 +33,7 @@ func (s *Session) acceptLoop() {
 		if err != nil {
 			s.locked(func() {
 				s.onClosed(err)
-				_ = s.Await(context.Background(), func() bool { return !s.kicking }) // never cancelled
+				_ = s.Await(context.Background(), func() bool { return !s.hangingUp }) // never cancelled
 			})
 			return
 		}
@@ -48,7 +48,7 @@ func (s *Session) accept(raw route.Stream) {
 		_ = raw.Reset() // fails only if the stream has ended anyway
 	case s.IncomingIsFull():
 		s.Env.Router.Drop(drop.StreamLimit)
-		muxer.ResetWithError(raw, route.ErrLimit)
+		muxer.Reset(raw, fault.StreamLimit)
 	default:
 		st := s.newStream(forHandler, "")
 		st.raw = raw
@@ -98,7 +98,7 @@ func (st *substream) serve() {
 		s.Env.Router.Drop(drop.Malformed)
 	}
 	if errors.Is(err, errOverLimit) {
-		muxer.ResetWithError(st.raw, route.ErrLimit)
+		muxer.Reset(st.raw, fault.StreamLimit)
 	}
 	if err != nil && st.State() != stream.Closed {
 		st.abort(fault.ErrReset)

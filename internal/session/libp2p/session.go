@@ -53,7 +53,8 @@ type Session struct {
 	served  map[string]*servedProtocol
 	serving int  // tasks that serve the peer's streams; the others send
 	replied bool // a handler has written since the last flush
-	kicking bool // the muxer is writing its last frame, so the connection must stay
+	// hangingUp is set while the muxer writes its last frame, so the connection must stay.
+	hangingUp bool
 }
 
 // HandlersChanged implements session.Session. Identify push tells the peer.
@@ -167,22 +168,30 @@ func (s *Session) Shutdown(ctx context.Context) error {
 }
 
 // Kick implements session.Session. Libp2p has no room for a reason, but a code for a gated connection.
-func (s *Session) Kick(reason string) {
+func (s *Session) Kick(reason string) { s.hangUp(session.KickedError(reason), fault.ErrNotAdmitted) }
+
+// CloseWithCode implements session.Session.
+func (s *Session) CloseWithCode(code uint32) {
+	s.hangUp(fault.ClosedError(code), fault.ClosedError(code))
+}
+
+// hangUp ends the session at once, for cause. The muxer is given told, for the peer. It takes the lock.
+func (s *Session) hangUp(cause, told error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.CancelHandlers()
 	if s.Err() != nil {
 		return
 	}
-	s.kicking = true
+	s.hangingUp = true
 	s.spawn(func() {
-		s.unlocked(func() { _ = muxer.CloseWithError(s.muxer, fault.ErrNotAdmitted) }) // the cause is known
-		s.kicking = false
+		s.unlocked(func() { _ = muxer.CloseWithError(s.muxer, told) }) // the cause is known
+		s.hangingUp = false
 	})
 	for st := range s.streams { // or a handler that returns would end its stream as if that were whole
-		st.Fail(session.KickedError(reason))
+		st.Fail(cause)
 	}
-	s.onClosed(session.KickedError(reason))
+	s.onClosed(cause)
 }
 
 // close ends the connection. It releases the lock meanwhile.

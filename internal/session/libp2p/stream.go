@@ -151,16 +151,22 @@ func (st *substream) passEnd() {
 	st.cleanUp()
 }
 
-func (st *substream) OnReset() {
+func (st *substream) OnReset(code uint32) {
 	st.flushMark = 0 // we have given up on it ourselves
-	st.abort(fault.ErrReset)
+	cause := context.Cause(muxer.ResetContext(st.raw))
+	if _, byPeer := fault.ResetCode(cause); !byPeer { // or that came first, and is what calls report
+		cause = fault.ErrReset
+	}
+	st.abortWithCode(cause, code)
 }
 
 // abort resets the stream, and makes cause the result of every call.
-func (st *substream) abort(cause error) {
+func (st *substream) abort(cause error) { st.abortWithCode(cause, 0) }
+
+func (st *substream) abortWithCode(cause error, code uint32) {
 	if st.Cause() == nil {
 		st.Fail(cause)
-		_ = st.raw.Reset() // fails only if the stream has ended anyway
+		muxer.Reset(st.raw, code)
 		st.lose(cause)
 	}
 }
@@ -218,7 +224,11 @@ func (st *substream) explain(err error) error {
 	case st.Cause() != nil:
 		return st.Cause()
 	case errors.Is(err, fault.ErrUnsupported): // "na", or the reset that may overtake it
-		return fmt.Errorf("%w %s", fault.ErrUnsupported, st.ProtocolLocked())
+		refusal := fmt.Errorf("%w %s", fault.ErrUnsupported, st.ProtocolLocked())
+		if code, byPeer := fault.ResetCode(err); byPeer {
+			return fault.AsReset(refusal, code)
+		}
+		return refusal
 	case errors.Is(err, route.ErrClosed) && st.s.Err() != nil:
 		return st.s.Err()
 	}

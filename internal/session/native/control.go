@@ -108,6 +108,8 @@ func (c *control) Up(m *message.Message) error {
 		s.onGoAway(kind.GoAway)
 	case *pb.Control_Kick:
 		s.paths.Close(fault.Kick(kind.Kick.GetReason()))
+	case *pb.Control_Close:
+		s.paths.Close(fault.PeerClosed(uint64(kind.Close.GetCode())))
 	case *pb.Control_Table:
 		s.peerTableIsNew = true
 		s.peerTable, err = protocolid.ParseTable(kind.Table)

@@ -26,6 +26,8 @@ const (
 	featureJumbo
 	// It takes timed and coded records, channels of latest messages, kicks, and a final GoAway.
 	featureServing
+	// It takes libp2p's error codes: in a Reset, and in the control message Close.
+	featureCodes
 )
 
 // EarlyFeatures are those that a security handshake may name, for a dialer to use before the response.
@@ -34,7 +36,7 @@ const EarlyFeatures = featureServing
 // ownFeatures leaves out what a user's connection layer or UDP transport may not expect: those can
 // count on nothing being larger than the transport's MTU.
 func ownFeatures(env *session.Env) uint32 {
-	features := featureSpareChannels | featureBlocked | featureLapsingGrants | featurePaths | featureServing
+	features := featureSpareChannels | featureBlocked | featureLapsingGrants | featurePaths | featureServing | featureCodes
 	switch {
 	case env.Stack.HasUsersConnLayer():
 		return features
@@ -85,4 +87,5 @@ func (s *Session) agree(theirs uint32, id uint64) {
 	if s.has(featureSpareChannels) {
 		s.AllowSpareChannels()
 	}
+	s.sendHeldResets()
 }

@@ -18,10 +18,25 @@ func newReset(reason pb.Reset_Reason, detail string) *pb.Reset {
 
 func (s *Session) sendReset(id multiplex.ID, reset *pb.Reset) {
 	reset.Channel = new(uint64(id))
+	if reset.StreamCode != nil && !s.agreed.Load() {
+		s.heldResets = append(s.heldResets, reset)
+		return
+	}
+	if !s.has(featureCodes) {
+		reset.StreamCode = nil
+	}
 	if !s.has(featureServing) {
 		reset.Code, reset.NotRun = nil, nil
 	}
 	s.sendControl(&pb.Control{Kind: &pb.Control_ResetChannel{ResetChannel: reset}})
+}
+
+// sendHeldResets follows the peer's response, which says whether it takes their codes.
+func (s *Session) sendHeldResets() {
+	for _, reset := range s.heldResets {
+		s.sendReset(multiplex.ID(reset.GetChannel()), reset)
+	}
+	s.heldResets = nil
 }
 
 func (s *Session) onReset(r *pb.Reset) {
@@ -70,13 +85,13 @@ func (c *channel) resetCause(r *pb.Reset) error {
 	case pb.Reset_GUARANTEES:
 		return fmt.Errorf("%w: %s demands %s", fault.ErrGuarantees, c.protocol, detail)
 	case pb.Reset_LIMIT:
-		return fault.PeersLimit(r.GetDetail())
+		return fault.AsReset(fault.PeersLimit(r.GetDetail()), fault.StreamLimit)
 	case pb.Reset_CLOSING:
 		return route.ErrPeerClosed
 	case pb.Reset_INVALID:
 		return fmt.Errorf("%w: %s", fault.ErrInvalidRequest, detail)
 	case pb.Reset_FAILED:
-		return fmt.Errorf("%w: %w", fault.ErrReset, fault.Remote(r.GetDetail(), fault.Code(r.GetCode())))
+		return fault.AsReset(fmt.Errorf("%w: %w", fault.ErrReset, fault.Remote(r.GetDetail(), fault.Code(r.GetCode()))), 0)
 	}
-	return fmt.Errorf("%w by the peer", fault.ErrReset)
+	return fault.PeerReset(uint64(r.GetStreamCode()))
 }

@@ -42,6 +42,9 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 		if reason, ok := errors.AsType[session.KickedError](err); ok {
 			refusal.Kicked = new(string(reason))
 		}
+		if code, _ := errors.AsType[fault.ClosedError](err); request.GetFeatures()&featureCodes != 0 {
+			refusal.CloseCode = optional(uint32(code))
+		}
 		refusal.Instance = &s.Env.Instance
 		return refusal
 	}

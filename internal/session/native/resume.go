@@ -114,6 +114,8 @@ func (n *negotiation) checkResumed(response *pb.ConnectionResponse) error {
 		return session.RefusalError{Cause: session.ErrRestarted}
 	case status != pb.ConnectionResponse_OK && response.Kicked != nil:
 		return session.RefusalError{Cause: fault.Kick(response.GetKicked())}
+	case status != pb.ConnectionResponse_OK && response.CloseCode != nil:
+		return session.RefusalError{Cause: fault.PeerClosed(uint64(response.GetCloseCode()))}
 	case status != pb.ConnectionResponse_OK:
 		return session.RefusalError{Cause: session.ErrForgotten}
 	case response.GetSession() != n.resumes.ID():

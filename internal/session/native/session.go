@@ -15,6 +15,7 @@ import (
 	"github.com/missive/missive/internal/layer/bond"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/protocolid"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -50,7 +51,8 @@ type Session struct {
 	evicted  map[session.Key]*sender // that we have reset, until the peer has too
 	lacking  []string                // layers that the peer does not have
 
-	control        *control // ours, once it is needed
+	control        *control    // ours, once it is needed
+	heldResets     []*pb.Reset // that have a code, until the peer's response; each holds a channel's slot
 	peerHasControl bool
 	peerTable      protocolid.Table
 	peerTableIsNew bool // it came on the control channel, and so after the handshake's

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/missive/missive/internal/session"
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/route"
 )
@@ -107,20 +108,29 @@ func (s *Session) onGoAway(m *pb.GoAway) {
 	s.signal()
 }
 
-// Kick implements session.Session. The session ends now, but its paths stay until the peer has
-// the reason, so that one who was stopped for a while still gets it.
+// Kick implements session.Session.
 func (s *Session) Kick(reason string) {
+	s.hangUp(session.KickedError(reason), featureServing, &pb.Control{Kind: &pb.Control_Kick{Kick: &pb.Kick{Reason: &reason}}})
+}
+
+// CloseWithCode implements session.Session.
+func (s *Session) CloseWithCode(code uint32) {
+	s.hangUp(fault.ClosedError(code), featureCodes, &pb.Control{Kind: &pb.Control_Close{Close: &pb.Close{Code: optional(code)}}})
+}
+
+// hangUp ends the session now. If the peer has the feature, the paths stay until it has lastWord,
+// so that one who was stopped for a while still gets it. It takes the lock.
+func (s *Session) hangUp(cause error, feature uint32, lastWord *pb.Control) {
 	s.Conn.Lock()
 	defer s.Conn.Unlock()
 	s.CancelHandlers()
-	cause := session.KickedError(reason)
-	if !s.canTell() {
-		if s.Err() == nil {
-			s.paths.Close(cause)
-		}
+	if s.Err() != nil {
 		return
 	}
-	s.sendControl(&pb.Control{Kind: &pb.Control_Kick{Kick: &pb.Kick{Reason: &reason}}})
+	if s.paths.Current() == nil || s.agreed.Load() && !s.has(feature) {
+		s.paths.Close(cause)
+		return
+	}
 	s.StartTask() // a node that closes now waits for the first try
 	s.End(cause)
 	for _, e := range s.channels {
@@ -131,10 +141,28 @@ func (s *Session) Kick(reason string) {
 	go func() {
 		s.Conn.Lock()
 		defer s.Conn.Unlock()
-		s.awaitControl(s.Env.Context, s.lastWordTime())
+		sent := s.sendLastWord(feature, lastWord)
 		s.EndTask()
 		s.signal()
-		s.awaitControl(s.Env.Context, s.Env.PeerTimeout)
+		if sent {
+			s.awaitControl(s.Env.Context, s.Env.PeerTimeout)
+		}
 		s.paths.Close(cause)
 	}()
+}
+
+// sendLastWord waits a while to learn whether the peer has the feature, and then for m to arrive.
+func (s *Session) sendLastWord(feature uint32, m *pb.Control) (sent bool) {
+	ctx, cancel := context.WithTimeout(s.Env.Context, s.lastWordTime())
+	defer cancel()
+	pathsEnded := func() bool { return s.hop.Chain().Err() != nil }
+	_ = s.Await(ctx, func() bool { return s.has(feature) || s.agreed.Load() || pathsEnded() }) // each outcome is checked
+	if !s.has(feature) || pathsEnded() {
+		return false
+	}
+	if err := s.pushControl(m); err != nil {
+		return false
+	}
+	s.awaitControl(s.Env.Context, s.lastWordTime())
+	return true
 }

@@ -148,7 +148,8 @@ func (st *single) hangUp(cause error) {
 	_ = st.pipe.Close()
 }
 
-func (st *single) OnReset() {
+// OnReset has no way to send the code.
+func (st *single) OnReset(uint32) {
 	st.conn.Fail(fault.ErrReset)
 	_ = st.pipe.Close()
 }
@@ -156,7 +157,7 @@ func (st *single) OnReset() {
 // resetIfClosed turns the pipe's error into the stream's.
 func resetIfClosed(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, route.ErrPeerClosed) {
-		return fmt.Errorf("%w by the peer", fault.ErrReset)
+		return fault.PeerReset(0)
 	}
 	return err
 }

@@ -215,7 +215,11 @@ func (st *byteStream) OnClose(from stream.State) {
 	st.finish()
 }
 
-func (st *byteStream) OnReset() { st.abort(newReset(pb.Reset_ABORTED, "")) }
+func (st *byteStream) OnReset(code uint32) {
+	reset := newReset(pb.Reset_ABORTED, "")
+	reset.StreamCode = optional(code)
+	st.abort(reset)
+}
 
 // resetFor returns the reset that reports a handler's error.
 func resetFor(err error) *pb.Reset {

@@ -114,6 +114,7 @@ type Control struct {
 	//	*Control_Table
 	//	*Control_Blocked
 	//	*Control_Kick
+	//	*Control_Close
 	Kind          isControl_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -210,6 +211,15 @@ func (x *Control) GetKick() *Kick {
 	return nil
 }
 
+func (x *Control) GetClose() *Close {
+	if x != nil {
+		if x, ok := x.Kind.(*Control_Close); ok {
+			return x.Close
+		}
+	}
+	return nil
+}
+
 type isControl_Kind interface {
 	isControl_Kind()
 }
@@ -238,6 +248,10 @@ type Control_Kick struct {
 	Kick *Kick `protobuf:"bytes,6,opt,name=kick,oneof"`
 }
 
+type Control_Close struct {
+	Close *Close `protobuf:"bytes,7,opt,name=close,oneof"`
+}
+
 func (*Control_ResetChannel) isControl_Kind() {}
 
 func (*Control_Cancel) isControl_Kind() {}
@@ -250,6 +264,8 @@ func (*Control_Blocked) isControl_Kind() {}
 
 func (*Control_Kick) isControl_Kind() {}
 
+func (*Control_Close) isControl_Kind() {}
+
 // Ends a channel, or refuses one.
 type Reset struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -259,7 +275,9 @@ type Reset struct {
 	// With FAILED: the code of the handler's error.
 	Code *uint32 `protobuf:"varint,4,opt,name=code" json:"code,omitempty"`
 	// No handler has been given anything of the channel, or will be.
-	NotRun        *bool `protobuf:"varint,5,opt,name=not_run,json=notRun" json:"not_run,omitempty"`
+	NotRun *bool `protobuf:"varint,5,opt,name=not_run,json=notRun" json:"not_run,omitempty"`
+	// With ABORTED: one of libp2p's error codes for a stream.
+	StreamCode    *uint32 `protobuf:"varint,6,opt,name=stream_code,json=streamCode" json:"stream_code,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -327,6 +345,13 @@ func (x *Reset) GetNotRun() bool {
 		return *x.NotRun
 	}
 	return false
+}
+
+func (x *Reset) GetStreamCode() uint32 {
+	if x != nil && x.StreamCode != nil {
+		return *x.StreamCode
+	}
+	return 0
 }
 
 // Nobody waits for this request's reply any more.
@@ -536,6 +561,51 @@ func (x *Kick) GetReason() string {
 	return ""
 }
 
+// As Kick, with one of libp2p's error codes for a connection.
+type Close struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Code          *uint32                `protobuf:"varint,1,opt,name=code" json:"code,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Close) Reset() {
+	*x = Close{}
+	mi := &file_control_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Close) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Close) ProtoMessage() {}
+
+func (x *Close) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Close.ProtoReflect.Descriptor instead.
+func (*Close) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Close) GetCode() uint32 {
+	if x != nil && x.Code != nil {
+		return *x.Code
+	}
+	return 0
+}
+
 // A message between the path layers at the two ends of a datagram connection.
 type PathControl struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -550,7 +620,7 @@ type PathControl struct {
 
 func (x *PathControl) Reset() {
 	*x = PathControl{}
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -562,7 +632,7 @@ func (x *PathControl) String() string {
 func (*PathControl) ProtoMessage() {}
 
 func (x *PathControl) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -575,7 +645,7 @@ func (x *PathControl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PathControl.ProtoReflect.Descriptor instead.
 func (*PathControl) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{6}
+	return file_control_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PathControl) GetKind() isPathControl_Kind {
@@ -628,7 +698,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +710,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +723,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{7}
+	return file_control_proto_rawDescGZIP(), []int{8}
 }
 
 type TransportControl struct {
@@ -677,7 +747,7 @@ type TransportControl struct {
 
 func (x *TransportControl) Reset() {
 	*x = TransportControl{}
-	mi := &file_control_proto_msgTypes[8]
+	mi := &file_control_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -689,7 +759,7 @@ func (x *TransportControl) String() string {
 func (*TransportControl) ProtoMessage() {}
 
 func (x *TransportControl) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[8]
+	mi := &file_control_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -702,7 +772,7 @@ func (x *TransportControl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransportControl.ProtoReflect.Descriptor instead.
 func (*TransportControl) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{8}
+	return file_control_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TransportControl) GetConnectionEstablished() bool {
@@ -758,21 +828,24 @@ var File_control_proto protoreflect.FileDescriptor
 
 const file_control_proto_rawDesc = "" +
 	"\n" +
-	"\rcontrol.proto\x12\amissive\x1a\x11multiselect.proto\"\xa2\x02\n" +
+	"\rcontrol.proto\x12\amissive\x1a\x11multiselect.proto\"\xca\x02\n" +
 	"\aControl\x125\n" +
 	"\rreset_channel\x18\x01 \x01(\v2\x0e.missive.ResetH\x00R\fresetChannel\x12)\n" +
 	"\x06cancel\x18\x02 \x01(\v2\x0f.missive.CancelH\x00R\x06cancel\x12*\n" +
 	"\ago_away\x18\x03 \x01(\v2\x0f.missive.GoAwayH\x00R\x06goAway\x12.\n" +
 	"\x05table\x18\x04 \x01(\v2\x16.missive.ProtocolTableH\x00R\x05table\x12,\n" +
 	"\ablocked\x18\x05 \x01(\v2\x10.missive.BlockedH\x00R\ablocked\x12#\n" +
-	"\x04kick\x18\x06 \x01(\v2\r.missive.KickH\x00R\x04kickB\x06\n" +
-	"\x04kind\"\xa1\x02\n" +
+	"\x04kick\x18\x06 \x01(\v2\r.missive.KickH\x00R\x04kick\x12&\n" +
+	"\x05close\x18\a \x01(\v2\x0e.missive.CloseH\x00R\x05closeB\x06\n" +
+	"\x04kind\"\xc2\x02\n" +
 	"\x05Reset\x12\x18\n" +
 	"\achannel\x18\x01 \x01(\x04R\achannel\x12-\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x15.missive.Reset.ReasonR\x06reason\x12\x16\n" +
 	"\x06detail\x18\x03 \x01(\tR\x06detail\x12\x12\n" +
 	"\x04code\x18\x04 \x01(\rR\x04code\x12\x17\n" +
-	"\anot_run\x18\x05 \x01(\bR\x06notRun\"\x89\x01\n" +
+	"\anot_run\x18\x05 \x01(\bR\x06notRun\x12\x1f\n" +
+	"\vstream_code\x18\x06 \x01(\rR\n" +
+	"streamCode\"\x89\x01\n" +
 	"\x06Reason\x12\v\n" +
 	"\aUNKNOWN\x10\x00\x12\x0f\n" +
 	"\vUNSUPPORTED\x10\x01\x12\t\n" +
@@ -796,7 +869,9 @@ const file_control_proto_rawDesc = "" +
 	"\x05final\x18\x02 \x01(\bR\x05final\x12\x18\n" +
 	"\aclosing\x18\x03 \x01(\bR\aclosing\"\x1e\n" +
 	"\x04Kick\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\"x\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\"\x1b\n" +
+	"\x05Close\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\rR\x04code\"x\n" +
 	"\vPathControl\x122\n" +
 	"\theartbeat\x18\x01 \x01(\v2\x12.missive.HeartbeatH\x00R\theartbeat\x12-\n" +
 	"\x11transport_control\x18\x02 \x01(\fH\x00R\x10transportControlB\x06\n" +
@@ -825,7 +900,7 @@ func file_control_proto_rawDescGZIP() []byte {
 }
 
 var file_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_control_proto_goTypes = []any{
 	(Reset_Reason)(0),        // 0: missive.Reset.Reason
 	(*Control)(nil),          // 1: missive.Control
@@ -834,25 +909,27 @@ var file_control_proto_goTypes = []any{
 	(*Blocked)(nil),          // 4: missive.Blocked
 	(*GoAway)(nil),           // 5: missive.GoAway
 	(*Kick)(nil),             // 6: missive.Kick
-	(*PathControl)(nil),      // 7: missive.PathControl
-	(*Heartbeat)(nil),        // 8: missive.Heartbeat
-	(*TransportControl)(nil), // 9: missive.TransportControl
-	(*ProtocolTable)(nil),    // 10: missive.ProtocolTable
+	(*Close)(nil),            // 7: missive.Close
+	(*PathControl)(nil),      // 8: missive.PathControl
+	(*Heartbeat)(nil),        // 9: missive.Heartbeat
+	(*TransportControl)(nil), // 10: missive.TransportControl
+	(*ProtocolTable)(nil),    // 11: missive.ProtocolTable
 }
 var file_control_proto_depIdxs = []int32{
 	2,  // 0: missive.Control.reset_channel:type_name -> missive.Reset
 	3,  // 1: missive.Control.cancel:type_name -> missive.Cancel
 	5,  // 2: missive.Control.go_away:type_name -> missive.GoAway
-	10, // 3: missive.Control.table:type_name -> missive.ProtocolTable
+	11, // 3: missive.Control.table:type_name -> missive.ProtocolTable
 	4,  // 4: missive.Control.blocked:type_name -> missive.Blocked
 	6,  // 5: missive.Control.kick:type_name -> missive.Kick
-	0,  // 6: missive.Reset.reason:type_name -> missive.Reset.Reason
-	8,  // 7: missive.PathControl.heartbeat:type_name -> missive.Heartbeat
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	7,  // 6: missive.Control.close:type_name -> missive.Close
+	0,  // 7: missive.Reset.reason:type_name -> missive.Reset.Reason
+	9,  // 8: missive.PathControl.heartbeat:type_name -> missive.Heartbeat
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_control_proto_init() }
@@ -868,8 +945,9 @@ func file_control_proto_init() {
 		(*Control_Table)(nil),
 		(*Control_Blocked)(nil),
 		(*Control_Kick)(nil),
+		(*Control_Close)(nil),
 	}
-	file_control_proto_msgTypes[6].OneofWrappers = []any{
+	file_control_proto_msgTypes[7].OneofWrappers = []any{
 		(*PathControl_Heartbeat)(nil),
 		(*PathControl_TransportControl)(nil),
 	}
@@ -879,7 +957,7 @@ func file_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_control_proto_rawDesc), len(file_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

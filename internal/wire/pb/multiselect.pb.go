@@ -434,7 +434,9 @@ type ConnectionResponse struct {
 	// In answer to begins_at: the channel binding of the connection on which the session began.
 	BeganOn []byte `protobuf:"bytes,18,opt,name=began_on,json=beganOn" json:"began_on,omitempty"`
 	// With ERR_NO_SESSION: the responder ended the session with a kick, for this reason.
-	Kicked        *string `protobuf:"bytes,19,opt,name=kicked" json:"kicked,omitempty"`
+	Kicked *string `protobuf:"bytes,19,opt,name=kicked" json:"kicked,omitempty"`
+	// With ERR_NO_SESSION: the responder ended the session with a Close, which had this code.
+	CloseCode     *uint32 `protobuf:"varint,20,opt,name=close_code,json=closeCode" json:"close_code,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -530,6 +532,13 @@ func (x *ConnectionResponse) GetKicked() string {
 		return *x.Kicked
 	}
 	return ""
+}
+
+func (x *ConnectionResponse) GetCloseCode() uint32 {
+	if x != nil && x.CloseCode != nil {
+		return *x.CloseCode
+	}
+	return 0
 }
 
 type ProtocolId struct {
@@ -857,7 +866,7 @@ const file_multiselect_proto_rawDesc = "" +
 	"\aresumes\x18\x12 \x01(\x06R\aresumes\x12\x1b\n" +
 	"\tbegins_at\x18\x13 \x01(\x06R\bbeginsAt\x12\x19\n" +
 	"\bbegan_on\x18\x14 \x01(\fR\abeganOn\x12\x14\n" +
-	"\x05token\x18\x15 \x01(\fR\x05token\"\xe4\x03\n" +
+	"\x05token\x18\x15 \x01(\fR\x05token\"\x83\x04\n" +
 	"\x12ConnectionResponse\x12)\n" +
 	"\x05muxer\x18\x01 \x01(\v2\x13.missive.ProtocolIdR\x05muxer\x12.\n" +
 	"\x06protos\x18\x02 \x01(\v2\x16.missive.ProtocolTableR\x06protos\x12:\n" +
@@ -867,7 +876,9 @@ const file_multiselect_proto_rawDesc = "" +
 	"\binstance\x18\x10 \x01(\x06R\binstance\x12\x18\n" +
 	"\asession\x18\x11 \x01(\x06R\asession\x12\x19\n" +
 	"\bbegan_on\x18\x12 \x01(\fR\abeganOn\x12\x16\n" +
-	"\x06kicked\x18\x13 \x01(\tR\x06kicked\"\x94\x01\n" +
+	"\x06kicked\x18\x13 \x01(\tR\x06kicked\x12\x1d\n" +
+	"\n" +
+	"close_code\x18\x14 \x01(\rR\tcloseCode\"\x94\x01\n" +
 	"\x06Status\x12\x06\n" +
 	"\x02OK\x10\x01\x12\x0f\n" +
 	"\vERR_UNKNOWN\x10d\x12\x1a\n" +
