@@ -43,14 +43,17 @@ func TestMigrations(t *testing.T) {
 		refuses(t, database, Identity{Prefix: red.Prefix, Currency: "USD", Scale: 9}, "scale 2")
 
 		later := fstest.MapFS{
-			"001_books.sql":  {Data: []byte("never run again")},
-			"002_email.sql":  {Data: []byte("ALTER TABLE accounts ADD COLUMN email TEXT")},
-			"003_broken.sql": {Data: []byte("nonsense")},
+			"900_email.sql":  {Data: []byte("ALTER TABLE accounts ADD COLUMN email TEXT")},
+			"901_broken.sql": {Data: []byte("nonsense")},
+		}
+		applied, _ := migrations.ReadDir("migrations")
+		for _, script := range applied {
+			later[script.Name()] = &fstest.MapFile{Data: []byte("never run again")}
 		}
 		if err := s.migrate(t.Context(), later, red); err == nil {
 			t.Fatal("a broken migration passed")
 		}
-		delete(later, "003_broken.sql")
+		delete(later, "901_broken.sql")
 		for range 2 { // the failure above left nothing behind, and a second run has nothing to do
 			if err := s.migrate(t.Context(), later, red); err != nil {
 				t.Fatal(err)
