@@ -30,25 +30,32 @@ type Config struct {
 	Carriers []client.Carrier
 	// Window is how much sooner an outgoing transfer expires than its incoming one: the
 	// time that the connector has to pass a fulfillment back. A crash that lasts longer
-	// can cost it the payments under way. Zero means one second.
+	// can cost it the payments under way. Zero means 40 seconds, which covers a restart
+	// of 30.
 	Window time.Duration
-	// MaxHold is the longest that the connector's own money is held. Zero means ten seconds.
+	// MinWindow is the least that the connector accepts from a payer whose own expiry
+	// leaves less than Window; it rejects a payment that leaves less still. Zero means
+	// Window if that is set, and otherwise one second.
+	MinWindow time.Duration
+	// MaxHold is the longest that the connector's own money is held. Zero means ten seconds
+	// for a payee, and five minutes for another connector, which needs its window too.
 	MaxHold time.Duration
-	// Logger gets trouble, and each payment at debug level. Nil is [slog.Default].
+	// Logger gets trouble, each loss as an error, and each payment at debug level.
+	// Nil is [slog.Default].
 	Logger *slog.Logger
 }
 
 func configure(config Config) (c *Connector, err error) {
 	c = &Connector{
-		window: cmp.Or(config.Window, time.Second), maxHold: cmp.Or(config.MaxHold, 10*time.Second),
 		log:      cmp.Or(config.Logger, slog.Default()),
 		payments: map[string]chan struct{}{},
 	}
 	if len(config.Ledgers) < 2 {
 		return nil, errors.New("a connector needs accounts on at least two ledgers")
 	}
-	if c.window < time.Millisecond || c.maxHold < time.Millisecond {
-		return nil, errors.New("a connector's window and longest hold must be at least a millisecond")
+	c.timing, err = readTiming(config)
+	if err != nil {
+		return nil, err
 	}
 	for _, account := range config.Ledgers {
 		l := &ledger{Client: account, info: account.Info(), scale: money.Scale(account.Info().Scale)}

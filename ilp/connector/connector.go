@@ -14,7 +14,6 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/missive/missive/ilp"
 	"github.com/missive/missive/ilp/client"
@@ -25,9 +24,9 @@ import (
 type Connector struct {
 	ledgers []*ledger
 	prices
-	routes          map[string]ilp.Address
-	window, maxHold time.Duration
-	log             *slog.Logger
+	timing
+	routes map[string]ilp.Address
+	log    *slog.Logger
 
 	lifetime context.Context
 	stop     context.CancelCauseFunc
@@ -105,7 +104,7 @@ func (c *Connector) Shutdown(ctx context.Context) error {
 // drain stops the connector, with cause, once no payment is under way.
 func (c *Connector) drain(ctx context.Context, cause error) error {
 	defer c.stop(cause)
-	ctx, cancel := context.WithTimeout(ctx, c.maxHold+c.window)
+	ctx, cancel := context.WithTimeout(ctx, c.longestPayment())
 	defer cancel()
 	c.mu.Lock()
 	c.draining = true

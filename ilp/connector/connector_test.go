@@ -120,10 +120,10 @@ func TestQuotes(t *testing.T) {
 		t.Errorf("the proposal's example got %s, %v", got, err)
 	}
 	for fields, want := range map[string]string{
-		`"destination_amount":"10"`:                               "10.04 6 10 5",
-		`"destination_amount":"9.98","slippage":"0"`:              "10 6 9.98 5",
+		`"destination_amount":"10"`:                               "10.04 50 10 5",
+		`"destination_amount":"9.98","slippage":"0"`:              "10 50 9.98 5",
 		`"source_amount":"10","source_expiry_duration":"3.5"`:     "10 3.5 9.97 2.5",
-		`"source_amount":"10","destination_expiry_duration":"10"`: "10 11 9.97 10",
+		`"source_amount":"10","destination_expiry_duration":"10"`: "10 50 9.97 10",
 		`"slippage":"0"`: string(ilp.ErrNoAmount),
 		`"source_amount":"1","destination_amount":"1"`:                                         string(ilp.ErrInvalidBody),
 		`"source_amount":1`:                                                                    string(ilp.ErrInvalidBody),
@@ -265,7 +265,7 @@ func TestSeveralHops(t *testing.T) {
 	})
 	sees := ilptest.Watch(t, carol)
 	// 10 x 1.1 x 0.99 x 0.999 is 10.87 dollars, and those / 0.007 x 0.98 are 1521.8 yen.
-	if quote, arrived := w.pay(carol, sees, ilp.QuoteRequest{SourceAmount: "10"}); arrived != "1521.8" || quote.SourceExpiryDuration != "63" || quote.DestinationLedger != "example.yen." {
+	if quote, arrived := w.pay(carol, sees, ilp.QuoteRequest{SourceAmount: "10"}); arrived != "1521.8" || quote.SourceExpiryDuration != "102" || quote.DestinationLedger != "example.yen." {
 		t.Errorf("%s arrived: %+v", arrived, quote)
 	}
 	// 1000 x 0.007 / 0.98 is 7.15 dollars, and those / 1.1 / 0.99 are 6.57 euros.

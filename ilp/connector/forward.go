@@ -154,11 +154,7 @@ func (p *payment) plan(header *ilqp.Header, headerErr error) (h hop, out ilp.Tra
 	if reason != nil {
 		return h, out, reason
 	}
-	expiry := p.in.ExpiresAt.Add(-p.window)
-	if latest := time.Now().Add(p.maxHold); latest.Before(expiry) {
-		expiry = latest
-	}
-	out.ID, out.ExpiresAt = p.outID, expiry
+	out.ID, out.ExpiresAt = p.outID, p.outgoingExpiry(p.in, h)
 	out.Note, _ = jsonx.Marshal(map[string]string{"source_transfer_ledger": p.from.info.Prefix, "source_transfer_id": p.in.ID}) // strings always encode
 	return h, out, nil
 }
@@ -236,7 +232,7 @@ func (p *payment) retry(call func(context.Context) (ilp.Transfer, error)) (ilp.T
 		cancel()
 		// A login that is renewed can hit the limit on wrong passwords from other sources.
 		temporary := errors.Is(err, ilp.ErrUnavailable) || errors.Is(err, ilp.ErrTooManyRequests)
-		if !temporary || !p.in.ExpiresAt.IsZero() && time.Since(p.in.ExpiresAt) > p.window {
+		if !temporary || !p.in.ExpiresAt.IsZero() && time.Since(p.in.ExpiresAt) > p.windowOf(p.in.ExpiresAt.Sub(p.in.PreparedAt)) {
 			return t, err
 		}
 		select {

@@ -34,7 +34,7 @@ func (c *Connector) answer(ctx context.Context, e envelope.Envelope) (json.RawMe
 	if text, ok := e.Extra[ilqp.HopsField]; ok && (json.Unmarshal(text, &hops) != nil || hops >= maxHops) {
 		return nil, ilp.ErrNoRoute.Errorf("no route to %.100q within %d connectors", question.DestinationAddress, maxHops)
 	}
-	quote, err := c.quote(ctx, from, question, int(hops))
+	quote, err := c.quote(ctx, from, question, int(hops), askersMaxHold(e))
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func (c *Connector) answer(ctx context.Context, e envelope.Envelope) (json.RawMe
 
 // quote prices the connector's own hop on top of the rest of the path. Rounding favours
 // the connector, and only the first connector allows for slippage.
-func (c *Connector) quote(ctx context.Context, from *ledger, question ilp.QuoteRequest, hops int) (quote ilp.Quote, err error) {
+func (c *Connector) quote(ctx context.Context, from *ledger, question ilp.QuoteRequest, hops int, askersHold time.Duration) (quote ilp.Quote, err error) {
 	fixed, err := ilqp.Fixed(question)
 	if err != nil {
 		return quote, err
@@ -77,15 +77,15 @@ func (c *Connector) quote(ctx context.Context, from *ledger, question ilp.QuoteR
 			return quote, err
 		}
 	}
-	sourceHold, err := c.planHolds(question, &onward)
+	holds, err := c.planHolds(h, question, askersHold, &onward)
 	if err != nil {
 		return quote, err
 	}
-	quote, err = h.rest(ctx, onward, hops)
+	quote, err = h.rest(ctx, holds.announce(h.ledger.Carrier().Request), onward, hops)
 	if err != nil {
 		return quote, err
 	}
-	sourceHold, err = c.checkHolds(sourceHold, quote)
+	sourceHold, err := holds.source(quote)
 	if err != nil {
 		return quote, err
 	}
@@ -101,45 +101,11 @@ func (c *Connector) quote(ctx context.Context, from *ledger, question ilp.QuoteR
 	return quote, from.checkAmount(quote.SourceAmount, ilp.ErrUnacceptableAmount)
 }
 
-// planHolds sets the one duration that the rest of the path must keep to, and returns
-// the source's if the request gave it.
-func (c *Connector) planHolds(question ilp.QuoteRequest, onward *ilp.QuoteRequest) (source time.Duration, err error) {
-	if question.SourceExpiryDuration != "" {
-		source, err = ilqp.Duration(question.SourceExpiryDuration)
-		if err != nil {
-			return 0, err
-		}
-		if source <= c.window {
-			return 0, ilp.ErrUnacceptableExpiry.Errorf("the source expiry must exceed the connector's window of %v", c.window)
-		}
-	}
-	if source != 0 && question.DestinationExpiryDuration == "" {
-		onward.SourceExpiryDuration = ilqp.Seconds(source - c.window)
-	} else {
-		onward.DestinationExpiryDuration = cmp.Or(question.DestinationExpiryDuration, ilqp.Seconds(ilqp.DefaultHold))
-	}
-	return source, nil
-}
-
-// checkHolds returns the source's duration, given what the rest of the path needs.
-func (c *Connector) checkHolds(source time.Duration, rest ilp.Quote) (time.Duration, error) {
-	outgoing, err := ilqp.Duration(rest.SourceExpiryDuration)
-	switch {
-	case err != nil:
-		return 0, err
-	case outgoing > c.maxHold:
-		return 0, ilp.ErrUnacceptableExpiry.Errorf("the connector holds money for at most %v, not %v", c.maxHold, outgoing)
-	case source != 0 && source < outgoing+c.window:
-		return 0, ilp.ErrUnacceptableExpiry.Errorf("the source expiry must be at least %v", outgoing+c.window)
-	}
-	return cmp.Or(source, outgoing+c.window), nil
-}
-
 // rest quotes the path from the outgoing transfer on: at par if that reaches the payee,
 // and otherwise by asking the next connector.
-func (h hop) rest(ctx context.Context, onward ilp.QuoteRequest, hops int) (ilp.Quote, error) {
+func (h hop) rest(ctx context.Context, request ilqp.Requester, onward ilp.QuoteRequest, hops int) (ilp.Quote, error) {
 	if !h.last {
-		return ilqp.Ask(ctx, h.ledger.Carrier().Request, h.to, onward, hops+1)
+		return ilqp.Ask(ctx, request, h.to, onward, hops+1)
 	}
 	amount := cmp.Or(onward.SourceAmount, onward.DestinationAmount)
 	if err := h.ledger.checkAmount(amount, ilp.ErrInvalidAmount); err != nil {

@@ -44,8 +44,9 @@ On Ctrl-C, SIGTERM or SIGHUP it first settles the payments under way.`,
 	flags.StringArrayVar(&f.rates, "rate", nil, "a `RATE` such as EUR/USD=1.10; repeatable")
 	textFlag(cmd, &f.Spread, "spread", "0.002", "the `FRACTION` of each payment to keep")
 	flags.StringArrayVar(&f.routes, "route", nil, "a `ROUTE` through another connector, such as example.yen.=example.usd.mark; repeatable")
-	flags.DurationVar(&f.Window, "window", time.Second, "the time kept for passing a fulfillment back; a longer crash can lose payments")
-	flags.DurationVar(&f.MaxHold, "max-hold", 10*time.Second, "the longest that the connector's own money is held")
+	flags.DurationVar(&f.Window, "window", 0, "the time kept for passing a fulfillment back; a longer crash can lose payments (default 40s)")
+	flags.DurationVar(&f.MinWindow, "min-window", 0, "reject a payment whose own expiry leaves a shorter window (default 1s, or --window if given)")
+	flags.DurationVar(&f.MaxHold, "max-hold", 0, "the longest that the connector's own money is held (default 10s, or 5m for another connector)")
 	f.node.AddNode(cmd)
 	f.wait.Add(cmd, "a ledger")
 	requireFlags(cmd, "ledger", "account")
@@ -57,8 +58,10 @@ func (f *connectorFlags) run(cmd *cobra.Command) (err error) {
 		return cli.Usagef("give --account once, or once for each of the %d ledgers", len(f.ledgers))
 	}
 	// To a Config, zero and empty mean the default.
-	if f.Window == 0 || f.MaxHold == 0 {
-		return cli.Usagef("--window and --max-hold must be above zero")
+	for name, value := range map[string]time.Duration{"window": f.Window, "min-window": f.MinWindow, "max-hold": f.MaxHold} {
+		if value == 0 && cmd.Flags().Changed(name) {
+			return cli.Usagef("--%s must be above zero", name)
+		}
 	}
 	if f.Spread == "" {
 		return cli.Usagef("--spread is empty: it needs a fraction such as 0.002, or 0")
