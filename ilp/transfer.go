@@ -20,6 +20,10 @@ type Transfer struct {
 	ExpiresAt time.Time       `json:"expires_at,omitzero"` // kept to the millisecond; zero holds for ever
 	Memo      json.RawMessage `json:"memo,omitempty"`      // a JSON object for the payee
 	Note      json.RawMessage `json:"note,omitempty"`      // a JSON object that the payee does not see
+	// ConditionScheme is how Five Bells clients see the condition: "cc" for the cc:0:3:…
+	// of 2016, or empty for ni:///sha-256;…. Payees compare the text, so whoever passes
+	// a condition on passes this on too.
+	ConditionScheme string `json:"condition_scheme,omitempty"`
 
 	// The ledger sets the rest.
 

@@ -34,5 +34,6 @@ func (p *payment) next(header *ilqp.Header) (h hop, out ilp.Transfer, reason *il
 	} else if err := h.ledger.checkAmount(amount, ilp.ErrUnacceptableAmount); err != nil {
 		return h, out, tooLittleMoney.because(jsonx.Refusal(err).Message)
 	}
-	return h, ilp.Transfer{To: h.to, Amount: amount, Condition: p.in.Condition, Memo: p.in.Memo}, nil
+	// The payee checks the condition against the memo, so both go on as they were written.
+	return h, ilp.Transfer{To: h.to, Amount: amount, Condition: p.in.Condition, ConditionScheme: p.in.ConditionScheme, Memo: p.in.Memo}, nil
 }

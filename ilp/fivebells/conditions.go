@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/missive/missive/ilp"
+	"github.com/missive/missive/ilp/internal/books"
 )
 
 // A spelling is one way to write a SHA-256 preimage condition and its fulfillment.
@@ -20,6 +21,13 @@ var (
 	spelling2017 = spelling{before: "ni:///sha-256;", after: "?fpt=preimage-sha-256&cost=32", header: []byte{0xa0, 0x22, 0x80, 0x20}}
 	spelling2016 = spelling{before: "cc:0:3:", after: ":32", tag: "cf:0:"}
 )
+
+func spellingOf(a books.Annex) spelling {
+	if a.Spelling2016 {
+		return spelling2016
+	}
+	return spelling2017
+}
 
 func (s spelling) condition(c ilp.Condition) string { return s.before + c.String() + s.after }
 

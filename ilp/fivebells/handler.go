@@ -114,6 +114,8 @@ type call struct {
 	r      *http.Request
 	base   string
 	caller books.Caller
+	// upgraded means that the call has become a WebSocket.
+	upgraded bool
 }
 
 var errLargeBody = ilp.ErrTooLarge.Errorf("a body has at most %d bytes", jsonx.MaxBody)

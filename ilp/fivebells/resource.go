@@ -50,26 +50,6 @@ type rejection struct {
 	AdditionalInfo json.RawMessage `json:"additional_info"`
 }
 
-// An annex is stored with a transfer, for what native transfers have no field for.
-type annex struct {
-	Spelling2016   bool            `json:"cc,omitempty"`
-	AdditionalInfo json.RawMessage `json:"additional_info,omitempty"`
-	DebitInvoice   string          `json:"debit_invoice,omitempty"`
-	CreditInvoice  string          `json:"credit_invoice,omitempty"`
-}
-
-func annexOf(t books.Transfer) (a annex) {
-	_ = json.Unmarshal(t.Annex, &a) // absent, or written by readTransfer
-	return a
-}
-
-func (a annex) spelling() spelling {
-	if a.Spelling2016 {
-		return spelling2016
-	}
-	return spelling2017
-}
-
 // plainText is the additional_info of a rejection that came as text, from the 2016 client.
 const plainText = `{"plain_text":true}`
 
@@ -93,18 +73,14 @@ func (c *call) readTransfer(id string, in transfer) (t books.Transfer, err error
 			return t, err
 		}
 	}
-	extra := annex{AdditionalInfo: in.AdditionalInfo, DebitInvoice: debit.Invoice, CreditInvoice: credit.Invoice}
+	extra := books.Annex{AdditionalInfo: in.AdditionalInfo, DebitInvoice: debit.Invoice, CreditInvoice: credit.Invoice}
 	if in.Condition != nil {
 		t.Condition, extra.Spelling2016, err = readCondition(*in.Condition)
 		if err != nil {
 			return t, err
 		}
 	}
-	t.Annex, err = jsonx.Marshal(extra)
-	if string(t.Annex) == "{}" {
-		t.Annex = nil
-	}
-	return t, err
+	return books.Annexed(t.Transfer, extra)
 }
 
 func (c *call) checkShape(id string, in transfer) error {
@@ -133,7 +109,7 @@ func (c *call) checkShape(id string, in transfer) error {
 }
 
 func (c *call) showTransfer(t books.Transfer) transfer {
-	extra := annexOf(t)
+	extra := t.ReadAnnex()
 	shown := transfer{
 		ID: c.base + "/transfers/" + t.ID, Ledger: c.base, AdditionalInfo: extra.AdditionalInfo, State: t.State,
 		Debits:   []funds{{Account: c.accountURL(t.From), Amount: t.Amount, Authorized: true, Memo: t.Note, Invoice: extra.DebitInvoice}},
@@ -141,7 +117,7 @@ func (c *call) showTransfer(t books.Transfer) transfer {
 		Timeline: map[string]string{"proposed_at": showTime(t.PreparedAt), "prepared_at": showTime(t.PreparedAt)},
 	}
 	if t.Condition != (ilp.Condition{}) {
-		shown.Condition = new(extra.spelling().condition(t.Condition))
+		shown.Condition = new(spellingOf(extra).condition(t.Condition))
 	}
 	if !t.ExpiresAt.IsZero() {
 		shown.ExpiresAt = new(showTime(t.ExpiresAt))
@@ -149,7 +125,7 @@ func (c *call) showTransfer(t books.Transfer) transfer {
 	switch t.State {
 	case ilp.Rejected:
 		shown.RejectionReason = "cancelled"
-		shown.Credits[0].Rejected, shown.Credits[0].Rejection = true, c.showRejection(t, extra)
+		shown.Credits[0].Rejected, shown.Credits[0].Rejection = true, c.showRejection(t)
 	case ilp.Expired:
 		shown.State, shown.RejectionReason = ilp.Rejected, "expired"
 	}
@@ -161,17 +137,28 @@ func (c *call) showTransfer(t books.Transfer) transfer {
 
 // showRejection picks the form that the reader understands: base64 text for the 2016
 // client, an object for later ones. Each drops the event if given the other's.
-func (c *call) showRejection(t books.Transfer, extra annex) (shown json.RawMessage) {
-	var memo struct {
-		Packet string `json:"ilp"`
-	}
-	laterPayer := c.caller.Name == nameOf(t.From) && json.Unmarshal(t.Memo, &memo) == nil && memo.Packet != ""
-	if r := t.Rejection; extra.Spelling2016 || string(r.AdditionalInfo) == plainText && !laterPayer {
+func (c *call) showRejection(t books.Transfer) (shown json.RawMessage) {
+	if r := t.Rejection; c.readsRejectionAsText(t) {
 		shown, _ = jsonx.Marshal(base64.StdEncoding.EncodeToString([]byte(r.Message))) // a string always encodes
 	} else {
 		shown, _ = jsonx.Marshal(structured(*r)) // it was stored as JSON
 	}
 	return shown
+}
+
+// readsRejectionAsText tells the reader's generation by what the transfer shows of it.
+func (c *call) readsRejectionAsText(t books.Transfer) bool {
+	memo, payer := objectOf(t.Memo), c.caller.Name == nameOf(t.From)
+	switch {
+	case t.ReadAnnex().Spelling2016:
+		return true
+	case payer && memo.text("ilp") != "":
+		return false
+	case payer && memo["ilp_header"] != nil && c.upgraded: // of the published clients, only that of 2016 writes one
+		return true
+	default:
+		return string(t.Rejection.AdditionalInfo) == plainText
+	}
 }
 
 func structured(r ilp.Rejection) rejection {

@@ -123,7 +123,7 @@ func (c *call) replyFulfillment(status int, t books.Transfer) error {
 }
 
 func showFulfillment(t books.Transfer) fulfillment {
-	return fulfillment{annexOf(t).spelling().fulfillment(*t.Fulfillment), base64.StdEncoding.EncodeToString(t.FulfillmentData)}
+	return fulfillment{spellingOf(t.ReadAnnex()).fulfillment(*t.Fulfillment), base64.StdEncoding.EncodeToString(t.FulfillmentData)}
 }
 
 func (c *call) putRejection() error {

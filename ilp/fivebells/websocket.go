@@ -70,6 +70,7 @@ func (c *call) websocket() error {
 	if err != nil {
 		return nil // Accept has answered
 	}
+	c.upgraded = true
 	conn.SetReadLimit(jsonx.MaxBody)
 	lifetime, cancel := context.WithCancel(c.books.Lifetime())
 	s := &socket{call: c, conn: conn, lifetime: lifetime}

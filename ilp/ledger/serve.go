@@ -27,7 +27,11 @@ func (l *Ledger) Serve(node *missive.Node) {
 	})
 
 	handle(b, node, wire.Prepare, func(ctx context.Context, caller books.Caller, t ilp.Transfer) (ilp.Transfer, error) {
-		return public(b.Prepare(ctx, caller, books.Transfer{Transfer: t}))
+		request, err := books.FromNative(t)
+		if err != nil {
+			return ilp.Transfer{}, err
+		}
+		return public(b.Prepare(ctx, caller, request))
 	})
 	handle(b, node, wire.Fulfill, func(ctx context.Context, caller books.Caller, f wire.Fulfilling) (ilp.Transfer, error) {
 		return public(b.Fulfill(ctx, caller, f.ID, f.Fulfillment, f.Data))
@@ -37,7 +41,7 @@ func (l *Ledger) Serve(node *missive.Node) {
 	})
 	handle(b, node, wire.Transfer, func(ctx context.Context, caller books.Caller, id string) (ilp.Transfer, error) {
 		t, err := b.Transfer(ctx, caller, id)
-		return t.Transfer, err
+		return t.Native(), err
 	})
 	handle(b, node, wire.Pending, b.Pending)
 
@@ -64,7 +68,7 @@ func handle[In, Out any](b *books.Books, node *missive.Node, op wire.Op[In, Out]
 	})
 }
 
-func public(t books.Transfer, _ bool, err error) (ilp.Transfer, error) { return t.Transfer, err }
+func public(t books.Transfer, _ bool, err error) (ilp.Transfer, error) { return t.Native(), err }
 
 func (l *Ledger) login(ctx context.Context, sender wire.Sender, in wire.Credentials) (wire.Session, error) {
 	b := books.Of(l)
@@ -85,7 +89,7 @@ func (l *Ledger) events(ctx context.Context, caller books.Caller, poll wire.Poll
 	}
 	events, next, err := books.Of(l).Events(ctx, caller, caller.Name, poll.After, wait)
 	for _, event := range events {
-		page.Events = append(page.Events, wire.Event{Cursor: event.Cursor, Transfer: event.Transfer.Transfer})
+		page.Events = append(page.Events, wire.Event{Cursor: event.Cursor, Transfer: event.Transfer.Native()})
 	}
 	page.Next = next
 	return page, err

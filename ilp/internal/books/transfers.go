@@ -22,7 +22,7 @@ const pageSize = 100
 // always be able to pass the data on, or it would not be paid.
 const maxFulfillmentData = 32 << 10
 
-// A Transfer is the public transfer, and what only the Five Bells API has a field for.
+// A Transfer is the public transfer, and its [Annex] as JSON.
 type Transfer struct {
 	ilp.Transfer
 	Annex json.RawMessage
@@ -251,7 +251,7 @@ func (b *Books) Pending(ctx context.Context, caller Caller, after string) (page 
 	}
 	rows, err := b.store.Pending(ctx, caller.Name, *start, pageSize)
 	for _, row := range rows {
-		page = append(page, b.show(caller, &row).Transfer)
+		page = append(page, b.show(caller, &row).Native())
 	}
 	return page, b.clientError(err)
 }
