@@ -34,7 +34,15 @@ func (b backend) HandshakeTimeout() time.Duration { return b.n.env.Router.Limits
 func (b backend) Drop(reason string)              { b.n.env.Router.Drop(reason) }
 func (b backend) Logger() *slog.Logger            { return b.n.env.Logger }
 
-func (b backend) Watch(w *hostbridge.Watcher) bool { return b.n.watcher.CompareAndSwap(nil, w) }
+func (b backend) Watch(w *hostbridge.Watcher) bool {
+	isFirst := b.n.watcher.CompareAndSwap(nil, w)
+	if isFirst {
+		b.n.env.Policy.Store(&w.Policy)
+	}
+	return isFirst
+}
+
+func (b backend) AcceptCircuits(via func(peer.ID) bool) { b.n.nat.relays.AcceptFrom(via) }
 
 func (b backend) SetVersions(agent, protocol string) { b.n.identify.SetVersions(agent, protocol) }
 

@@ -103,12 +103,11 @@ func visitorOf(id session.Identity) Visitor {
 	return Visitor{Peer: id.Peer, Remote: id.Remote, Token: id.Token, Outbound: id.Outbound}
 }
 
-func (c *Config) admission() session.Admission {
-	a := session.Admission{Token: c.Token}
+func (c *Config) setAdmission(a *session.Admission) {
+	a.Token = c.Token
 	if gate := c.Gate; gate != nil {
 		a.Gate = func(id session.Identity) error { return gate(visitorOf(id)) }
 	}
-	return a
 }
 
 // Table is how much a node discloses of the protocols it serves.

@@ -80,10 +80,11 @@ func New(config Config) (*Node, error) {
 	n := &Node{key: config.Key, env: session.Env{
 		Handlers: &session.Handlers{Disclosure: handler.Disclosure(config.Table)},
 		Logger:   cmp.Or(config.Logger, slog.Default()),
-		Instance: rand.Uint64() | 1, Admission: config.admission(),
+		Instance: rand.Uint64() | 1,
 		Channels: config.Limits.Channels, Requests: config.Limits.Requests,
 		IdleTimeout: config.Limits.IdleTimeout, PeerTimeout: config.Limits.PeerTimeout,
 	}}
+	config.setAdmission(&n.env.Admission)
 	n.closing, n.closeTimeout = make(chan struct{}), config.Limits.CloseTimeout
 	n.hurried, n.hurry = context.WithCancel(context.Background())
 	n.wrap, n.wrapStream = config.WrapHandler, config.WrapStreamHandler
@@ -100,7 +101,7 @@ func New(config Config) (*Node, error) {
 	n.env.Context, n.cancel = context.WithCancel(context.Background())
 	n.identify = identify.New(backend{n}, config.Key)
 	n.nat.relays = relay.NewClient(n.env.Context, backend{n}, config.Limits.IdleTimeout)
-	n.env.Router, n.env.Stack, err = newRouter(&config, n.env.Instance, n.nat.relays)
+	n.env.Router, n.env.Stack, err = newRouter(&config, &n.env, n.nat.relays)
 	if err != nil {
 		return nil, err
 	}

@@ -36,12 +36,12 @@ import (
 )
 
 // newRouter assembles the built-in transports and layers, and the user's.
-func newRouter(config *Config, instance uint64, relays route.Transport) (*route.Router, session.Stack, error) {
+func newRouter(config *Config, env *session.Env, relays route.Transport) (*route.Router, session.Stack, error) {
 	identity, err := noise.NewIdentity(config.Key, len(config.Muxers) == 0 || config.Muxers[0] == Multigram)
 	if err != nil {
 		return nil, session.Stack{}, err
 	}
-	identity.Claims = noise.Claims{Instance: instance, Features: native.EarlyFeatures}
+	identity.Claims = noise.Claims{Instance: env.Instance, Features: native.EarlyFeatures}
 	paths, err := newPathLayer(config)
 	if err != nil {
 		return nil, session.Stack{}, err
@@ -86,6 +86,7 @@ func newRouter(config *Config, instance uint64, relays route.Transport) (*route.
 		Layers:      slices.Concat(config.Layers, layers),
 		Limits:      config.Limits.forRouter(),
 		QuickLayers: len(config.Layers) == 0,
+		Accept:      env.CheckAccepted,
 	})
 	udpsock.Observe(transports, config.Logger, router.Drop)
 	stack := session.NewStack(layers, config.Layers)

@@ -9,6 +9,8 @@ import (
 	"net/netip"
 	"time"
 
+	ma "github.com/multiformats/go-multiaddr"
+
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/base/wait"
@@ -131,6 +133,31 @@ func (r *Router) addDialed(c *Conn) error {
 func (r *Router) register(c *Conn) {
 	r.conns[c] = struct{}{}
 	r.open.Add(1)
+}
+
+// checkAccept asks Config.Accept, and counts a refusal.
+func (r *Router) checkAccept(local, remote ma.Multiaddr) error {
+	if r.mayAccept == nil {
+		return nil
+	}
+	err := r.mayAccept(local, remote)
+	if err != nil {
+		r.Drop(drop.Gated)
+	}
+	return err
+}
+
+// checkingAccept returns ready with checkAccept before it.
+func (r *Router) checkingAccept(ready Ready) Ready {
+	if ready == nil {
+		return nil
+	}
+	return func(chain *Chain) error {
+		if err := r.checkAccept(chain.conn.ctx.Source(), chain.conn.Remote()); err != nil {
+			return err
+		}
+		return ready(chain)
+	}
 }
 
 // accept registers an accepted connection, unless the router is closed or full. If there is no

@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/missive/missive/internal/base/keys"
 	"github.com/missive/missive/message"
 )
 
@@ -219,7 +220,7 @@ func (h *Hop) Authenticated(id peer.ID) error {
 
 func (n *Need) checkPeer(id peer.ID) error {
 	if n.Peer != "" && n.Peer != id {
-		return fmt.Errorf("%w: dialled %s, reached %s", ErrWrongPeer, n.Peer, id)
+		return fmt.Errorf("%w: %w", ErrWrongPeer, keys.MismatchError{Dialled: n.Peer, Reached: id})
 	}
 	return nil
 }

@@ -103,7 +103,7 @@ func (p *Port) Notify(e Event) {
 }
 
 func (p *Port) opened(link *message.Context) {
-	if p.ready == nil {
+	if p.ready == nil || p.router.checkAccept(link.Source(), link.Destination()) != nil {
 		_ = link.Conn().Close() // never used
 		return
 	}

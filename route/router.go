@@ -31,6 +31,10 @@ type Config struct {
 	// handshake has ended. A [Dispatcher] may then pass datagrams up on the transport's reader. Otherwise
 	// it hands them all to other goroutines, so that one connection cannot hold up the rest.
 	QuickLayers bool
+	// Accept, if set, is asked about each connection that a listener gets, and its error closes that. It
+	// comes before any layer's handshake; but over datagrams, whose source may be forged, just before the
+	// listener's Ready. It must be quick, and must not call the router.
+	Accept func(local, remote ma.Multiaddr) error
 }
 
 // Limits bound what peers can make a router spend. Zero means the default.
@@ -68,6 +72,7 @@ type Router struct {
 	sorter     Sorter
 	finder     finder // nil unless the sorter is one
 	limits     Limits
+	mayAccept  func(local, remote ma.Multiaddr) error // or nil
 	born       time.Time
 	workers    work.Pool // write, and empty mailboxes
 	ctx        context.Context
@@ -111,7 +116,7 @@ func New(config Config) (*Router, error) {
 	r := &Router{limits: l.withDefaults(), born: time.Now().Add(-time.Nanosecond), conns: map[*Conn]struct{}{}, drops: map[string]uint64{}}
 	r.accepted = acceptTable{limits: &r.limits, sources: map[netip.Prefix]*source{}, flows: map[flowKey]*waiter{}}
 	r.memory = budget.NewNode(r.limits.NodeBuffer, r.limits.PeerBuffer, r.limits.Conns)
-	r.quickLayers = config.QuickLayers
+	r.quickLayers, r.mayAccept = config.QuickLayers, config.Accept
 	r.otherCores = runtime.GOMAXPROCS(0) - 1
 	r.mail = mail.NewOffice(&r.workers, func(p *Port, batch []*message.Message) { p.Receive(batch...) })
 	r.turns.init()
@@ -172,6 +177,9 @@ func (r *Router) Listen(addr ma.Multiaddr, need Need, ready Ready) (ma.Multiaddr
 	plan, err := r.planOver(t, need)
 	if err != nil {
 		return nil, err
+	}
+	if t.spec.Datagram {
+		ready = r.checkingAccept(ready)
 	}
 	port := &Port{router: r, transport: t, need: need, ready: ready, sorted: sorts(plan), limited: slices.ContainsFunc(plan, isSorter)}
 	if len(plan) > 0 {

@@ -33,8 +33,14 @@ type Node interface {
 	// IsUsable reports whether a session takes new work.
 	IsUsable(session.Session) bool
 	// ConnectAt returns a session to a peer. If there is one that has no path, it waits for that to
-	// get one or to end. If it must dial, it tries only the given addresses.
+	// get one or to end. If it must dial, it tries only the given addresses, about which the
+	// caller has asked the gater.
 	ConnectAt(context.Context, peer.AddrInfo) (session.Session, error)
+	// DialAnother dials the given addresses though the peer is connected, unless it has a session that would do.
+	DialAnother(ctx context.Context, to peer.AddrInfo, wouldDo func(session.Session) bool) error
+	// AcceptCircuits has the node take connections through the relays that via passes, besides those at
+	// which it has reserved itself.
+	AcceptCircuits(via func(relay peer.ID) bool)
 	// CanDial reports whether the node has a transport and layers for an address.
 	CanDial(ma.Multiaddr) bool
 	// Identify asks the peer of a session about itself. The watcher gets the answer too.
@@ -70,6 +76,9 @@ type Node interface {
 // A Watcher gets all of a node's events, with none dropped, and takes over identifying
 // its peers. Its functions may be called under a connection's lock, and must not block.
 type Watcher struct {
+	// Policy takes effect a moment after the rest, so a session may open that it has not admitted.
+	Policy session.Policy
+
 	Opened, Closed func(session.Session)
 	// Moved is called when a session has taken another path into use, or lost its last.
 	Moved      func(session.Session)

@@ -32,7 +32,8 @@ func (t *Table) Use(ctx context.Context, to peer.AddrInfo, do func(session.Sessi
 	}
 }
 
-// ConnectAt returns a session to the peer. If it must dial, it tries only the given addresses.
+// ConnectAt returns a session to the peer. If it must dial, it tries only the given addresses, about
+// which the caller has asked the gater.
 func (t *Table) ConnectAt(ctx context.Context, to peer.AddrInfo) (session.Session, error) {
 	s, _, err := t.lockAndConnect(ctx, target{to, givenOnly}, nil)
 	return s, err

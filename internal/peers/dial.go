@@ -53,7 +53,7 @@ type dialKind int
 
 const (
 	anyAddress dialKind = iota // those given, then those in the book, then those that FindPeer finds
-	givenOnly                  // those given
+	givenOnly                  // those given, which the gater has passed
 	additional                 // those given, for a peer that has a session already; see DialAnother
 )
 

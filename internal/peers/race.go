@@ -40,8 +40,11 @@ func (t *Table) search(ctx context.Context, d *dial, need route.Need) error {
 	for i, source := range sources {
 		addrs, err := source()
 		addrs = addrbook.Without(addrs, tried)
+		tried = append(tried, addrs...)
+		if len(addrs) > 0 && d.to.kind != givenOnly {
+			addrs, err = t.env.Dialable(id, addrs)
+		}
 		if len(addrs) > 0 {
-			tried = append(tried, addrs...)
 			err = t.race(ctx, addrs, need, func(chain *route.Chain) error {
 				if d.to.kind != additional {
 					t.book.Add(id, addrs)
@@ -72,13 +75,13 @@ func (t *Table) search(ctx context.Context, d *dial, need route.Need) error {
 	return errors.Join(errs...)
 }
 
-// race is Env.Dial, but addresses whose paths have failed lately start after the others.
+// race is Env.DialVetted, but addresses whose paths have failed lately start after the others.
 func (t *Table) race(ctx context.Context, addrs []ma.Multiaddr, need route.Need, ready route.Ready) error {
 	if trusted := t.trusted(need.Peer, addrs); len(trusted) > 0 && len(trusted) < len(addrs) {
 		won := false
 		ahead, cancel := context.WithTimeout(ctx, trustedHeadStart)
 		defer cancel()
-		err := t.env.Dial(ahead, trusted, need, func(chain *route.Chain) error {
+		err := t.env.DialVetted(ahead, trusted, need, func(chain *route.Chain) error {
 			won = true
 			return ready(chain)
 		})
@@ -86,7 +89,7 @@ func (t *Table) race(ctx context.Context, addrs []ma.Multiaddr, need route.Need,
 			return err
 		}
 	}
-	return t.env.Dial(ctx, addrs, need, ready)
+	return t.env.DialVetted(ctx, addrs, need, ready)
 }
 
 // negotiate starts a session on the connection that has won the race, under that connection's

@@ -35,6 +35,8 @@ type Kind interface {
 	Session
 	// MakeRoom closes idle channels, if a protocol waits for their slots. It is called with the lock.
 	MakeRoom()
+	// Steps returns the chain that the session began on. It is called with the lock.
+	Steps() []route.Step
 }
 
 // Core is what every kind of session shares: its life cycle and its limits. It does no I/O.
@@ -86,8 +88,13 @@ func IdentityOf(chain *route.Chain) Identity {
 	security, _ := route.SecurityKey.Get(chain.Context())
 	return Identity{
 		Peer: chain.Context().Peer(), Key: security.Key, Binding: security.Binding, Libp2p: security.Libp2p,
-		Local: conn.Context().Source(), Remote: conn.Remote(), Outbound: conn.Outbound(),
+		Local: conn.Context().Source(), Remote: conn.Remote(), Outbound: conn.Outbound(), Limit: limitOf(conn),
 	}
+}
+
+func limitOf(conn *route.Conn) *RelayLimit {
+	limit, _ := RelayLimitKey.Get(conn.Context())
+	return limit
 }
 
 // SetToken records Identity.Token, before the session is announced.
@@ -98,7 +105,7 @@ func (c *Core) Identity() Identity {
 	id := c.identity
 	id.Instance = c.Instance()
 	if e := c.moved.Load(); e != nil {
-		id.Local, id.Remote, id.Detached, id.Binding = e.local, e.remote, e.detached, e.binding
+		id.Local, id.Remote, id.Limit, id.Detached, id.Binding = e.local, e.remote, e.limit, e.detached, e.binding
 	}
 	return id
 }
@@ -106,6 +113,7 @@ func (c *Core) Identity() Identity {
 // ends is the part of an Identity that a move changes.
 type ends struct {
 	local, remote ma.Multiaddr
+	limit         *RelayLimit
 	detached      bool
 	binding       []byte
 }
@@ -114,9 +122,9 @@ type ends struct {
 // tells the host. Cause is nil unless the former path has failed.
 func (c *Core) MoveTo(conn *route.Conn, cause error) {
 	before := c.Identity()
-	after := &ends{before.Local, before.Remote, true, before.Binding}
+	after := &ends{before.Local, before.Remote, before.Limit, true, before.Binding}
 	if conn != nil {
-		after = &ends{conn.Context().Source(), conn.Remote(), false, before.Binding}
+		after = &ends{conn.Context().Source(), conn.Remote(), limitOf(conn), false, before.Binding}
 	}
 	c.moved.Store(after)
 	if c.announced && c.err == nil {
@@ -128,7 +136,7 @@ func (c *Core) MoveTo(conn *route.Conn, cause error) {
 // Rebind replaces Identity.Binding, for a session whose peer has begun it on a later connection.
 func (c *Core) Rebind(binding []byte) {
 	id := c.Identity()
-	c.moved.Store(&ends{id.Local, id.Remote, id.Detached, binding})
+	c.moved.Store(&ends{id.Local, id.Remote, id.Limit, id.Detached, binding})
 }
 
 // Instance returns Identity.Instance. It needs no lock.
@@ -151,12 +159,17 @@ func (c *Core) CheckActive() error {
 	return nil
 }
 
-// Announce hands the session to the host, whose error refuses it.
+// Announce hands the session to the host, unless that or the policy refuses it.
 func (c *Core) Announce() error {
 	if c.err != nil {
 		return c.err
 	}
+	undo, err := c.Env.admit(c.self)
+	if err != nil {
+		return err
+	}
 	if err := c.Env.Host.Opened(c.self); err != nil {
+		undo()
 		return err
 	}
 	c.announced = true

@@ -36,11 +36,21 @@ func (e *Env) Listen(addr ma.Multiaddr, ready route.Ready) (ma.Multiaddr, error)
 	})
 }
 
-// Dial is route.Router.Dial for a connection of the node's, whose need includes Secured.
+// Dial is DialVetted at those of addrs that are dialable.
+func (e *Env) Dial(ctx context.Context, addrs []ma.Multiaddr, need route.Need, ready route.Ready) error {
+	addrs, err := e.Dialable(need.Peer, addrs)
+	if err != nil {
+		return err
+	}
+	return e.DialVetted(ctx, addrs, need, ready)
+}
+
+// DialVetted is route.Router.Dial for a connection of the node's, whose need includes Secured. The
+// gater has passed the peer and addrs already.
 //
 // Over a byte stream it proposes the security protocol that the peer took last time, at first the
 // cheapest. The proposal leaves with the handshake, so each refusal takes another connection.
-func (e *Env) Dial(ctx context.Context, addrs []ma.Multiaddr, need route.Need, ready route.Ready) error {
+func (e *Env) DialVetted(ctx context.Context, addrs []ma.Multiaddr, need route.Need, ready route.Ready) error {
 	s := &e.Stack
 	need.With = s.UpToSecurity
 	first, choices := e.firstProposal(addrs, need), max(len(s.proposed), 1)
@@ -73,6 +83,9 @@ func (e *Env) dialOnce(ctx context.Context, addrs []ma.Multiaddr, need route.Nee
 	var outcome chan error // of ready, and of the connection's end
 	conn, err := e.Router.Dial(ctx, addrs, need, func(chain *route.Chain) error {
 		if err := checkAuthenticated(chain); err != nil {
+			return err
+		}
+		if err := e.checkReached(chain, addrs); err != nil {
 			return err
 		}
 		if knowsPeerKind(chain) {

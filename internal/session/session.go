@@ -119,9 +119,20 @@ type Identity struct {
 	Libp2p bool
 	// Instance differs between runs of the peer's node. It is 0 if unknown.
 	Instance uint64
+	// Limit is set if the path goes through a relay that has one.
+	Limit *RelayLimit
 	// Token is what the peer presented, if it began the session.
 	Token string
 }
+
+// A RelayLimit is what ends a circuit: its age, or its bytes in one direction. Zero is no limit.
+type RelayLimit struct {
+	Duration time.Duration
+	Bytes    uint64
+}
+
+// RelayLimitKey is on the context of a circuit that has a limit.
+var RelayLimitKey = message.NewKey[*RelayLimit]("relay limit")
 
 // Stats is a snapshot of a session.
 type Stats struct {
@@ -248,11 +259,4 @@ type Env struct {
 	Context context.Context
 	// Closing is set once the node refuses new work, and Graceful before that if lasting streams go on.
 	Closing, Graceful atomic.Bool
-}
-
-// KeepsIdle reports whether a connection that we dialled stays open while unused: because it is
-// the only way to our handlers, or because the program has asked for that.
-func (c *Core) KeepsIdle() bool {
-	e := c.Env
-	return len(e.Host.Addrs()) == 0 && e.Handlers.Count() > 0 || e.Host.Stays(c.identity.Peer)
 }

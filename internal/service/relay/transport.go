@@ -58,8 +58,9 @@ type Client struct {
 	mu        sync.Mutex
 	receiver  route.Receiver
 	keepers   []*keeper
-	shortlist shortlist // the last that ReserveNearest was given
-	reported  wait.Cond // a reservation has come or gone, or the shortlist has changed
+	trusts    func(relay peer.ID) bool // see AcceptFrom
+	shortlist shortlist                // the last that ReserveNearest was given
+	reported  wait.Cond                // a reservation has come or gone, or the shortlist has changed
 	circuits  map[*circuit]struct{}
 	ended     wait.Cond
 }
@@ -127,7 +128,16 @@ func (c *Client) hop(ctx context.Context, to peer.AddrInfo, request *Hop) (strea
 	return nil, nil, fmt.Errorf("relay %s: %w", to.ID, err)
 }
 
-// serveStop takes a circuit from a relay, if we have asked that one for a reservation.
+// AcceptFrom has the client take circuits from the relays that trusts passes, where somebody else has
+// reserved. Trusts must be quick.
+func (c *Client) AcceptFrom(trusts func(relay peer.ID) bool) {
+	c.mu.Lock()
+	c.trusts = trusts
+	c.mu.Unlock()
+	c.host.HandleBuiltin(wire.RelayStop, c.serveStop)
+}
+
+// serveStop takes a circuit from a relay, if that has been asked for a reservation.
 func (c *Client) serveStop(ctx context.Context, stream session.Stream) error {
 	var request Stop
 	_ = stream.SetDeadline(time.Now().Add(c.host.HandshakeTimeout())) // the read reports a failure
@@ -138,7 +148,7 @@ func (c *Client) serveStop(ctx context.Context, stream session.Stream) error {
 	c.mu.Lock()
 	status, receiver := Status_OK, c.receiver
 	switch {
-	case c.keeperOf(from.Peer) == nil || netaddr.IsRelayed(from.Remote):
+	case c.keeperOf(from.Peer) == nil && (c.trusts == nil || !c.trusts(from.Peer)), netaddr.IsRelayed(from.Remote):
 		status = Status_PERMISSION_DENIED
 	case request.GetType() != Stop_CONNECT:
 		status = Status_UNEXPECTED_MESSAGE
@@ -216,6 +226,14 @@ func (c *Client) newCircuit(stream session.Stream, limit *Limit, far *Peer) *cir
 	defer c.mu.Unlock()
 	c.circuits[made] = struct{}{}
 	return made
+}
+
+// Describe implements netconn.Describer.
+func (c *circuit) Describe(ctx *message.Context) {
+	limit := session.RelayLimit{Duration: time.Duration(c.limit.GetDuration()) * time.Second, Bytes: c.limit.GetData()}
+	if limit != (session.RelayLimit{}) {
+		session.RelayLimitKey.Set(ctx, &limit)
+	}
 }
 
 func (c *circuit) Read(b []byte) (int, error) {

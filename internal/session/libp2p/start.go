@@ -143,20 +143,39 @@ func (s *Session) negotiateYamux(pipe net.Conn) (err error) {
 
 // open announces the session, if its peer may connect. It takes the lock.
 func (s *Session) open() error {
-	if !s.Identity().Outbound {
-		err := s.Env.Host.Admit(s.Identity().Peer)
-		if err == nil {
-			err = s.Env.CheckGate(s.Identity())
-		}
-		if err != nil {
-			return errors.Join(err, muxer.CloseWithError(s.muxer, fault.ErrNotAdmitted))
-		}
+	if err := s.checkCaller(); err != nil {
+		return errors.Join(err, muxer.CloseWithError(s.muxer, fault.ErrNotAdmitted))
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.Announce(); err != nil {
+	var err error
+	s.locked(func() {
+		err = s.Announce()
+		if err == nil {
+			s.timer = time.AfterFunc(s.Env.IdleTimeout, func() { s.locked(s.onTimer) })
+		}
+	})
+	switch {
+	case errors.Is(err, session.ErrForbidden):
+		return errors.Join(err, muxer.CloseWithError(s.muxer, fault.ErrNotAdmitted))
+	case errors.Is(err, route.ErrLimit):
+		return errors.Join(err, muxer.CloseWithError(s.muxer, route.ErrLimit))
+	}
+	return err
+}
+
+// checkCaller says why a peer that has dialled may not connect.
+func (s *Session) checkCaller() error {
+	id := s.Identity()
+	if id.Outbound {
+		return nil
+	}
+	if err := s.Env.CheckPath(id); err != nil {
 		return err
 	}
-	s.timer = time.AfterFunc(s.Env.IdleTimeout, func() { s.locked(s.onTimer) })
-	return nil
+	if err := s.Env.Host.Admit(id.Peer); err != nil {
+		return err
+	}
+	return s.Env.CheckGate(id)
 }
+
+// Steps implements session.Kind.
+func (s *Session) Steps() []route.Step { return s.steps }

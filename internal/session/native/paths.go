@@ -51,7 +51,7 @@ func (s *Session) HostChanged() {
 }
 
 // Expects implements bond.Owner.
-func (s *Session) Expects() bool { return s.busy() || s.KeepsIdle() }
+func (s *Session) Expects() bool { return s.busy() || s.IsExpected() }
 
 // Moved implements bond.Owner.
 func (s *Session) Moved(cause error) {

@@ -51,6 +51,9 @@ func (n *negotiation) Respond(request *pb.ConnectionRequest, malformed error) *p
 	if known == nil && s.Env.Closing.Load() {
 		return refuse(pb.ConnectionResponse_ERR_UNKNOWN, errors.New(fault.NodeIsClosing))
 	}
+	if err := s.Env.CheckPath(s.Identity()); err != nil {
+		return refuse(pb.ConnectionResponse_ERR_I_DONT_LIKE_YOU, err)
+	}
 	if known == nil || !known.Identity().Outbound { // a peer that we dialled can reach the handlers already
 		if err := s.Env.Host.Admit(s.Identity().Peer); err != nil {
 			return refuse(pb.ConnectionResponse_ERR_I_DONT_LIKE_YOU, err)

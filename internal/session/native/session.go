@@ -74,6 +74,9 @@ func newSession(env *session.Env, chain *route.Chain) *Session {
 	return s
 }
 
+// Steps implements session.Kind.
+func (s *Session) Steps() []route.Step { return s.chain.Steps() }
+
 // Up takes what arrives outside any channel, which is nothing.
 func (s *Session) Up(*message.Message) error { return route.ErrMalformed }
 

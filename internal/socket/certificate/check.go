@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	libp2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
 
+	"github.com/missive/missive/internal/base/keys"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/route"
 )
@@ -84,7 +85,7 @@ func (c *Check) identify(shared []*x509.Certificate) (peer.ID, crypto.PubKey, er
 		return "", nil, err
 	}
 	if c.Want != "" && id != c.Want {
-		return "", nil, fmt.Errorf("%w: dialled %s, reached %s", route.ErrWrongPeer, c.Want, id)
+		return "", nil, fmt.Errorf("%w: %w", route.ErrWrongPeer, keys.MismatchError{Dialled: c.Want, Reached: id})
 	}
 	return id, key, nil
 }

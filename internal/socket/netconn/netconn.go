@@ -90,6 +90,9 @@ func (s *Set) Serve(l net.Listener, addrs func(net.Conn) (local, remote ma.Multi
 // records its own signs of life, at its socket.
 type Framed interface{ Liveness() *route.Liveness }
 
+// A Describer is a connection that has keys of its own for its context.
+type Describer interface{ Describe(*message.Context) }
+
 // Adopt takes over c, reports it to r as opened, and returns its context.
 func (s *Set) Adopt(c net.Conn, local, remote ma.Multiaddr, r route.Receiver) (*message.Context, error) {
 	link := &conn{Conn: c, set: s}
@@ -97,6 +100,9 @@ func (s *Set) Adopt(c net.Conn, local, remote ma.Multiaddr, r route.Receiver) (*
 	link.ctx.SetConn(link)
 	link.ctx.SetSource(local)
 	link.ctx.SetDestination(remote)
+	if describer, ok := c.(Describer); ok {
+		describer.Describe(&link.ctx)
+	}
 	if framed, ok := c.(Framed); ok {
 		route.LivenessKey.Set(&link.ctx, framed.Liveness())
 	}
