@@ -49,9 +49,7 @@ func (b backend) SetVersions(agent, protocol string) { b.n.identify.SetVersions(
 func (b backend) DirectAddrs() ([]ma.Multiaddr, <-chan struct{}) { return b.n.addrs.Direct() }
 
 func (b backend) SetExternalAddrs(source string, addrs []ma.Multiaddr) {
-	if b.n.addrs.SetExternal(source, addrs) {
-		b.n.announceChange()
-	}
+	b.n.onAddrsChanged(b.n.addrs.SetExternal(source, addrs))
 }
 
 // Its sessions.

@@ -64,9 +64,7 @@ func (n *Node) close(ctx context.Context, graceful bool) (late, err error) {
 	unsaved := n.presence.Close(ctx)
 	n.refuseLastDialers(ctx)
 	err = errors.Join(undelivered, unsaved, n.env.Router.Close())
-	if n.stopWatching != nil {
-		n.stopWatching()
-	}
+	n.stopWatchingHost()
 	n.cancel()
 	n.nat.wait()
 	n.env.Workers.Close()

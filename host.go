@@ -5,32 +5,45 @@ package missive
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 
 	ma "github.com/multiformats/go-multiaddr"
-	manet "github.com/multiformats/go-multiaddr/net"
 
+	"github.com/missive/missive/internal/peers/addrbook"
 	"github.com/missive/missive/internal/socket/hostwatch"
 )
 
-// watchHost announces addrs, and then follows the host until the node closes.
-func (n *Node) watchHost(config *Config, addrs []ma.Multiaddr) error {
+// watchHost follows the host until the node closes, and its interfaces too once they are wanted: not
+// every system lets them be listed. It needs the listeners' lock.
+func (n *Node) watchHost(wantInterfaces bool) error {
+	l := &n.listeners
+	if l.stopWatching != nil && (l.hasInterfaces || !wantInterfaces) {
+		return nil
+	}
 	s := hostwatch.Subscriber{Changed: n.onHostChanged, Logger: n.env.Logger}
-	if len(config.Announce) == 0 && slices.ContainsFunc(addrs, manet.IsIPUnspecified) {
-		s.SetAddrs = func(interfaces []netip.Addr) {
-			if n.addrs.SetDirect(expand(addrs, interfaces)) {
-				n.announceChange()
-			}
-		}
-	} else {
-		n.addrs.SetDirect(addrs)
+	if wantInterfaces {
+		s.SetAddrs = func(interfaces []netip.Addr) { n.onAddrsChanged(n.addrs.SetInterfaces(interfaces)) }
 	}
-	stop, err := hostwatch.Watch(config.Network, s)
-	if err != nil {
+	stop, err := hostwatch.Watch(l.network, s)
+	switch {
+	case err != nil && l.hasSubstitutes:
+		return n.watchHost(false)
+	case err != nil:
 		return fmt.Errorf("list the interfaces, which a wildcard listener needs unless addresses to announce are given: %w", err)
+	case l.stopWatching != nil:
+		l.stopWatching()
 	}
-	n.stopWatching = stop
+	l.stopWatching, l.hasInterfaces = stop, wantInterfaces
 	return nil
+}
+
+// stopWatchingHost must be called once the node is marked as closed.
+func (n *Node) stopWatchingHost() {
+	l := &n.listeners
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.stopWatching != nil {
+		l.stopWatching()
+	}
 }
 
 func (n *Node) onHostChanged() {
@@ -38,19 +51,30 @@ func (n *Node) onHostChanged() {
 	n.nat.relays.HostChanged()
 }
 
-// expand replaces each wildcard address with those of the interfaces.
-func expand(bound []ma.Multiaddr, interfaces []netip.Addr) []ma.Multiaddr {
-	var addrs []ma.Multiaddr
-	for _, addr := range bound {
-		if !manet.IsIPUnspecified(addr) {
-			addrs = append(addrs, addr)
-			continue
-		}
-		for _, ip := range interfaces {
-			if host, err := manet.FromIP(ip.AsSlice()); err == nil && host[0].Code() == addr[0].Code() && !manet.IsIP6LinkLocal(host) {
-				addrs = append(addrs, slices.Concat(host, addr[1:]))
-			}
-		}
+// onAddrsChanged tells the peers of announced addresses, and the watcher of any.
+func (n *Node) onAddrsChanged(change addrbook.Change) {
+	if change.Announced {
+		n.announceChange()
+	} else if w := n.watcher.Load(); w != nil && change.Known {
+		w.Changed()
+	}
+}
+
+func (b backend) KnownAddrs() []ma.Multiaddr { return b.n.addrs.Known() }
+
+func (b backend) AnnouncedDirectAddrs() ([]ma.Multiaddr, <-chan struct{}) {
+	return b.n.addrs.AnnouncedDirect()
+}
+
+func (b backend) Announce(addrs []ma.Multiaddr) { b.n.onAddrsChanged(b.n.addrs.Choose(addrs)) }
+
+func (b backend) SetAddrsFilter(filter func([]ma.Multiaddr) []ma.Multiaddr) {
+	b.n.addrsFilter.Store(&filter)
+}
+
+func (b backend) FilterAddrs(addrs []ma.Multiaddr) []ma.Multiaddr {
+	if filter := b.n.addrsFilter.Load(); filter != nil {
+		return (*filter)(addrs)
 	}
 	return addrs
 }

@@ -8,49 +8,98 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/socket/portshare"
 	"github.com/missive/missive/route"
 )
 
-// listen binds config's listeners, and returns the addresses to announce, with wildcards as they are.
-func (n *Node) listen(config *Config) ([]ma.Multiaddr, error) {
-	var bound []ma.Multiaddr
-	// QUIC comes last, for it may join native UDP on a port.
-	quicLast := func(a, b string) int { return len(quicPorts(a)) - len(quicPorts(b)) }
-	for _, text := range slices.SortedStableFunc(slices.Values(config.Listen), quicLast) {
-		groups, err := parseListen(text)
-		if err != nil {
-			return nil, fmt.Errorf("listen on %q: %w", text, err)
-		}
-		for i, group := range groups {
-			addrs, err := n.bind(group)
-			// ":port" asks for whatever families the host has.
-			if err != nil && (i == 0 || !errors.Is(err, syscall.EAFNOSUPPORT) && !errors.Is(err, syscall.EADDRNOTAVAIL)) {
-				return nil, fmt.Errorf("listen on %q: %w", text, err)
-			}
-			keepWildcard(config.Network, group[0], addrs)
-			bound = append(bound, addrs...)
-		}
-	}
-	if len(config.Announce) == 0 {
-		return bound, nil
-	}
-	var announced []ma.Multiaddr
+// listeners is what a node needs to listen, at its start or later.
+type listeners struct {
+	network        route.Network // as in Config
+	shared         portshare.Ports
+	hasSubstitutes bool // Config.Announce is set
+
+	mu            sync.Mutex // held while listeners are added
+	stopWatching  func()     // the host; nil if New failed before that
+	hasInterfaces bool       // they are watched too
+}
+
+func (n *Node) startListening(config *Config) error {
+	var substitutes []ma.Multiaddr
 	for _, text := range config.Announce {
 		groups, err := parseListen(text)
 		if err != nil {
-			return nil, fmt.Errorf("announce %q: %w", text, err)
+			return fmt.Errorf("announce %q: %w", text, err)
 		}
 		for _, addr := range slices.Concat(groups...) {
-			announced = append(announced, netaddr.Spell(addr))
+			substitutes = append(substitutes, netaddr.Spell(addr))
 		}
 	}
-	return announced, nil
+	n.addrs.SetSubstitutes(substitutes)
+	n.listeners.network, n.listeners.hasSubstitutes = config.Network, len(substitutes) > 0
+	_, err := backend{n}.Listen(config.Listen)
+	return err
+}
+
+func (b backend) Listen(texts []string) (bound []ma.Multiaddr, err error) {
+	n, l := b.n, &b.n.listeners
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if n.closed.Load() {
+		return nil, ErrClosed
+	}
+	l.shared.Set(quicPorts(texts...))
+	// QUIC comes last, for it may join native UDP on a port.
+	quicLast := func(a, b string) int { return len(quicPorts(a)) - len(quicPorts(b)) }
+	for _, text := range slices.SortedStableFunc(slices.Values(texts), quicLast) {
+		addrs, failure := n.listenOn(text)
+		bound = append(bound, addrs...)
+		if failure != nil {
+			err = errors.Join(err, fmt.Errorf("listen on %q: %w", text, failure))
+		}
+	}
+	err = errors.Join(err, n.watchHost(slices.ContainsFunc(bound, manet.IsIPUnspecified)))
+	n.onAddrsChanged(n.addrs.AddListeners(bound))
+	return bound, err
+}
+
+func (b backend) Listeners() (bound, expanded []ma.Multiaddr) { return b.n.addrs.Listeners() }
+
+// listenOn returns what it has bound even if it fails, with wildcards as they are.
+func (n *Node) listenOn(text string) (bound []ma.Multiaddr, err error) {
+	groups, err := parseListen(text)
+	if err != nil {
+		return nil, err
+	}
+	for i, group := range groups {
+		addrs, err := n.bind(group)
+		if errors.Is(err, syscall.EADDRINUSE) && n.isTooLateToShare(group[0]) {
+			err = fmt.Errorf("%w: QUIC and native UDP share a port only if both are given at once", err)
+		}
+		// ":port" asks for whatever families the host has.
+		if err != nil && (i == 0 || !errors.Is(err, syscall.EAFNOSUPPORT) && !errors.Is(err, syscall.EADDRNOTAVAIL)) {
+			return bound, err
+		}
+		keepWildcard(n.listeners.network, group[0], addrs)
+		bound = append(bound, addrs...)
+	}
+	return bound, nil
+}
+
+// isTooLateToShare reports whether an earlier call has given addr's UDP port to the other transport.
+func (n *Node) isTooLateToShare(addr ma.Multiaddr) bool {
+	earlier, _ := n.addrs.Listeners()
+	port, err := addr.ValueForProtocol(ma.P_UDP)
+	return err == nil && slices.ContainsFunc(earlier, func(other ma.Multiaddr) bool {
+		taken, _ := other.ValueForProtocol(ma.P_UDP)
+		return taken == port && netaddr.IsQUIC(other) != netaddr.IsQUIC(addr)
+	})
 }
 
 // bind listens on one multiaddr, or on a host's TCP and UDP addresses. Those share

@@ -172,7 +172,7 @@ func (b backend) ListenAddrs() []ma.Multiaddr {
 	n := b.n
 	n.nat.mu.Lock()
 	defer n.nat.mu.Unlock()
-	return slices.Concat(n.addrs.Addrs(), n.nat.unannounced)
+	return slices.Concat(n.addrs.Known(), n.nat.unannounced)
 }
 
 func (b backend) SharedIP(relay, id peer.ID) (netip.Addr, bool) {
@@ -190,7 +190,7 @@ func (n *Node) listenForHoles(relays ...Addr) error {
 	}
 	n.nat.mu.Lock()
 	defer n.nat.mu.Unlock()
-	if n.nat.holes == nil || len(n.nat.unannounced) > 0 || slices.ContainsFunc(n.addrs.Addrs(), accepts) {
+	if n.nat.holes == nil || len(n.nat.unannounced) > 0 || slices.ContainsFunc(n.addrs.Known(), accepts) {
 		return nil
 	}
 	at := ma.StringCast("/ip4/0.0.0.0/udp/0")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/base/keyfile"
 	"github.com/missive/missive/internal/base/keys"
@@ -52,7 +53,8 @@ type Node struct {
 	wrapStream   func(StreamHandler) StreamHandler
 	closeTimeout time.Duration
 
-	stopWatching func() // the host; nil if New failed before that
+	listeners   listeners
+	addrsFilter atomic.Pointer[func([]ma.Multiaddr) []ma.Multiaddr]
 }
 
 // Listen returns a node with a fresh key that listens on addrs, each "host:port" or
@@ -101,7 +103,7 @@ func New(config Config) (*Node, error) {
 	n.env.Context, n.cancel = context.WithCancel(context.Background())
 	n.identify = identify.New(backend{n}, config.Key)
 	n.nat.relays = relay.NewClient(n.env.Context, backend{n}, config.Limits.IdleTimeout)
-	n.env.Router, n.env.Stack, err = newRouter(&config, &n.env, n.nat.relays)
+	n.env.Router, n.env.Stack, err = newRouter(&config, &n.env, n.nat.relays, &n.listeners.shared)
 	if err != nil {
 		return nil, err
 	}
@@ -116,11 +118,7 @@ func New(config Config) (*Node, error) {
 	if err := n.startTraversal(&config); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
-	addrs, err := n.listen(&config)
-	if err != nil {
-		return nil, errors.Join(err, n.Close())
-	}
-	if err := n.watchHost(&config, addrs); err != nil {
+	if err := n.startListening(&config); err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
 	return n, nil

@@ -36,7 +36,7 @@ import (
 )
 
 // newRouter assembles the built-in transports and layers, and the user's.
-func newRouter(config *Config, env *session.Env, relays route.Transport) (*route.Router, session.Stack, error) {
+func newRouter(config *Config, env *session.Env, relays route.Transport, shared *portshare.Ports) (*route.Router, session.Stack, error) {
 	identity, err := noise.NewIdentity(config.Key, len(config.Muxers) == 0 || config.Muxers[0] == Multigram)
 	if err != nil {
 		return nil, session.Stack{}, err
@@ -82,7 +82,7 @@ func newRouter(config *Config, env *session.Env, relays route.Transport) (*route
 	layers = append(layers, multistream.New(slices.Concat(config.Layers, layers)...))
 	transports = slices.Concat(config.Transports, transports)
 	router, err := route.New(route.Config{
-		Transports:  portshare.Share(transports, quicPorts(config.Listen...)),
+		Transports:  portshare.Share(transports, shared),
 		Layers:      slices.Concat(config.Layers, layers),
 		Limits:      config.Limits.forRouter(),
 		QuickLayers: len(config.Layers) == 0,

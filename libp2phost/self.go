@@ -3,12 +3,10 @@ package libp2phost
 // The host's events about itself: its protocols, addresses and reachability.
 
 import (
-	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/network"
-	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/core/record"
 	"github.com/libp2p/go-libp2p/p2p/host/eventbus"
@@ -18,11 +16,16 @@ import (
 	"github.com/missive/missive/internal/base/netaddr"
 )
 
-// self follows what the host knows of itself, and reports it.
+// pollInterval is how often the host looks at what sends no notice of a change.
+const pollInterval = 5 * time.Second
+
+// self follows what the host knows of itself, and reports it. One goroutine does that, so
+// the events are in order.
 type self struct {
-	h     *Host
-	stale chan struct{} // says that last may be out of date
-	last  report
+	h       *Host
+	stale   chan struct{}      // says that last may be out of date
+	waiters chan chan struct{} // each is closed after an update
+	last    report
 
 	emitters
 	ourProtocols func(event.EvtLocalProtocolsUpdated)
@@ -32,16 +35,17 @@ type self struct {
 
 // A report is what the host has said about itself.
 type report struct {
-	emitted      bool
+	isMade       bool
 	addrs        []ma.Multiaddr
+	signed       *record.Envelope // of addrs
 	protocols    []protocol.ID
 	reachability network.Reachability
 }
 
 // newSelf checks the host's config, and starts nothing.
 func newSelf(h *Host) (*self, error) {
-	s := &self{h: h, stale: make(chan struct{}, 1), emitters: emitters{bus: h.events.bus}}
-	emitter(&s.emitters, &s.ourProtocols)
+	s := &self{h: h, stale: make(chan struct{}, 1), waiters: make(chan chan struct{}), emitters: emitters{bus: h.events.bus}}
+	emitter(&s.emitters, &s.ourProtocols, eventbus.Stateful)
 	emitter(&s.emitters, &s.ourAddrs, eventbus.Stateful)
 	emitter(&s.emitters, &s.reachability, eventbus.Stateful)
 	return s, s.err
@@ -49,69 +53,77 @@ func newSelf(h *Host) (*self, error) {
 
 // start emits the first events, and leaves the rest to the host's workers. The host must be whole.
 func (s *self) start() {
-	s.emitSelf()
-	s.h.workers.Go(s.followSelf)
+	s.h.bridge.SetAddrsFilter(s.h.filterAddrs)
+	s.emit(s.update())
+	s.h.workers.Go(s.follow)
 }
 
 // stop is called once the host's ctx has ended, and before the node closes.
-func (s *self) stop() {}
+func (s *self) stop() { s.h.net.notifyListenClose() }
 
 func (s *self) changed() { signal(s.stale) }
 
-func (s *self) followSelf() {
+// awaitUpdate returns once the host's addresses, also those in the peerstore, are up to date.
+func (s *self) awaitUpdate() {
+	updated := make(chan struct{})
+	select {
+	case s.waiters <- updated:
+		<-updated
+	case <-s.h.ctx.Done():
+	}
+}
+
+func (s *self) follow() {
+	var poll <-chan time.Time
+	if s.h.config.AddrsFactory != nil {
+		poll = time.Tick(pollInterval)
+	}
 	for {
+		var waiter chan struct{}
 		select {
 		case <-s.stale:
-			s.emitSelf()
+		case <-poll:
+		case waiter = <-s.waiters:
 		case <-s.h.ctx.Done():
 			return
 		}
+		now := s.update()
+		if waiter != nil { // first, for it may be a subscriber
+			close(waiter)
+		}
+		s.emit(now)
 	}
 }
 
-func (s *self) emitSelf() {
-	h, was := s.h, s.last
-	addrs, protocols, reachability := h.Addrs(), h.mux.Protocols(), h.config.Reachability
-	if reachability == network.ReachabilityUnknown {
-		reachability = reachabilityAt(addrs)
+// update has the node announce what it should, and returns what holds now.
+func (s *self) update() report {
+	h := s.h
+	if h.config.AddrsFactory != nil {
+		h.bridge.Announce(ma.Unique(h.filterAddrs(h.bridge.KnownAddrs())))
 	}
-	s.last = report{true, addrs, protocols, reachability}
-	if added, removed := missing(protocols, was.protocols), missing(was.protocols, protocols); len(added)+len(removed) > 0 {
+	now := report{isMade: true, addrs: h.Addrs(), signed: s.last.signed, protocols: h.mux.Protocols(), reachability: h.config.Reachability}
+	if now.reachability == network.ReachabilityUnknown {
+		now.reachability = reachabilityAt(now.addrs)
+	}
+	if !s.last.isMade || !sameAddrs(now.addrs, s.last.addrs) {
+		now.signed = h.storeOwnAddrs(s.last.addrs, now.addrs)
+	}
+	return now
+}
+
+// emit reports what has changed.
+func (s *self) emit(now report) {
+	was := s.last
+	s.last = now
+	if added, removed := missing(now.protocols, was.protocols), missing(was.protocols, now.protocols); len(added)+len(removed) > 0 {
 		s.ourProtocols(event.EvtLocalProtocolsUpdated{Added: added, Removed: removed})
 	}
-	if !was.emitted || !slices.EqualFunc(addrs, was.addrs, ma.Multiaddr.Equal) {
-		s.emitAddrs(was.addrs, addrs)
+	if !was.isMade || !sameAddrs(now.addrs, was.addrs) {
+		s.ourAddrs(addrsUpdated(was.addrs, now.addrs, now.signed))
 	}
-	if !was.emitted || reachability != was.reachability {
-		s.reachability(event.EvtLocalReachabilityChanged{Reachability: reachability})
+	if !was.isMade || now.reachability != was.reachability {
+		s.reachability(event.EvtLocalReachabilityChanged{Reachability: now.reachability})
 	}
-}
-
-func (s *self) emitAddrs(old, addrs []ma.Multiaddr) {
-	h, e := s.h, event.EvtLocalAddressesUpdated{Diffs: true}
-	for _, addr := range addrs {
-		action := event.Added
-		if slices.ContainsFunc(old, addr.Equal) {
-			action = event.Maintained
-		}
-		e.Current = append(e.Current, event.UpdatedAddress{Address: addr, Action: action})
-	}
-	for _, addr := range old {
-		if !slices.ContainsFunc(addrs, addr.Equal) {
-			e.Removed = append(e.Removed, event.UpdatedAddress{Address: addr, Action: event.Removed})
-			h.store.SetAddr(h.ID(), addr, 0)
-		}
-	}
-	h.store.SetAddrs(h.ID(), addrs, peerstore.PermanentAddrTTL)
-	signed, err := record.Seal(peer.PeerRecordFromAddrInfo(peer.AddrInfo{ID: h.ID(), Addrs: addrs}), h.node.Key())
-	e.SignedPeerRecord = signed
-	if err == nil {
-		_, err = h.store.ConsumePeerRecord(signed, peerstore.PermanentAddrTTL)
-	}
-	if err != nil {
-		h.bridge.Logger().Warn("the host has no signed record of its addresses", "error", err)
-	}
-	s.ourAddrs(e)
 }
 
 // reachabilityAt guesses from a node's addresses. A public IPv6 address says nothing,

@@ -35,7 +35,7 @@ const (
 func Announce(node *missive.Node) (stop func(), err error) {
 	bridge := hostbridge.Of(node)
 	hostChanged, stopWatching := hostwatch.Changes(bridge.Logger())
-	a := &announcer{id: node.ID(), listeners: bridge.DirectAddrs, hostChanged: hostChanged, network: newSockets(), logger: bridge.Logger()}
+	a := &announcer{id: node.ID(), listeners: bridge.AnnouncedDirectAddrs, hostChanged: hostChanged, network: newSockets(), logger: bridge.Logger()}
 	stopAnnouncing, err := a.start()
 	if err != nil {
 		stopWatching()

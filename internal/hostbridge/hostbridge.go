@@ -20,6 +20,8 @@ const ProtocolsPerOffer = min(1+session.MaxAlternatives, session.MaxOffer/wire.M
 
 // A Node is a *missive.Node, as a host sees it.
 type Node interface {
+	Addresses
+
 	// Watch sets the node's one watcher. It reports false if there is one already.
 	Watch(*Watcher) bool
 

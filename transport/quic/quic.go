@@ -96,8 +96,9 @@ type transport struct {
 	running    sync.WaitGroup
 	handshakes atomic.Int64
 
-	mu      sync.Mutex
-	sockets []*quic.Transport
+	mu        sync.Mutex
+	sockets   []*quic.Transport
+	listeners int // they are the first of sockets
 }
 
 var (
@@ -170,6 +171,8 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 	if err != nil {
 		return nil, err
 	}
+	t.sockets = slices.Insert(t.sockets[:len(t.sockets)-1], t.listeners, socket)
+	t.listeners++
 	t.running.Go(func() {
 		for l.accept(t.ctx) {
 		}

@@ -83,8 +83,9 @@ type transport struct {
 	readers  sync.WaitGroup
 	sockets  atomic.Pointer[[]*socket] // replaced under mu
 
-	mu     sync.Mutex
-	closed bool
+	mu        sync.Mutex
+	closed    bool
+	listeners int // they are the first of sockets
 }
 
 var _ udpsock.Observed = (*transport)(nil)
@@ -156,7 +157,13 @@ func (t *transport) open(local netip.AddrPort, r route.Receiver, listens bool) (
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	t.sockets.Store(new(append(*t.sockets.Load(), s)))
+	sockets := slices.Clone(*t.sockets.Load())
+	at := len(sockets)
+	if listens {
+		at = t.listeners
+		t.listeners++
+	}
+	t.sockets.Store(new(slices.Insert(sockets, at, s)))
 	if r != nil {
 		t.readers.Go(s.read)
 	}

@@ -2,78 +2,157 @@ package addrbook
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 
 	ma "github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 )
 
-// Own is the addresses that the node announces. The zero value has none. It is safe for
-// concurrent use, under any lock. Callers must not change the slices that they get.
+// Own is the node's addresses. The zero value has none. It is safe for concurrent use, under
+// any lock. Callers must not change the slices that they give or get.
+//
+//	listeners × interfaces, or substitutes → direct
+//	direct + external + relayed            → known
+//	known, or a choice                     → announced
 type Own struct {
-	mu              sync.Mutex
-	direct, relayed []ma.Multiaddr
-	external        map[string][]ma.Multiaddr // by source
-	all             []ma.Multiaddr            // replaced, never changed
-	directChanged   chan struct{}             // nil until someone waits
+	mu                              sync.Mutex
+	listeners, substitutes, relayed []ma.Multiaddr
+	interfaces                      []netip.Addr
+	external                        map[string][]ma.Multiaddr // by source
+	choice                          []ma.Multiaddr
+	isChosen                        bool
+
+	direct, known, announced watched
+	announcedDirect          watched
 }
 
-// Addrs returns the direct addresses, the external ones, and then the relayed ones.
+// watched is a list that is replaced and never changed.
+type watched struct {
+	addrs   []ma.Multiaddr
+	changed chan struct{} // nil until someone waits
+}
+
+func (w *watched) set(addrs []ma.Multiaddr) (changed bool) {
+	changed = !slices.EqualFunc(w.addrs, addrs, ma.Multiaddr.Equal)
+	w.addrs = addrs
+	if changed && w.changed != nil {
+		close(w.changed)
+		w.changed = nil
+	}
+	return changed
+}
+
+func (o *Own) watch(w *watched) ([]ma.Multiaddr, <-chan struct{}) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if w.changed == nil {
+		w.changed = make(chan struct{})
+	}
+	return w.addrs, w.changed
+}
+
+// Addrs returns the announced addresses.
 func (o *Own) Addrs() []ma.Multiaddr {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.all
+	return o.announced.addrs
 }
 
-// Direct returns what SetDirect was last given, and a channel that is closed when that changes.
-func (o *Own) Direct() ([]ma.Multiaddr, <-chan struct{}) {
+// Known returns the direct addresses, the external ones, and then the relayed ones.
+func (o *Own) Known() []ma.Multiaddr {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.directChanged == nil {
-		o.directChanged = make(chan struct{})
-	}
-	return o.direct, o.directChanged
+	return o.known.addrs
 }
 
-// SetDirect replaces the listeners' addresses, and reports whether they differ.
-func (o *Own) SetDirect(addrs []ma.Multiaddr) (changed bool) {
+// Direct returns the direct addresses, and a channel that is closed when they change.
+func (o *Own) Direct() ([]ma.Multiaddr, <-chan struct{}) { return o.watch(&o.direct) }
+
+// AnnouncedDirect is Direct without those that are not announced.
+func (o *Own) AnnouncedDirect() ([]ma.Multiaddr, <-chan struct{}) { return o.watch(&o.announcedDirect) }
+
+// Listeners returns where the node listens: as bound, and with wildcards expanded.
+func (o *Own) Listeners() (bound, expanded []ma.Multiaddr) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	changed = !slices.EqualFunc(o.direct, addrs, ma.Multiaddr.Equal)
-	if changed && o.directChanged != nil {
-		close(o.directChanged)
-		o.directChanged = nil
-	}
-	o.direct = addrs
-	o.gather()
-	return changed
+	return o.listeners, expand(o.listeners, o.interfaces)
 }
 
-// SetExternal replaces the addresses outside a NAT that one source knows of, and reports whether they differ.
-func (o *Own) SetExternal(source string, addrs []ma.Multiaddr) (changed bool) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	changed = !slices.EqualFunc(o.external[source], addrs, ma.Multiaddr.Equal)
-	if o.external == nil {
-		o.external = map[string][]ma.Multiaddr{}
-	}
-	o.external[source] = slices.Clone(addrs)
-	o.gather()
-	return changed
+// AddListeners adds addresses at which the node listens.
+func (o *Own) AddListeners(bound []ma.Multiaddr) Change {
+	return o.update(func() { o.listeners = slices.Concat(o.listeners, bound) })
+}
+
+// SetInterfaces replaces the IP addresses that a wildcard stands for.
+func (o *Own) SetInterfaces(interfaces []netip.Addr) Change {
+	return o.update(func() { o.interfaces = interfaces })
+}
+
+// SetSubstitutes sets what stands in place of the listeners' addresses, unless it is empty.
+func (o *Own) SetSubstitutes(addrs []ma.Multiaddr) Change {
+	return o.update(func() { o.substitutes = addrs })
+}
+
+// SetExternal replaces the addresses outside a NAT that one source knows of.
+func (o *Own) SetExternal(source string, addrs []ma.Multiaddr) Change {
+	return o.update(func() {
+		if o.external == nil {
+			o.external = map[string][]ma.Multiaddr{}
+		}
+		o.external[source] = slices.Clone(addrs)
+	})
 }
 
 // SetRelayed replaces the addresses through relays.
-func (o *Own) SetRelayed(addrs []ma.Multiaddr) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.relayed = addrs
-	o.gather()
+func (o *Own) SetRelayed(addrs []ma.Multiaddr) Change {
+	return o.update(func() { o.relayed = addrs })
 }
 
-func (o *Own) gather() {
-	all := o.direct
-	for _, source := range slices.Sorted(maps.Keys(o.external)) {
-		all = slices.Concat(all, Without(o.external[source], all))
+// Choose sets the announced addresses, which from then on no longer follow the known ones.
+func (o *Own) Choose(addrs []ma.Multiaddr) Change {
+	return o.update(func() { o.choice, o.isChosen = addrs, true })
+}
+
+// A Change says which lists are different.
+type Change struct{ Known, Announced bool }
+
+func (o *Own) update(set func()) Change {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	set()
+	direct := o.substitutes
+	if len(direct) == 0 {
+		direct = expand(o.listeners, o.interfaces)
 	}
-	o.all = slices.Concat(all, o.relayed)
+	known := direct
+	for _, source := range slices.Sorted(maps.Keys(o.external)) {
+		known = slices.Concat(known, Without(o.external[source], known))
+	}
+	known = slices.Concat(known, o.relayed)
+	announced := known
+	if o.isChosen {
+		announced = o.choice
+	}
+	o.direct.set(direct)
+	o.announcedDirect.set(Without(direct, Without(direct, announced)))
+	return Change{o.known.set(known), o.announced.set(announced)}
+}
+
+// expand replaces each wildcard address with those of the interfaces.
+func expand(bound []ma.Multiaddr, interfaces []netip.Addr) []ma.Multiaddr {
+	var addrs []ma.Multiaddr
+	for _, addr := range bound {
+		if !manet.IsIPUnspecified(addr) {
+			addrs = append(addrs, addr)
+			continue
+		}
+		for _, ip := range interfaces {
+			if host, err := manet.FromIP(ip.AsSlice()); err == nil && host[0].Code() == addr[0].Code() && !manet.IsIP6LinkLocal(host) {
+				addrs = append(addrs, slices.Concat(host, addr[1:]))
+			}
+		}
+	}
+	return addrs
 }

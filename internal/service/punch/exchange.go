@@ -122,7 +122,7 @@ func (v *Service) offer(ctx context.Context, m meeting) *Message {
 		listening = append(onLAN(v.sourceTowards(ctx, m.sharedIP), listening), listening...)
 	}
 	offer := &Message{Type: Message_CONNECT.Enum()}
-	for _, addr := range m.choose(candidates(m.observed, listening), lan) {
+	for _, addr := range m.choose(v.host.FilterAddrs(candidates(m.observed, listening)), lan) {
 		offer.Addrs = append(offer.Addrs, addr.Bytes())
 	}
 	return offer

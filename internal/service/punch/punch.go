@@ -71,6 +71,8 @@ type Host interface {
 	Identify(context.Context, session.Session) (identify.Info, error)
 	// ListenAddrs returns the addresses that the node listens on, announced or not.
 	ListenAddrs() []ma.Multiaddr
+	// FilterAddrs returns what the program lets peers be told in place of some addresses. No lock may be held.
+	FilterAddrs([]ma.Multiaddr) []ma.Multiaddr
 	// SharedIP returns the IP address that a relay says it sees both this node and a peer at, if it
 	// does, and whether this node has reserved there.
 	SharedIP(relay, id peer.ID) (ip netip.Addr, reserved bool)

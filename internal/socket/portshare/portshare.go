@@ -14,6 +14,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	ma "github.com/multiformats/go-multiaddr"
@@ -42,12 +43,23 @@ type Borrower interface {
 	Borrow(lend func(route.Network) route.Network, mtu int)
 }
 
+// Ports says which ports are shared by the sockets that are opened next. The zero value names none.
+type Ports struct{ numbers atomic.Pointer[[]string] }
+
+// Set replaces the ports.
+func (p *Ports) Set(numbers []string) { p.numbers.Store(&numbers) }
+
+func (p *Ports) has(number string) bool {
+	numbers := p.numbers.Load()
+	return numbers != nil && slices.Contains(*numbers, number)
+}
+
 // Share returns transports, changed so that QUIC finds the UDP transport's sockets on the
 // given ports. So UDP must listen first. As in a router, each is the first of its kind.
-func Share(transports []route.Transport, ports []string) []route.Transport {
+func Share(transports []route.Transport, ports *Ports) []route.Transport {
 	udp, quic := UDP(transports), first(transports, "/ip4/0.0.0.0/udp/0/quic-v1")
 	borrower, ok := transports[quic].(Borrower)
-	if !ok || len(ports) == 0 {
+	if !ok {
 		return transports
 	}
 	h := &host{Transport: transports[udp], ports: ports, mtu: cmp.Or(transports[udp].Spec().MTU, maxPacket)}
@@ -76,13 +88,13 @@ type jumboHost struct {
 // A host is the UDP transport, with a guest on each shared port.
 type host struct {
 	route.Transport
-	ports []string
+	ports *Ports
 	mtu   int
 	spare sync.Map // of *guest by address, until it is claimed
 }
 
 func (h *host) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, error) {
-	if port, _ := addr.ValueForProtocol(ma.P_UDP); !slices.Contains(h.ports, port) {
+	if port, _ := addr.ValueForProtocol(ma.P_UDP); !h.ports.has(port) {
 		return h.Transport.Listen(addr, r)
 	}
 	g := &guest{Receiver: r, dispatch: udpsock.Dispatch(r), udp: h.Transport}
