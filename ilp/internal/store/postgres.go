@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"regexp"
@@ -33,10 +34,7 @@ func (s *Store) openPostgres(source, prefix string) error {
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = dbTimeout
 	}
-	config.RuntimeParams["synchronous_commit"] = "on"
-	// A process that freezes in a transaction must not stop the others for ever.
-	config.RuntimeParams["idle_in_transaction_session_timeout"] = strconv.FormatInt(dbTimeout.Milliseconds(), 10)
-	s.db = stdlib.OpenDB(*config)
+	s.db = stdlib.OpenDB(*config, stdlib.OptionAfterConnect(configureSession))
 	s.db.SetMaxOpenConns(postgresConnections)
 	s.db.SetMaxIdleConns(postgresConnections)
 
@@ -56,6 +54,23 @@ func (s *Store) openPostgres(source, prefix string) error {
 		bound: func(ctx context.Context) (context.Context, context.CancelFunc) {
 			return context.WithTimeout(ctx, dbTimeout)
 		},
+	}
+	return nil
+}
+
+// configureSession uses statements, since poolers refuse these as start-up parameters.
+func configureSession(ctx context.Context, conn *pgx.Conn) error {
+	settings := []string{
+		// Only remote_apply is stricter than on.
+		"SELECT set_config('synchronous_commit', " +
+			"CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)",
+		// A process that freezes in a transaction must not stop the others for ever.
+		fmt.Sprint("SET idle_in_transaction_session_timeout = ", dbTimeout.Milliseconds()),
+		// A bitmap scan reads a whole range for one page, and stale statistics make it look cheap.
+		"SET enable_bitmapscan = off",
+	}
+	if _, err := conn.Exec(ctx, strings.Join(settings, "; ")); err != nil {
+		return errors.Join(err, conn.Close(ctx))
 	}
 	return nil
 }
