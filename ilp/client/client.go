@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -125,6 +126,16 @@ func (c *Client) Pending(ctx context.Context) (all []ilp.Transfer, err error) {
 		}
 		all = append(all, page...)
 	}
+}
+
+// Transfers returns a page of an account's transfers. Only the admin sees another's.
+// A ledger that is too old to list gives an error that matches [errors.ErrUnsupported].
+func (c *Client) Transfers(ctx context.Context, query ilp.TransferQuery) (ilp.TransferPage, error) {
+	page, err := call(ctx, c.server, wire.Transfers, query)
+	if errors.Is(err, missive.ErrUnsupported) {
+		return page, fmt.Errorf("the ledger %s runs a release that cannot list transfers: %w", c.session.Info.Prefix, errors.ErrUnsupported)
+	}
+	return page, err
 }
 
 // DeriveID returns a transfer ID that is always the same for this account and purpose,

@@ -62,6 +62,7 @@ var routes = map[string]map[string]func(*call) error{
 	"/auth_token":                  {http.MethodGet: private((*call).token)},
 	"/accounts":                    {http.MethodGet: private((*call).listAccounts)},
 	"/accounts/{name}":             {http.MethodGet: (*call).getAccount, http.MethodPut: private((*call).putAccount)},
+	"/accounts/{name}/transfers":   {http.MethodGet: private((*call).listTransfers)},
 	"/transfers/{id}":              {http.MethodGet: private((*call).getTransfer), http.MethodPut: private((*call).putTransfer)},
 	"/transfers/{id}/fulfillment":  {http.MethodGet: private((*call).getFulfillment), http.MethodPut: private((*call).putFulfillment)},
 	"/transfers/{id}/fulfillment2": {http.MethodGet: private((*call).getFulfillment), http.MethodPut: private((*call).putFulfillment)},

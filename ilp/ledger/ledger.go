@@ -11,6 +11,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 
+	"github.com/missive/missive/ilp"
 	"github.com/missive/missive/ilp/internal/books"
 )
 
@@ -53,6 +54,12 @@ func Open(ctx context.Context, config Config) (*Ledger, error) {
 func (l *Ledger) Key() crypto.PrivKey {
 	key, _ := crypto.UnmarshalEd25519PrivateKey(ed25519.NewKeyFromSeed(books.Of(l).Secret("node key"))) // well formed
 	return key
+}
+
+// Transfers returns a page of the transfers of the account that query must name, as the
+// admin sees them.
+func (l *Ledger) Transfers(ctx context.Context, query ilp.TransferQuery) (ilp.TransferPage, error) {
+	return l.transfers(ctx, books.Caller{Admin: true}, query)
 }
 
 // Close finishes the commit under way and releases the database. Later calls from

@@ -44,6 +44,7 @@ func (l *Ledger) Serve(node *missive.Node) {
 		return t.Native(), err
 	})
 	handle(b, node, wire.Pending, b.Pending)
+	handle(b, node, wire.Transfers, l.transfers)
 
 	handle(b, node, wire.Cursor, func(ctx context.Context, _ books.Caller, _ wire.Nothing) (int64, error) { return b.Cursor(ctx) })
 	handle(b, node, wire.Events, l.events)
@@ -80,6 +81,15 @@ func (l *Ledger) login(ctx context.Context, sender wire.Sender, in wire.Credenti
 		Token: string(b.Token(caller)), Address: b.Address(caller.Name), Info: b.Info(),
 		Secret: b.Secret("account " + caller.Name),
 	}, nil
+}
+
+func (l *Ledger) transfers(ctx context.Context, caller books.Caller, query ilp.TransferQuery) (ilp.TransferPage, error) {
+	transfers, next, err := books.Of(l).Transfers(ctx, caller, query)
+	page := ilp.TransferPage{Transfers: make([]ilp.Transfer, len(transfers)), Next: next}
+	for i, t := range transfers {
+		page.Transfers[i] = t.Transfer
+	}
+	return page, err
 }
 
 func (l *Ledger) events(ctx context.Context, caller books.Caller, poll wire.Poll) (page wire.Page, err error) {

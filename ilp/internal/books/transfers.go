@@ -16,7 +16,7 @@ import (
 
 // pageSize limits the transfers or events in one answer. A transfer is at most two
 // calls of 64 KiB, so a page fits in a message.
-const pageSize = 100
+const pageSize = ilp.MaxPage
 
 // maxFulfillmentData is well below a call's limit: a connector that has paid must
 // always be able to pass the data on, or it would not be paid.

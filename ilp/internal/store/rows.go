@@ -55,6 +55,7 @@ const (
 	getTransfer
 	listDue
 	listOpen
+	listTransfers
 	addTransfer
 	settleTransfer
 	lastEvent
@@ -81,6 +82,7 @@ var queries = [statementCount]string{
 	listDue:     selectTransfers + "WHERE state = 'prepared' AND expires_at > 0 AND expires_at < ? ORDER BY expires_at LIMIT ?",
 	listOpen: selectTransfers + "WHERE state = 'prepared' AND (expires_at, seq) > (?, ?) AND ? IN (payer, payee) " +
 		"ORDER BY expires_at, seq LIMIT ?",
+	listTransfers:  listingQuery(),
 	addTransfer:    "INSERT INTO transfers (seq, " + transferColumns + ") VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
 	settleTransfer: "UPDATE transfers SET state = ?, settled_at = ?, fulfillment = ?, fulfillment_data = ?, rejection = ? WHERE seq = ?",
 	lastEvent:      "SELECT coalesce(max(seq), 0) FROM events",

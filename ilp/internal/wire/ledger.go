@@ -10,18 +10,19 @@ const ledger = "/ilp/ledger/1/"
 
 // The operations of a ledger. All but Info and Login need a token.
 const (
-	Info       Op[Nothing, ilp.Info]              = ledger + "info"
-	Login      Op[Credentials, Session]           = ledger + "login"
-	Account    Op[string, ilp.Account]            = ledger + "account" // by name
-	Accounts   Op[Nothing, []ilp.Account]         = ledger + "accounts"
-	PutAccount Op[ilp.AccountChange, ilp.Account] = ledger + "put-account"
-	Prepare    Op[ilp.Transfer, ilp.Transfer]     = ledger + "prepare"
-	Fulfill    Op[Fulfilling, ilp.Transfer]       = ledger + "fulfill"
-	Reject     Op[Rejecting, ilp.Transfer]        = ledger + "reject"
-	Transfer   Op[string, ilp.Transfer]           = ledger + "transfer" // by id
-	Pending    Op[string, []ilp.Transfer]         = ledger + "pending"  // the page behind this id
-	Cursor     Op[Nothing, int64]                 = ledger + "cursor"
-	Events     Op[Poll, Page]                     = ledger + "events"
+	Info       Op[Nothing, ilp.Info]                   = ledger + "info"
+	Login      Op[Credentials, Session]                = ledger + "login"
+	Account    Op[string, ilp.Account]                 = ledger + "account" // by name
+	Accounts   Op[Nothing, []ilp.Account]              = ledger + "accounts"
+	PutAccount Op[ilp.AccountChange, ilp.Account]      = ledger + "put-account"
+	Prepare    Op[ilp.Transfer, ilp.Transfer]          = ledger + "prepare"
+	Fulfill    Op[Fulfilling, ilp.Transfer]            = ledger + "fulfill"
+	Reject     Op[Rejecting, ilp.Transfer]             = ledger + "reject"
+	Transfer   Op[string, ilp.Transfer]                = ledger + "transfer" // by id
+	Pending    Op[string, []ilp.Transfer]              = ledger + "pending"  // the page behind this id
+	Transfers  Op[ilp.TransferQuery, ilp.TransferPage] = ledger + "transfers"
+	Cursor     Op[Nothing, int64]                      = ledger + "cursor"
+	Events     Op[Poll, Page]                          = ledger + "events"
 )
 
 // PollWait is how long a ledger keeps a Poll open when it has no events.
