@@ -21,6 +21,9 @@ type Payment struct {
 
 // Pay prepares a payment's first transfer and waits until that is final. The error is
 // nil only if it was executed; its Fulfillment is then the payee's receipt.
+//
+// If it expired, the payer has the money back. The payee may still have been paid, by a
+// connector that came too late to collect.
 func (c *Client) Pay(ctx context.Context, payment Payment) (ilp.Transfer, error) {
 	if payment.Condition == (ilp.Condition{}) {
 		return ilp.Transfer{}, ilp.ErrInvalidBody.Errorf("a payment needs a condition from its payee")
@@ -62,7 +65,7 @@ func (c *Client) Pay(ctx context.Context, payment Payment) (ilp.Transfer, error)
 	case t.State == ilp.Executed:
 		return t, nil
 	case t.State == ilp.Expired:
-		return t, ilp.ErrExpired.Errorf("nobody fulfilled the payment in time")
+		return t, ilp.ErrExpired.Errorf("the transfer %s expired, and its money is back; ask the payee whether a connector paid it all the same", t.ID)
 	case t.Rejection != nil:
 		return t, fmt.Errorf("%s rejected the payment: %q (%q)", t.Rejection.TriggeredBy, t.Rejection.Message, t.Rejection.Code+" "+t.Rejection.Name)
 	default:

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/missive/missive/ilp"
 	"github.com/missive/missive/ilp/client"
 	"github.com/missive/missive/ilp/internal/money"
@@ -53,12 +55,13 @@ func configure(config Config) (c *Connector, err error) {
 	if len(config.Ledgers) < 2 {
 		return nil, errors.New("a connector needs accounts on at least two ledgers")
 	}
+	c.reported, _ = lru.New[string, struct{}](lookBack) // the size is positive
 	c.timing, err = readTiming(config)
 	if err != nil {
 		return nil, err
 	}
 	for _, account := range config.Ledgers {
-		l := &ledger{Client: account, info: account.Info(), scale: money.Scale(account.Info().Scale)}
+		l := &ledger{Client: account, info: account.Info(), scale: money.Scale(account.Info().Scale), inDoubt: make(chan struct{}, 1)}
 		if other := c.ledgerOf(account.Address()); other != nil && other.info.Prefix == l.info.Prefix {
 			return nil, fmt.Errorf("the ledger %s is given twice", l.info.Prefix)
 		}

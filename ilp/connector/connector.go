@@ -15,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/missive/missive/ilp"
 	"github.com/missive/missive/ilp/client"
 	"github.com/missive/missive/ilp/internal/money"
@@ -31,6 +33,7 @@ type Connector struct {
 	lifetime context.Context
 	stop     context.CancelCauseFunc
 	workers  sync.WaitGroup
+	reported *lru.Cache[string, struct{}] // the outgoing ids of the losses that it has logged
 
 	mu       sync.Mutex
 	payments map[string]chan struct{} // by outgoing id; signalled when that transfer is final
@@ -43,10 +46,14 @@ type ledger struct {
 	info      ilp.Info
 	scale     money.Scale
 	connected atomic.Bool
+	inDoubt   chan struct{} // signalled when a payment on it ends with its outcome unknown
 }
 
 // Start connects, takes up the payments that an earlier run left open, and returns
 // once the connector answers quotes. ctx bounds only the start.
+//
+// Meanwhile it begins to check its last 10,000 payments on each ledger, and logs an
+// error for each that it made and was not paid for.
 func Start(ctx context.Context, config Config) (*Connector, error) {
 	c, err := configure(config)
 	if err != nil {
@@ -84,6 +91,9 @@ func (c *Connector) start(ctx context.Context, carriers []client.Carrier) error 
 		if err := c.listen(carrier); err != nil {
 			return fmt.Errorf("carrier %d: %w", i, err)
 		}
+	}
+	for _, l := range c.ledgers {
+		c.workers.Go(func() { c.keepReconciled(l) })
 	}
 	if !keep() {
 		return ctx.Err()

@@ -18,11 +18,7 @@ import (
 	"github.com/missive/missive/ilp/internal/jsonx"
 )
 
-const (
-	maxPayments = 4096 // in flight; more are rejected
-	retryPause  = 50 * time.Millisecond
-	callTimeout = 2 * time.Second
-)
+const maxPayments = 4096 // in flight; more are rejected
 
 // A refusal is the connector's own reason to reject a payment.
 type refusal struct{ code, name string }
@@ -88,6 +84,9 @@ func (c *Connector) startPayment(from *ledger, in ilp.Transfer, inherited bool) 
 		defer c.inFlight.Done()
 		if err := p.forward(header, headerErr); err != nil && c.lifetime.Err() == nil {
 			c.log.Error("could not settle a payment", "ledger", from.info.Prefix, "id", in.ID, "outgoing", p.outID, "error", err)
+			if isTemporary(err) {
+				c.reconcileAgain()
+			}
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -106,9 +105,10 @@ func (c *Connector) wake(id string) {
 }
 
 func (p *payment) forward(header *ilqp.Header, headerErr error) error {
-	// The event may be old, or the repeat of one that has been dealt with.
-	if now, err := p.lookUp(p.from, p.in.ID); err != nil || now.State != ilp.Prepared {
-		return err
+	if !p.inDoubt { // the event may be old, or the repeat of one that has been dealt with
+		if now, err := p.lookUp(p.from, p.in.ID); err != nil || now.State != ilp.Prepared {
+			return err
+		}
 	}
 	h, out, reason := p.plan(header, headerErr)
 	if p.inDoubt { // an earlier run may have forwarded it, under other rates and routes
@@ -155,7 +155,7 @@ func (p *payment) plan(header *ilqp.Header, headerErr error) (h hop, out ilp.Tra
 		return h, out, reason
 	}
 	out.ID, out.ExpiresAt = p.outID, p.outgoingExpiry(p.in, h)
-	out.Note, _ = jsonx.Marshal(map[string]string{"source_transfer_ledger": p.from.info.Prefix, "source_transfer_id": p.in.ID}) // strings always encode
+	out.Note, _ = jsonx.Marshal(source{p.from.info.Prefix, p.in.ID}) // strings always encode
 	return h, out, nil
 }
 
@@ -194,20 +194,29 @@ func (p *payment) conclude(to *ledger, out ilp.Transfer) (err error) {
 	}
 	switch {
 	case out.Fulfillment != nil:
-		_, err = p.retry(func(ctx context.Context) (ilp.Transfer, error) {
-			return p.from.Fulfill(ctx, p.in.ID, *out.Fulfillment, out.FulfillmentData)
-		})
-		if err != nil {
-			return fmt.Errorf("paid %s to %s, and was not paid: %w", out.Amount, out.To, err)
-		}
-		p.log.Debug("forwarded a payment", "from", p.in.From, "received", p.in.Amount, "to", out.To, "paid", out.Amount)
-		return nil
+		return p.collect(out)
 	case out.Rejection != nil:
 		out.Rejection.ForwardedBy = p.from.Address()
 		return p.reject(out.Rejection)
 	default:
 		return p.reject(timedOut.because("the next transfer expired"))
 	}
+}
+
+// collect fulfils the incoming transfer with the secret that executed out.
+func (p *payment) collect(out ilp.Transfer) error {
+	_, err := p.retry(func(ctx context.Context) (ilp.Transfer, error) {
+		return p.from.Fulfill(ctx, p.in.ID, *out.Fulfillment, out.FulfillmentData)
+	})
+	switch {
+	case err == nil:
+		p.log.Debug("forwarded a payment", "from", p.in.From, "received", p.in.Amount, "to", out.To, "paid", out.Amount)
+	case errors.Is(err, ilp.ErrExpired), errors.Is(err, ilp.ErrConflict), errors.Is(err, ilp.ErrNotFound):
+		p.reportLoss(p.in, out)
+	default:
+		return fmt.Errorf("paid %s to %s, and may not get %s from %s: %w", p.amountOf(out), out.To, p.amountOf(p.in), p.in.From, err)
+	}
+	return nil
 }
 
 func (p *payment) reject(reason *ilp.Rejection) error {
@@ -223,22 +232,11 @@ func (p *payment) lookUp(l *ledger, id string) (ilp.Transfer, error) {
 	return p.retry(func(ctx context.Context) (ilp.Transfer, error) { return l.Transfer(ctx, id) })
 }
 
-// retry repeats an idempotent call until the ledger answers, the connector stops, or
-// the incoming transfer has expired, after which no answer could help.
+// retry gives up a window after the incoming transfer has expired, when no answer could help.
 func (p *payment) retry(call func(context.Context) (ilp.Transfer, error)) (ilp.Transfer, error) {
-	for {
-		ctx, cancel := context.WithTimeout(p.lifetime, callTimeout)
-		t, err := call(ctx)
-		cancel()
-		// A login that is renewed can hit the limit on wrong passwords from other sources.
-		temporary := errors.Is(err, ilp.ErrUnavailable) || errors.Is(err, ilp.ErrTooManyRequests)
-		if !temporary || !p.in.ExpiresAt.IsZero() && time.Since(p.in.ExpiresAt) > p.windowOf(p.in.ExpiresAt.Sub(p.in.PreparedAt)) {
-			return t, err
-		}
-		select {
-		case <-time.After(retryPause):
-		case <-p.lifetime.Done():
-			return t, err
-		}
+	var deadline time.Time
+	if !p.in.ExpiresAt.IsZero() {
+		deadline = p.in.ExpiresAt.Add(p.windowOf(p.in.ExpiresAt.Sub(p.in.PreparedAt)))
 	}
+	return retry(p.lifetime, deadline, call)
 }
