@@ -79,6 +79,9 @@ var webURL = regexp.MustCompile(`^https?://[^?#\s]+$`)
 // serve it over TLS. Closing the ledger closes the WebSockets.
 func Handler(l *ledger.Ledger, config Config) (http.Handler, error) {
 	config.URL = strings.TrimRight(config.URL, "/")
+	if scheme, rest, ok := strings.Cut(config.URL, "://"); ok {
+		config.URL = strings.ToLower(scheme) + "://" + rest
+	}
 	if u, err := url.Parse(config.URL); config.URL != "" && (err != nil || u.Host == "" || !webURL.MatchString(config.URL)) {
 		return nil, fmt.Errorf("the public URL %q must look like https://ledger.example", config.URL)
 	}

@@ -57,11 +57,11 @@ type Store struct {
 func Open(ctx context.Context, source string, identity Identity, committed func([]Event)) (*Store, error) {
 	s := &Store{committed: committed, queue: make(chan *change, maxGroup), closing: make(chan struct{})}
 	var err error
-	switch scheme, _, isURL := strings.Cut(source, "://"); {
+	switch scheme, rest, isURL := strings.Cut(source, "://"); {
 	case !isURL:
 		err = s.openSQLite(ctx, source)
-	case scheme == "postgres", scheme == "postgresql":
-		err = s.openPostgres(source, identity.Prefix)
+	case strings.EqualFold(scheme, "postgres"), strings.EqualFold(scheme, "postgresql"):
+		err = s.openPostgres("postgres://"+rest, identity.Prefix)
 	default:
 		err = fmt.Errorf("%s:// is not supported: give a file name or a postgres:// URL", scheme)
 	}

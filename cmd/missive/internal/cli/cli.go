@@ -29,7 +29,8 @@ func Main(root *cobra.Command) {
 
 // Run executes the command line, reports what went wrong, and returns the exit status.
 func Run(ctx context.Context, root *cobra.Command, args []string) int {
-	root.SetArgs(append([]string{}, ticket.Join(args)...)) // nil would mean the process's
+	root.SetArgs(append([]string{}, ticket.Join(trimFlagNames(args))...)) // nil would mean the process's
+	trimFlagValues(root)
 	root.SilenceErrors = true
 	root.SilenceUsage = true
 	refuseUnknownShells(root)

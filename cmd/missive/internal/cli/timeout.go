@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-
-	"github.com/missive/missive/internal/base/pasted"
 )
 
 // A Timeout is the --timeout flag.
@@ -27,7 +25,7 @@ func (v *Timeout) Type() string { return "duration" }
 
 // Set parses the flag.
 func (v *Timeout) Set(text string) error {
-	d, err := time.ParseDuration(pasted.Trim(text))
+	d, err := time.ParseDuration(text)
 	if err != nil || d <= 0 {
 		return errors.New("not a duration above zero, such as 500ms, 30s or 2m")
 	}

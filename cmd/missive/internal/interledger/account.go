@@ -49,7 +49,8 @@ func newAccountChangeCommand(verb, short string, create bool) *cobra.Command {
 			change.Disabled = &disabled
 		}
 		return login.withClient(cmd, func(admin *client.Client) (err error) {
-			if !create {
+			err = checkLocalAmounts(cmd, admin, "balance", "minimum")
+			if err == nil && !create {
 				_, err = admin.Account(cmd.Context(), change.Name)
 			}
 			if err == nil && newPassword {

@@ -10,6 +10,7 @@ func Commands() []*cobra.Command {
 		newConnectorCommand(),
 		newAccountCommand(),
 		newBalanceCommand(),
+		newTransfersCommand(),
 		newQuoteCommand(),
 		newReceiveCommand(),
 		newPayCommand(),

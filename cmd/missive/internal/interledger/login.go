@@ -123,11 +123,12 @@ func findLedger(ctx context.Context, where string) (addr missive.Addr, err error
 	if err != nil || u.Host == "" {
 		return addr, cli.Usagef("--ledger %q is neither a URL nor a Missive address", where)
 	}
+	u.Host = strings.ToLower(u.Host)
 	// Whoever can forge the answer is sent the password.
 	if u.Scheme != "https" && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback() {
 		return addr, cli.Usagef("%s cannot prove which ledger it is: give an https:// URL, or the Missive address that the ledger prints", where)
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, where, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
 	if err != nil {
 		return addr, err
 	}

@@ -37,6 +37,9 @@ Within one ledger the condition may be left out: the money then moves at once, f
 }
 
 func (f *payFlags) pay(cmd *cobra.Command, c *client.Client) (err error) {
+	if err := checkLocalAmounts(cmd, c, "max"); err != nil {
+		return err
+	}
 	payment := client.Payment{To: f.request.DestinationAddress}
 	conditional := cmd.Flags().Changed("condition")
 	if conditional {
@@ -54,7 +57,7 @@ func (f *payFlags) pay(cmd *cobra.Command, c *client.Client) (err error) {
 	} else if _, local := c.Info().Account(payment.To); !local {
 		return cli.Usagef(`a payment beyond %s needs the --condition that the payee's "missive receive" prints`, c.Info().Prefix)
 	}
-	payment.Quote, err = c.Quote(cmd.Context(), f.request)
+	payment.Quote, err = f.quote(cmd, c)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package interledger
 
 import (
+	"cmp"
 	"strconv"
 	"time"
 
@@ -32,6 +33,13 @@ func (f *quoteFlags) add(cmd *cobra.Command) {
 	}
 }
 
+func (f *quoteFlags) quote(cmd *cobra.Command, c *client.Client) (ilp.Quote, error) {
+	if err := cmp.Or(checkLocalAmounts(cmd, c, "source-amount"), checkPayeeAmount(cmd, c, f.request)); err != nil {
+		return ilp.Quote{}, err
+	}
+	return c.Quote(cmd.Context(), f.request)
+}
+
 func newQuoteCommand() *cobra.Command {
 	var f quoteFlags
 	cmd := &cobra.Command{
@@ -42,7 +50,7 @@ func newQuoteCommand() *cobra.Command {
 	f.add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return f.withClient(cmd, func(c *client.Client) error {
-			quote, err := c.Quote(cmd.Context(), f.request)
+			quote, err := f.quote(cmd, c)
 			if err != nil {
 				return err
 			}

@@ -37,6 +37,9 @@ func newReceiveCommand() *cobra.Command {
 }
 
 func receivePayment(cmd *cobra.Command, c *client.Client, amount ilp.Amount) error {
+	if err := checkLocalAmounts(cmd, c, "amount"); err != nil {
+		return err
+	}
 	ctx, secret := cmd.Context(), ilp.NewFulfillment()
 	// A quote to oneself checks that the ledger can carry the amount.
 	if _, err := c.Quote(ctx, ilp.QuoteRequest{DestinationAddress: c.Address(), DestinationAmount: amount}); err != nil {
