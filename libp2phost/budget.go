@@ -1,37 +1,35 @@
 package libp2phost
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"net/netip"
 	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-
-	"github.com/missive/missive"
-	"github.com/missive/missive/internal/base/wait"
 )
 
 const (
-	maxUnanswered = 32              // attempts on one network
+	maxUnanswered = 32              // attempts on one subnet
 	backoff       = 5 * time.Second // how long an unanswered attempt goes on counting
 )
 
-var errBackoff = errors.New("every address failed a moment ago")
-
-// A budget bounds the attempts on each network, an IPv4 /24 or an IPv6 /48, that are
-// under way or have lately gone unanswered.
+// A budget bounds the attempts on each subnet that are under way or have lately gone unanswered.
 type budget struct {
 	mu       sync.Mutex
-	attempts map[netip.Prefix]map[attemptKey]*attempt
-	freed    wait.Cond
+	attempts map[peer.ID]map[attemptKey]*attempt
+	counts   map[subnet]int
+	freed    beacon
+}
+
+// A subnet is an IPv4 /24 or an IPv6 /48. Hearsay is counted apart, so that it takes no room from the rest.
+type subnet struct {
+	prefix  netip.Prefix
+	hearsay bool
 }
 
 type attemptKey struct {
-	peer peer.ID
-	addr string
+	subnet subnet
+	addr   string
 }
 
 type attempt struct {
@@ -39,80 +37,103 @@ type attempt struct {
 	failed bool
 }
 
-func (t target) keys() (netip.Prefix, attemptKey) {
+func newBudget() *budget {
+	return &budget{attempts: map[peer.ID]map[attemptKey]*attempt{}, counts: map[subnet]int{}}
+}
+
+func subnetOf(ip netip.Addr) netip.Prefix {
 	bits := 48
-	if t.ip.Is4() {
+	if ip.Is4() {
 		bits = 24
 	}
-	subnet, _ := t.ip.Prefix(bits) // addresses without an IP share the zero prefix
-	return subnet, attemptKey{t.peer, string(t.addr.Bytes())}
+	prefix, _ := ip.Prefix(bits) // addresses without an IP share the zero prefix
+	return prefix
 }
 
-// take returns those of targets that there is room for, and waits until there is one.
-func (b *budget) take(ctx context.Context, targets []target) (taken []target, err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.attempts == nil {
-		b.attempts = map[netip.Prefix]map[attemptKey]*attempt{}
-	}
-	for {
-		failed := 0
-		for _, t := range targets {
-			subnet, key := t.keys()
-			if b.attempts[subnet] == nil {
-				b.attempts[subnet] = map[attemptKey]*attempt{}
-			}
-			on := b.attempts[subnet]
-			if on[key] == nil && len(on) < maxUnanswered {
-				on[key] = new(attempt)
-			}
-			if a := on[key]; a != nil && a.failed {
-				failed++
-			} else if a != nil {
-				a.holds++
-				taken = append(taken, t)
-			}
-		}
-		if len(taken) > 0 {
-			return taken, nil
-		} else if failed == len(targets) {
-			return nil, errBackoff
-		}
-		if err := b.freed.Wait(ctx, &b.mu); err != nil {
-			return nil, fmt.Errorf("%w: %d unanswered dials to one network: %w", missive.ErrLimit, maxUnanswered, err)
-		}
-	}
+func (t target) key() attemptKey {
+	return attemptKey{subnet{subnetOf(t.ip), t.hearsay}, string(t.addr.Bytes())}
 }
 
-// finish releases the attempts on the machine that answered, and the rest after the backoff.
-func (b *budget) finish(targets []target, answered netip.Addr, failed bool) {
+// An allotment is what a budget makes of some targets.
+type allotment struct {
+	taken, waiting, backingOff []target
+	freed                      <-chan struct{} // closed when there may be more room
+}
+
+// take begins attempts on the first of a peer's targets that there is room for, up to a count. If
+// insistent, it takes those that have just failed too.
+func (b *budget) take(id peer.ID, targets []target, count int, insistent bool) (got allotment) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, t := range targets {
+		key := t.key()
+		isLimited := t.hearsay || distanceOf(t.addr) == far // the program's own network is its own affair
+		switch a := b.attempts[id][key]; {
+		case a != nil && a.failed && !insistent:
+			got.backingOff = append(got.backingOff, t)
+		case len(got.taken) == count, a == nil && isLimited && b.counts[key.subnet] >= maxUnanswered:
+			got.waiting = append(got.waiting, t)
+		default:
+			b.hold(id, key)
+			got.taken = append(got.taken, t)
+		}
+	}
+	got.freed = b.freed.next()
+	return got
+}
+
+func (b *budget) hold(id peer.ID, key attemptKey) {
+	if b.attempts[id] == nil {
+		b.attempts[id] = map[attemptKey]*attempt{}
+	}
+	if b.attempts[id][key] == nil {
+		b.attempts[id][key] = new(attempt)
+		b.counts[key.subnet]++
+	}
+	b.attempts[id][key].holds++
+}
+
+// finish releases the attempts on the machine that answered, and the rest after the backoff.
+func (b *budget) finish(id peer.ID, targets []target, answered netip.Addr, failed bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, t := range targets {
+		key := t.key()
+		b.attempts[id][key].failed = failed
 		if answered.IsValid() && t.ip == answered {
-			b.release(t)
+			b.release(id, key)
 			continue
 		}
-		subnet, key := t.keys()
-		b.attempts[subnet][key].failed = failed
 		time.AfterFunc(backoff, func() {
 			b.mu.Lock()
 			defer b.mu.Unlock()
-			b.release(t)
+			b.release(id, key)
 		})
 	}
 }
 
-func (b *budget) release(t target) {
-	subnet, key := t.keys()
-	on := b.attempts[subnet]
-	on[key].holds--
-	if on[key].holds > 0 {
+// forgive ends the backoff of a peer that has connected.
+func (b *budget) forgive(id peer.ID) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, a := range b.attempts[id] {
+		a.failed = false
+	}
+}
+
+func (b *budget) release(id peer.ID, key attemptKey) {
+	attempts := b.attempts[id]
+	attempts[key].holds--
+	if attempts[key].holds > 0 {
 		return
 	}
-	delete(on, key)
-	if len(on) == 0 {
-		delete(b.attempts, subnet)
+	delete(attempts, key)
+	if len(attempts) == 0 {
+		delete(b.attempts, id)
 	}
-	b.freed.Broadcast()
+	b.counts[key.subnet]--
+	if b.counts[key.subnet] == 0 {
+		delete(b.counts, key.subnet)
+	}
+	b.freed.fire()
 }

@@ -1,6 +1,7 @@
 package libp2phost
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -10,13 +11,14 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/route"
 )
 
 // closeLinger is how long a closing connection waits for what was written to arrive, and
@@ -33,10 +35,18 @@ type conn struct {
 	identity session.Identity // as it began
 	id       string
 	since    time.Time
+	scope    network.ConnManagementScope
+	state    atomic.Pointer[network.ConnectionState]
+
+	askedToRelay atomic.Bool
+	ownClose     atomic.Pointer[network.ConnErrorCode] // set once the program has closed it
 
 	announced chan struct{} // closed once the notifiees know of it
 	closed    chan struct{} // closed with the session
 	moved     chan struct{} // signals that the path has changed
+	// identified is closed once the peerstore has the first answer to identify, or there is to be none.
+	identified     chan struct{}
+	markIdentified func()
 	// leaving ends when the streams that the peer opened are to be closed.
 	leaving context.Context
 	leave   context.CancelFunc
@@ -49,12 +59,14 @@ type conn struct {
 	streams map[*stream]struct{}
 }
 
-func newConn(h *Host, s session.Session) *conn {
+func newConn(h *Host, s session.Session, steps []route.Step) *conn {
 	c := &conn{
 		h: h, session: s, identity: s.Identity(), id: fmt.Sprint(serial.Add(1)), since: time.Now(),
 		announced: make(chan struct{}), closed: make(chan struct{}), moved: make(chan struct{}, 1), infoReady: make(chan struct{}, 1),
-		streams: map[*stream]struct{}{},
+		identified: make(chan struct{}), streams: map[*stream]struct{}{},
 	}
+	c.state.Store(new(stateOf(steps)))
+	c.markIdentified = sync.OnceFunc(func() { close(c.identified) })
 	c.leaving, c.leave = context.WithCancel(context.Background())
 	return c
 }
@@ -66,19 +78,31 @@ func (c *conn) onIdentified(info identify.Info) {
 	signal(c.infoReady)
 }
 
-func signal(changed chan<- struct{}) {
-	select {
-	case changed <- struct{}{}:
-	default:
-	}
-}
-
 func (c *conn) ended() {
 	close(c.closed)
 	time.AfterFunc(closeLinger, c.leave)
+	c.scope.Done()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for s := range c.streams {
+		s.scope.Done()
+	}
+	c.streams = nil
 }
 
-func (c *conn) isRelayed() bool { return netaddr.IsRelayed(c.session.Identity().Remote) }
+// isLimited reports whether the path in use goes through a relay that has limits.
+func (c *conn) isLimited() bool { return c.session.Identity().Limit != nil }
+
+// checkLimit says why a caller may not open a stream on the path in use.
+func (c *conn) checkLimit(ctx context.Context) error {
+	if !c.h.config.StrictLimitedConns || !c.isLimited() {
+		return nil
+	}
+	if allowed, _ := network.GetAllowLimitedConn(ctx); !allowed {
+		return network.ErrLimitedConn
+	}
+	return nil
+}
 
 // distance returns how far away the peer may be.
 func (c *conn) distance() distance {
@@ -98,14 +122,21 @@ func (c *conn) dialled() []ma.Multiaddr {
 	return []ma.Multiaddr{netaddr.Spell(c.identity.Remote)}
 }
 
-func (c *conn) track(s *stream, open bool) {
+// track lists a stream until forget, or until the connection ends and releases its scope.
+func (c *conn) track(s *stream) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if open {
-		c.streams[s] = struct{}{}
+	if c.streams == nil {
+		s.scope.Done()
 	} else {
-		delete(c.streams, s)
+		c.streams[s] = struct{}{}
 	}
+}
+
+func (c *conn) forget(s *stream) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.streams, s)
 }
 
 func (c *conn) GetStreams() []network.Stream {
@@ -119,12 +150,14 @@ func (c *conn) GetStreams() []network.Stream {
 }
 
 func (c *conn) Stat() network.ConnStats {
+	stat := network.Stats{Direction: direction(c.identity.Outbound), Opened: c.since}
+	if limit := c.session.Identity().Limit; limit != nil {
+		stat.Limited = true
+		stat.Extra = map[any]any{client.StatLimitDuration: limit.Duration, client.StatLimitData: limit.Bytes}
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return network.ConnStats{
-		Stats:      network.Stats{Direction: direction(c.identity.Outbound), Opened: c.since, Limited: c.isRelayed()},
-		NumStreams: len(c.streams),
-	}
+	return network.ConnStats{Stats: stat, NumStreams: len(c.streams)}
 }
 
 func direction(outbound bool) network.Direction {
@@ -134,33 +167,51 @@ func direction(outbound bool) network.Direction {
 	return network.DirInbound
 }
 
-// ConnState names the transport and the muxer as the node's routes do.
-func (c *conn) ConnState() network.ConnectionState {
-	steps := c.session.Stats().Steps
+func (c *conn) ConnState() network.ConnectionState { return *c.state.Load() }
+
+// stateOf names a chain's parts as go-libp2p does, and those that it lacks as the node's routes do.
+func stateOf(steps []route.Step) (state network.ConnectionState) {
 	if len(steps) == 0 {
-		return network.ConnectionState{}
+		return state
 	}
-	state := network.ConnectionState{Transport: steps[0].Name, StreamMultiplexer: protocol.ID(steps[len(steps)-1].Name)}
+	state.Transport = cmp.Or(map[string]string{"quic": "quic-v1", "relay": "p2p-circuit"}[steps[0].Name], steps[0].Name)
 	for _, step := range steps {
 		switch step.Name {
 		case "noise":
 			state.Security = wire.Noise
 		case "tls":
 			state.Security = wire.TLS
+		case "yamux":
+			state.StreamMultiplexer = wire.Yamux
+		case "mplex":
+			state.StreamMultiplexer = wire.Mplex
+		case "multigram":
+			state.StreamMultiplexer = wire.Multigram
 		}
 	}
 	return state
 }
 
-func (c *conn) Close() error {
+// startClosing has the streams that the peer opened end, and the others report this end as the cause.
+func (c *conn) startClosing(code network.ConnErrorCode) {
+	c.ownClose.CompareAndSwap(nil, &code)
 	c.leave()
-	return shutDown(c.session)
 }
 
-func shutDown(s session.Session) error {
+// Close gives what has been written time to arrive.
+func (c *conn) Close() error {
+	c.startClosing(network.ConnNoError)
 	ctx, cancel := context.WithTimeout(context.Background(), closeLinger)
 	defer cancel()
-	return s.Shutdown(ctx)
+	return c.session.Shutdown(ctx)
+}
+
+// CloseWithError does not.
+func (c *conn) CloseWithError(code network.ConnErrorCode) error {
+	c.ownClose.CompareAndSwap(nil, &code)
+	c.session.CloseWithCode(uint32(code))
+	c.leave()
+	return nil
 }
 
 func (c *conn) IsClosed() bool {
@@ -171,8 +222,6 @@ func (c *conn) IsClosed() bool {
 		return false
 	}
 }
-
-func (c *conn) CloseWithError(network.ConnErrorCode) error { return c.Close() }
 
 func (c *conn) ID() string { return c.id }
 
@@ -192,8 +241,6 @@ func (c *conn) LocalMultiaddr() ma.Multiaddr { return netaddr.Spell(c.session.Id
 
 func (c *conn) RemoteMultiaddr() ma.Multiaddr { return netaddr.Spell(c.session.Identity().Remote) }
 
-func (*conn) Scope() network.ConnScope { return &network.NullScope{} }
-
-func (*conn) NewStream(context.Context) (network.Stream, error) { return nil, errNoProtocol }
+func (c *conn) Scope() network.ConnScope { return c.scope }
 
 func (*conn) As(any) bool { return false }

@@ -1,8 +1,8 @@
 package libp2phost
 
-// A DHT, or pubsub's peer exchange, has the host dial whatever strangers name. Two
-// things keep that from aiming it at others: targets refuses implausible addresses, and
-// the budget bounds the attempts on any one network.
+// A dial tries all of a peer's addresses, a wave at a time. A DHT, or pubsub's peer exchange, has the
+// host dial whatever strangers name. Two things keep that from aiming it at others: vet refuses
+// implausible hearsay, and the budget bounds the attempts on any one subnet.
 
 import (
 	"context"
@@ -10,81 +10,235 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/session"
 )
 
-// connect returns a connection to a peer that takes new work.
-func (h *Host) connect(ctx context.Context, id peer.ID) (*conn, error) {
-	if err := id.Validate(); err != nil {
-		return nil, err
-	}
-	if id == h.ID() {
-		return nil, errors.New("a host cannot dial itself")
-	}
-	s, dialled, err := h.session(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	c := h.net.await(s)
-	if c == nil && !dialled && h.ctx.Err() == nil && !h.bridge.IsUsable(s) { // it has ended this instant
-		return h.connect(ctx, id)
-	}
-	if c == nil {
-		return nil, fmt.Errorf("the connection to %s has %w", id, missive.ErrClosed)
-	}
-	if dialled { // and so not called by a notifiee of this very connection
-		select {
-		case <-c.announced:
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
-	}
-	return c, nil
+const (
+	maxTargets = 256 // addresses in one dial
+	// The node races the addresses of a wave. The next wave follows when that fails, or after waveDelay.
+	waveSize  = 8
+	waveDelay = 500 * time.Millisecond
+	// maxReported is how many addresses an error lists.
+	maxReported = 16
+	// moveWait is how long a connection may take to leave its relay, once there is a direct path.
+	moveWait = 5 * time.Second
+)
+
+// A dial is one call's search for a session. Its waves and look-ups have goroutines, which share
+// only outcomes and lookUps with it.
+type dial struct {
+	h           *Host
+	peer        peer.ID
+	needsDirect bool
+
+	queue    []target
+	seen     map[string]bool
+	running  int
+	outcomes chan outcome
+	lookUps  struct{ firstHand, hearsay atomic.Int32 }
+
+	failure swarm.DialError
+	causes  []error // as the node gave them
 }
 
-func (h *Host) session(ctx context.Context, id peer.ID) (s session.Session, dialled bool, err error) {
-	if open := h.bridge.Sessions(id); len(open) > 0 {
-		return open[len(open)-1], false, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, network.GetDialPeerTimeout(ctx))
-	defer cancel()
-	known := h.net.to(id) // they are retiring, or have no path
-	s, err = h.dial(ctx, id)
-	if err != nil && ctx.Err() == nil && len(known) > 0 {
-		// With no address this dials nothing, and only waits for a path.
-		if resumed, _ := h.bridge.ConnectAt(ctx, peer.AddrInfo{ID: id}); resumed != nil {
-			s, err = resumed, nil
-		}
-	}
-	return s, !slices.ContainsFunc(known, func(c *conn) bool { return c.session == s }), err
+// An outcome ends a wave, or the look-up of a name.
+type outcome struct {
+	of      []target
+	session session.Session
+	found   []target
+	isWave  bool
+	err     error
 }
 
-func (h *Host) dial(ctx context.Context, id peer.ID) (session.Session, error) {
+func (h *Host) dial(ctx context.Context, id peer.ID, given []ma.Multiaddr) (session.Session, error) {
 	if noDial, _ := network.GetNoDial(ctx); noDial {
 		return nil, network.ErrNoConn
 	}
-	targets, err := h.targets(ctx, id)
-	if err == nil {
-		targets, err = h.budget.take(ctx, targets)
+	if err := h.gater.CheckPeer(id); err != nil {
+		h.bridge.Drop(drop.Gated)
+		return nil, &swarm.DialError{Peer: id, Cause: err}
 	}
-	if err != nil {
-		return nil, fmt.Errorf("dial %s: %w", id, err)
+	targets := h.targets(id, given)
+	if len(targets) == 0 {
+		return nil, also(&swarm.DialError{Peer: id, Cause: swarm.ErrNoAddresses}, missive.ErrNoAddress)
 	}
-	to := peer.AddrInfo{ID: id}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	d := &dial{
+		h: h, peer: id, seen: map[string]bool{}, outcomes: make(chan outcome),
+		failure: swarm.DialError{Peer: id, Cause: swarm.ErrNoGoodAddresses},
+	}
+	d.needsDirect, _ = network.GetForceDirectDial(ctx)
 	for _, t := range targets {
+		if isName(t.addr) && h.canDial(t.addr) {
+			d.start(ctx, func() outcome { return d.lookUp(ctx, t) })
+		} else {
+			d.add(t)
+		}
+	}
+	return d.run(ctx)
+}
+
+// add queues a target, unless it may not be dialled.
+func (d *dial) add(t target) {
+	key := string(t.addr.Bytes())
+	if d.seen[key] || d.needsDirect && netaddr.IsRelayed(t.addr) {
+		return
+	}
+	if len(d.seen) == maxTargets {
+		d.failure.Skipped++
+		return
+	}
+	if err := d.h.vet(d.peer, t); err != nil {
+		d.report(t.addr, err)
+		return
+	}
+	d.seen[key] = true
+	d.queue = append(d.queue, t)
+	d.failure.Cause = swarm.ErrAllDialsFailed
+}
+
+func (d *dial) start(ctx context.Context, work func() outcome) {
+	d.running++
+	go func() {
+		o := work()
+		select {
+		case d.outcomes <- o:
+		case <-ctx.Done():
+		}
+	}()
+}
+
+func (d *dial) run(ctx context.Context) (session.Session, error) {
+	var pause <-chan time.Time // nil once the next wave is due
+	for {
+		var freed <-chan struct{} // nil unless the budget holds that up
+		if pause == nil && len(d.queue) > 0 {
+			freed = d.startWave(ctx)
+			if freed == nil {
+				pause = time.After(waveDelay)
+			}
+		}
+		if len(d.queue) == 0 && d.running == 0 {
+			return nil, d.err()
+		}
+		select {
+		case <-freed:
+		case <-pause:
+			pause = nil
+		case o := <-d.outcomes:
+			if o.session != nil {
+				return o.session, nil
+			}
+			if ctx.Err() != nil {
+				return nil, fmt.Errorf("dial %s: %w", d.peer, context.Cause(ctx))
+			}
+			d.take(o)
+			if o.isWave {
+				pause = nil
+			}
+		case <-ctx.Done():
+			if freed != nil && len(d.queue) > 0 {
+				return nil, fmt.Errorf("dial %s: %w: %d unanswered dials to one network: %w", d.peer, missive.ErrLimit, maxUnanswered, context.Cause(ctx))
+			}
+			return nil, fmt.Errorf("dial %s: %w", d.peer, context.Cause(ctx))
+		}
+	}
+}
+
+// startWave returns nil if it has started one, and otherwise says when the budget may have room.
+func (d *dial) startWave(ctx context.Context) (freed <-chan struct{}) {
+	got := d.h.budget.take(d.peer, d.queue, waveSize, d.needsDirect)
+	d.queue = got.waiting
+	for _, t := range got.backingOff {
+		d.report(t.addr, swarm.ErrDialBackoff)
+	}
+	if len(got.taken) == 0 {
+		return got.freed
+	}
+	d.start(ctx, func() outcome {
+		var answered netip.Addr
+		s, err := d.race(ctx, got.taken)
+		if err == nil {
+			answered, _ = netaddr.IP(s.Identity().Remote)
+		}
+		d.h.budget.finish(d.peer, got.taken, answered, err != nil && ctx.Err() == nil)
+		return outcome{of: got.taken, session: s, isWave: true, err: err}
+	})
+	return nil
+}
+
+func (d *dial) race(ctx context.Context, wave []target) (session.Session, error) {
+	to := peer.AddrInfo{ID: d.peer}
+	for _, t := range wave {
 		to.Addrs = append(to.Addrs, t.addr)
 	}
-	var answered netip.Addr
-	s, err := h.bridge.ConnectAt(ctx, to)
-	if err == nil {
-		answered, _ = netaddr.IP(s.Identity().Remote)
+	s, err := d.h.bridge.ConnectAt(ctx, to)
+	if err != nil {
+		return nil, err
 	}
-	h.budget.finish(targets, answered, err != nil && ctx.Err() == nil)
-	return s, err
+	if !d.needsDirect || !isRelayed(s) {
+		return s, nil
+	}
+	if err := d.h.bridge.DialAnother(ctx, to, func(s session.Session) bool { return !isRelayed(s) }); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, moveWait, missive.ErrTimeout)
+	defer cancel()
+	return d.h.bridge.AwaitDirect(ctx, d.peer)
+}
+
+// take notes an outcome that has no session.
+func (d *dial) take(o outcome) {
+	d.running--
+	for _, t := range o.found {
+		d.add(t)
+	}
+	if o.err == nil {
+		return
+	}
+	d.causes = append(d.causes, o.err)
+	race, _ := errors.AsType[*missive.DialError](o.err)
+	for _, t := range o.of {
+		d.report(t.addr, attemptError(causeAt(t.addr, race, o.err)))
+	}
+}
+
+// causeAt returns why a race has failed at one address, or else why it has failed as a whole.
+func causeAt(addr ma.Multiaddr, race *missive.DialError, whole error) error {
+	if race == nil {
+		return whole
+	}
+	for _, attempt := range race.Attempts {
+		if at, _ := peer.SplitAddr(attempt.Addr); netaddr.Spell(at).Equal(netaddr.Spell(addr)) {
+			return attempt.Err
+		}
+	}
+	return whole
+}
+
+func (d *dial) report(addr ma.Multiaddr, cause error) {
+	if len(d.failure.DialErrors) == maxReported {
+		d.failure.Skipped++
+		return
+	}
+	d.failure.DialErrors = append(d.failure.DialErrors, swarm.TransportError{Address: addr, Cause: cause})
+}
+
+func (d *dial) err() error {
+	if len(d.seen) == 0 {
+		return also(&d.failure, slices.Concat(d.causes, []error{missive.ErrNoAddress})...)
+	}
+	return also(&d.failure, d.causes...)
 }

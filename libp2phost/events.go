@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	maxOwnAddrs  = 32  // kept of those that a peer gives for itself
-	maxProtocols = 128 // the peerstore's limit for one peer
+	maxOwnAddrs  = maxTargets // kept of those that a peer gives for itself
+	maxProtocols = 128        // the peerstore's limit for one peer
 	maxAsks      = 3
 )
 
@@ -63,8 +63,10 @@ func (ev *events) follow(c *conn) {
 		select {
 		case <-c.infoReady:
 			ev.emitIdentity(c, c.info.Load(), first)
+			c.markIdentified()
 			first = false
 		case <-c.moved:
+			c.state.Store(new(stateOf(c.session.Stats().Steps)))
 			ev.emitConnectedness(c.RemotePeer(), false)
 			// Libraries that passed over a limited connection look again at this event. And at
 			// another distance, other addresses are believed.
@@ -101,6 +103,9 @@ func (ev *events) identify(c *conn) {
 		if err != nil && !errors.Is(err, session.ErrGone) && ev.h.ctx.Err() == nil {
 			ev.unidentified(event.EvtPeerIdentificationFailed{Peer: c.RemotePeer(), Reason: err})
 		}
+		if err != nil {
+			c.markIdentified()
+		}
 		if err != nil || c.infoCount.Load() == before+1 {
 			return
 		}
@@ -136,7 +141,8 @@ func (ev *events) emitIdentity(c *conn, info *identify.Info, first bool) {
 	defer ev.mu.Unlock()
 	store.replaceOwn(id, slices.Concat(addrs, c.dialled()))
 	old, err := store.GetProtocols(id)
-	err = errors.Join(err, store.SetProtocols(id, protocols[:min(len(protocols), maxProtocols)]...), store.Put(id, "AgentVersion", info.Agent))
+	err = errors.Join(err, store.SetProtocols(id, protocols[:min(len(protocols), maxProtocols)]...),
+		store.Put(id, "AgentVersion", info.Agent), store.Put(id, "ProtocolVersion", info.ProtocolVersion))
 	if err != nil {
 		ev.h.bridge.Logger().Debug("the peerstore refused what a peer claimed", "peer", id, "error", err)
 	}
@@ -144,7 +150,7 @@ func (ev *events) emitIdentity(c *conn, info *identify.Info, first bool) {
 		ev.theirProtocols(event.EvtPeerProtocolsUpdated{Peer: id, Added: added, Removed: removed})
 	}
 	ev.identified(event.EvtPeerIdentificationCompleted{
-		Peer: id, Conn: c, ListenAddrs: addrs, Protocols: protocols,
+		Peer: id, Conn: c, ListenAddrs: addrs, Protocols: protocols, ProtocolVersion: info.ProtocolVersion,
 		SignedPeerRecord: info.SignedRecord, AgentVersion: info.Agent, ObservedAddr: info.ObservedAddr,
 	})
 }

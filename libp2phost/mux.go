@@ -97,9 +97,14 @@ func (m *mux) handler(handle protocol.HandlerFunc) *session.Handler {
 		if c == nil {
 			return errors.New("the stream's connection has ended, or has no muxer")
 		}
-		s := newStream(c, raw, false)
+		s, err := c.accept(raw)
+		if err != nil {
+			return nil //nolint:nilerr // the stream has been reset, and that counted
+		}
 		defer s.finish()
+		s.holders.Add(1)
 		go func() {
+			defer s.release()
 			<-c.announced
 			run := func(context.Context, session.Stream) error { return handle(s.Protocol(), s) }
 			err := m.h.bridge.CallHandler(ctx, &session.Handler{Stream: run}, raw)

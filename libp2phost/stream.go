@@ -1,128 +1,98 @@
 package libp2phost
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
-	"github.com/multiformats/go-multistream"
 
-	"github.com/missive/missive/internal/hostbridge"
-	"github.com/missive/missive/internal/session"
-	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/wire/fault"
 )
 
-var errReadClosed = errors.New("the stream is closed for reading")
+var errReadClosed = also(errors.New("the stream is closed for reading"), network.ErrReset)
 
-// NewStream opens a stream for the first of the protocols that the peer serves, and
-// dials as Connect does if need be. It waits for the peer's choice unless identify has
-// shown what that will be, or has yet to answer and there is nothing to choose.
-func (h *Host) NewStream(ctx context.Context, id peer.ID, protocols ...protocol.ID) (network.Stream, error) {
-	if len(protocols) == 0 {
-		return nil, errNoProtocol
-	}
-	for _, p := range protocols {
-		if err := wire.CheckProtocol(string(p)); err != nil {
-			return nil, err
-		}
-	}
-	for {
-		c, err := h.connect(ctx, id)
-		if err != nil {
-			return nil, err
-		}
-		raw, err := c.open(ctx, protocols)
-		switch {
-		case err == nil:
-			return newStream(c, raw, true), nil
-		case errors.Is(err, fault.ErrUnsupported):
-			return nil, notSupported(err, protocols...)
-		case !errors.Is(err, session.ErrGone):
-			return nil, err
-		}
-	}
-}
-
-func notSupported(err error, protocols ...protocol.ID) error {
-	return fmt.Errorf("%w: %w", multistream.ErrNotSupported[protocol.ID]{Protos: protocols}, err)
-}
-
-func (c *conn) open(ctx context.Context, protocols []protocol.ID) (raw session.Stream, err error) {
-	terms := session.Terms{Require: session.Default}
-	info := c.info.Load()
-	for _, p := range protocols {
-		if info == nil && len(protocols) == 1 || info != nil && slices.Contains(info.Protocols, string(p)) {
-			return c.session.OpenStream(ctx, session.Offer{Protocol: string(p)}, terms)
-		}
-	}
-	for some := range slices.Chunk(protocols, hostbridge.ProtocolsPerOffer) {
-		offer := session.Offer{Protocol: string(some[0])}
-		for _, p := range some[1:] {
-			offer.Alternatives = append(offer.Alternatives, session.Offer{Protocol: string(p)})
-		}
-		raw, err = c.session.OpenStream(ctx, offer, terms)
-		if err == nil {
-			_, err = raw.Accepted(ctx)
-			if err == nil {
-				return raw, nil
-			}
-			err = errors.Join(err, raw.Reset())
-		}
-		if !errors.Is(err, fault.ErrUnsupported) {
-			break
-		}
-	}
-	return nil, err
+// A rawStream is a session's stream, or an unnamed.
+type rawStream interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+	ResetWithCode(uint32) error
+	SetReadDeadline(time.Time) error
+	SetWriteDeadline(time.Time) error
 }
 
 // A stream is a network.Stream.
 type stream struct {
-	session.Stream
+	raw      rawStream
 	conn     *conn
 	serial   uint64
 	stat     network.Stats
+	scope    network.StreamManagementScope
 	protocol atomic.Pointer[protocol.ID]
+	// holders keep the scope: the stream until it has finished, and its handler until that returns.
+	holders atomic.Int32
 
 	reading                 sync.Mutex
 	readClosed, writeClosed atomic.Bool
+	ownReset                atomic.Pointer[network.StreamError]
 	finished                chan struct{} // closed by Close or Reset
 	finish                  func()
 }
 
-func newStream(c *conn, raw session.Stream, outbound bool) *stream {
+// newStream returns a stream that has yet to be given its raw one, if the resource manager has room.
+func (c *conn) newStream(outbound bool) (*stream, error) {
+	scope, err := c.h.config.ResourceManager.OpenStream(c.RemotePeer(), direction(outbound))
+	if err != nil {
+		c.h.bridge.Drop(drop.StreamLimit)
+		return nil, err
+	}
 	s := &stream{
-		Stream: raw, conn: c, serial: serial.Add(1), finished: make(chan struct{}),
+		conn: c, serial: serial.Add(1), scope: scope, finished: make(chan struct{}),
 		stat: network.Stats{Direction: direction(outbound), Opened: time.Now()},
 	}
-	s.protocol.Store(new(protocol.ID(raw.Protocol())))
+	s.protocol.Store(new(protocol.ID))
+	s.holders.Store(1)
 	s.finish = sync.OnceFunc(func() {
-		c.track(s, false)
+		c.forget(s)
+		s.release()
 		close(s.finished)
 	})
-	c.track(s, true)
-	return s
+	return s, nil
+}
+
+func (s *stream) release() {
+	holders := s.holders.Add(-1)
+	if holders == 0 {
+		s.scope.Done()
+	}
 }
 
 // translate returns an error as go-libp2p's users test for it. To them, whatever
 // breaks a stream is a reset.
 func (s *stream) translate(err error) error {
-	switch {
-	case err == nil || errors.Is(err, os.ErrDeadlineExceeded) || err == io.EOF: //nolint:errorlint // a wrapped EOF is a broken connection
+	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) || err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken connection
 		return err
-	case errors.Is(err, fault.ErrUnsupported):
+	}
+	if errors.Is(err, fault.ErrUnsupported) {
 		return notSupported(err, s.Protocol())
-	case errors.Is(err, fault.ErrReset):
-		return network.ErrReset
+	}
+	if code, byPeer := fault.ResetCode(err); byPeer {
+		return &network.StreamError{ErrorCode: network.StreamErrorCode(code), Remote: true, TransportError: err}
+	}
+	if own := s.ownReset.Load(); own != nil {
+		return own
+	}
+	if code, byPeer := fault.CloseCode(err); byPeer {
+		return &network.ConnError{ErrorCode: network.ConnErrorCode(code), Remote: true, TransportError: err}
+	}
+	if code := s.conn.ownClose.Load(); code != nil {
+		return &network.ConnError{ErrorCode: *code, TransportError: err}
 	}
 	return fmt.Errorf("%w: %w", network.ErrReset, err)
 }
@@ -133,7 +103,11 @@ func (s *stream) Read(b []byte) (n int, err error) {
 	}
 	s.reading.Lock()
 	defer s.reading.Unlock()
-	n, err = s.Stream.Read(b)
+	n, err = s.raw.Read(b)
+	if r := s.conn.h.config.BandwidthReporter; r != nil && n > 0 {
+		r.LogRecvMessage(int64(n))
+		r.LogRecvMessageStream(int64(n), s.Protocol(), s.conn.RemotePeer())
+	}
 	if err != nil && s.readClosed.Load() {
 		return n, errReadClosed
 	}
@@ -141,7 +115,11 @@ func (s *stream) Read(b []byte) (n int, err error) {
 }
 
 func (s *stream) Write(b []byte) (int, error) {
-	n, err := s.Stream.Write(b)
+	n, err := s.raw.Write(b)
+	if r := s.conn.h.config.BandwidthReporter; r != nil && n > 0 {
+		r.LogSentMessage(int64(n))
+		r.LogSentMessageStream(int64(n), s.Protocol(), s.conn.RemotePeer())
+	}
 	return n, s.translate(err)
 }
 
@@ -150,7 +128,7 @@ func (s *stream) CloseWrite() error {
 	if s.readClosed.Load() {
 		return s.Close()
 	}
-	return s.translate(s.Stream.CloseWrite())
+	return s.translate(s.raw.CloseWrite())
 }
 
 // CloseRead interrupts a Read, and discards whatever else the peer writes.
@@ -162,12 +140,12 @@ func (s *stream) CloseRead() error {
 	if s.writeClosed.Load() {
 		return s.Close()
 	}
-	_ = s.Stream.SetReadDeadline(time.Now()) // fails only once closed
+	_ = s.raw.SetReadDeadline(time.Now()) // fails only once closed
 	go func() {
 		s.reading.Lock()
-		_ = s.Stream.SetReadDeadline(time.Time{})
+		_ = s.raw.SetReadDeadline(time.Time{})
 		s.reading.Unlock()
-		_, _ = io.Copy(io.Discard, s.Stream) // nobody wants to know how it ends
+		_, _ = io.Copy(io.Discard, s.raw) // nobody wants to know how it ends
 	}()
 	return nil
 }
@@ -176,8 +154,10 @@ func (s *stream) SetReadDeadline(t time.Time) error {
 	if s.readClosed.Load() {
 		return nil
 	}
-	return s.Stream.SetReadDeadline(t)
+	return s.raw.SetReadDeadline(t)
 }
+
+func (s *stream) SetWriteDeadline(t time.Time) error { return s.raw.SetWriteDeadline(t) }
 
 func (s *stream) SetDeadline(t time.Time) error {
 	return errors.Join(s.SetReadDeadline(t), s.SetWriteDeadline(t))
@@ -186,31 +166,36 @@ func (s *stream) SetDeadline(t time.Time) error {
 func (s *stream) Close() error {
 	defer s.finish()
 	s.writeClosed.Store(true)
-	return s.Stream.Close()
+	return s.raw.Close()
 }
 
-func (s *stream) Reset() error {
+func (s *stream) Reset() error { return s.ResetWithError(network.StreamNoError) }
+
+func (s *stream) ResetWithError(code network.StreamErrorCode) error {
 	defer s.finish()
-	return s.Stream.Reset()
+	s.ownReset.CompareAndSwap(nil, &network.StreamError{ErrorCode: code})
+	return s.raw.ResetWithCode(uint32(code))
 }
-
-func (s *stream) ResetWithError(network.StreamErrorCode) error { return s.Reset() }
 
 func (s *stream) ID() string { return fmt.Sprint(s.conn.id, "-", s.serial) }
 
 func (s *stream) Protocol() protocol.ID { return *s.protocol.Load() }
 
 func (s *stream) SetProtocol(id protocol.ID) error {
+	if err := s.scope.SetProtocol(id); err != nil {
+		s.conn.h.bridge.Drop(drop.StreamLimit)
+		return err
+	}
 	s.protocol.Store(&id)
 	return nil
 }
 
 func (s *stream) Stat() network.Stats {
 	stat := s.stat
-	stat.Limited = s.conn.isRelayed()
+	stat.Limited = s.conn.isLimited()
 	return stat
 }
 
 func (s *stream) Conn() network.Conn { return s.conn }
 
-func (*stream) Scope() network.StreamScope { return &network.NullScope{} }
+func (s *stream) Scope() network.StreamScope { return s.scope }

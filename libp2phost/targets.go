@@ -1,32 +1,26 @@
 package libp2phost
 
-// Which of a peer's addresses may be dialled. An unverified address must be no nearer than
+// Which of a peer's addresses may be dialled, and in what order. Hearsay must be no nearer than
 // any peer that could have supplied it, and a name is judged by where it leads.
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	ma "github.com/multiformats/go-multiaddr"
-	madns "github.com/multiformats/go-multiaddr-dns"
 	manet "github.com/multiformats/go-multiaddr/net"
 
-	"github.com/missive/missive"
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/base/netaddr"
 )
 
-const (
-	maxTargets = 8 // addresses in one dial
-	maxLookUps = 8 // of names, for one dial
-	// lookUpTimeout is how long names may hold up a dial that has other addresses.
-	lookUpTimeout = time.Second
+var (
+	errHearsay     = errors.New("it is not dialled on hearsay; see Config.Hearsay")
+	errUnspecified = errors.New("it is a wildcard, which only a listener can have")
 )
 
 // A distance is how far from this machine an address is.
@@ -49,11 +43,11 @@ func distanceOf(addr ma.Multiaddr) distance {
 }
 
 // plausible reports whether a peer at that distance could mean addr honestly. A name
-// is judged later, by what it resolves to.
+// is judged later, by what it resolves to, and a relay with no address by those that it has.
 func plausible(addr ma.Multiaddr, source distance) bool {
 	ip, ok := netaddr.IP(addr)
 	if !ok {
-		return isName(addr)
+		return isName(addr) || bareRelay(addr) != ""
 	}
 	return (ip.IsGlobalUnicast() || ip.IsLoopback()) && distanceOf(addr) >= source
 }
@@ -62,93 +56,133 @@ func isName(addr ma.Multiaddr) bool {
 	return len(addr) > 0 && slices.Contains([]int{ma.P_DNS, ma.P_DNS4, ma.P_DNS6, ma.P_DNSADDR}, addr[0].Code())
 }
 
+// bareRelay returns the relay of /p2p/RELAY/p2p-circuit, and for any other address nothing.
+func bareRelay(addr ma.Multiaddr) peer.ID {
+	if relay, at := netaddr.RelayOf(addr); len(at) == 0 {
+		return relay
+	}
+	return ""
+}
+
+// isFirstHand reports whether an address that Connect is given counts as the program's own. Libraries pass
+// on what strangers say in the same way, so one at which no peer can be does not.
+func (h *Host) isFirstHand(addr ma.Multiaddr) bool {
+	isLinkLocal := func(addr ma.Multiaddr) bool {
+		ip, _ := netaddr.IP(addr)
+		return ip.IsLinkLocalUnicast()
+	}
+	ip, hasIP := netaddr.IP(addr)
+	canBePeer := !hasIP || ip.IsGlobalUnicast() || ip.IsLoopback() || isLinkLocal(addr) && slices.ContainsFunc(h.listeners(), isLinkLocal)
+	return canBePeer && h.config.Hearsay == nil
+}
+
+// listeners returns where the node listens, with wildcards expanded.
+func (h *Host) listeners() []ma.Multiaddr {
+	addrs, _ := h.net.InterfaceListenAddresses() // without them, only the order of a dial suffers
+	return addrs
+}
+
 // A target is an address to dial, and the machine that it leads to.
 type target struct {
-	peer peer.ID
-	addr ma.Multiaddr
-	ip   netip.Addr
+	addr    ma.Multiaddr
+	ip      netip.Addr
+	hearsay bool
 }
 
-// targets returns those of a peer's addresses that may be dialled.
-func (h *Host) targets(ctx context.Context, id peer.ID) ([]target, error) {
-	verified := h.store.verified.Addrs(id)
-	queue := h.store.Addrs(id)
-	rank := func(addr ma.Multiaddr) (rank int) { // verified ones first, and in each group, names last
-		if !slices.ContainsFunc(verified, addr.Equal) {
-			rank += 2
-		}
-		if isName(addr) {
-			rank++
-		}
-		return rank
-	}
-	slices.SortFunc(queue, func(a, b ma.Multiaddr) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), a.Compare(b)) })
+// targets returns a peer's addresses, the likeliest first.
+func (h *Host) targets(id peer.ID, given []ma.Multiaddr) []target {
 	var targets []target
-	refusals := []error{missive.ErrNoAddress}
-	lookUps := maxLookUps
-	lookUpCtx, cancel := context.WithTimeout(ctx, lookUpTimeout)
-	defer cancel()
-	for _, addr := range queue {
-		if len(targets) >= maxTargets {
-			break
+	for _, t := range h.known(id, given) {
+		relay := bareRelay(t.addr)
+		if relay == "" || len(h.bridge.Sessions(relay)) > 0 {
+			targets = append(targets, t)
+			continue
 		}
-		if len(targets) > 0 {
-			ctx = lookUpCtx
+		before := len(targets)
+		for _, at := range h.known(relay, nil) {
+			targets = append(targets, target{netaddr.Circuit(at.addr, relay), at.ip, at.hearsay || t.hearsay})
 		}
-		isVerified := slices.ContainsFunc(verified, addr.Equal)
-		found, err := h.resolve(ctx, id, addr, &lookUps)
-		for _, t := range found {
-			if isVerified || h.allowsUnverified(t.ip, t.addr) {
-				targets = append(targets, t)
-				continue
-			}
-			h.bridge.Drop(drop.Hearsay)
-			err = fmt.Errorf("%q is not dialled on hearsay; see Config.Hearsay", addr)
-		}
-		if err != nil && len(refusals) <= maxTargets {
-			refusals = append(refusals, err)
+		if len(targets) == before && !t.hearsay { // the node may know where that is
+			targets = append(targets, t)
 		}
 	}
-	if len(targets) == 0 {
-		return nil, errors.Join(refusals...)
-	}
-	return targets[:min(len(targets), maxTargets)], nil
+	listeners := h.listeners()
+	slices.SortStableFunc(targets, func(a, b target) int {
+		return cmp.Or(cmp.Compare(a.rank(listeners), b.rank(listeners)), a.addr.Compare(b.addr))
+	})
+	return targets
 }
 
-func (h *Host) allowsUnverified(ip netip.Addr, addr ma.Multiaddr) bool {
+// known returns the given addresses and the peerstore's.
+func (h *Host) known(id peer.ID, given []ma.Multiaddr) (targets []target) {
+	firstHand := slices.Concat(given, h.store.firstHand(id))
+	for _, addr := range ma.Unique(slices.Concat(given, h.store.Addrs(id))) {
+		ip, _ := netaddr.IP(addr)
+		targets = append(targets, target{addr, ip, !ma.Contains(firstHand, addr)})
+	}
+	return targets
+}
+
+// rank puts hearsay last. Within each kind another machine on one of our subnets comes first, and a
+// relay last.
+func (t target) rank(listeners []ma.Multiaddr) (rank int) {
+	isNeighbour := slices.ContainsFunc(listeners, func(addr ma.Multiaddr) bool {
+		ours, _ := netaddr.IP(addr)
+		return ours != t.ip && subnetOf(ours) == subnetOf(t.ip)
+	})
+	switch {
+	case netaddr.IsRelayed(t.addr):
+		rank = 2
+	case !isNeighbour:
+		rank = 1
+	}
+	if t.hearsay {
+		rank += 3
+	}
+	return rank
+}
+
+// vet says why a target is not to be dialled, and counts that.
+func (h *Host) vet(id peer.ID, t target) error {
+	if t.hearsay && h.canDial(t.addr) && !h.believes(t) {
+		h.bridge.Drop(drop.Hearsay)
+		return errHearsay
+	}
+	err := h.refusal(id, t.addr)
+	if errors.Is(err, errGated) {
+		h.bridge.Drop(drop.Gated)
+	}
+	return err
+}
+
+// refusal says why an address cannot be dialled, whoever has given it.
+func (h *Host) refusal(id peer.ID, addr ma.Multiaddr) error {
+	switch {
+	case !h.canDial(addr):
+		return swarm.ErrNoTransport
+	case manet.IsIPUnspecified(addr):
+		return errUnspecified
+	case ma.Contains(h.listeners(), addr):
+		return swarm.ErrDialToSelf
+	}
+	return h.gater.CheckAddr(id, addr)
+}
+
+func (h *Host) canDial(addr ma.Multiaddr) bool {
+	return len(addr) > 0 && (addr[0].Code() == ma.P_DNSADDR || h.bridge.CanDial(addr))
+}
+
+func (h *Host) believes(t target) bool {
+	addr := t.addr
 	if isName(addr) {
-		at, err := manet.FromIP(ip.AsSlice())
-		return err == nil && h.allowsUnverified(ip, slices.Concat(at, addr[1:]))
+		at, err := manet.FromIP(t.ip.AsSlice())
+		if err != nil {
+			return false
+		}
+		addr = slices.Concat(at, addr[1:])
 	}
 	if h.config.Hearsay != nil {
 		return h.config.Hearsay(addr)
 	}
 	return plausible(addr, h.net.farthestPeer())
-}
-
-// resolve returns where addr leads, in at most so many look-ups.
-func (h *Host) resolve(ctx context.Context, id peer.ID, addr ma.Multiaddr, lookUps *int) (found []target, err error) {
-	switch ip, _ := netaddr.IP(addr); {
-	case !h.net.CanDial(id, addr):
-		return nil, fmt.Errorf("no transport dials %q", addr)
-	case !isName(addr):
-		return []target{{id, addr, ip}}, nil
-	case *lookUps == 0:
-		return nil, fmt.Errorf("%q: more than %d names to look up", addr, maxLookUps)
-	}
-	*lookUps--
-	resolved, err := madns.Resolve(ctx, addr)
-	for _, next := range resolved {
-		if next, owner := peer.SplitAddr(next); len(next) > 0 && (owner == "" || owner == id) {
-			more, failure := h.resolve(ctx, id, next, lookUps)
-			found = append(found, more...)
-			err = cmp.Or(err, failure)
-		}
-	}
-	// TLS needs the name, so the transport resolves it again.
-	if addr[0].Code() != ma.P_DNSADDR && (netaddr.Has(addr, ma.P_WSS) || netaddr.Has(addr, ma.P_TLS)) && len(found) > 0 {
-		nearest := slices.MinFunc(found, func(a, b target) int { return cmp.Compare(distanceOf(a.addr), distanceOf(b.addr)) })
-		return []target{{id, addr, nearest.ip}}, err
-	}
-	return found, err
 }

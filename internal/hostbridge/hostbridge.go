@@ -40,6 +40,8 @@ type Node interface {
 	ConnectAt(context.Context, peer.AddrInfo) (session.Session, error)
 	// DialAnother dials the given addresses though the peer is connected, unless it has a session that would do.
 	DialAnother(ctx context.Context, to peer.AddrInfo, wouldDo func(session.Session) bool) error
+	// AwaitDirect waits until Direct has a session to return.
+	AwaitDirect(context.Context, peer.ID) (session.Session, error)
 	// AcceptCircuits has the node take connections through the relays that via passes, besides those at
 	// which it has reserved itself.
 	AcceptCircuits(via func(relay peer.ID) bool)
