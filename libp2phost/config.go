@@ -45,6 +45,10 @@ type Config struct {
 	// addresses: public with a public IPv4 address or name, or else private with a relay's.
 	Reachability network.Reachability
 
+	// WaitForIdentify spends a round trip, as go-libp2p does, so that Connect returns with the peerstore
+	// complete, and NewStream itself always reports a protocol that the peer lacks. Without it, a stream
+	// that is opened in a connection's first round trip shows that at its first Read.
+	WaitForIdentify bool
 	// StrictLimitedConns keeps streams off a relay that has limits, as go-libp2p does: unless its ctx has
 	// network.WithAllowLimitedConn, NewStream waits for a better connection.
 	StrictLimitedConns bool

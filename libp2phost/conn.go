@@ -45,8 +45,9 @@ type conn struct {
 	closed    chan struct{} // closed with the session
 	moved     chan struct{} // signals that the path has changed
 	// identified is closed once the peerstore has the first answer to identify, or there is to be none.
-	identified     chan struct{}
-	markIdentified func()
+	identified    chan struct{}
+	settling      sync.Once
+	returnedEarly atomic.Bool // Connect has, without waiting for that
 	// leaving ends when the streams that the peer opened are to be closed.
 	leaving context.Context
 	leave   context.CancelFunc
@@ -66,7 +67,6 @@ func newConn(h *Host, s session.Session, steps []route.Step) *conn {
 		identified: make(chan struct{}), streams: map[*stream]struct{}{},
 	}
 	c.state.Store(new(stateOf(steps)))
-	c.markIdentified = sync.OnceFunc(func() { close(c.identified) })
 	c.leaving, c.leave = context.WithCancel(context.Background())
 	return c
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -20,24 +19,22 @@ import (
 	"github.com/missive/missive/internal/session"
 )
 
-// identifyWait is how long Connect waits for a peer that does not answer identify.
-const identifyWait = 5 * time.Second
-
 // Connect adds a peer's addresses to the peerstore, and dials what that holds unless there is a
-// connection. After a dial it waits for identify, so the peerstore then knows the peer. It never calls
-// the node's Config.FindPeer, for a DHT's every dead peer would then start another look-up.
+// connection. It leaves it to a read of the peer's protocols or versions to wait for identify; see
+// [Config.WaitForIdentify]. It never calls the node's Config.FindPeer, for a DHT's every dead peer would
+// then start another look-up.
 func (h *Host) Connect(ctx context.Context, to peer.AddrInfo) error {
 	given := h.store.give(to.ID, to.Addrs, h.isFirstHand)
 	c, dialled, err := h.connect(ctx, to.ID, given)
 	if err != nil || !dialled {
 		return err
 	}
-	select {
-	case <-c.identified:
-	case <-c.closed:
-	case <-time.After(identifyWait):
-	case <-ctx.Done():
-		return fmt.Errorf("%s is connected, but has yet to answer identify: %w", to.ID, context.Cause(ctx))
+	if !h.config.WaitForIdentify {
+		c.returnedEarly.Store(true)
+		return nil
+	}
+	if err := c.awaitIdentify(ctx); err != nil {
+		return fmt.Errorf("%s is connected, but has yet to answer identify: %w", to.ID, err)
 	}
 	return nil
 }

@@ -6,16 +6,20 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/libp2p/go-libp2p-kad-dht/amino"
 	"github.com/libp2p/go-libp2p/core/event"
+	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/libp2p/go-libp2p/core/test"
+	"github.com/libp2p/go-libp2p/p2p/host/peerstore/pstoremem"
 	ma "github.com/multiformats/go-multiaddr"
 	madns "github.com/multiformats/go-multiaddr-dns"
 
@@ -54,6 +58,12 @@ func at(id peer.ID, addrs ...string) peer.AddrInfo {
 	return info
 }
 
+// onHearsay dials as a DHT does.
+func onHearsay(ctx context.Context, h host.Host, to peer.AddrInfo) error {
+	h.Peerstore().AddAddrs(to.ID, to.Addrs, peerstore.TempAddrTTL)
+	return h.Connect(ctx, peer.AddrInfo{ID: to.ID})
+}
+
 func TestHearsayIsNoNearerThanItsSource(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sim, ctx := missivetest.NewNetwork(missivetest.Link{}), t.Context()
@@ -65,7 +75,8 @@ func TestHearsayIsNoNearerThanItsSource(t *testing.T) {
 		}}, libp2phost.Config{})
 		near := []string{"/ip4/127.0.0.1/tcp/22", "/ip4/10.1.2.3/tcp/22", "/ip6/::ffff:10.1.2.3/tcp/22", "/ip6/fd00::1/tcp/22"}
 		never := []string{"/ip4/169.254.7.7/tcp/22", "/ip4/224.0.0.1/tcp/22", "/ip4/0.0.0.0/tcp/22", "/ip4/255.255.255.255/tcp/22"}
-		h.Connect(ctx, at(test.RandPeerIDFatal(t), near[:2]...))
+		onHearsay(ctx, h, at(test.RandPeerIDFatal(t), near[:2]...))
+		onHearsay(ctx, h, at(test.RandPeerIDFatal(t), never...))
 		h.Connect(ctx, at(test.RandPeerIDFatal(t), never...))
 		if dialled := spy.take(); len(dialled) != 2 {
 			t.Errorf("before any peer could have spoken, dialled %v", dialled)
@@ -78,7 +89,7 @@ func TestHearsayIsNoNearerThanItsSource(t *testing.T) {
 			t.Errorf("a far peer was believed to be at %v", e.ListenAddrs)
 		}
 		id := test.RandPeerIDFatal(t)
-		err := h.Connect(ctx, at(id, append(near, never...)...))
+		err := onHearsay(ctx, h, at(id, append(near, never...)...))
 		if dialled := spy.take(); len(dialled) > 0 || !errors.Is(err, missive.ErrNoAddress) || !strings.Contains(err.Error(), "hearsay") {
 			t.Errorf("dialled %v: %v", dialled, err)
 		}
@@ -99,7 +110,7 @@ func TestNameIsJudgedByWhereItLeads(t *testing.T) {
 	for h, want := range map[*libp2phost.Host]int{h: 0, trusting: 1} {
 		must(t, h.Connect(limited(t), infoOf(stranger)))
 		spy.take()
-		err := h.Connect(limited(t), at(test.RandPeerIDFatal(t), "/dns4/localhost/tcp/22"))
+		err := onHearsay(limited(t), h, at(test.RandPeerIDFatal(t), "/dns4/localhost/tcp/22"))
 		if dialled := spy.take(); len(dialled) != want {
 			t.Errorf("dialled %v: %v", dialled, err)
 		}
@@ -141,12 +152,13 @@ func TestUnansweredDialsAreBounded(t *testing.T) {
 		for i := range 100 {
 			many = append(many, victim(i))
 		}
-		h.Connect(t.Context(), at(id, many...))
 		for range 50 {
-			h.Connect(t.Context(), at(id))
+			soon, stop := context.WithTimeout(t.Context(), 80*time.Millisecond)
+			h.Connect(soon, at(id, many...))
+			stop()
 		}
-		if dialled := spy.take(); len(dialled) != 8 {
-			t.Errorf("51 calls, for a peer with 100 addresses, made %d attempts", len(dialled))
+		if dialled := spy.take(); len(dialled) != 32 {
+			t.Errorf("50 calls in 4 s, for a peer with 100 addresses, made %d attempts", len(dialled))
 		}
 
 		time.Sleep(time.Minute)
@@ -166,5 +178,135 @@ func TestUnansweredDialsAreBounded(t *testing.T) {
 		if dialled := spy.take(); len(dialled) != 3*32 {
 			t.Errorf("200 peers on one network drew %d attempts in 12 s", len(dialled))
 		}
+	})
+}
+
+func TestTheProgramsOwnAddressIsNeverHearsay(t *testing.T) {
+	const lan = "/ip4/192.168.1.20/tcp/4001"
+	type way func(h host.Host, own peerstore.Peerstore, to peer.AddrInfo)
+	stored := func(ttl time.Duration) way {
+		return func(h host.Host, _ peerstore.Peerstore, to peer.AddrInfo) {
+			h.Peerstore().AddAddrs(to.ID, to.Addrs, ttl)
+		}
+	}
+	ways := map[string]way{
+		"for an hour": stored(time.Hour), "for a day": stored(24 * time.Hour), "for ever": stored(peerstore.PermanentAddrTTL),
+		"in its own peerstore": func(_ host.Host, own peerstore.Peerstore, to peer.AddrInfo) {
+			own.AddAddrs(to.ID, to.Addrs, time.Hour)
+		},
+		"to Connect": nil,
+	}
+	for name, give := range ways {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				sim, ctx := missivetest.NewNetwork(missivetest.Link{}), t.Context()
+				spy := &spy{Host: sim.Host()}
+				own, err := pstoremem.NewPeerstore()
+				must(t, err)
+				h, _ := onMissive(t, missive.Config{Network: spy}, libp2phost.Config{Peerstore: own})
+				stranger, _ := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{})
+				must(t, stranger.Connect(ctx, infoOf(h)))
+
+				to := at(test.RandPeerIDFatal(t), lan)
+				if give != nil {
+					give(h, own, to)
+					to.Addrs = nil
+				}
+				h.Peerstore().AddAddrs(to.ID, at(to.ID, lan, "/ip4/192.168.1.21/tcp/22").Addrs, peerstore.TempAddrTTL)
+				h.Connect(ctx, to)
+				if dialled := spy.take(); !slices.Equal(dialled, []string{"192.168.1.20:4001"}) {
+					t.Errorf("dialled %v", dialled)
+				}
+			})
+		})
+	}
+}
+
+func TestAProvidersWordIsHearsay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim := missivetest.NewNetwork(missivetest.Link{})
+		spy := &spy{Host: sim.Host()}
+		h, _ := onMissive(t, missive.Config{Network: spy}, libp2phost.Config{})
+		stranger, node := onMissive(t, missive.Config{Network: sim.Host(), Listen: []string{}}, libp2phost.Config{})
+		must(t, stranger.Connect(t.Context(), infoOf(h)))
+		h.Peerstore().AddAddr(node.ID(), ma.StringCast("/ip4/127.0.0.1/tcp/22"), amino.DefaultProviderAddrTTL)
+		must(t, stranger.Close())
+		time.Sleep(time.Second)
+		if err := h.Connect(t.Context(), at(node.ID())); len(spy.take()) > 0 || !errors.Is(err, missive.ErrNoAddress) {
+			t.Error(err)
+		}
+	})
+}
+
+func TestAFunctionForHearsayIsAskedAboutConnectToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		spy := &spy{Host: missivetest.NewNetwork(missivetest.Link{}).Host()}
+		h, _ := onMissive(t, missive.Config{Network: spy}, libp2phost.Config{Hearsay: func(ma.Multiaddr) bool { return false }})
+		if err := h.Connect(t.Context(), at(test.RandPeerIDFatal(t), "/ip4/192.168.1.20/tcp/1")); len(spy.take()) > 0 || !errors.Is(err, missive.ErrNoAddress) {
+			t.Error(err)
+		}
+	})
+}
+
+func TestAGoodAddressIsFoundAmongManyBad(t *testing.T) {
+	docker := []string{"127.0.0.1", "172.17.0.1", "172.18.0.1", "172.19.0.1"}
+	var crowd []string
+	for i := range 100 {
+		crowd = append(crowd, fmt.Sprintf("10.%d.0.1", i))
+	}
+	for name, c := range map[string]struct {
+		bad     []string
+		connect func(context.Context, host.Host, peer.AddrInfo) error
+		within  time.Duration
+	}{
+		"a Docker host":             {docker, connect, 3 * time.Second},
+		"a Docker host, on hearsay": {docker, onHearsay, 3 * time.Second},
+		"200 that never answer":     {crowd, connect, 15 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				sim := missivetest.NewNetwork(delayed)
+				a, _ := onMissive(t, missive.Config{Network: deaf{sim.Host()}, Listen: []string{}}, libp2phost.Config{})
+				b, _ := onMissive(t, missive.Config{Network: sim.Host(), Listen: []string{"/ip4/0.0.0.0/tcp/4001"}}, libp2phost.Config{})
+				to := infoOf(b)
+				for _, ip := range c.bad {
+					to.Addrs = append(at("", "/ip4/"+ip+"/tcp/4002", "/ip4/"+ip+"/udp/4002/quic-v1").Addrs, to.Addrs...)
+				}
+				ctx, cancel := context.WithTimeout(t.Context(), c.within)
+				defer cancel()
+				began := time.Now()
+				must(t, c.connect(ctx, a, to))
+				t.Log(time.Since(began))
+			})
+		})
+	}
+}
+
+func connect(ctx context.Context, h host.Host, to peer.AddrInfo) error { return h.Connect(ctx, to) }
+
+// A deaf is a simulated host on which a TCP dial to any port but 4001 is never answered.
+type deaf struct{ *missivetest.Host }
+
+func (d deaf) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	if !strings.HasSuffix(address, ":4001") {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	return d.Host.DialContext(ctx, network, address)
+}
+
+func TestHearsayTakesNoRoomFromTheProgram(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim := missivetest.NewNetwork(missivetest.Link{})
+		a, _ := onMissive(t, missive.Config{Network: deaf{sim.Host()}}, libp2phost.Config{})
+		where := sim.Host()
+		b, _ := onMissive(t, missive.Config{Network: where}, libp2phost.Config{})
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		for range 100 {
+			go onHearsay(ctx, a, at(test.RandPeerIDFatal(t), fmt.Sprintf("/ip4/%v/tcp/22", where.IP())))
+		}
+		time.Sleep(time.Second)
+		must(t, a.Connect(ctx, infoOf(b)))
 	})
 }

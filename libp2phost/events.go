@@ -20,9 +20,8 @@ import (
 )
 
 const (
-	maxOwnAddrs  = maxTargets // kept of those that a peer gives for itself
-	maxProtocols = 128        // the peerstore's limit for one peer
-	maxAsks      = 3
+	maxOwnAddrs = maxTargets // kept of those that a peer gives for itself
+	maxAsks     = 3
 )
 
 // events keeps the peerstore up to date, and emits the host's events.
@@ -63,7 +62,6 @@ func (ev *events) follow(c *conn) {
 		select {
 		case <-c.infoReady:
 			ev.emitIdentity(c, c.info.Load(), first)
-			c.markIdentified()
 			first = false
 		case <-c.moved:
 			c.state.Store(new(stateOf(c.session.Stats().Steps)))
@@ -100,11 +98,9 @@ func (ev *events) identify(c *conn) {
 	for range maxAsks {
 		before := c.infoCount.Load()
 		_, err := ev.h.bridge.Identify(ev.h.ctx, c.session)
+		c.settleIdentify()
 		if err != nil && !errors.Is(err, session.ErrGone) && ev.h.ctx.Err() == nil {
 			ev.unidentified(event.EvtPeerIdentificationFailed{Peer: c.RemotePeer(), Reason: err})
-		}
-		if err != nil {
-			c.markIdentified()
 		}
 		if err != nil || c.infoCount.Load() == before+1 {
 			return
@@ -136,16 +132,13 @@ func (ev *events) emitIdentity(c *conn, info *identify.Info, first bool) {
 	if c.identity.Key == nil {
 		ev.storeKey(c)
 	}
+	c.settleIdentify() // or it could write an older answer over this one
 
 	ev.mu.Lock()
 	defer ev.mu.Unlock()
 	store.replaceOwn(id, slices.Concat(addrs, c.dialled()))
-	old, err := store.GetProtocols(id)
-	err = errors.Join(err, store.SetProtocols(id, protocols[:min(len(protocols), maxProtocols)]...),
-		store.Put(id, "AgentVersion", info.Agent), store.Put(id, "ProtocolVersion", info.ProtocolVersion))
-	if err != nil {
-		ev.h.bridge.Logger().Debug("the peerstore refused what a peer claimed", "peer", id, "error", err)
-	}
+	old, _ := store.Peerstore.GetProtocols(id) // without them, all are reported as added
+	store.setClaims(id, info)
 	if added, removed := missing(protocols, old), missing(old, protocols); !first && len(added)+len(removed) > 0 {
 		ev.theirProtocols(event.EvtPeerProtocolsUpdated{Peer: id, Added: added, Removed: removed})
 	}

@@ -43,6 +43,9 @@ func TestAKeyThatTheSecurityLayerLacksComesFromIdentify(t *testing.T) {
 		}
 		defer h.Close()
 		s := &keylessSession{id: id}
+		if _, err := h.net.admit(s, nil); err != nil {
+			t.Fatal(err)
+		}
 		h.net.opened(s)
 		synctest.Wait()
 		c := h.Network().ConnsToPeer(id)[0]

@@ -36,7 +36,7 @@ func TestAConnectionFollowsItsSessionOffARelayAndBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sim, ctx := missivetest.NewNetwork(delayed), t.Context()
 		relayHost := sim.Host()
-		relay := relayHost.Node(t, missive.Config{ServeRelay: &missive.RelayLimits{}})
+		relay := relayHost.Node(t, missive.Config{ServeRelay: &missive.RelayLimits{Duration: time.Hour}})
 		var canPunch atomic.Bool
 		sim.SetFilter(func(p missivetest.Packet) bool {
 			return canPunch.Load() || p.From.Addr() == relayHost.IP() || p.To.Addr() == relayHost.IP()

@@ -21,7 +21,8 @@ import (
 var errNoProtocol = also(multistream.ErrNoProtocols, errors.ErrUnsupported)
 
 // NewStream opens a stream for the first of the protocols that the peer serves, and dials as Connect
-// does if need be. It waits for the peer's choice, unless identify has shown what that will be.
+// does if need be. It waits for the peer's choice unless identify has shown what that will be, or has yet
+// to answer and there is nothing to choose; see [Config.WaitForIdentify].
 func (h *Host) NewStream(ctx context.Context, id peer.ID, protocols ...protocol.ID) (network.Stream, error) {
 	if len(protocols) == 0 {
 		return nil, errNoProtocol
@@ -51,7 +52,7 @@ func (c *conn) open(ctx context.Context, protocols []protocol.ID) (*stream, erro
 	if err != nil {
 		return nil, err
 	}
-	if known := c.firstListed(protocols); known != "" {
+	if known := c.foreseen(protocols); known != "" {
 		err = s.openKnown(ctx, known)
 	} else {
 		err = s.openNegotiated(ctx, protocols)
@@ -84,15 +85,16 @@ func (s *stream) openNegotiated(ctx context.Context, protocols []protocol.ID) er
 	return nil
 }
 
-// firstListed returns the first of protocols that the peer is known to serve, or nothing.
-func (c *conn) firstListed(protocols []protocol.ID) protocol.ID {
-	select {
-	case <-c.identified:
-		first, _ := c.h.store.FirstSupportedProtocol(c.RemotePeer(), protocols...) // the peer can still be asked
+// foreseen returns the one of protocols that the peer is taken to choose, or nothing.
+func (c *conn) foreseen(protocols []protocol.ID) protocol.ID {
+	switch {
+	case c.isIdentified(): // until then, the peerstore may tell of an earlier run of the peer
+		first, _ := c.h.store.Peerstore.FirstSupportedProtocol(c.RemotePeer(), protocols...) // the peer can still be asked
 		return first
-	default: // the peerstore may tell of an earlier run of the peer
-		return ""
+	case len(protocols) == 1 && !c.h.config.WaitForIdentify:
+		return protocols[0]
 	}
+	return ""
 }
 
 // offer opens a stream, and does not wait for the peer's choice.
