@@ -1,15 +1,20 @@
 package libp2phost
 
+// What peers say of themselves, in the peerstore.
+//
 // Go-libp2p's Connect waits for identify, and programs read the peerstore straight afterwards. Ours saves
 // that round trip for those who open a stream instead, and leaves the waiting to the reads.
 
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/libp2p/go-libp2p/core/protocol"
+	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/service/identify"
 )
@@ -50,17 +55,72 @@ func (c *conn) settleIdentify() {
 	c.settling.Do(func() {
 		defer close(c.identified)
 		if info := c.info.Load(); info != nil {
-			c.h.store.setClaims(c.RemotePeer(), info)
+			c.h.store.setClaims(c, info)
 		}
 	})
 }
 
-func (s *store) setClaims(id peer.ID, info *identify.Info) {
+// believedAddrs returns those of a peer's addresses that are no nearer than it is.
+func (c *conn) believedAddrs(info *identify.Info) []ma.Multiaddr {
+	source := c.distance()
+	addrs := slices.DeleteFunc(slices.Clone(info.ListenAddrs), func(addr ma.Multiaddr) bool { return !plausible(addr, source) })
+	return addrs[:min(len(addrs), maxTargets)]
+}
+
+// setKey stores the peer's public key, if it is known.
+func (s *store) setKey(c *conn) {
+	key := c.RemotePublicKey()
+	if key == nil {
+		return
+	}
+	if err := s.AddPubKey(c.RemotePeer(), key); err != nil {
+		s.h.bridge.Logger().Debug("the peerstore refused a key", "peer", c.RemotePeer(), "error", err)
+	}
+}
+
+func (s *store) setClaims(c *conn, info *identify.Info) {
+	id := c.RemotePeer()
+	if c.identity.Key == nil {
+		s.setKey(c)
+	}
+	s.replaceOwn(id, slices.Concat(c.believedAddrs(info), c.dialled()))
 	protocols := protocol.ConvertFromStrings(info.Protocols[:min(len(info.Protocols), maxProtocols)])
 	err := errors.Join(s.SetProtocols(id, protocols...), s.Put(id, "AgentVersion", info.Agent), s.Put(id, "ProtocolVersion", info.ProtocolVersion))
 	if err != nil {
 		s.h.bridge.Logger().Debug("the peerstore refused what a peer claimed", "peer", id, "error", err)
 	}
+}
+
+// replaceOwn records the addresses that a peer now gives for itself.
+func (s *store) replaceOwn(id peer.ID, addrs []ma.Multiaddr) {
+	const outdated = time.Minute + 1 // a lifetime that nobody else uses
+	replace := func(book peerstore.AddrBook, addrs []ma.Multiaddr) {
+		book.UpdateAddrs(id, peerstore.RecentlyConnectedAddrTTL, outdated)
+		book.UpdateAddrs(id, peerstore.ConnectedAddrTTL, outdated)
+		book.AddAddrs(id, addrs, s.ownTTL(id))
+		book.UpdateAddrs(id, outdated, 0)
+	}
+	if slices.ContainsFunc(addrs, isName) { // a name may lead anywhere
+		s.expectHearsay(id)
+	}
+	s.owning.Lock()
+	defer s.owning.Unlock()
+	replace(s.Peerstore, addrs)
+	replace(s.vouched, slices.DeleteFunc(slices.Clone(addrs), isName))
+}
+
+func (s *store) ownTTL(id peer.ID) time.Duration {
+	if len(s.h.net.to(id)) == 0 {
+		return peerstore.RecentlyConnectedAddrTTL
+	}
+	return peerstore.ConnectedAddrTTL
+}
+
+// peerHasLeft lets a peer's addresses expire, unless it is back.
+func (s *store) peerHasLeft(id peer.ID) {
+	s.owning.Lock()
+	defer s.owning.Unlock()
+	s.UpdateAddrs(id, peerstore.ConnectedAddrTTL, s.ownTTL(id))
 }
 
 // awaitClaims waits for identify on the connections that Connect has returned early for.

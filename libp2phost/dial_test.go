@@ -206,6 +206,7 @@ func TestTheProgramsOwnAddressIsNeverHearsay(t *testing.T) {
 				h, _ := onMissive(t, missive.Config{Network: spy}, libp2phost.Config{Peerstore: own})
 				stranger, _ := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{})
 				must(t, stranger.Connect(ctx, infoOf(h)))
+				time.Sleep(time.Second)
 
 				to := at(test.RandPeerIDFatal(t), lan)
 				if give != nil {
@@ -229,6 +230,7 @@ func TestAProvidersWordIsHearsay(t *testing.T) {
 		h, _ := onMissive(t, missive.Config{Network: spy}, libp2phost.Config{})
 		stranger, node := onMissive(t, missive.Config{Network: sim.Host(), Listen: []string{}}, libp2phost.Config{})
 		must(t, stranger.Connect(t.Context(), infoOf(h)))
+		time.Sleep(time.Second)
 		h.Peerstore().AddAddr(node.ID(), ma.StringCast("/ip4/127.0.0.1/tcp/22"), amino.DefaultProviderAddrTTL)
 		must(t, stranger.Close())
 		time.Sleep(time.Second)

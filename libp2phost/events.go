@@ -11,18 +11,13 @@ import (
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/libp2p/go-libp2p/core/protocol"
-	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/session"
 )
 
-const (
-	maxOwnAddrs = maxTargets // kept of those that a peer gives for itself
-	maxAsks     = 3
-)
+const maxAsks = 3
 
 // events keeps the peerstore up to date, and emits the host's events.
 type events struct {
@@ -51,7 +46,7 @@ func newEvents(h *Host, bus event.Bus) (*events, error) {
 func (ev *events) follow(c *conn) {
 	h := ev.h
 	h.workers.Go(func() { ev.identify(c) })
-	ev.storeKey(c)
+	h.store.setKey(c)
 	for _, notifiee := range h.net.currentNotifiees() {
 		notifiee.Connected(h.net, c)
 	}
@@ -81,17 +76,6 @@ func (ev *events) follow(c *conn) {
 	}
 }
 
-// storeKey puts the peer's public key in the peerstore, if it is known.
-func (ev *events) storeKey(c *conn) {
-	key := c.RemotePublicKey()
-	if key == nil {
-		return
-	}
-	if err := ev.h.store.AddPubKey(c.RemotePeer(), key); err != nil {
-		ev.h.bridge.Logger().Debug("the peerstore refused a key", "peer", c.RemotePeer(), "error", err)
-	}
-}
-
 // identify asks the peer about itself, which also subscribes to its pushes. If a push
 // crosses the answer, nothing says which is the newer, so it asks again.
 func (ev *events) identify(c *conn) {
@@ -117,7 +101,7 @@ func (ev *events) emitConnectedness(id peer.ID, arriving bool) {
 	ev.state[id] = is
 	if is == network.NotConnected {
 		delete(ev.state, id)
-		ev.h.store.UpdateAddrs(id, peerstore.ConnectedAddrTTL, peerstore.RecentlyConnectedAddrTTL)
+		ev.h.store.peerHasLeft(id)
 	}
 	if is != was || arriving && is == network.NotConnected {
 		ev.connectedness(event.EvtPeerConnectednessChanged{Peer: id, Connectedness: is})
@@ -125,25 +109,18 @@ func (ev *events) emitConnectedness(id peer.ID, arriving bool) {
 }
 
 func (ev *events) emitIdentity(c *conn, info *identify.Info, first bool) {
-	id, store := c.RemotePeer(), ev.h.store
-	addrs := slices.DeleteFunc(slices.Clone(info.ListenAddrs), func(addr ma.Multiaddr) bool { return !plausible(addr, c.distance()) })
-	addrs = addrs[:min(len(addrs), maxOwnAddrs)]
-	protocols := protocol.ConvertFromStrings(info.Protocols)
-	if c.identity.Key == nil {
-		ev.storeKey(c)
-	}
+	id, protocols := c.RemotePeer(), protocol.ConvertFromStrings(info.Protocols)
 	c.settleIdentify() // or it could write an older answer over this one
 
 	ev.mu.Lock()
 	defer ev.mu.Unlock()
-	store.replaceOwn(id, slices.Concat(addrs, c.dialled()))
-	old, _ := store.Peerstore.GetProtocols(id) // without them, all are reported as added
-	store.setClaims(id, info)
+	old, _ := ev.h.store.Peerstore.GetProtocols(id) // without them, all are reported as added
+	ev.h.store.setClaims(c, info)
 	if added, removed := missing(protocols, old), missing(old, protocols); !first && len(added)+len(removed) > 0 {
 		ev.theirProtocols(event.EvtPeerProtocolsUpdated{Peer: id, Added: added, Removed: removed})
 	}
 	ev.identified(event.EvtPeerIdentificationCompleted{
-		Peer: id, Conn: c, ListenAddrs: addrs, Protocols: protocols, ProtocolVersion: info.ProtocolVersion,
+		Peer: id, Conn: c, ListenAddrs: c.believedAddrs(info), Protocols: protocols, ProtocolVersion: info.ProtocolVersion,
 		SignedPeerRecord: info.SignedRecord, AgentVersion: info.Agent, ObservedAddr: info.ObservedAddr,
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -27,7 +28,8 @@ const (
 type store struct {
 	peerstore.Peerstore
 	peerstore.CertifiedAddrBook
-	h *Host
+	h      *Host
+	owning sync.Mutex // orders the writes of peers' own addresses
 
 	vouched interface {
 		peerstore.AddrBook
@@ -162,20 +164,4 @@ func (s *store) UpdateAddrs(id peer.ID, from, to time.Duration) {
 func (s *store) ClearAddrs(id peer.ID) {
 	s.Peerstore.ClearAddrs(id)
 	s.vouched.ClearAddrs(id)
-}
-
-// replaceOwn records the addresses that a connected peer now gives for itself.
-func (s *store) replaceOwn(id peer.ID, addrs []ma.Multiaddr) {
-	const outdated = time.Minute + 1 // a lifetime that nobody else uses
-	replace := func(book peerstore.AddrBook, addrs []ma.Multiaddr) {
-		book.UpdateAddrs(id, peerstore.RecentlyConnectedAddrTTL, outdated)
-		book.UpdateAddrs(id, peerstore.ConnectedAddrTTL, outdated)
-		book.AddAddrs(id, addrs, peerstore.ConnectedAddrTTL)
-		book.UpdateAddrs(id, outdated, 0)
-	}
-	if slices.ContainsFunc(addrs, isName) { // a name may lead anywhere
-		s.expectHearsay(id)
-	}
-	replace(s.Peerstore, addrs)
-	replace(s.vouched, slices.DeleteFunc(slices.Clone(addrs), isName))
 }
