@@ -18,15 +18,13 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
-	"github.com/libp2p/go-libp2p/core/transport"
 	libp2pquic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/quicreuse"
-	ma "github.com/multiformats/go-multiaddr"
-	manet "github.com/multiformats/go-multiaddr/net"
 	"github.com/quic-go/quic-go"
 	"go.uber.org/goleak"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/internal/test/simtcp"
 	"github.com/missive/missive/missivetest"
 )
 
@@ -137,29 +135,6 @@ func ask(ctx context.Context, h host.Host, id peer.ID, name protocol.ID, data []
 	return readFrame(bufio.NewReader(s))
 }
 
-// simulatedTCP gives go-libp2p the sockets of a simulated host, and changes nothing above them.
-type simulatedTCP struct {
-	host     *missivetest.Host
-	upgrader transport.Upgrader
-}
-
-func (s simulatedTCP) Dial(ctx context.Context, addr ma.Multiaddr, id peer.ID) (transport.CapableConn, error) {
-	c, err := s.host.DialContext(ctx, "tcp", must(manet.ToNetAddr(addr)).String())
-	if err != nil {
-		return nil, err
-	}
-	return s.upgrader.Upgrade(ctx, s, must(manet.WrapNetConn(c)), network.DirOutbound, id, &network.NullScope{})
-}
-
-func (s simulatedTCP) Listen(addr ma.Multiaddr) (transport.Listener, error) {
-	l := must(s.host.Listen(context.Background(), "tcp", must(manet.ToNetAddr(addr)).String()))
-	return s.upgrader.UpgradeGatedMaListener(s, s.upgrader.GateMaListener(must(manet.WrapNetListener(l)))), nil
-}
-
-func (simulatedTCP) CanDial(addr ma.Multiaddr) bool { return strings.Contains(addr.String(), "/tcp/") }
-func (simulatedTCP) Protocols() []int               { return []int{ma.P_TCP} }
-func (simulatedTCP) Proxy() bool                    { return false }
-
 // A world is a Missive node and a go-libp2p host, which both listen, in virtual time.
 type world struct {
 	*testing.T
@@ -207,7 +182,7 @@ func (w *world) newHost(on *missivetest.Host, options ...libp2p.Option) host.Hos
 	return newHost(w, append(options,
 		libp2p.ListenAddrStrings(strings.Replace(w.listen, "127.0.0.1", on.IP().String(), 1)),
 		libp2p.ResourceManager(&network.NullResourceManager{}),
-		libp2p.Transport(func(u transport.Upgrader) transport.Transport { return simulatedTCP{on, u} }),
+		simtcp.On(on),
 		libp2p.Transport(libp2pquic.NewTransport),
 		libp2p.QUICReuse(func() *quicreuse.ConnManager { return sockets }),
 	)...)

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/missive/missive/missivetest"
 )
 
 var patience = flag.Duration("patience", 5*time.Second, "how long one step may take")
@@ -19,7 +21,8 @@ var patience = flag.Duration("patience", 5*time.Second, "how long one step may t
 type world struct {
 	*testing.T
 	pairing pairing
-	stage   string // which round of its steps the case is in, for messages
+	net     *missivetest.Network // nil on loopback
+	stage   string               // which round of its steps the case is in, for messages
 	differs map[string]difference
 	reached map[string]bool
 }

@@ -22,7 +22,9 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/internal/test/simtcp"
 	"github.com/missive/missive/libp2phost"
+	"github.com/missive/missive/missivetest"
 )
 
 const (
@@ -35,6 +37,7 @@ const (
 
 // options describe a host of either implementation.
 type options struct {
+	machine                    *missivetest.Host // in virtual time; by default a new one
 	key                        crypto.PrivKey
 	gater                      connmgr.ConnectionGater
 	connManager                connmgr.ConnManager
@@ -59,6 +62,9 @@ func (w *world) start(kind implementation, o options) host.Host {
 	if kind == ours {
 		build = w.newOurs
 	}
+	if w.net != nil && o.machine == nil {
+		o.machine = w.net.Host()
+	}
 	h, err := build(o)
 	w.must("start a host", err)
 	w.Cleanup(func() { h.Close() })
@@ -78,9 +84,14 @@ func (w *world) newReference(o options) (host.Host, error) {
 		o.resources = &network.NullResourceManager{}
 	}
 	// With SO_REUSEPORT, hosts of parallel cases could be given the same port.
+	transports := libp2p.ChainOptions(libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport()), libp2p.Transport(libp2pquic.NewTransport))
+	listen := w.listenAddr()
+	if o.machine != nil {
+		transports, listen = simtcp.On(o.machine), "/ip4/"+o.machine.IP().String()+"/tcp/0"
+	}
 	all := []libp2p.Option{
-		libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport()), libp2p.Transport(libp2pquic.NewTransport), libp2p.DisableMetrics(),
-		libp2p.ResourceManager(o.resources), libp2p.UserAgent(o.userAgent), libp2p.ProtocolVersion(o.protocolVersion),
+		transports, libp2p.DisableMetrics(), libp2p.ResourceManager(o.resources),
+		libp2p.UserAgent(o.userAgent), libp2p.ProtocolVersion(o.protocolVersion),
 	}
 	add := func(wanted bool, option libp2p.Option) {
 		if wanted {
@@ -95,7 +106,7 @@ func (w *world) newReference(o options) (host.Host, error) {
 	add(o.addrsFactory != nil, libp2p.AddrsFactory(o.addrsFactory))
 	add(o.private, libp2p.ForceReachabilityPrivate())
 	add(o.noListen, libp2p.NoListenAddrs)
-	add(!o.noListen, libp2p.ListenAddrStrings(w.listenAddr()))
+	add(!o.noListen, libp2p.ListenAddrStrings(listen))
 	add(o.onlyNoise, libp2p.Security(noise.ID, noise.New))
 	add(o.useRelays, libp2p.EnableRelay())
 	add(!o.useRelays, libp2p.DisableRelay())
@@ -105,12 +116,16 @@ func (w *world) newReference(o options) (host.Host, error) {
 func (w *world) newOurs(o options) (host.Host, error) {
 	// Go-libp2p punches no holes unless asked to.
 	nodeConfig := missive.Config{Key: o.key, NoHolePunching: true, Logger: slog.New(slog.DiscardHandler)}
+	ip := "127.0.0.1"
+	if o.machine != nil {
+		nodeConfig.Network, ip = o.machine, o.machine.IP().String()
+	}
 	switch {
 	case o.noListen:
 	case w.pairing.route == "quic":
 		nodeConfig.Listen = []string{onQUIC}
 	default:
-		nodeConfig.Listen = []string{"127.0.0.1:0"}
+		nodeConfig.Listen = []string{ip + ":0"}
 	}
 	node, err := missive.New(nodeConfig)
 	if err != nil {

@@ -7,18 +7,23 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
+
+	"github.com/missive/missive/missivetest"
 )
 
-var table = slices.Concat(identifyCases, eventCases, dialCases, hostCases, streamCases, connCases, gaterCases, limitCases, relayCases)
+var table = slices.Concat(identifyCases, eventCases, dialCases, hostCases, streamCases, connCases, gaterCases, limitCases, relayCases, timeCases)
 
 // A testCase is steps, each with the result that go-libp2p gives.
 type testCase struct {
 	name     string
 	methods  string // those of Host, Network, Conn and Stream whose behaviour it shows
 	alsoQUIC bool
+	virtual  bool // it runs in virtual time, on a simulated network
 	steps    func(*world)
 	differs  []difference
 }
@@ -59,7 +64,11 @@ func TestParity(t *testing.T) {
 				}
 				t.Run(fmt.Sprintf("%s-%s-%s", p.host, p.peer, p.route), func(t *testing.T) {
 					t.Parallel()
-					run(t, c, p)
+					if c.virtual {
+						synctest.Test(t, func(t *testing.T) { run(t, c, p) })
+					} else {
+						run(t, c, p)
+					}
 				})
 			}
 		})
@@ -72,6 +81,10 @@ func run(t *testing.T, c testCase, p pairing) {
 		if p.host == ours && (d.peer == "" || d.peer == p.peer) {
 			w.differs[d.step] = d
 		}
+	}
+	if c.virtual {
+		w.net = missivetest.NewNetwork(missivetest.Link{Delay: 10 * time.Millisecond})
+		t.Cleanup(func() { time.Sleep(time.Minute) }) // go-libp2p's goroutines leave by timers
 	}
 	c.steps(w)
 	for step := range w.differs {
