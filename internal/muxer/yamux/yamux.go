@@ -27,6 +27,8 @@ const (
 	never = 100 * 365 * 24 * time.Hour
 	// maxPingInterval is well within the 30 s after which go-libp2p asks if we are there.
 	maxPingInterval = 10 * time.Second
+	// goAwayTimeout is how long a close's code waits behind a frame that the peer does not take.
+	goAwayTimeout = time.Second
 )
 
 // Limits bound a yamux connection. A zero field means the node's default.
@@ -148,6 +150,8 @@ func (c *conn) AcceptStream() (route.Stream, error) { return c.tap.adopt(c.sessi
 func (c *conn) RTT() time.Duration { return c.session.RTT() }
 
 func (c *conn) CloseWithError(cause error) error {
+	giveUp := time.AfterFunc(goAwayTimeout, func() { _ = c.tap.Conn.Close() }) // the library closes it too, and reports nothing
+	defer giveUp.Stop()
 	return c.session.CloseWithError(fault.CloseCodeFor(cause))
 }
 

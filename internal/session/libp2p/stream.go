@@ -167,8 +167,8 @@ func (st *substream) abortWithCode(cause error, code uint32) {
 	if st.Cause() == nil {
 		st.Fail(cause)
 		muxer.Reset(st.raw, code)
-		st.lose(cause)
 	}
+	st.lose(st.Cause()) // also if hangUp has failed it: no answer to its proposal will come
 }
 
 // cleanUp forgets a stream that is over.

@@ -153,7 +153,7 @@ func (s *Session) hangUp(cause error, feature uint32, lastWord *pb.Control) {
 
 // sendLastWord waits a while to learn whether the peer has the feature, and then for m to arrive.
 func (s *Session) sendLastWord(feature uint32, m *pb.Control) (sent bool) {
-	ctx, cancel := context.WithTimeout(s.Env.Context, s.lastWordTime())
+	ctx, cancel := context.WithTimeout(s.Env.Context, maxLastWord) // the round trip may be unknown
 	defer cancel()
 	pathsEnded := func() bool { return s.hop.Chain().Err() != nil }
 	_ = s.Await(ctx, func() bool { return s.has(feature) || s.agreed.Load() || pathsEnded() }) // each outcome is checked
