@@ -13,6 +13,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/internal/hostbridge"
+	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/typed"
 )
 
@@ -52,6 +54,28 @@ func TestNewCallsToAnOldServer(t *testing.T) {
 		check(t, wantError(typed.Register[line](p, "note").Send(ctx, addr, new(line)), missive.ErrGuarantees))
 
 		check(t, node.Shutdown(ctx))
+		server.do("CheckDrops", None{})
+	})
+}
+
+func TestAnOldServerGetsNoErrorCodes(t *testing.T) {
+	onEachCarrier(t, func(t *testing.T, old version, listen []string) {
+		ctx, cancel := withWaitLimit()
+		defer cancel()
+		server := old.startPeer(t, Settings{Listen: listen})
+		addr, err := missive.ParseAddr(server.addr)
+		check(t, err)
+		node := newNode(t, missive.Config{})
+		noting := target{node, addr, protocolOf("stream/opener-resets")}
+		s, err := hostbridge.Of(node).ConnectAt(ctx, peer.AddrInfo{ID: addr.ID(), Addrs: addr.Multiaddrs()})
+		check(t, err)
+		stream, err := s.OpenStream(ctx, session.Offer{Protocol: noting.protocol, Payload: []byte{1}}, session.Terms{Require: session.Default})
+		check(t, err)
+		check(t, noting.wantNoted(ctx, "started"))
+		check(t, stream.ResetWithCode(42))
+		check(t, noting.wantNoted(ctx, "started", "reset"))
+		s.CloseWithCode(42)
+		server.wantNoted(connectionsWith(node.ID()), "connected", "disconnected")
 		server.do("CheckDrops", None{})
 	})
 }
