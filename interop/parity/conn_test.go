@@ -37,22 +37,22 @@ var connCases = []testCase{{
 		})
 	},
 }, {
-	name: "ConnState with a libp2p peer", methods: "Conn.ConnState", alsoQUIC: true,
+	name: "ConnState with a libp2p peer", methods: "Conn.ConnState", onlyLibp2pPeer: true, alsoQUIC: true,
 	steps: func(w *world) {
 		want := network.ConnectionState{Transport: "tcp", Security: "/noise", StreamMultiplexer: "/yamux/1.0.0", UsedEarlyMuxerNegotiation: true}
 		if w.pairing.route == "quic" {
 			want = network.ConnectionState{Transport: "quic-v1"}
 		}
 		h := w.host(options{})
-		out, _ := w.connect(h, w.start(reference, options{onlyNoise: true}))
-		_, in := w.connect(w.start(reference, options{onlyNoise: true}), h)
+		out, _ := w.connect(h, w.peer(options{onlyNoise: true}))
+		_, in := w.connect(w.peer(options{onlyNoise: true}), h)
 		w.expect("outbound", out.ConnState(), want)
 		w.expect("inbound", in.ConnState(), want)
 	},
 }, {
-	name: "As gives the muxer under a libp2p peer", methods: "Conn.As", alsoQUIC: true,
+	name: "As gives the muxer under a libp2p peer", methods: "Conn.As", onlyLibp2pPeer: true, alsoQUIC: true,
 	steps: func(w *world) {
-		conn, _ := w.connect(w.host(options{}), w.start(reference, options{}))
+		conn, _ := w.connect(w.host(options{}), w.peer(options{}))
 		var muxer any = new(*yamux.Session)
 		if w.pairing.route == "quic" {
 			muxer = new(*quic.Conn)

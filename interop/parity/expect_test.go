@@ -1,6 +1,7 @@
 package parity
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -22,9 +23,9 @@ type world struct {
 	*testing.T
 	pairing pairing
 	net     *missivetest.Network // nil on loopback
-	stage   string               // which round of its steps the case is in, for messages
-	differs map[string]difference
-	reached map[string]bool
+	stage   string               // which round of its steps the case is in
+	differs []difference         // those for this pairing
+	reached map[int]bool         // which of them have met their step
 }
 
 // expect checks a step's result. An error must match by errors.Is, a condition must hold, and anything else must print alike.
@@ -63,9 +64,11 @@ func (w *world) must(step string, err error) {
 }
 
 func (w *world) wanted(step string, want any) any {
-	w.reached[step] = true
-	if d, differs := w.differs[step]; differs {
-		return d.ours
+	for i, d := range w.differs {
+		if d.step == step && cmp.Or(d.stage, w.stage) == w.stage {
+			w.reached[i] = true
+			return d.ours
+		}
 	}
 	return want
 }
@@ -82,6 +85,8 @@ func matches(got, want any) bool {
 	switch want := want.(type) {
 	case allOf:
 		return !slices.ContainsFunc(want, func(one any) bool { return !matches(got, one) })
+	case oneOf:
+		return slices.ContainsFunc(want, func(one any) bool { return matches(got, one) })
 	case condition:
 		return want.holds(err)
 	case error:
@@ -93,6 +98,9 @@ func matches(got, want any) bool {
 
 // allOf wants several things of one result.
 type allOf []any
+
+// oneOf is for a result that depends on a race.
+type oneOf []any
 
 // A condition is what is wanted of an error that has no sentinel.
 type condition struct {

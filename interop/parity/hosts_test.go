@@ -171,13 +171,16 @@ func (w *world) pair(o options) (h, p host.Host) {
 	return h, p
 }
 
+// The stages of eachWay.
+const aIsHost, bIsHost = "a is the host: ", "b is the host: "
+
 // eachWay runs steps with the host under test as a, and then on new hosts with it as b.
 func (w *world) eachWay(steps func(a, b host.Host)) { w.eachWayWith(options{}, steps) }
 
 func (w *world) eachWayWith(o options, steps func(a, b host.Host)) {
-	w.stage = "a is the host: "
+	w.stage = aIsHost
 	steps(w.host(o), w.peer(o))
-	w.stage = "b is the host: "
+	w.stage = bIsHost
 	steps(w.peer(o), w.host(o))
 }
 

@@ -109,9 +109,9 @@ var identifyCases = []testCase{{
 		w.expect("ObservedAddr", e.ObservedAddr, w.identified(p, h).RemoteMultiaddr())
 	},
 }, {
-	name: "a peer without identify is still connected",
+	name: "a peer without identify is still connected", onlyLibp2pPeer: true,
 	steps: func(w *world) {
-		h, p := w.host(options{}), w.start(reference, options{})
+		h, p := w.host(options{}), w.peer(options{})
 		p.RemoveStreamHandler(identify.ID)
 		failures := subscribe[event.EvtPeerIdentificationFailed](w, h)
 		w.must("Connect", h.Connect(w.ctx(), infoOf(p)))

@@ -1,6 +1,7 @@
 package parity
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"reflect"
@@ -20,20 +21,25 @@ var table = slices.Concat(identifyCases, eventCases, dialCases, hostCases, strea
 
 // A testCase is steps, each with the result that go-libp2p gives.
 type testCase struct {
-	name     string
-	methods  string // those of Host, Network, Conn and Stream whose behaviour it shows
-	alsoQUIC bool
-	virtual  bool // it runs in virtual time, on a simulated network
-	steps    func(*world)
-	differs  []difference
+	name           string
+	methods        string // those of Host, Network, Conn and Stream whose behaviour it shows
+	alsoQUIC       bool
+	onlyLibp2pPeer bool // it is about such a peer, so two of ours do not run it
+	virtual        bool // it runs in virtual time, on a simulated network
+	steps          func(*world)
+	differs        []difference
 }
 
 // A difference is a step at which our host gives another result by design.
 type difference struct {
 	row  string // of the table of differences in docs/libp2p.md
 	step string
-	ours any            // in place of what the step wants
-	peer implementation // if set, only with such a peer
+	ours any // in place of what the step wants
+
+	// Each of these that is set narrows it.
+	peer  implementation
+	route string
+	stage string // such as aIsHost
 }
 
 type implementation string
@@ -59,7 +65,7 @@ func TestParity(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			for _, p := range pairings {
-				if p.route == "quic" && !c.alsoQUIC {
+				if p.route == "quic" && !c.alsoQUIC || p.peer == ours && c.onlyLibp2pPeer {
 					continue
 				}
 				t.Run(fmt.Sprintf("%s-%s-%s", p.host, p.peer, p.route), func(t *testing.T) {
@@ -76,10 +82,10 @@ func TestParity(t *testing.T) {
 }
 
 func run(t *testing.T, c testCase, p pairing) {
-	w := &world{T: t, pairing: p, differs: map[string]difference{}, reached: map[string]bool{}}
+	w := &world{T: t, pairing: p, reached: map[int]bool{}}
 	for _, d := range c.differs {
-		if p.host == ours && (d.peer == "" || d.peer == p.peer) {
-			w.differs[d.step] = d
+		if p.host == ours && cmp.Or(d.peer, p.peer) == p.peer && cmp.Or(d.route, p.route) == p.route {
+			w.differs = append(w.differs, d)
 		}
 	}
 	if c.virtual {
@@ -87,9 +93,9 @@ func run(t *testing.T, c testCase, p pairing) {
 		t.Cleanup(func() { time.Sleep(time.Minute) }) // go-libp2p's goroutines leave by timers
 	}
 	c.steps(w)
-	for step := range w.differs {
-		if !w.reached[step] {
-			t.Errorf("a difference names the step %q, which the case does not have", step)
+	for i, d := range w.differs {
+		if !w.reached[i] {
+			t.Errorf("a difference names the step %q, which the case does not have", d.stage+d.step)
 		}
 	}
 }

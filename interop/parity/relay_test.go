@@ -101,9 +101,9 @@ var relayCases = []testCase{{
 		w.expect("Connect", h.Connect(w.ctx(), circuitTo(p, through)), allOf{aDialError, aFailure})
 	},
 }, {
-	name: "a relay cuts a connection at its limit",
+	name: "a relay cuts a connection at its limit", onlyLibp2pPeer: true,
 	steps: func(w *world) {
-		h, p := w.host(hidden), w.start(reference, hidden)
+		h, p := w.host(hidden), w.peer(hidden)
 		events := connectednessEvents(w, h, p)
 		w.connectThrough(withLimits, h, p)
 		w.await("events at first", events, list{"Limited"})
