@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/missive/missive/bench/internal/cpu"
 	"github.com/missive/missive/bench/internal/report"
 	"github.com/missive/missive/bench/internal/stack"
 	"github.com/missive/missive/bench/internal/trial"
@@ -118,7 +119,7 @@ func readMeters(r *rig, server *child, clients int) (tickMeters, error) {
 	if err != nil {
 		return tickMeters{}, err
 	}
-	own, err := processorTime()
+	own, err := cpu.Time()
 	return tickMeters{status.Processor, own, r.sink.Bytes()}, err
 }
 
@@ -135,7 +136,7 @@ func serveTicks(peer string) error {
 		}
 		done, err = tick(sends, order.For)
 		if err == nil {
-			done.Processor, err = processorTime()
+			done.Processor, err = cpu.Time()
 		}
 		return done, err
 	})

@@ -20,7 +20,7 @@ const roundTrip = 40 * time.Millisecond
 // asks it for the peers closest to a key.
 func query(virtual Clock) trial.Work {
 	return trial.Work{
-		Name: "dht", Peers: everyPeer, MaxRuns: 1,
+		Name: "dht", Peers: messengers, MaxRuns: 1,
 		Measures: []report.Measure{{Name: "dht", Title: "A DHT query to a peer not yet connected", Unit: "round trips", LowerIsBetter: true}},
 		Run: func(_ context.Context, run trial.Run) (figures []float64, err error) {
 			virtual(func() {

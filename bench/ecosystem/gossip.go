@@ -33,7 +33,7 @@ func gossip(name string, size int, signed bool) trial.Work {
 		options = append(options, pubsub.WithNoAuthor(), pubsub.WithMessageIdFn(func(m *pb.Message) string { return string(m.GetData()[:8]) }))
 	}
 	return trial.Work{
-		Name: name, Peers: everyPeer, Measures: []report.Measure{{Name: name, Title: title, Unit: "msg/s"}},
+		Name: name, Peers: messengers, Measures: []report.Measure{{Name: name, Title: title, Unit: "msg/s"}},
 		Run: func(ctx context.Context, run trial.Run) ([]float64, error) {
 			ctx, cancel := context.WithTimeout(ctx, run.Time+20*time.Second)
 			defer cancel()

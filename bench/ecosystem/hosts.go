@@ -21,22 +21,39 @@ import (
 	"github.com/missive/missive"
 	"github.com/missive/missive/libp2phost"
 	"github.com/missive/missive/missivetest"
+	"github.com/missive/missive/route"
+	"github.com/missive/missive/transport/udp"
 )
 
-var listeners = map[string]string{missiveUDP: "/udp/0/noise", missiveTCP: "/tcp/0", libp2pTCP: "/tcp/0", libp2pQUIC: "/udp/0/quic-v1"}
+// listeners are the ends of each peer's addresses.
+var listeners = map[string][]string{
+	missiveDefault: {"/udp/0/noise", "/tcp/0"},
+	missiveUDP:     {"/udp/0/noise"},
+	missive1452:    {"/udp/0/noise"},
+	missiveTCP:     {"/tcp/0"},
+	missiveQUIC:    {"/udp/0/quic-v1"},
+	libp2pDefault:  {"/udp/0/quic-v1", "/tcp/0"},
+	libp2pTCP:      {"/tcp/0"},
+	libp2pQUIC:     {"/udp/0/quic-v1"},
+}
 
 // newHost starts a peer's host on a simulated machine, or on loopback if that is nil.
 // Go-libp2p has its default security and muxer, and no resource manager to slow it.
 func newHost(peer string, sim *missivetest.Host) (host.Host, error) {
-	listen := "/ip4/127.0.0.1" + listeners[peer]
+	ip := "127.0.0.1"
 	if sim != nil {
-		listen = "/ip4/" + sim.IP().String() + listeners[peer]
+		ip = sim.IP().String()
+	}
+	var listen []string
+	for _, end := range listeners[peer] {
+		listen = append(listen, "/ip4/"+ip+end)
 	}
 	options := []libp2p.Option{
-		libp2p.ListenAddrStrings(listen), libp2p.ResourceManager(&network.NullResourceManager{}),
+		libp2p.ListenAddrStrings(listen...), libp2p.ResourceManager(&network.NullResourceManager{}),
 		libp2p.ConnectionManager(connmgr.NullConnMgr{}), libp2p.DisableRelay(), libp2p.DisableMetrics(),
 	}
 	switch {
+	case peer == libp2pDefault:
 	case peer == libp2pTCP && sim == nil:
 		options = append(options, libp2p.Transport(tcp.NewTCPTransport))
 	case peer == libp2pTCP:
@@ -45,14 +62,15 @@ func newHost(peer string, sim *missivetest.Host) (host.Host, error) {
 		options = append(options, libp2p.Transport(libp2pquic.NewTransport))
 	case peer == libp2pQUIC:
 		options = append(options, libp2p.Transport(libp2pquic.NewTransport), simulated{sim}.quic())
+	case peer == missive1452:
+		return newMissive(missive.Config{Listen: listen, Transports: []route.Transport{udp.New(udp.Config{MTU: 1452})}}, sim)
 	default:
-		return newMissive(listen, sim)
+		return newMissive(missive.Config{Listen: listen}, sim)
 	}
 	return libp2p.New(options...)
 }
 
-func newMissive(listen string, sim *missivetest.Host) (host.Host, error) {
-	config := missive.Config{Listen: []string{listen}}
+func newMissive(config missive.Config, sim *missivetest.Host) (host.Host, error) {
 	if sim != nil {
 		config.Network = sim
 	}

@@ -1,4 +1,4 @@
-package main
+package cpu
 
 import (
 	"time"
@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// processorTime returns the user and system time that this process has used.
-func processorTime() (time.Duration, error) {
+// Time returns the user and system time that this process has used.
+func Time() (time.Duration, error) {
 	var created, exited, system, user windows.Filetime
 	err := windows.GetProcessTimes(windows.CurrentProcess(), &created, &exited, &system, &user)
 	length := func(t windows.Filetime) time.Duration {
