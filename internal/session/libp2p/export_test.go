@@ -2,7 +2,7 @@ package libp2p
 
 import "github.com/missive/missive/internal/session"
 
-const MaxHeld, QueryDelay = maxHeld, queryDelay
+const MaxHeld, QueryDelay, MaxEarlyStreams = maxHeld, queryDelay, maxEarlyStreams
 
 // SenderState names a sender's state.
 func SenderState(s session.Sender) (name string) {

@@ -15,7 +15,8 @@ import (
 
 // negotiation is how far a stream's ends have agreed on its protocol. Bytes are held back if a
 // peer that refuses could take them for a proposal, or if the offer has alternatives, each with
-// its own payload. A refusal aborts the stream, and leaves this state as it is.
+// its own payload. So is the end of an early stream. A refusal aborts the stream, and leaves this
+// state as it is.
 //
 //	proposed ──────────────────────accepted───────────────────────▶ agreed
 //	    └──bytes held──▶ holding ──accepted──▶ releasing ──written──▶─┘
@@ -61,20 +62,25 @@ func (s *Session) openStream(ctx context.Context, offer session.Offer, role role
 	if err := st.slot.Take(ctx, s.checkConnected); err != nil {
 		return nil, err
 	}
+	if err := s.awaitEarlyPlace(ctx); err != nil {
+		st.slot.Free()
+		return nil, err
+	}
 	if !st.isBackground() {
 		s.Touch()
 	}
-	var early []byte
+	var first []byte
 	if len(offer.Alternatives) == 0 {
-		early = offer.Payload[:st.guard.Safe(offer.Payload)]
-		st.guard.Wrote(early)
-		st.held = slices.Clone(offer.Payload[len(early):])
+		first = offer.Payload[:st.guard.Safe(offer.Payload)]
+		st.guard.Wrote(first)
+		st.held = slices.Clone(offer.Payload[len(first):])
 	}
 	if len(offer.Alternatives) > 0 || len(st.held) > 0 {
 		st.negotiation = holding
 	}
-	s.unlocked(func() { st.raw, err = s.propose(ctx, append(multistream.Opening(offer.Protocol), early...)) })
+	s.unlocked(func() { st.raw, err = s.propose(ctx, append(multistream.Opening(offer.Protocol), first...)) })
 	if err != nil {
+		s.leaveEarlyPlace()
 		st.slot.Free()
 		if ctx.Err() != nil {
 			return nil, err
@@ -128,6 +134,10 @@ func (st *substream) negotiate(offers []session.Offer) {
 	stop()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.leaveEarlyPlace()
+	if err == nil {
+		s.onPeerReady()
+	}
 	if err != nil || st.Cause() != nil {
 		st.abort(st.explain(err))
 		return

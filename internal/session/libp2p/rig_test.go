@@ -61,7 +61,7 @@ func simulate(t *testing.T, test func(*rig)) {
 		h := &host{opened: make(chan session.Session, 1), doubts: make(chan *fault.DeliveryError, 16)}
 		env := &session.Env{
 			Host: h, Router: router, Handlers: new(session.Handlers), Logger: slog.New(slog.DiscardHandler),
-			Channels: 4, Requests: 4, IdleTimeout: time.Hour,
+			Channels: 16, Requests: 4, IdleTimeout: time.Hour,
 		}
 		need := route.Need{Props: message.Reliable | message.Ordered | message.MergeSplit}
 		must(router.Dial(ctx, []ma.Multiaddr{must(manet.FromNetAddr(listener.Addr()))}, need, func(chain *route.Chain) error {

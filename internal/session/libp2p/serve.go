@@ -42,6 +42,7 @@ func (s *Session) acceptLoop() {
 }
 
 func (s *Session) accept(raw route.Stream) {
+	s.onPeerReady()
 	switch {
 	case s.State() >= session.Closing:
 		s.Env.Router.Drop(drop.Closing)

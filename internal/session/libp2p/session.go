@@ -46,6 +46,7 @@ type Session struct {
 	waiting  waitingRoom
 
 	mu      sync.Mutex
+	early   early
 	timer   *time.Timer             // see onTimer
 	streams map[*substream]struct{} // until they are closed, and nothing on them is unacknowledged
 	senders map[*sender]struct{}

@@ -57,6 +57,7 @@ func (sh *Shared) Start(chain *route.Chain, failed func(error)) {
 		chain.Attach(silent{})
 	} else {
 		pipe = chain.Pipe()
+		s.early.active = true
 	}
 	s.context.SetProvided(session.Default | carrier.Provided()&^(message.MergeSplit|message.Acknowledged|route.Proposed))
 	security, _ := route.SecurityKey.Get(chain.Context())

@@ -123,6 +123,7 @@ func (st *substream) TryWrite(b []byte) (n int, err error) {
 }
 
 func (st *substream) OnCloseWrite() (err error) {
+	st.holdEarlyEnd()
 	if st.negotiation.holdsBytes() || st.role == forSends { // a sender cannot release the lock here
 		st.passEnd()
 		return nil
@@ -132,6 +133,7 @@ func (st *substream) OnCloseWrite() (err error) {
 }
 
 func (st *substream) OnClose(stream.State) {
+	st.holdEarlyEnd()
 	if st.written > 0 && st.lost == nil {
 		st.expectAck(1)
 	}

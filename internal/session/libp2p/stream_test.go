@@ -21,6 +21,7 @@ func (r *rig) open(offer session.Offer) session.Stream {
 
 func TestOrdinaryBytesFollowTheProposal(t *testing.T) {
 	simulate(t, func(r *rig) {
+		r.showReady()
 		st := r.open(session.Offer{Protocol: protocol, Payload: []byte("one ")})
 		must(st.Write(nil))
 		must(st.Write([]byte("two")))
