@@ -72,5 +72,6 @@ func configure(config Config) (c *Connector, err error) {
 	if err != nil {
 		return nil, err
 	}
+	c.warnOfCycles(c.log)
 	return c, c.readRoutes(config.Routes)
 }
