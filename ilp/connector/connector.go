@@ -156,7 +156,7 @@ func (c *Connector) attach(l *ledger, events iter.Seq[client.Event]) error {
 }
 
 func (c *Connector) listen(carrier client.Carrier) error {
-	stop, err := carrier.Listen(c.lifetime, client.Delivery{}, c.answer)
+	stop, err := carrier.Listen(c.lifetime, client.Delivery{}, c.handler(carrier))
 	if err == nil {
 		c.workers.Go(func() { <-c.lifetime.Done(); stop() })
 	}

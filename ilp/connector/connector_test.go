@@ -126,7 +126,7 @@ func TestQuotes(t *testing.T) {
 		`"source_amount":"10","destination_expiry_duration":"10"`: "10 50 9.97 10",
 		`"slippage":"0"`: string(ilp.ErrNoAmount),
 		`"source_amount":"1","destination_amount":"1"`:                                         string(ilp.ErrInvalidBody),
-		`"source_amount":1`:                                                                    string(ilp.ErrInvalidBody),
+		`"source_amount":true`:                                                                 string(ilp.ErrInvalidBody),
 		`"source_amount":"1","slippage":"1"`:                                                   string(ilp.ErrInvalidBody),
 		`"source_amount":"1","destination_address":"bob"`:                                      string(ilp.ErrInvalidBody),
 		`"source_amount":"-1"`:                                                                 string(ilp.ErrInvalidAmount),

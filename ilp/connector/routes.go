@@ -129,3 +129,20 @@ func (c *Connector) route(from *ledger, payee ilp.Address) (hop, error) {
 	}
 	return h, nil
 }
+
+// sameRoute returns the shortest prefix of payee, no shorter than least, whose addresses
+// all take one route from here.
+func (c *Connector) sameRoute(payee ilp.Address, least string) string {
+	known := slices.Collect(maps.Keys(c.routes))
+	for _, l := range c.ledgers {
+		known = append(known, l.info.Prefix)
+	}
+	for end := len(least); end < len(payee); end++ {
+		prefix := string(payee[:end])
+		divides := func(other string) bool { return other != prefix && strings.HasPrefix(other, prefix) }
+		if strings.HasSuffix(prefix, ".") && !slices.ContainsFunc(known, divides) {
+			return prefix
+		}
+	}
+	return string(payee)
+}

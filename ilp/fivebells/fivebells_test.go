@@ -199,6 +199,16 @@ func TestBothAPIsShareTransfers(t *testing.T) {
 	ilptest.Funds(t, a.bob, "10", "0")
 }
 
+func TestAPayerOf2016IsNotifiedOfARejectionInText(t *testing.T) {
+	a := serve(t)
+	alice := a.connect("alice").says(subscribe(`"eventType":"transfer.update","accounts":["@alice"]`), `"result":1`)
+	a.do("alice", "PUT "+path, strings.Replace(transfer, `"@bob"`, `"@bob","memo":{"ilp_header":{}}`, 1))
+	_, err := a.bob.Reject(t.Context(), id, ilp.Rejection{Message: "no"})
+	ilptest.Check(t, err)
+	alice.wantFrame(`"rejection_message":"bm8="`)
+	a.contains(a.do("alice", "GET "+path, ""), `"rejection_message":{"code":"F99"`)
+}
+
 func TestWebSocketErrors(t *testing.T) {
 	a := serve(t)
 	s := a.connect("alice")

@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"maps"
 	"net/http"
+	"strings"
 
 	"github.com/google/uuid"
 
@@ -17,11 +18,9 @@ import (
 	"github.com/missive/missive/ilp/envelope"
 	"github.com/missive/missive/ilp/internal/books"
 	"github.com/missive/missive/ilp/internal/exchange"
+	"github.com/missive/missive/ilp/internal/ilqp"
 	"github.com/missive/missive/ilp/internal/jsonx"
 )
-
-// untyped is the type of an old message that names no method. Its data is the message's.
-const untyped = "message"
 
 // An object is a JSON object whose values are left unread.
 type object map[string]json.RawMessage
@@ -39,6 +38,8 @@ func (o object) text(name string) (s string) {
 	_ = json.Unmarshal(o[name], &s)
 	return s
 }
+
+func (o object) method() string { return cmp.Or(o.text("method"), o.text("type")) }
 
 func (o object) set(name, value string) { o[name], _ = jsonx.Marshal(value) } // a string always encodes
 
@@ -134,14 +135,28 @@ func readOldMessage(in object, e *envelope.Envelope) error {
 		}
 	}
 	e.ID = cmp.Or(content.text("id"), in.text("id"), uuid.NewString())
-	e.Type, e.Data = untyped, content.raw()
+	e.Type, e.Data = ilqp.TypeUntyped, content.raw()
 	for _, inner := range []object{content, objectOf(content["custom"])} {
-		if typ := cmp.Or(inner.text("method"), inner.text("type")); typ != "" && inner["data"] != nil {
+		if typ := inner.method(); typ != "" && inner["data"] != nil {
 			e.Type, e.Data = typ, inner["data"]
 			break
 		}
 	}
+	if !e.IsRequest() && cmp.Or(content.text("id"), in.text("id")) != "" && !isReply(content) {
+		e.Extra = object{ilqp.AwaitsReplyField: json.RawMessage("true")}
+	}
 	return nil
+}
+
+// isReply reports whether an old message's method or packet makes it a response or an error.
+// Any other message that has an id may be a request.
+func isReply(content object) bool {
+	for _, inner := range []object{content, objectOf(content["custom"])} {
+		if method := inner.method(); method == envelope.TypeError || strings.HasSuffix(method, "_response") {
+			return true
+		}
+	}
+	return ilqp.IsReply(content.text(ilqp.PacketField))
 }
 
 // showMessage returns a letter in the form that both generations of client accept.
@@ -160,7 +175,7 @@ func (c *call) showMessage(letter exchange.Letter) json.RawMessage {
 // oldData is the envelope, with its type again as method for the 2016 client, and all of
 // that again as custom, the only part that the later client shows its callers.
 func oldData(e envelope.Envelope) json.RawMessage {
-	if e.Type == untyped && jsonx.IsObject(e.Data) {
+	if e.Type == ilqp.TypeUntyped && jsonx.IsObject(e.Data) {
 		return e.Data
 	}
 	data := object{}

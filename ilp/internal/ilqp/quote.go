@@ -13,7 +13,6 @@ import (
 
 	"github.com/missive/missive/ilp"
 	"github.com/missive/missive/ilp/envelope"
-	"github.com/missive/missive/ilp/internal/jsonx"
 	"github.com/missive/missive/ilp/internal/money"
 )
 
@@ -22,6 +21,11 @@ const (
 	DefaultHold = 5 * time.Second
 	// HopsField is the envelope's extra field that counts the connectors a request has passed.
 	HopsField = "hops"
+	// AwaitsReplyField is the extra field by which a ledger marks a Five Bells client's
+	// request, if its type would make it a notification.
+	AwaitsReplyField = "awaits_reply"
+	// TypeUntyped is the type of a Five Bells message that names no method. Its data is the message's.
+	TypeUntyped = "message"
 
 	milliseconds money.Scale = 3
 	maxDuration              = 365 * 24 * time.Hour
@@ -35,18 +39,16 @@ func Ask(ctx context.Context, request Requester, connector ilp.Address, question
 	if question.ID == "" {
 		question.ID = uuid.NewString()
 	}
-	e, err := envelope.New(connector, ilp.TypeQuoteRequest, question)
+	e, err := newRequest(connector, ilp.TypeQuoteRequest, question, hops)
 	if err != nil {
 		return quote, err
-	}
-	if hops > 0 {
-		e.Extra = map[string]json.RawMessage{HopsField: json.RawMessage(strconv.Itoa(hops))}
 	}
 	e, err = request(ctx, e)
 	if err != nil {
 		return quote, err
 	}
-	if err := jsonx.Unmarshal(e.Data, &quote); err != nil {
+	quote, err = readQuote(e.Data)
+	if err != nil {
 		return quote, err
 	}
 	_, sourceErr := Duration(quote.SourceExpiryDuration)
@@ -56,6 +58,14 @@ func Ask(ctx context.Context, request Requester, connector ilp.Address, question
 		return quote, ilp.ErrInvalidBody.Errorf("the quote of %s does not answer the request", connector)
 	}
 	return quote, nil
+}
+
+func newRequest[T any](connector ilp.Address, typ string, data T, hops int) (envelope.Envelope, error) {
+	e, err := envelope.New(connector, typ, data)
+	if hops > 0 {
+		e.Extra = map[string]json.RawMessage{HopsField: json.RawMessage(strconv.Itoa(hops))}
+	}
+	return e, err
 }
 
 // keeps reports whether quoted is a positive amount, and the one asked for if any was.
@@ -94,9 +104,14 @@ func Fixed(question ilp.QuoteRequest) (*big.Rat, error) {
 	}
 }
 
-// Duration reads decimal seconds.
+// Duration reads decimal seconds, to the nearest millisecond: JavaScript clients subtract
+// in floats, and send 1.2999999999999998 for 2.3 - 1.
 func Duration(seconds string) (time.Duration, error) {
-	units, err := milliseconds.Units(ilp.Amount(seconds))
+	var units int64
+	exact, err := money.Parse(seconds)
+	if err == nil {
+		units, err = milliseconds.Units(ilp.Amount(exact.FloatString(int(milliseconds))))
+	}
 	if err != nil || units <= 0 || units > maxDuration.Milliseconds() {
 		return 0, ilp.ErrUnacceptableExpiry.Errorf("the duration %.64q is not a number of seconds from 0.001 to a year", seconds)
 	}

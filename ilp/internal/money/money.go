@@ -56,6 +56,9 @@ func (s Scale) Units(amount ilp.Amount) (int64, error) {
 // Amount formats units without trailing zeros.
 func (s Scale) Amount(units int64) ilp.Amount { return s.format(big.NewInt(units)) }
 
+// Unsigned is Amount for the units in a packet.
+func (s Scale) Unsigned(units uint64) ilp.Amount { return s.format(new(big.Int).SetUint64(units)) }
+
 // Floor rounds number down to whole units.
 func (s Scale) Floor(number *big.Rat) ilp.Amount {
 	units, _ := s.floor(number)
