@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the published Five Bells clients, of 2017 and of 2016, against missive ledger.
+# Runs the published Five Bells clients, of 2017 and of 2016, against missive ledger, and then the
+# ilp library and npm's connector against missive connector.
 # Arguments replace those runs with one of check.js: fivebells.sh --bench 5
 set -euo pipefail
 
@@ -31,3 +32,5 @@ for client in "--client 15" "--client 9 --cc" "--client 9"; do
 	check $client | tee "$dir/result"
 	grep -q '^23 passed, 0 failed' "$dir/result"
 done
+node interop/fivebells/payments.js "$dir/missive" "$dir" | tee "$dir/result"
+grep -q '^21 passed, 0 failed' "$dir/result"
