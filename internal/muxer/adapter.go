@@ -26,7 +26,7 @@ type LibraryStream interface {
 	Reset(code uint32)
 }
 
-// Adapt makes a route.Stream of lib, which is also a route.Flusher and a route.ResetWatcher, and sends codes.
+// Adapt makes a route.Stream of lib, with all the optional methods.
 func Adapt(lib LibraryStream) route.Stream {
 	a := &adapter{lib: lib}
 	a.Init(&a.mu, a)
@@ -99,6 +99,10 @@ func (a *adapter) OnReset(code uint32) {
 		a.Fail(fault.ErrReset)
 		go a.lib.Reset(code)
 	}
+}
+
+func (a *adapter) CloseWithError(cause error) error {
+	return a.ResetWithCode(fault.ResetCodeFor(cause))
 }
 
 func (a *adapter) Flush(ctx context.Context) error {
