@@ -95,8 +95,9 @@ func (s *store) setClaims(c *conn, info *identify.Info) {
 func (s *store) replaceOwn(id peer.ID, addrs []ma.Multiaddr) {
 	const outdated = time.Minute + 1 // a lifetime that nobody else uses
 	replace := func(book peerstore.AddrBook, addrs []ma.Multiaddr) {
-		book.UpdateAddrs(id, peerstore.RecentlyConnectedAddrTTL, outdated)
-		book.UpdateAddrs(id, peerstore.ConnectedAddrTTL, outdated)
+		for _, ttl := range []time.Duration{peerstore.TempAddrTTL, peerstore.RecentlyConnectedAddrTTL, peerstore.ConnectedAddrTTL} {
+			book.UpdateAddrs(id, ttl, outdated)
+		}
 		book.AddAddrs(id, addrs, s.ownTTL(id))
 		book.UpdateAddrs(id, outdated, 0)
 	}

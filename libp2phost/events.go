@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
+	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/service/identify"
 	"github.com/missive/missive/internal/session"
 )
@@ -121,7 +122,7 @@ func (ev *events) emitIdentity(c *conn, info *identify.Info, first bool) {
 	}
 	ev.identified(event.EvtPeerIdentificationCompleted{
 		Peer: id, Conn: c, ListenAddrs: c.believedAddrs(info), Protocols: protocols, ProtocolVersion: info.ProtocolVersion,
-		SignedPeerRecord: info.SignedRecord, AgentVersion: info.Agent, ObservedAddr: info.ObservedAddr,
+		SignedPeerRecord: info.SignedRecord, AgentVersion: info.Agent, ObservedAddr: netaddr.Spell(info.ObservedAddr),
 	})
 }
 

@@ -114,14 +114,17 @@ func (m *mux) handler(handle protocol.HandlerFunc) *session.Handler {
 		}()
 		select {
 		case <-s.finished:
+			return nil
 		case <-ctx.Done():
-			return raw.Reset()
 		case <-c.leaving.Done():
-			if !s.writeClosed.Load() { // the peer must not take what it has for the whole
-				return raw.Reset()
-			}
 		}
-		return nil
+		if cause := raw.Err(); cause != nil { // or from here on the stream would only say that it is closed
+			s.failure.Store(&cause)
+		}
+		if ctx.Err() == nil && s.writeClosed.Load() {
+			return nil
+		}
+		return raw.Reset() // the peer must not take what it has for the whole
 	}
 	return &session.Handler{Stream: serve, Demand: message.Encrypted | message.CongestionControl}
 }

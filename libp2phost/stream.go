@@ -41,7 +41,8 @@ type stream struct {
 	reading                 sync.Mutex
 	readClosed, writeClosed atomic.Bool
 	ownReset                atomic.Pointer[network.StreamError]
-	finished                chan struct{} // closed by Close or Reset
+	failure                 atomic.Pointer[error] // set if the node has let go of a stream that the program has not
+	finished                chan struct{}         // closed by Close or Reset
 	finish                  func()
 }
 
@@ -78,6 +79,9 @@ func (s *stream) release() {
 func (s *stream) translate(err error) error {
 	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) || err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken connection
 		return err
+	}
+	if failure := s.failure.Load(); failure != nil {
+		err = *failure
 	}
 	if errors.Is(err, fault.ErrUnsupported) {
 		return notSupported(err, s.Protocol())

@@ -180,6 +180,8 @@ type Stream interface {
 	Accepted(ctx context.Context) (protocol string, err error)
 	Protocol() string
 	Done() <-chan struct{}
+	// Err says what has cut the stream short, or is nil. What came before that may yet be read.
+	Err() error
 	Session() Session
 }
 

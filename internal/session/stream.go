@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"sync"
@@ -68,6 +69,13 @@ func (b *BaseStream) Protocol() string {
 	b.lock.Lock()
 	defer b.lock.Unlock()
 	return b.protocol
+}
+
+// Err implements Stream.
+func (b *BaseStream) Err() error {
+	b.lock.Lock()
+	defer b.lock.Unlock()
+	return cmp.Or(b.Cause(), b.refusal)
 }
 
 // Session implements Stream.

@@ -1,6 +1,7 @@
 package libp2p
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,6 +79,13 @@ func (st *substream) Done() <-chan struct{} {
 		context.AfterFunc(muxer.ResetContext(st.raw), func() { st.s.locked(st.MarkDone) })
 	}
 	return st.BaseStream.Done()
+}
+
+// Err implements session.Stream. It takes the lock.
+func (st *substream) Err() error {
+	st.s.mu.Lock()
+	defer st.s.mu.Unlock()
+	return cmp.Or(st.Cause(), st.explain(context.Cause(muxer.ResetContext(st.raw))), st.s.Err())
 }
 
 func (st *substream) TryRead(b []byte) (n int, err error) {
