@@ -55,7 +55,7 @@ type Config struct {
 
 	// Hearsay says whether to dial an address that a stranger may have supplied. A name is resolved first.
 	//
-	// Nil takes for hearsay what is put in the peerstore as the DHT and pubsub put it, and never what is
+	// Nil takes for hearsay what is put in the peerstore as the DHT puts it, and never what is
 	// given to Connect. It refuses what is nearer than the farthest peer met so far: loopback once a
 	// peer on another machine has connected, and private addresses once one from the internet has. It
 	// also refuses link-local, multicast and unspecified addresses.
