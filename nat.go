@@ -157,6 +157,8 @@ func (t *traversal) wait() {
 
 func (b backend) SetRelayedAddrs(addrs []ma.Multiaddr) { b.n.addrs.SetRelayed(addrs) }
 
+func (b backend) KeepOnlyRelays(relays []peer.ID) { b.n.nat.relays.KeepOnly(relays) }
+
 func (b backend) ReservationChanged(at peer.ID, cause error) {
 	n := b.n
 	e := Event{Kind: Reserved, Peer: at, Err: cause}

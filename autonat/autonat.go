@@ -5,8 +5,6 @@ package autonat
 import (
 	"context"
 	"time"
-
-	"github.com/missive/missive"
 )
 
 const (
@@ -19,6 +17,6 @@ const (
 )
 
 // resetAfter ends a stream's reads and writes when ctx ends, unless stop is called first.
-func resetAfter(ctx context.Context, s *missive.Stream) (stop func() bool) {
+func resetAfter(ctx context.Context, s interface{ Reset() error }) (stop func() bool) {
 	return context.AfterFunc(ctx, func() { _ = s.Reset() }) // they report it
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/protocol/autonatv2/pb"
 	ma "github.com/multiformats/go-multiaddr"
 	"golang.org/x/sync/errgroup"
@@ -17,6 +18,7 @@ import (
 	"github.com/missive/missive"
 	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/hostbridge"
+	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/delimited"
 )
 
@@ -48,29 +50,46 @@ func NewClient(node *missive.Node) *Client {
 // Check has a peer that serves AutoNAT, such as a relay, dial each of the node's UDP, TCP and QUIC ports at
 // the IP address where it sees the node. It leaves out what the peer cannot dial, and fails if that is all.
 func (c *Client) Check(ctx context.Context, server missive.Addr) ([]Result, error) {
+	if err := c.node.Connect(ctx, server); err != nil {
+		return nil, notAnswered(server.ID(), err)
+	}
+	return c.CheckConnected(ctx, server.ID())
+}
+
+// CheckConnected is Check with no dial: it fails unless the server is connected.
+func (c *Client) CheckConnected(ctx context.Context, server peer.ID) ([]Result, error) {
 	results, err := c.check(ctx, server)
 	if err != nil {
-		return nil, fmt.Errorf("ask %s which addresses are public: %w", server.ID(), err)
+		return nil, notAnswered(server, err)
 	}
 	return results, nil
 }
 
-func (c *Client) check(ctx context.Context, server missive.Addr) ([]Result, error) {
-	info, err := c.node.Identify(ctx, server)
+func notAnswered(server peer.ID, cause error) error {
+	return fmt.Errorf("ask %s which addresses are public: %w", server, cause)
+}
+
+func (c *Client) check(ctx context.Context, id peer.ID) ([]Result, error) {
+	host := hostbridge.Of(c.node)
+	server := host.Direct(id)
+	if server == nil {
+		return nil, errors.New("it cannot see this node's IP address: it is not connected, or only by a relay")
+	}
+	info, err := host.Identify(ctx, server)
 	if err != nil {
 		return nil, err
 	}
 	if !isPlain(info.ObservedAddr) {
-		return nil, errors.New("it cannot see this node's IP address, as by a relay or WebSocket")
+		return nil, errors.New("it cannot see this node's IP address, as by WebSocket")
 	}
-	listening, _ := hostbridge.Of(c.node).DirectAddrs()
-	addrs := candidates(info.ObservedAddr, listening, c.node.Addr().Multiaddrs())
+	listening, _ := host.DirectAddrs()
+	addrs := candidates(info.ObservedAddr, host.FilterAddrs(slices.Concat(host.KnownAddrs(), guesses(info.ObservedAddr, listening))))
 	if len(addrs) == 0 {
 		return nil, fmt.Errorf("this node listens at no port that could be reached at %v", info.ObservedAddr[:1])
 	}
 	results := make([]Result, len(addrs))
 	asking, ctx := errgroup.WithContext(ctx)
-	if s := hostbridge.Of(c.node).Direct(server.ID()); s != nil && s.Identity().Libp2p {
+	if server.Identity().Libp2p {
 		asking.SetLimit(1) // it would serve one request on the connection that it has made for another
 	}
 	for i, addr := range addrs {
@@ -89,31 +108,34 @@ func (c *Client) check(ctx context.Context, server missive.Addr) ([]Result, erro
 	return results, nil
 }
 
-// candidates returns the addresses at the observed host: those announced, as when a gateway has mapped
-// a port, and each listener's own port, as when one is forwarded by hand or a cloud translates the address.
-func candidates(observed ma.Multiaddr, listening, announced []ma.Multiaddr) []ma.Multiaddr {
+// guesses returns each listener's own port at the observed host, as when one is forwarded by hand or
+// a cloud translates the address.
+func guesses(observed ma.Multiaddr, listening []ma.Multiaddr) (addrs []ma.Multiaddr) {
 	host, _ := netaddr.IP(observed)
-	var addrs []ma.Multiaddr
-	add := func(addr ma.Multiaddr) {
-		if isPlain(addr) && len(addrs) < maxCandidates && !slices.ContainsFunc(addrs, addr.Equal) {
-			addrs = append(addrs, addr)
-		}
-	}
-	for _, addr := range announced {
-		if ip, _ := netaddr.IP(addr); ip == host {
-			add(addr)
-		}
-	}
 	for _, addr := range listening {
 		if ip, ok := netaddr.IP(addr); ok && ip.Is4() == host.Is4() && !ip.IsLoopback() {
-			add(slices.Concat(observed[:1], addr[1:]))
+			addrs = append(addrs, slices.Concat(observed[:1], addr[1:]))
+		}
+	}
+	return addrs
+}
+
+// candidates returns those of the node's addresses that are at the observed host. A name is taken to be.
+func candidates(observed ma.Multiaddr, own []ma.Multiaddr) (addrs []ma.Multiaddr) {
+	host, _ := netaddr.IP(observed)
+	for _, addr := range own {
+		if len(addr) > 0 && slices.Contains([]int{ma.P_DNS, ma.P_DNS4, ma.P_DNS6}, addr[0].Code()) {
+			addr = slices.Concat(observed[:1], addr[1:])
+		}
+		if ip, _ := netaddr.IP(addr); ip == host && isPlain(addr) && len(addrs) < maxCandidates && !slices.ContainsFunc(addrs, addr.Equal) {
+			addrs = append(addrs, addr)
 		}
 	}
 	return addrs
 }
 
 // ask returns the zero Result if the server does not dial such addresses.
-func (c *Client) ask(ctx context.Context, server missive.Addr, addr ma.Multiaddr) (Result, error) {
+func (c *Client) ask(ctx context.Context, server session.Session, addr ma.Multiaddr) (Result, error) {
 	nonce, arrived := rand.Uint64(), new(atomic.Bool)
 	defer c.expect(nonce, arrived)()
 	response, err := c.exchange(ctx, server, &pb.DialRequest{Addrs: [][]byte{addr.Bytes()}, Nonce: nonce})
@@ -137,10 +159,10 @@ func (c *Client) ask(ctx context.Context, server missive.Addr, addr ma.Multiaddr
 	}
 }
 
-func (c *Client) exchange(ctx context.Context, server missive.Addr, request *pb.DialRequest) (*pb.DialResponse, error) {
+func (c *Client) exchange(ctx context.Context, server session.Session, request *pb.DialRequest) (*pb.DialResponse, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, exchangeTime, missive.ErrTimeout)
 	defer cancel()
-	stream, err := c.node.OpenStream(ctx, server, requestProtocol)
+	stream, err := server.OpenStream(ctx, session.Offer{Protocol: requestProtocol}, session.Terms{Require: session.Default})
 	if err != nil {
 		return nil, err
 	}

@@ -78,7 +78,7 @@ func newNode(t testing.TB, config missive.Config) *missive.Node {
 
 func newHost(t testing.TB, options ...libp2p.Option) host.Host {
 	t.Helper()
-	h, err := libp2p.New(append(options, libp2p.DisableRelay(), libp2p.DisableMetrics())...)
+	h, err := libp2p.New(append([]libp2p.Option{libp2p.DisableRelay(), libp2p.DisableMetrics()}, options...)...)
 	check(t, err)
 	t.Cleanup(func() { h.Close() })
 	return h

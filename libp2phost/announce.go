@@ -6,16 +6,38 @@ import (
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/event"
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/libp2p/go-libp2p/core/record"
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/peers/addrbook"
 )
 
 // Addrs returns the addresses that the node announces.
 func (h *Host) Addrs() []ma.Multiaddr { return h.node.Addr().Multiaddrs() }
+
+// announce has the node announce other than the addresses that it knows, if the config calls for that.
+// As in go-libp2p, those that cannot be reached are left out.
+func (h *Host) announce(known []ma.Multiaddr, c *consensus) {
+	addrs := known
+	switch {
+	case h.config.AutoNATv2:
+		addrs = slices.Concat(addrbook.Without(c.discovered, known), addrbook.Without(known, c.unreachable))
+	case h.config.AutoRelay != nil && h.config.Reachability == network.ReachabilityPrivate:
+		if slices.ContainsFunc(known, netaddr.IsRelayed) {
+			addrs = addrbook.Without(known, ma.FilterAddrs(known, isPublic))
+		}
+	case h.config.AddrsFactory == nil:
+		return
+	}
+	if h.config.AddrsFactory != nil {
+		addrs = ma.Unique(h.filterAddrs(addrs)) // that sorts them, so their order is no change
+	}
+	h.bridge.Announce(addrs)
+}
 
 // filterAddrs calls Config.AddrsFactory, which may change what it is given, and later what it has returned.
 func (h *Host) filterAddrs(addrs []ma.Multiaddr) []ma.Multiaddr {

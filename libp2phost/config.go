@@ -31,14 +31,15 @@ type Config struct {
 
 	// UserAgent and ProtocolVersion are what identify says: by default "missive" and "ipfs/0.1.0".
 	UserAgent, ProtocolVersion string
-	// AddrsFactory turns the node's addresses into those that it announces. It is asked again every 5 s.
+	// AddrsFactory turns the node's addresses into those that it announces. It is asked again at each
+	// change and every 5 s, and about the addresses that hole punching and AutoNAT would name, perhaps concurrently.
 	AddrsFactory func([]ma.Multiaddr) []ma.Multiaddr
 
 	// NATPortMap has the gateway forward the node's ports, in the background, as package portmap does.
 	NATPortMap bool
 	// AutoNATv2 serves AutoNAT v2, and asks connected peers which of the node's addresses are public.
 	AutoNATv2 bool
-	// AutoRelay, if set, has the node reserve at relays while the host is private.
+	// AutoRelay, if set, has the node reserve at relays from when the host is private until it is public.
 	AutoRelay *AutoRelay
 	// Reachability is what the host reports of itself; a DHT in its automatic mode
 	// serves only if that is public. Left unknown, it follows AutoNAT, or without that the node's
@@ -65,9 +66,11 @@ type Config struct {
 	Hearsay func(ma.Multiaddr) bool
 }
 
-// AutoRelay says where a host finds relays. One of Static and PeerSource must be set.
+// AutoRelay says where a host finds relays. Exactly one of Static and PeerSource must be set.
 type AutoRelay struct {
+	// Static holds up to 64 relays. The host reserves at all of them.
 	Static []peer.AddrInfo
-	// PeerSource gives up to count candidates, and closes the channel. It is asked again when too few work.
+	// PeerSource gives up to count candidates, and closes the channel. It is asked again, at most every 30 s,
+	// while fewer than two relays hold a reservation.
 	PeerSource func(ctx context.Context, count int) <-chan peer.AddrInfo
 }

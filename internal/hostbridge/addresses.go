@@ -1,6 +1,9 @@
 package hostbridge
 
-import ma "github.com/multiformats/go-multiaddr"
+import (
+	"github.com/libp2p/go-libp2p/core/peer"
+	ma "github.com/multiformats/go-multiaddr"
+)
 
 // Addresses is where a node listens, and what it tells peers of that. Callers must not change
 // the slices that they give or get.
@@ -18,6 +21,9 @@ type Addresses interface {
 	Announce([]ma.Multiaddr)
 	// AnnouncedDirectAddrs is DirectAddrs without those that are not announced.
 	AnnouncedDirectAddrs() (addrs []ma.Multiaddr, changed <-chan struct{})
+
+	// KeepOnlyRelays undoes ReserveNearest at all other relays.
+	KeepOnlyRelays([]peer.ID)
 
 	// SetAddrsFilter sets what FilterAddrs calls.
 	SetAddrsFilter(func([]ma.Multiaddr) []ma.Multiaddr)

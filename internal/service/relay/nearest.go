@@ -28,10 +28,52 @@ const (
 	comebackTime = 3 * time.Second
 )
 
+var errGivenUp = errors.New("the reservation is no longer wanted")
+
 // A shortlist is the relays to choose from, and how many are wanted.
 type shortlist struct {
 	relays []peer.AddrInfo
 	count  int
+	// ctx ends when the list is replaced. It is nil until there is one.
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+// setShortlist needs the lock.
+func (c *Client) setShortlist(list shortlist) {
+	if c.shortlist.ctx == nil {
+		c.keeping.Go(c.replenish)
+	} else {
+		c.shortlist.cancel()
+	}
+	list.ctx, list.cancel = context.WithCancel(c.ctx)
+	c.shortlist = list
+	c.reported.Broadcast()
+}
+
+// KeepOnly takes all other relays off the list of ReserveNearest, and gives up the reservations that it has
+// made at them, from this list or an earlier one. Circuits that are open go on.
+func (c *Client) KeepOnly(relays []peer.ID) {
+	isOther := func(relay peer.AddrInfo) bool { return !slices.Contains(relays, relay.ID) }
+	c.mu.Lock()
+	if list := c.shortlist; slices.ContainsFunc(list.relays, isOther) {
+		list.relays = slices.DeleteFunc(slices.Clone(list.relays), isOther)
+		c.setShortlist(list)
+	}
+	var held []peer.ID
+	for _, k := range slices.Clone(c.keepers) {
+		if k.isChosen && isOther(k.relay) {
+			if k.addrs != nil && !c.host.IsClosing() {
+				held = append(held, k.relay.ID)
+			}
+			c.dismiss(k, errGivenUp)
+		}
+	}
+	c.publish()
+	c.mu.Unlock()
+	for _, relay := range held {
+		c.host.ReservationChanged(relay, errGivenUp)
+	}
 }
 
 // ReserveNearest is Node.ReserveNearest.
@@ -44,18 +86,14 @@ func (c *Client) ReserveNearest(ctx context.Context, count int, relays []peer.Ad
 			return err
 		}
 	}
-	list := shortlist{relays, count}
+	list := shortlist{relays: relays, count: count}
 	err := c.choose(ctx, list)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.host.IsClosing() {
 		return route.ErrClosed
 	}
-	if c.shortlist.count == 0 {
-		c.keeping.Go(c.replenish)
-	}
-	c.shortlist = list
-	c.reported.Broadcast()
+	c.setShortlist(list)
 	if missing, _ := c.shortfall(list); missing < min(count, len(relays)) {
 		return nil
 	}
@@ -85,14 +123,16 @@ func (c *Client) replenish() {
 			pause = comebackTime
 		}
 		_ = c.reported.Until(c.ctx, &c.mu, isShort) // the select looks at ctx
-		list := c.shortlist
 		c.mu.Unlock()
 		select {
 		case <-time.After(pause):
 		case <-c.ctx.Done():
 			return
 		}
-		_ = c.choose(c.ctx, list) // the reservations that were lost have been reported
+		c.mu.Lock()
+		list := c.shortlist
+		c.mu.Unlock()
+		_ = c.choose(list.ctx, list) // the reservations that were lost have been reported
 		pause = min(2*pause, maxPause)
 	}
 }

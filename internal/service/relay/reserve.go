@@ -36,7 +36,8 @@ type keeper struct {
 	err      error          // why it does not
 	moved    bool           // a caller has given other addresses than those that addrs were made from
 	callers  int            // of Reserve, that wait
-	onTrial  bool           // it was chosen from a list, and ends if its first attempt fails
+	isChosen bool           // from a list, and never named to Reserve
+	onTrial  bool           // it was chosen, and ends if its first attempt fails
 	changed  wait.Cond
 	lost     chan error    // a connection to the relay has ended
 	retryNow chan struct{} // a caller waits for the next attempt
@@ -81,20 +82,24 @@ func (c *Client) check(relay peer.AddrInfo) error {
 }
 
 // ask has a relay's keeper, which it starts if need be, make an attempt, unless its reservation holds.
-func (c *Client) ask(ctx context.Context, relay peer.AddrInfo, onTrial bool) error {
+func (c *Client) ask(ctx context.Context, relay peer.AddrInfo, isChosen bool) error {
 	c.host.HandleBuiltin(wire.RelayStop, c.serveStop)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.host.IsClosing() {
 		return route.ErrClosed
 	}
+	if isChosen && ctx.Err() != nil { // it may be off the list
+		return fmt.Errorf("relay %s: %w", relay.ID, context.Cause(ctx))
+	}
 	k := c.keeperOf(relay.ID)
 	if k == nil {
-		k = &keeper{lost: make(chan error, 1), retryNow: make(chan struct{}, 1), interrupt: func() {}, onTrial: true}
+		k = &keeper{lost: make(chan error, 1), retryNow: make(chan struct{}, 1), interrupt: func() {}, isChosen: true, onTrial: true}
 		c.keepers = append(c.keepers, k)
 		c.keeping.Go(func() { c.keep(k) })
 	}
-	k.onTrial = k.onTrial && onTrial
+	k.isChosen = k.isChosen && isChosen
+	k.onTrial = k.onTrial && isChosen
 	moved := !slices.EqualFunc(k.relay.Addrs, relay.Addrs, ma.Multiaddr.Equal)
 	k.relay = relay
 	if k.addrs != nil && !moved && !k.moved {
@@ -324,6 +329,10 @@ func (c *Client) hasMoved(k *keeper) bool {
 // report records a reservation or its lack, and notifies the node if that is a change.
 func (c *Client) report(k *keeper, addrs []ma.Multiaddr, cause error) {
 	c.mu.Lock()
+	if !slices.Contains(c.keepers, k) {
+		c.mu.Unlock()
+		return
+	}
 	relay := k.relay.ID
 	changed := (k.err == nil) != (cause == nil) || !slices.EqualFunc(k.addrs, addrs, ma.Multiaddr.Equal)
 	k.addrs = addrs
@@ -332,19 +341,32 @@ func (c *Client) report(k *keeper, addrs []ma.Multiaddr, cause error) {
 	k.ended = k.begun
 	if k.onTrial && cause != nil {
 		changed = false // its caller reports that
-		c.keepers = slices.DeleteFunc(c.keepers, func(other *keeper) bool { return other == k })
-		k.interrupt()
+		c.dismiss(k, cause)
 	}
 	k.onTrial = false
+	k.changed.Broadcast()
+	c.publish()
+	c.mu.Unlock()
+	if changed && !c.host.IsClosing() {
+		c.host.ReservationChanged(relay, cause)
+	}
+}
+
+// dismiss ends a keeper, and fails those who wait for it. It needs the lock.
+func (c *Client) dismiss(k *keeper, cause error) {
+	c.keepers = slices.DeleteFunc(c.keepers, func(other *keeper) bool { return other == k })
+	k.addrs, k.err = nil, cause
+	k.ended = k.begun + 1
+	k.interrupt()
+	k.changed.Broadcast()
+}
+
+// publish gives the node its addresses through all relays. It needs the lock.
+func (c *Client) publish() {
 	var all []ma.Multiaddr
 	for _, k := range c.keepers {
 		all = append(all, k.addrs...)
 	}
 	c.host.SetRelayedAddrs(all)
-	k.changed.Broadcast()
 	c.reported.Broadcast()
-	c.mu.Unlock()
-	if changed && !c.host.IsClosing() {
-		c.host.ReservationChanged(relay, cause)
-	}
 }

@@ -107,7 +107,11 @@ func (h *host) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, error)
 	if err != nil {
 		return nil, err
 	}
-	h.spare.Store(g.local.String(), g)
+	key := g.local
+	if asked, err := manet.ToNetAddr(addr); err == nil && manet.IsIPUnspecified(addr) {
+		key = asked // a network may name one of its addresses instead
+	}
+	h.spare.Store(key.String(), g)
 	return g.addr, nil
 }
 

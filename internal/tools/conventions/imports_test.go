@@ -31,8 +31,8 @@ var levels = [][]string{
 	{"internal/service/"},
 	{"internal/hostbridge"},
 	{"."},
-	{"typed", "typed/", "mesh", "mesh/", "metrics", "missivetest", "libp2phost", "internal/tunnel", "internal/direct", "share", "share/", "mdns", "mdns/", "portmap", "portmap/", "autonat"},
-	{"ilp", "ilp/"},
+	{"typed", "typed/", "mesh", "mesh/", "metrics", "missivetest", "internal/tunnel", "internal/direct", "share", "share/", "mdns", "mdns/", "portmap", "portmap/", "autonat"},
+	{"libp2phost", "ilp", "ilp/"},
 	{"cmd/", "examples/", "bench", "bench/", "interop", "interop/", "internal/test/", "internal/tools/"},
 }
 
