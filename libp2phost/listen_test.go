@@ -16,6 +16,7 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/internal/base/netaddr"
+	"github.com/missive/missive/internal/hostbridge"
 	"github.com/missive/missive/libp2phost"
 	"github.com/missive/missive/missivetest"
 )
@@ -159,6 +160,8 @@ func TestAddrsFactoryDecidesWhatIsAnnounced(t *testing.T) {
 		name.Store("/dns4/b.example/tcp/1")
 		time.Sleep(5 * time.Second)
 		want("/tcp/1", "/tcp/2")
+		onLAN, _ := hostbridge.Of(node).AnnouncedDirectAddrs()
+		wantAddrs(t, "for mDNS", onLAN, addrsAt(machine.IP(), "/tcp/1", "/tcp/2")...)
 		wantAddrs(t, "ListenAddresses", h.Network().ListenAddresses(), addrsAt("0.0.0.0", "/tcp/1", "/tcp/2", "/udp/1/noise", "/udp/2/noise")...)
 	})
 }
