@@ -254,9 +254,7 @@ func TestEveryRequestIsAnsweredAndNoReplyIs(t *testing.T) {
 		if reply.ID != id || !errors.Is(reply.Err(), ilp.ErrInvalidBody) || !strings.Contains(fmt.Sprint(inBinary), `"F00"`) {
 			t.Fatalf("%s got %s %s, and in binary %v", fields, reply.Type, reply.Data, inBinary)
 		}
-		if i < 4 { // as a peer would that answers whatever it gets
-			w.tell(`{"id":"` + id + `","custom":{"pardon":true}}`)
-		}
+		w.tell(`{"id":"` + id + `",` + fields + `}`) // as a peer would that answers whatever it gets
 	}
 }
 

@@ -50,19 +50,19 @@ func (in *inbox) receive(ctx context.Context, e envelope.Envelope) (json.RawMess
 	case e.Type == ilp.TypeQuoteRequest:
 		return in.answerJSON(ctx, e)
 	case e.Type == ilqp.TypeBinaryRequest:
-		return in.answerBinary(ctx, e)
+		question, err := readQuestion(e)
+		if err != nil {
+			return nil, err
+		}
+		return in.answerBinary(ctx, e, question)
 	case e.IsRequest():
-		return nil, notUnderstood(e)
+		return nil, ilp.ErrInvalidBody.Errorf("a connector answers %s and %s, not %q", ilp.TypeQuoteRequest, ilqp.TypeBinaryRequest, e.Type)
 	case isRouteList(e):
 		in.announce(ctx, e)
 	case e.Extra[ilqp.AwaitsReplyField] != nil:
 		in.startReply(e)
 	}
 	return nil, nil
-}
-
-func notUnderstood(e envelope.Envelope) error {
-	return ilp.ErrInvalidBody.Errorf("a connector answers %s and ILQP packets, not %q", ilp.TypeQuoteRequest, e.Type)
 }
 
 // startReply lets the next notification in while this one waits for another connector.
@@ -79,21 +79,29 @@ func (in *inbox) startReply(e envelope.Envelope) {
 }
 
 func (in *inbox) reply(ctx context.Context, e envelope.Envelope) {
-	var carried ilqp.Carried
-	if jsonx.Unmarshal(e.Data, &carried) != nil || carried.Packet == "" {
+	question, err := readQuestion(e)
+	if err != nil {
 		// This may be the peer's answer to a refusal, under the same id. Two programs that
 		// answer whatever they get must not go on for ever.
 		if again, _ := in.refused.ContainsOrAdd(conversation{e.From, e.ID}, struct{}{}); !again {
-			in.send(ctx, ilqp.Refuse(e, notUnderstood(e)))
+			in.send(ctx, ilqp.Refuse(e, err))
 		}
 		return
 	}
-	data, err := in.answerBinary(ctx, e)
+	data, err := in.answerBinary(ctx, e, question)
 	if err != nil {
 		in.send(ctx, ilqp.Refuse(e, err))
 		return
 	}
 	in.send(ctx, envelope.Envelope{ID: e.ID, To: e.From, Type: ilqp.TypeUntyped, Data: data})
+}
+
+func readQuestion(e envelope.Envelope) (ilqp.Question, error) {
+	var carried ilqp.Carried
+	if jsonx.Unmarshal(e.Data, &carried) != nil || carried.Packet == "" {
+		return ilqp.Question{}, ilp.ErrInvalidBody.Errorf("a connector answers %s, or an ILQP packet in ilp, not this %q", ilp.TypeQuoteRequest, e.Type)
+	}
+	return ilqp.ReadQuestion(carried.Packet)
 }
 
 func (in *inbox) send(ctx context.Context, e envelope.Envelope) {

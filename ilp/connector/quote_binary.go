@@ -19,15 +19,7 @@ import (
 // curveLifetime is how long an asker may keep a curve.
 const curveLifetime = 45 * time.Second
 
-func (c *Connector) answerBinary(ctx context.Context, e envelope.Envelope) (json.RawMessage, error) {
-	var carried ilqp.Carried
-	if err := jsonx.Unmarshal(e.Data, &carried); err != nil {
-		return nil, err
-	}
-	question, err := ilqp.ReadQuestion(carried.Packet)
-	if err != nil {
-		return nil, err
-	}
+func (c *Connector) answerBinary(ctx context.Context, e envelope.Envelope, question ilqp.Question) (json.RawMessage, error) {
 	in, err := c.inquire(e, question.Destination)
 	if err != nil {
 		return nil, err

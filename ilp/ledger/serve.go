@@ -87,7 +87,7 @@ func (l *Ledger) transfers(ctx context.Context, caller books.Caller, query ilp.T
 	transfers, next, err := books.Of(l).Transfers(ctx, caller, query)
 	page := ilp.TransferPage{Transfers: make([]ilp.Transfer, len(transfers)), Next: next}
 	for i, t := range transfers {
-		page.Transfers[i] = t.Transfer
+		page.Transfers[i] = t.Native()
 	}
 	return page, err
 }

@@ -81,7 +81,7 @@ async function of2016 ({ eur, usd, cash }) {
     assert.deepEqual([quote.sourceAmount, quote.destinationAmount], ['0.29', '0.318'])
   })
   await step('ilp-core is told of a method that is not known', () => assert.rejects(
-    alice.client._sendAndReceiveMessage({ ledger: eur.prefix, account: eur.prefix + 'connie', data: { method: 'weather', data: {} } }), /not "weather"/))
+    alice.client._sendAndReceiveMessage({ ledger: eur.prefix, account: eur.prefix + 'connie', data: { method: 'weather', data: {} } }), /not this "weather"/))
 
   // npm's connector keeps 0.002 too.
   await step('ours, then npm\'s: quotes', async () => assert.deepEqual(await quotes(alice, carol.address), ['10.94', '9.14']))
