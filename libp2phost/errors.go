@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/core/sec"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/internal/base/keys"
+	"github.com/missive/missive/internal/wire/fault"
 )
 
 var (
@@ -34,6 +36,14 @@ func (e *aliasError) Unwrap() []error { return e.errs }
 func attemptError(err error) error {
 	if m, ok := errors.AsType[keys.MismatchError](err); ok {
 		return also(err, sec.ErrPeerIDMismatch{Expected: m.Dialled, Actual: m.Reached})
+	}
+	return err
+}
+
+// withResetCode returns the peer's reset as a *network.StreamError, and any other error as it is.
+func withResetCode(err error) error {
+	if code, byPeer := fault.ResetCode(err); byPeer {
+		return &network.StreamError{ErrorCode: network.StreamErrorCode(code), Remote: true, TransportError: err}
 	}
 	return err
 }

@@ -134,7 +134,7 @@ func (s *stream) translateOpening(err error, protocols []protocol.ID) error {
 	_, wasClosed := fault.CloseCode(err)
 	switch {
 	case errors.Is(err, fault.ErrUnsupported):
-		return notSupported(err, protocols...)
+		return notSupported(withResetCode(err), protocols...)
 	case wasReset || wasClosed:
 		return s.translate(err)
 	}

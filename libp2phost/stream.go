@@ -84,10 +84,10 @@ func (s *stream) translate(err error) error {
 		err = *failure
 	}
 	if errors.Is(err, fault.ErrUnsupported) {
-		return notSupported(err, s.Protocol())
+		return notSupported(withResetCode(err), s.Protocol())
 	}
-	if code, byPeer := fault.ResetCode(err); byPeer {
-		return &network.StreamError{ErrorCode: network.StreamErrorCode(code), Remote: true, TransportError: err}
+	if _, byPeer := fault.ResetCode(err); byPeer {
+		return withResetCode(err)
 	}
 	if own := s.ownReset.Load(); own != nil {
 		return own
