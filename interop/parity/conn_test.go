@@ -1,6 +1,7 @@
 package parity
 
 import (
+	"syscall"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
@@ -65,7 +66,7 @@ var connCases = []testCase{{
 	steps: closing(func(_ host.Host, c network.Conn) error { return c.Close() }, network.ErrReset, network.ErrReset),
 }, {
 	name: "CloseWithError carries its code", methods: "Conn.CloseWithError", alsoQUIC: true,
-	steps: closing(func(_ host.Host, c network.Conn) error { return c.CloseWithError(42) }, closedBy(local, 42), closedBy(remote, 42)),
+	steps: closing(func(_ host.Host, c network.Conn) error { return c.CloseWithError(42) }, closedBy(local, 42), closedByPeer(42)),
 }, {
 	name: "ClosePeer with open streams", methods: "Network.ClosePeer", alsoQUIC: true,
 	steps: closing(func(h host.Host, c network.Conn) error { return h.Network().ClosePeer(c.RemotePeer()) }, network.ErrReset, network.ErrReset),
@@ -90,6 +91,11 @@ var connCases = []testCase{{
 
 func closedBy(isRemote bool, code network.ConnErrorCode) allOf {
 	return allOf{network.ErrReset, errorAs[*network.ConnError](), &network.ConnError{Remote: isRemote, ErrorCode: code}}
+}
+
+// closedByPeer allows for TCP, whose reset overtakes the code if this end happens to be writing.
+func closedByPeer(code network.ConnErrorCode) oneOf {
+	return oneOf{closedBy(remote, code), allOf{network.ErrReset, oneOf{syscall.ECONNRESET, syscall.EPIPE}}}
 }
 
 // closing has a end its connection to b, with a stream open each way, and says what their ends of the streams then give.

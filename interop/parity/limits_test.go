@@ -136,7 +136,7 @@ var limitCases = []testCase{{
 		h.ConnManager().TagPeer(valued.ID(), "test", 10)
 		h.ConnManager().TrimOpenConns(w.ctx())
 		w.expect("Peers", setOf(h.Network().Peers()), setOf([]peer.ID{protected.ID(), valued.ID()}))
-		w.expect("a trimmed peer's stream", read(busy), closedBy(remote, network.ConnGarbageCollected))
+		w.expect("a trimmed peer's stream", read(busy), closedByPeer(network.ConnGarbageCollected))
 		w.await("a trimmed peer's connectedness", connectedness(dialled, h), network.NotConnected)
 		w.await("connections counted afterwards", func() any { return manager.GetInfo().ConnCount }, 2)
 	},
