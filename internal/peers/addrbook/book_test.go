@@ -89,7 +89,7 @@ func TestRelayedAddressesFollowDirectOnes(t *testing.T) {
 	var own Own
 	own.SetRelayed(atPort(2))
 	before := own.Addrs()
-	own.SetDirect(atPort(1))
+	own.AddListeners(atPort(1))
 	wantAddrs(t, own.Addrs(), atPort(1), atPort(2))
 	own.SetRelayed(nil)
 	wantAddrs(t, own.Addrs(), atPort(1))
