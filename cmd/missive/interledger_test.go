@@ -3,6 +3,7 @@ package main
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"encoding/pem"
 	"io"
 	"net/http/httptest"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/missive/missive/cmd/missive/internal/cli"
 	"github.com/missive/missive/cmd/missive/internal/clitest"
+	"github.com/missive/missive/ilp"
 )
 
 const adminPasswordVar, passwordVar = "MISSIVE_ADMIN_PASSWORD", "MISSIVE_PASSWORD"
@@ -78,6 +80,47 @@ func TestFromEurosToDollars(t *testing.T) {
 	prints("pay"+alice+bill, "Already paid 9.11 EUR")
 	prints("pay"+alice+"--to example.eur.connie --amount “0.89”\u200b", "Paid 0.89 EUR")
 	prints("balance"+alice, "90 EUR")
+
+	for _, line := range []string{
+		"pay" + alice + "--to example.eur.connie --amount 1.000", "pay" + alice + "--to example.eur.connie --source-amount 1.000",
+		"pay" + alice + "--to example.eur.connie --amount 1 --max 1.000", "quote" + alice + "--to example.usd.bob --amount 1.000",
+		"receive" + alice + "--amount 1.000", "account change alice EUR_LEDGER --balance 1.000", "account change alice EUR_LEDGER --minimum=-1.000",
+	} {
+		begin(line).Exits(cli.ExitUsage, "1.000 is ambiguous", "1000")
+	}
+	prints("quote"+alice+"--to example.usd.bob --amount 0.100", "0.1 EUR")
+	for _, mark := range []string{"\ufeff", "\xff\xfe"} { // of UTF-8, and what a shell leaves of UTF-16
+		prints("pay"+alice+mark+bill, "Already paid")
+	}
+	shouted := strings.ToUpper(strings.Replace(eur, "127.0.0.1", "localhost", 1)) + "/"
+	clitest.Execute(t, "", "quote", "--ledger", shouted, "--account", "alice", "--to", "example.usd.bob", "--amount", "1", "--expiry", "30s\r", "--verbose\r").Exits(0)
+
+	states := func(flags string) string {
+		var found []string
+		for line := range strings.Lines(begin("transfers" + alice + "--json " + flags).Exits(0)) {
+			var transfer ilp.Transfer
+			if err := json.Unmarshal([]byte(line), &transfer); err != nil {
+				t.Fatal(err)
+			}
+			found = append(found, string(transfer.Amount)+" "+string(transfer.State))
+		}
+		return strings.Join(found, ", ")
+	}
+	first := begin("transfers" + alice + "--limit 1")
+	newest := strings.Fields(first.Exits(0, "go on with --after"))[7]
+	for flags, want := range map[string]string{
+		"--limit 0 --since 2020-01-02":        "0.89 executed, 9.11 executed, 8.2 rejected",
+		"--admin --since 1h --state Rejected": "8.2 rejected",
+		"--limit 1 --after " + newest:         "9.11 executed",
+		"--id " + newest:                      "0.89 executed",
+		"--direction incoming":                "",
+		"--until 2020-01-02T03:04:05+0100":    "",
+	} {
+		if got := states(flags); got != want {
+			t.Errorf("transfers %s lists %q, want %q", flags, got, want)
+		}
+	}
+	begin("transfers"+alice+"--since 01/02/2030").Exits(cli.ExitUsage, "2030-01-02")
 	prints("account list USD_LEDGER", "990")
 	connector.Stop()
 
@@ -125,4 +168,14 @@ func pemKey(t *testing.T, c tls.Certificate) string {
 		t.Fatal(err)
 	}
 	return string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
+}
+
+func TestThreeDecimalPlacesWhereALedgerHasThem(t *testing.T) {
+	t.Setenv(adminPasswordVar, "root")
+	t.Setenv(passwordVar, "root")
+	url, _ := startLedger(t, "kwd", "--scale", "3\r")
+	got := clitest.Execute(t, "", "quote", "--ledger", url, "--account", "admin", "--to", "example.kwd.bob", "--amount", "1.500").Exits(0)
+	if !strings.HasPrefix(got, "1.500 KWD") {
+		t.Error(got)
+	}
 }

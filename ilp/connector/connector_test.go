@@ -395,15 +395,16 @@ func TestBadConfigurations(t *testing.T) {
 	w := newWorld(t)
 	rates := map[string]string{"EUR/USD": "1"}
 	for cause, config := range map[string]connector.Config{
-		"two ledgers":         {Ledgers: w.connie[:1]},
-		"twice":               {Ledgers: []*client.Client{w.alice, w.connie[0]}},
-		"no rate":             {Ledgers: w.connie},
-		"two currencies":      {Ledgers: w.connie, Rates: map[string]string{"EUR/UDS": "1"}},
-		"positive":            {Ledgers: w.connie, Rates: map[string]string{"EUR/USD": "1,10"}},
-		"USD is given twice":  {Ledgers: w.connie, Rates: map[string]string{"EUR/USD": "1", "eur/usd": "2"}},
-		"g. is given twice":   {Ledgers: w.connie, Rates: rates, Routes: map[string]ilp.Address{"g.": w.bob.Address(), "g": w.alice.Address()}},
-		"spread":              {Ledgers: w.connie, Rates: rates, Spread: "2%"},
-		"not another account": {Ledgers: w.connie, Rates: rates, Routes: map[string]ilp.Address{"g.": "g.moon.mark"}},
+		"two ledgers":            {Ledgers: w.connie[:1]},
+		"twice":                  {Ledgers: []*client.Client{w.alice, w.connie[0]}},
+		"no rate":                {Ledgers: w.connie},
+		"two currencies":         {Ledgers: w.connie, Rates: map[string]string{"EUR/UDS": "1"}},
+		"positive":               {Ledgers: w.connie, Rates: map[string]string{"EUR/USD": "1,10"}},
+		"USD is given twice":     {Ledgers: w.connie, Rates: map[string]string{"EUR/USD": "1", "eur/usd": "2"}},
+		"g. is given twice":      {Ledgers: w.connie, Rates: rates, Routes: map[string]ilp.Address{"g.": w.bob.Address(), "g": w.alice.Address()}},
+		"longer than its window": {Ledgers: w.connie, Rates: rates, Window: time.Second, MinWindow: time.Minute},
+		"spread":                 {Ledgers: w.connie, Rates: rates, Spread: "2%"},
+		"not another account":    {Ledgers: w.connie, Rates: rates, Routes: map[string]ilp.Address{"g.": "g.moon.mark"}},
 	} {
 		if _, err := connector.Start(t.Context(), config); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v, want %q", err, cause)

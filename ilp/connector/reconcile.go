@@ -61,7 +61,7 @@ func (c *Connector) reconcileAgain() {
 func (c *Connector) reconcile(l *ledger) (checked int, err error) {
 	var checks errgroup.Group
 	checks.SetLimit(parallelChecks)
-	for out, err := range c.recentlyPaid(l) {
+	for out, err := range c.recentlyPaid(l, lookBack) {
 		if err != nil {
 			return checked, errors.Join(err, checks.Wait())
 		}
@@ -74,9 +74,9 @@ func (c *Connector) reconcile(l *ledger) (checked int, err error) {
 	return checked, checks.Wait()
 }
 
-// recentlyPaid yields the last lookBack transfers that the connector paid on l, and
+// recentlyPaid yields the last n transfers that the connector paid on l, and
 // those before them that may still have been under way then.
-func (c *Connector) recentlyPaid(l *ledger) iter.Seq2[ilp.Transfer, error] {
+func (c *Connector) recentlyPaid(l *ledger, n int) iter.Seq2[ilp.Transfer, error] {
 	return func(yield func(ilp.Transfer, error) bool) {
 		query := ilp.TransferQuery{State: ilp.Executed, Direction: ilp.Outgoing}
 		for count := 0; ; {
@@ -87,7 +87,7 @@ func (c *Connector) recentlyPaid(l *ledger) iter.Seq2[ilp.Transfer, error] {
 			}
 			for _, t := range page.Transfers {
 				count++
-				if count == lookBack {
+				if count == n {
 					query.Since = t.PreparedAt.Add(-c.longestPayment())
 				}
 				if t.PreparedAt.Before(query.Since) || !yield(t, nil) {

@@ -14,6 +14,7 @@ import (
 	"github.com/missive/missive/ilp/internal/books"
 	"github.com/missive/missive/ilp/internal/jsonx"
 	"github.com/missive/missive/ilp/internal/money"
+	"github.com/missive/missive/internal/base/pasted"
 )
 
 type transfer struct {
@@ -169,7 +170,7 @@ func structured(r ilp.Rejection) rejection {
 }
 
 func readTime(field, text string) (time.Time, error) {
-	t, err := time.Parse(time.RFC3339, text)
+	t, err := pasted.Time(text)
 	if err != nil || t.IsZero() {
 		return t, ilp.ErrInvalidBody.Errorf("%s is %.64q, not a time such as 2030-01-02T03:04:05.678Z", field, text)
 	}

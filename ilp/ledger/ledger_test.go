@@ -50,6 +50,7 @@ func TestTheNativeProtocol(t *testing.T) {
 		{"account", as(`"alice"`), `{"result":{"name":"alice","balance":"3","held":"2","minimum":"0"}}`},
 		{"fulfill", as(`{"id":` + id + `,"fulfillment":"` + strings.Repeat("A", 43) + `","data":"AQID"}`), `"fulfillment_data":"AQID"`},
 		{"events", as(`{"after":1}`), `{"result":{"events":[{"cursor":2,"transfer":` + transfer + `,"state":"executed"`},
+		{"transfers", as(`{"account":"alice","state":"executed","direction":"outgoing","since":"2020-01-02T03:04:05Z","limit":1}`), `{"result":{"transfers":[` + transfer},
 		{"post", as(`{"id":"1","to":"example.red.alice","from":"example.red.admin","type":"x"}`), `{"error":{"id":"InvalidBodyError","message":"alice may not`},
 		{"listen", as(`{"address":"example.red.admin","inbox":"x","encoding":"json"}`), string(ilp.ErrInvalidBody)},
 	} {

@@ -25,24 +25,27 @@ func SQLite(t testing.TB) string { return filepath.Join(t.TempDir(), "ledger.db"
 
 // Postgres runs test on a database of its own, or skips it if there is no server.
 func Postgres(t *testing.T, test func(t *testing.T, database string)) {
-	t.Run("postgres", func(t *testing.T) {
-		server := os.Getenv("MISSIVE_TEST_POSTGRES")
-		if server == "" {
-			t.Skip("needs PostgreSQL: run bash .ci/suites/postgres.sh, or set MISSIVE_TEST_POSTGRES to the postgres:// URL of a user who may create databases")
-		}
-		u, err := url.Parse(server)
-		if err != nil {
-			t.Fatal(err)
-		}
-		u.Path = "missive_test_" + strings.ToLower(rand.Text())
-		Exec(t, server, "CREATE DATABASE "+u.Path)
-		t.Cleanup(func() { Exec(t, server, "DROP DATABASE "+u.Path+" WITH (FORCE)") })
-		test(t, u.String())
-	})
+	t.Run("postgres", func(t *testing.T) { test(t, NewPostgres(t)) })
+}
+
+// NewPostgres returns the URL of an empty database, or skips t if there is no server.
+func NewPostgres(t testing.TB) string {
+	server := os.Getenv("MISSIVE_TEST_POSTGRES")
+	if server == "" {
+		t.Skip("needs PostgreSQL: run bash .ci/suites/postgres.sh, or set MISSIVE_TEST_POSTGRES to the postgres:// URL of a user who may create databases")
+	}
+	u, err := url.Parse(server)
+	if err != nil {
+		t.Fatal(err)
+	}
+	u.Path = "missive_test_" + strings.ToLower(rand.Text())
+	Exec(t, server, "CREATE DATABASE "+u.Path)
+	t.Cleanup(func() { Exec(t, server, "DROP DATABASE "+u.Path+" WITH (FORCE)") })
+	return u.String()
 }
 
 // Exec runs a statement on a PostgreSQL database.
-func Exec(t *testing.T, database, statement string) {
+func Exec(t testing.TB, database, statement string) {
 	t.Helper()
 	ctx := context.WithoutCancel(t.Context())
 	conn, err := pgx.Connect(ctx, database)

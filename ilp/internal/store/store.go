@@ -55,6 +55,11 @@ type Store struct {
 // postgres:// URL. It calls committed with the events of each of its own commits,
 // in order, before their changes return.
 func Open(ctx context.Context, source string, identity Identity, committed func([]Event)) (*Store, error) {
+	scripts, _ := fs.Sub(migrations, "migrations") // the name is valid
+	return openWith(ctx, source, identity, scripts, committed)
+}
+
+func openWith(ctx context.Context, source string, identity Identity, scripts fs.FS, committed func([]Event)) (*Store, error) {
 	s := &Store{committed: committed, queue: make(chan *change, maxGroup), closing: make(chan struct{})}
 	var err error
 	switch scheme, rest, isURL := strings.Cut(source, "://"); {
@@ -68,7 +73,6 @@ func Open(ctx context.Context, source string, identity Identity, committed func(
 	if err != nil {
 		return nil, err
 	}
-	scripts, _ := fs.Sub(migrations, "migrations") // the name is valid
 	err = s.migrate(ctx, scripts, identity)
 	if err == nil {
 		s.reads, err = s.prepare(ctx, s.db)

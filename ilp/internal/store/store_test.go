@@ -19,7 +19,7 @@ import (
 
 var red = Identity{Prefix: "example.red.", Currency: "USD", Scale: 2}
 
-func open(t *testing.T, database string, committed func([]Event)) *Store {
+func open(t testing.TB, database string, committed func([]Event)) *Store {
 	t.Helper()
 	s, err := Open(t.Context(), database, red, committed)
 	if err != nil {

@@ -4,6 +4,7 @@ package pasted
 import (
 	"io"
 	"strings"
+	"time"
 	"unicode"
 
 	textunicode "golang.org/x/text/encoding/unicode"
@@ -31,6 +32,16 @@ func List(values ...string) []string {
 		}
 	}
 	return items
+}
+
+// Time reads a time with its zone, as RFC 3339 has it, or with a space for the T or no
+// colon in the offset, as databases and strftime print it.
+func Time(text string) (time.Time, error) {
+	text = strings.Replace(strings.ToUpper(Trim(text)), " ", "T", 1)
+	if t, err := time.Parse("2006-01-02T15:04:05Z0700", text); err == nil {
+		return t, nil
+	}
+	return time.Parse(time.RFC3339, text)
 }
 
 // NewReader drops the byte order mark that r may begin with, and turns UTF-16 that has one into UTF-8.

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
-
-	"github.com/missive/missive/internal/base/pasted"
 )
 
 // FormatSize gives a size in bytes, or from 1 MiB up in MiB.
@@ -35,7 +33,7 @@ func (v *Size) Type() string { return "size" }
 
 // Set parses the flag.
 func (v *Size) Set(text string) error {
-	size, err := humanize.ParseBytes(pasted.Trim(text))
+	size, err := humanize.ParseBytes(text)
 	if err != nil || size > math.MaxInt64 {
 		return errors.New("not a size such as 4096, 100MB or 1GiB")
 	}

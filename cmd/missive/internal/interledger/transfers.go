@@ -13,6 +13,7 @@ import (
 	"github.com/missive/missive/cmd/missive/internal/terminal"
 	"github.com/missive/missive/ilp"
 	"github.com/missive/missive/ilp/client"
+	"github.com/missive/missive/internal/base/pasted"
 )
 
 type transfersFlags struct {
@@ -125,10 +126,11 @@ func parseTime(cmd *cobra.Command, flag, text string) (time.Time, error) {
 	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
 		return time.Now().Add(-ago), nil
 	}
-	for _, layout := range []string{time.RFC3339, time.DateOnly} {
-		if t, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
-			return t, nil
-		}
+	if t, err := time.Parse(time.DateOnly, text); err == nil {
+		return t, nil
+	}
+	if t, err := pasted.Time(text); err == nil {
+		return t, nil
 	}
 	return time.Time{}, cli.Usagef("--%s %q is not a time with its zone such as 2030-01-02T03:04:05Z, a date such as 2030-01-02, or a duration ago such as 24h", flag, text)
 }
