@@ -110,7 +110,11 @@ func TestWhatAClientWroteIsPassedOn(t *testing.T) {
 			t.Errorf("%s was fulfilled with %s", c.condition, got)
 		}
 	}
-	_, err := w.alice.Prepare(t.Context(), ilp.Transfer{To: w.connie[0].Address(), Amount: "1", Condition: w.secret.Condition(), ConditionScheme: "dd"})
+	page, err := w.bob.Transfers(t.Context(), ilp.TransferQuery{})
+	if listed, _ := json.Marshal(page); strings.Count(string(listed), `"condition_scheme":"cc"`) != 2 {
+		t.Errorf("bob's transfers are listed as %s, %v", listed, err)
+	}
+	_, err = w.alice.Prepare(t.Context(), ilp.Transfer{To: w.connie[0].Address(), Amount: "1", Condition: w.secret.Condition(), ConditionScheme: "dd"})
 	ilptest.Refused(t, err, ilp.ErrInvalidBody)
 }
 
@@ -269,7 +273,7 @@ func TestAQuoteDoesNotGoRoundForEver(t *testing.T) {
 	ilptest.Refused(t, err, ilp.ErrNoRoute)
 }
 
-func TestAConnectorOf2016IsToldWhatItCanKeepTo(t *testing.T) {
+func TestOtherConnectorsAreToldWhatTheyCanKeepTo(t *testing.T) {
 	w := newWorld(t)
 	w.start(connector.Config{Rates: map[string]string{"EUR/USD": "0.5"}})
 	messages := w.alicesMessages()
@@ -283,6 +287,9 @@ func TestAConnectorOf2016IsToldWhatItCanKeepTo(t *testing.T) {
 	quote, err := client.RequestQuote(t.Context(), w.alice.Carrier(), connie, ilp.QuoteRequest{SourceAddress: connie, DestinationAddress: w.bob.Address(), SourceAmount: "1"})
 	if quote.SourceExpiryDuration != "6" {
 		t.Errorf("got %+v, %v", quote, err)
+	}
+	if got, err := w.askInBinary(messages, ilqp.Question{Kind: ilqp.Liquidity, Destination: w.bob.Address(), Hold: 5 * time.Second}); got.Hold != 6*time.Second {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }
 

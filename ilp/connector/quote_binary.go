@@ -24,6 +24,9 @@ func (c *Connector) answerBinary(ctx context.Context, e envelope.Envelope, quest
 	if err != nil {
 		return nil, err
 	}
+	if question.Kind == ilqp.Liquidity && in.hops == 0 { // so ask the connectors of 2017, which name no longest hold
+		in.askersHold = 0
+	}
 	answer, err := in.quoteBinary(ctx, question)
 	if err != nil {
 		return nil, err

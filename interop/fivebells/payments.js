@@ -12,6 +12,7 @@ const Plugin2016 = require('bells-2016')
 const Plugin2017 = require('ilp-plugin-bells')
 const { Client } = require('ilp-core')
 const packets = require('ilp-packet')
+const { LiquidityCurve } = require('ilp-routing-2017')
 const network = require('./network')
 
 const [missive, dir] = process.argv.slice(2)
@@ -148,8 +149,8 @@ async function of2017 ({ eur, usd }) {
   await step('ilp 11 asks for liquidity', async () => {
     const quoteQuery = { destinationAccount: psk.destinationAccount, destinationHoldDuration: 10000 }
     const { liquidityCurve, appliesToPrefix, expiresAt } = await ilp2017.ILQP.quoteByConnector({ plugin: ann, connector: connie, quoteQuery })
-    const [x0, y0, x1, y1] = [0, 8, 16, 24].map(at => liquidityCurve.readBigUInt64BE(at))
-    assert.deepEqual([x0, y0, 1000n * y1 / x1, appliesToPrefix, expiresAt > new Date()], [0n, 0n, 109670n, usd.prefix, true])
+    const curve = new LiquidityCurve(Buffer.from(liquidityCurve)) // as the connectors of 2017 read it
+    assert.deepEqual([String(curve.amountAt(1000)), appliesToPrefix, expiresAt > new Date()], ['109670', usd.prefix, true])
   })
   await step('ilp 11 is told why there is no quote', () => assert.rejects(
     ilp2017.ILQP.quote(ann, { destinationAddress: 'g.moon.bob', sourceAmount: '1' }), /remote quote error: Unreachable/))

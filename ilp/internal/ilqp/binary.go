@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
+	"math/bits"
 	"slices"
 	"time"
 
@@ -76,8 +77,8 @@ func (q Question) AnswerPacket(a Answer) string {
 	}
 	fields := appendCount(nil, len(a.Curve))
 	for _, p := range a.Curve {
-		fields = binary.BigEndian.AppendUint64(fields, p.In)
-		fields = binary.BigEndian.AppendUint64(fields, p.Out)
+		fields = appendCoordinate(fields, p.In)
+		fields = appendCoordinate(fields, p.Out)
 	}
 	fields = appendPrefixed(fields, a.Prefix)
 	fields = appendHold(fields, a.Hold)
@@ -111,12 +112,21 @@ func readCurve(from *cryptobyte.String, into *Curve) bool {
 	}
 	curve := make(Curve, count)
 	for i := range curve {
-		from.ReadUint64(&curve[i].In) // readCount saw that they are there
-		from.ReadUint64(&curve[i].Out)
+		var point []byte
+		from.ReadBytes(&point, pointSize) // readCount saw that it is there
+		curve[i] = Point{coordinate(point), coordinate(point[pointSize/2:])}
 	}
 	*into = curve
 	return curve.rises()
 }
+
+// appendCoordinate writes an amount of a curve as npm's connectors do, and unlike all other
+// amounts: its high half and then its low half, each little-endian.
+func appendCoordinate(to []byte, units uint64) []byte {
+	return binary.LittleEndian.AppendUint64(to, bits.RotateLeft64(units, 32))
+}
+
+func coordinate(data []byte) uint64 { return bits.RotateLeft64(binary.LittleEndian.Uint64(data), 32) }
 
 // Ask gets a binary quote from one connector.
 func (q Question) Ask(ctx context.Context, request Requester, connector ilp.Address, hops int) (Answer, error) {

@@ -17,7 +17,7 @@ import (
 	"github.com/missive/missive/ilp/internal/money"
 )
 
-// The packets here were made by npm's ilp-packet 1.3.0.
+// The packets here were made by npm's ilp-packet 1.3.0, and the curve by ilp-routing 10.1.0.
 const unreachablePacket = "CD1GMDILVW5yZWFjaGFibGUJZXhhbXBsZS5jAQEJZXhhbXBsZS5kEzIwMzAwMTAyMDMwNDA1LjY3OFoCbm8A"
 
 var exchanges = []struct {
@@ -27,9 +27,9 @@ var exchanges = []struct {
 }{
 	{
 		Question{Liquidity, "example.blue.bob", 0, 5 * time.Second},
-		Answer{Hold: 6 * time.Second, Curve: Curve{{1, 0}, {1000, 998}}, Prefix: "example.blue.", ExpiresAt: time.Date(2030, 1, 2, 3, 4, 5, 678e6, time.UTC)},
+		Answer{Hold: 6 * time.Second, Curve: Curve{{1, 0}, {5000e9, 4990e9}}, Prefix: "example.blue.", ExpiresAt: time.Date(2030, 1, 2, 3, 4, 5, 678e6, time.UTC)},
 		"AhYQZXhhbXBsZS5ibHVlLmJvYgAAE4gA",
-		"A0kBAgAAAAAAAAABAAAAAAAAAAAAAAAAAAAD6AAAAAAAAAPmDWV4YW1wbGUuYmx1ZS4AABdwEzIwMzAwMTAyMDMwNDA1LjY3OFoA",
+		"A0kBAgAAAAABAAAAAAAAAAAAAACMBAAAAFA5J4kEAAAAbC3TDWV4YW1wbGUuYmx1ZS4AABdwEzIwMzAwMTAyMDMwNDA1LjY3OFoA",
 	},
 	{
 		Question{BySource, "example.blue.bob", 1000, 5 * time.Second}, Answer{Amount: 998, Hold: 6 * time.Second},
