@@ -106,6 +106,25 @@ var timeCases = []testCase{{
 		w.expect("events", events(), list{"Connected", "NotConnected"})
 		w.expect("Read", read(bounded(s)), network.ErrReset)
 	},
+}, {
+	name: "Host.Close does not wait for streams that nobody closes", virtual: true,
+	steps: func(w *world) {
+		for stage, before := range map[string]func(h, p host.Host){
+			"while connected: ":       func(_, _ host.Host) {},
+			"after ClosePeer: ":       func(h, p host.Host) { h.Network().ClosePeer(p.ID()) },
+			"as the peer closes: ":    func(_, p host.Host) { p.Close() },
+			"once the peer is gone: ": func(h, p host.Host) { w.disconnect(p, h) },
+		} {
+			w.stage = stage
+			h, p := w.pair(options{})
+			w.stream(h, p)
+			w.stream(p, h)
+			before(h, p)
+			start := time.Now()
+			w.expect("Close", h.Close(), nil)
+			w.expect("whole seconds that it took", time.Since(start).Truncate(time.Second), time.Duration(0))
+		}
+	},
 }}
 
 // idling has a dial b, and neither do anything.
