@@ -41,7 +41,11 @@ func Example() {
 			break
 		}
 	}
-	// Output: 10.5 from example.red.alice is executed
+	page := must(alice.Transfers(ctx, ilp.TransferQuery{State: ilp.Executed, Limit: 10}))
+	fmt.Println("alice has paid", page.Transfers[0].To)
+	// Output:
+	// 10.5 from example.red.alice is executed
+	// alice has paid example.red.bob
 }
 
 func ExampleDirect() {

@@ -3,6 +3,7 @@ package store
 // An index holds an account's transfers of one direction and state in order of time.
 // A listing reads at most a page from each of those eight ranges, and merges them. It
 // is one statement, so that it sees a transfer that changes state in one range only.
+// SQLite seeks by time alone, and so also steps over the rest of one millisecond.
 
 import (
 	"context"
