@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -177,13 +178,29 @@ func (n *hostNetwork) closed(s session.Session) {
 	if c == nil {
 		return
 	}
-	n.byPeer[id] = slices.DeleteFunc(n.byPeer[id], func(other *conn) bool { return other == c })
-	if len(n.byPeer[id]) == 0 {
-		delete(n.byPeer, id)
-	}
+	n.byPeer.remove(c)
+	n.lingering[id] = append(n.lingering[id], c)
+	time.AfterFunc(closeLinger, func() {
+		c.leave()
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.lingering.remove(c)
+	})
 	n.unreported++
 	n.changed.fire()
 	c.ended()
+}
+
+// startClosing lets go of the streams that the node would otherwise wait for: the given peers', or everybody's.
+func (n *hostNetwork) startClosing(ids ...peer.ID) {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	for _, c := range n.byPeer.of(ids...) {
+		c.startClosing()
+	}
+	for _, c := range n.lingering.of(ids...) {
+		c.leave()
+	}
 }
 
 func (n *hostNetwork) stopAccepting() {

@@ -25,13 +25,10 @@ const (
 	maxProtocols = 128 // the peerstore's limit for one peer
 )
 
-// awaitIdentify fails only if ctx ends.
-func (c *conn) awaitIdentify(ctx context.Context) error {
-	if c.isIdentified() {
-		return nil
-	}
+// awaitIdentify waits for one of its steps: identified or reported. It fails only if ctx ends.
+func (c *conn) awaitIdentify(ctx context.Context, step <-chan struct{}) error {
 	select {
-	case <-c.identified:
+	case <-step:
 	case <-c.closed:
 	case <-time.After(identifyWait - time.Since(c.since)):
 	case <-ctx.Done():
@@ -127,8 +124,8 @@ func (s *store) peerHasLeft(id peer.ID) {
 // awaitClaims waits for identify on the connections that Connect has returned early for.
 func (s *store) awaitClaims(id peer.ID) {
 	for _, c := range s.h.net.to(id) {
-		if c.returnedEarly.Load() {
-			_ = c.awaitIdentify(context.Background()) // never cancelled
+		if c.returnedEarly.Load() && !c.isIdentified() {
+			_ = c.awaitIdentify(context.Background(), c.identified) // never cancelled
 		}
 	}
 }

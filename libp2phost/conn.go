@@ -48,6 +48,9 @@ type conn struct {
 	identified    chan struct{}
 	settling      sync.Once
 	returnedEarly atomic.Bool // Connect has, without waiting for that
+	// reported is closed once the bus has that answer too, or the failure.
+	reported     chan struct{}
+	markReported func()
 	// leaving ends when the streams that the peer opened are to be closed.
 	leaving context.Context
 	leave   context.CancelFunc
@@ -64,9 +67,10 @@ func newConn(h *Host, s session.Session, steps []route.Step) *conn {
 	c := &conn{
 		h: h, session: s, identity: s.Identity(), id: fmt.Sprint(serial.Add(1)), since: time.Now(),
 		announced: make(chan struct{}), closed: make(chan struct{}), moved: make(chan struct{}, 1), infoReady: make(chan struct{}, 1),
-		identified: make(chan struct{}), streams: map[*stream]struct{}{},
+		identified: make(chan struct{}), reported: make(chan struct{}), streams: map[*stream]struct{}{},
 	}
 	c.state.Store(new(stateOf(steps)))
+	c.markReported = sync.OnceFunc(func() { close(c.reported) })
 	c.leaving, c.leave = context.WithCancel(context.Background())
 	return c
 }
@@ -80,7 +84,6 @@ func (c *conn) onIdentified(info identify.Info) {
 
 func (c *conn) ended() {
 	close(c.closed)
-	time.AfterFunc(closeLinger, c.leave)
 	c.scope.Done()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -193,14 +196,14 @@ func stateOf(steps []route.Step) (state network.ConnectionState) {
 }
 
 // startClosing has the streams that the peer opened end, and the others report this end as the cause.
-func (c *conn) startClosing(code network.ConnErrorCode) {
-	c.ownClose.CompareAndSwap(nil, &code)
+func (c *conn) startClosing() {
+	c.ownClose.CompareAndSwap(nil, new(network.ConnNoError))
 	c.leave()
 }
 
 // Close gives what has been written time to arrive.
 func (c *conn) Close() error {
-	c.startClosing(network.ConnNoError)
+	c.startClosing()
 	ctx, cancel := context.WithTimeout(context.Background(), closeLinger)
 	defer cancel()
 	return c.session.Shutdown(ctx)

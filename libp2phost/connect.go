@@ -33,7 +33,7 @@ func (h *Host) Connect(ctx context.Context, to peer.AddrInfo) error {
 		c.returnedEarly.Store(true)
 		return nil
 	}
-	if err := c.awaitIdentify(ctx); err != nil {
+	if err := c.awaitIdentify(ctx, c.reported); err != nil {
 		return fmt.Errorf("%s is connected, but has yet to answer identify: %w", to.ID, err)
 	}
 	return nil

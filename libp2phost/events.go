@@ -58,6 +58,7 @@ func (ev *events) follow(c *conn) {
 		select {
 		case <-c.infoReady:
 			ev.emitIdentity(c, c.info.Load(), first)
+			c.markReported()
 			first = false
 		case <-c.moved:
 			c.state.Store(new(stateOf(c.session.Stats().Steps)))
@@ -86,6 +87,7 @@ func (ev *events) identify(c *conn) {
 		c.settleIdentify()
 		if err != nil && !errors.Is(err, session.ErrGone) && ev.h.ctx.Err() == nil {
 			ev.unidentified(event.EvtPeerIdentificationFailed{Peer: c.RemotePeer(), Reason: err})
+			c.markReported()
 		}
 		if err != nil || c.infoCount.Load() == before+1 {
 			return

@@ -152,9 +152,7 @@ func (h *Host) shutDown() error {
 	h.net.stopAccepting()
 	h.cancel()
 	h.self.stop()
-	for _, c := range h.net.all() {
-		c.startClosing(network.ConnNoError)
-	}
+	h.net.startClosing()
 	err := errors.Join(h.node.Close(), h.manager.Close())
 	for _, c := range h.net.all() { // somebody else's Close of the node may be under way
 		h.net.closed(c.session)

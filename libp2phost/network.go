@@ -24,15 +24,37 @@ type hostNetwork struct {
 	mu         sync.RWMutex
 	admitted   map[session.Session]*conn
 	changed    beacon
-	byPeer     map[peer.ID][]*conn
+	byPeer     connTable
+	lingering  connTable          // closed, but their streams may still be read
 	notifiees  []network.Notifiee // replaced, never changed
 	farthest   distance           // of any peer so far
 	unreported int                // closed connections whose events have not all been emitted
 	closing    bool
 }
 
+type connTable map[peer.ID][]*conn
+
+// of returns the connections to the given peers, or to all if none is given.
+func (t connTable) of(ids ...peer.ID) (conns []*conn) {
+	if len(ids) == 0 {
+		return slices.Concat(slices.Collect(maps.Values(t))...)
+	}
+	for _, id := range ids {
+		conns = append(conns, t[id]...)
+	}
+	return conns
+}
+
+func (t connTable) remove(c *conn) {
+	id := c.RemotePeer()
+	t[id] = slices.DeleteFunc(t[id], func(other *conn) bool { return other == c })
+	if len(t[id]) == 0 {
+		delete(t, id)
+	}
+}
+
 func newNetwork(h *Host) *hostNetwork {
-	return &hostNetwork{h: h, admitted: map[session.Session]*conn{}, byPeer: map[peer.ID][]*conn{}}
+	return &hostNetwork{h: h, admitted: map[session.Session]*conn{}, byPeer: connTable{}, lingering: connTable{}}
 }
 
 // changes returns a channel that is closed when a connection next opens, moves or closes.
@@ -67,13 +89,13 @@ func (n *hostNetwork) find(s session.Session) *conn {
 func (n *hostNetwork) all() []*conn {
 	n.mu.RLock()
 	defer n.mu.RUnlock()
-	return slices.Concat(slices.Collect(maps.Values(n.byPeer))...)
+	return n.byPeer.of()
 }
 
 func (n *hostNetwork) to(id peer.ID) []*conn {
 	n.mu.RLock()
 	defer n.mu.RUnlock()
-	return slices.Clone(n.byPeer[id])
+	return n.byPeer.of(id)
 }
 
 func (n *hostNetwork) farthestPeer() distance {
@@ -154,9 +176,7 @@ func (n *hostNetwork) CanDial(id peer.ID, addr ma.Multiaddr) bool {
 }
 
 func (n *hostNetwork) ClosePeer(id peer.ID) error {
-	for _, c := range n.to(id) {
-		c.startClosing(network.ConnNoError)
-	}
+	n.startClosing(id)
 	return n.h.node.Disconnect(id)
 }
 

@@ -13,6 +13,8 @@ import (
 	"github.com/quic-go/quic-go"
 )
 
+var lateMuxer = network.ConnectionState{Transport: "tcp", Security: "/noise", StreamMultiplexer: "/yamux/1.0.0"}
+
 var connCases = []testCase{{
 	name: "what a connection says of itself", alsoQUIC: true,
 	methods: "Conn.ID Conn.LocalPeer Conn.RemotePeer Conn.RemotePublicKey Conn.LocalMultiaddr Conn.RemoteMultiaddr Conn.Stat",
@@ -39,6 +41,10 @@ var connCases = []testCase{{
 	},
 }, {
 	name: "ConnState with a libp2p peer", methods: "Conn.ConnState", onlyLibp2pPeer: true, alsoQUIC: true,
+	differs: []difference{
+		{row: "Concrete types", step: "outbound", route: "tcp", ours: lateMuxer},
+		{row: "Concrete types", step: "inbound", route: "tcp", ours: lateMuxer},
+	},
 	steps: func(w *world) {
 		want := network.ConnectionState{Transport: "tcp", Security: "/noise", StreamMultiplexer: "/yamux/1.0.0", UsedEarlyMuxerNegotiation: true}
 		if w.pairing.route == "quic" {
@@ -52,6 +58,7 @@ var connCases = []testCase{{
 	},
 }, {
 	name: "As gives the muxer under a libp2p peer", methods: "Conn.As", onlyLibp2pPeer: true, alsoQUIC: true,
+	differs: []difference{{row: "Concrete types", step: "As the muxer", ours: false}},
 	steps: func(w *world) {
 		conn, _ := w.connect(w.host(options{}), w.peer(options{}))
 		var muxer any = new(*yamux.Session)

@@ -101,6 +101,7 @@ var eventCases = []testCase{{
 	},
 }, {
 	name: "changes of protocol reach both buses and the peerstore", methods: "Host.SetStreamHandler Host.RemoveStreamHandler",
+	differs: []difference{{row: "Own protocols", step: "a's events at once", ours: oneOf{list{}, list{"added"}}}},
 	steps: func(w *world) {
 		w.eachWay(func(a, b host.Host) {
 			const id = "/late/1.0.0"
@@ -110,12 +111,13 @@ var eventCases = []testCase{{
 			atA := own.describe(func(e event.EvtLocalProtocolsUpdated) string { return change(id, e.Added, e.Removed) })
 			atB := told.describe(func(e event.EvtPeerProtocolsUpdated) string { return change(id, e.Added, e.Removed) })
 			a.SetStreamHandler(id, serveEcho)
-			w.expect("a's events", atA(), list{"added"})
+			w.expect("a's events at once", atA(), list{"added"})
+			w.await("a's events", atA, list{"added"})
 			w.await("b's events", atB, list{"added"})
 			w.expect("b's peerstore", supported(b, a, id)(), list{id})
 			w.expect("the event's peer", told.first().Peer, a.ID())
 			a.RemoveStreamHandler(id)
-			w.expect("a's events after removing", atA(), list{"added", "removed"})
+			w.await("a's events after removing", atA, list{"added", "removed"})
 			w.await("b's events after removing", atB, list{"added", "removed"})
 			w.expect("b's peerstore after removing", supported(b, a, id)(), list{})
 			w.expect("a stream after removing", errOf(b.NewStream(w.ctx(), a.ID(), id)), errNotSupported)

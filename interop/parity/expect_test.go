@@ -26,6 +26,8 @@ type world struct {
 	stage   string               // which round of its steps the case is in
 	differs []difference         // those for this pairing
 	reached map[int]bool         // which of them have met their step
+
+	isLenient, waitsForIdentify bool // as in the case
 }
 
 // expect checks a step's result. An error must match by errors.Is, a condition must hold, and anything else must print alike.

@@ -32,17 +32,10 @@ var hostCases = []testCase{{
 		})
 	},
 }, {
-	name: "NewStream reports a protocol that is not served", alsoQUIC: true,
-	steps: func(w *world) {
-		w.eachWay(func(a, b host.Host) {
-			introduce(a, b)
-			w.expect("on first contact", errOf(a.NewStream(w.ctx(), b.ID(), "/absent")), errNotSupported)
-			w.expect("when connected", errOf(a.NewStream(w.ctx(), b.ID(), "/absent")), errNotSupported)
-			w.expect("several", errOf(a.NewStream(w.ctx(), b.ID(), "/absent", "/missing")), errNotSupported)
-			w.expect("none", errOf(a.NewStream(w.ctx(), b.ID())), aFailure)
-			w.expect("one that is served", echo(w.ctx(), a, b.ID(), echoID), nil)
-		})
-	},
+	name: "NewStream reports a protocol that is not served", alsoQUIC: true, waitsForIdentify: true, steps: askingForTheAbsent,
+}, {
+	name: "or by default its first Read may", steps: askingForTheAbsent,
+	differs: []difference{{row: "Waiting for identify", step: "on first contact", ours: oneOf{nil, errNotSupported}}},
 }, {
 	name: "a protocol that the peerstore wrongly lists fails by the first Read", alsoQUIC: true,
 	steps: func(w *world) {
@@ -92,6 +85,7 @@ var hostCases = []testCase{{
 	},
 }, {
 	name: "the network's stream handler comes before the mux", methods: "Network.SetStreamHandler",
+	differs: []difference{{row: "The network's stream handler", step: "it was called", ours: false}},
 	steps: func(w *world) {
 		h, p := w.pair(options{})
 		var calls atomic.Int32
@@ -218,4 +212,21 @@ func (m *meter) count(total *atomic.Int64, size int64, id protocol.ID, p peer.ID
 	if id == heldID && p == m.peer.Load() {
 		total.Add(size)
 	}
+}
+
+func askingForTheAbsent(w *world) {
+	w.eachWay(func(a, b host.Host) {
+		introduce(a, b)
+		s, err := a.NewStream(w.ctx(), b.ID(), "/absent")
+		w.expect("on first contact", err, errNotSupported)
+		if err == nil {
+			w.expect("the first Read", read(bounded(s)), errNotSupported)
+			s.Reset()
+		}
+		w.identified(a, b)
+		w.expect("when connected", errOf(a.NewStream(w.ctx(), b.ID(), "/absent")), errNotSupported)
+		w.expect("several", errOf(a.NewStream(w.ctx(), b.ID(), "/absent", "/missing")), errNotSupported)
+		w.expect("none", errOf(a.NewStream(w.ctx(), b.ID())), aFailure)
+		w.expect("one that is served", echo(w.ctx(), a, b.ID(), echoID), nil)
+	})
 }

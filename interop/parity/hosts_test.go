@@ -135,7 +135,7 @@ func (w *world) newOurs(o options) (host.Host, error) {
 	config := libp2phost.Config{
 		ConnectionGater: o.gater, ConnManager: o.connManager, ResourceManager: o.resources, BandwidthReporter: o.bandwidth,
 		Peerstore: o.peerstore, UserAgent: o.userAgent, ProtocolVersion: o.protocolVersion, AddrsFactory: o.addrsFactory,
-		StrictLimitedConns: true,
+		StrictLimitedConns: !w.isLenient, WaitForIdentify: w.waitsForIdentify,
 	}
 	if o.private {
 		config.Reachability = network.ReachabilityPrivate

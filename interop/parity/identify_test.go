@@ -92,7 +92,7 @@ var identifyCases = []testCase{{
 		})
 	},
 }, {
-	name: "identification is on the bus when Connect returns", methods: "Host.EventBus",
+	name: "identification is on the bus when Connect returns", methods: "Host.EventBus", waitsForIdentify: true,
 	steps: func(w *world) {
 		h, p := w.host(options{}), w.peer(options{userAgent: "agent/1", protocolVersion: "family/2"})
 		w.announced(p, echoID)

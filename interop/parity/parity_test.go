@@ -26,8 +26,10 @@ type testCase struct {
 	alsoQUIC       bool
 	onlyLibp2pPeer bool // it is about such a peer, so two of ours do not run it
 	virtual        bool // it runs in virtual time, on a simulated network
-	steps          func(*world)
-	differs        []difference
+	// Ours has StrictLimitedConns and not WaitForIdentify, unless these say otherwise.
+	isLenient, waitsForIdentify bool
+	steps                       func(*world)
+	differs                     []difference
 }
 
 // A difference is a step at which our host gives another result by design.
@@ -82,7 +84,7 @@ func TestParity(t *testing.T) {
 }
 
 func run(t *testing.T, c testCase, p pairing) {
-	w := &world{T: t, pairing: p, reached: map[int]bool{}}
+	w := &world{T: t, pairing: p, reached: map[int]bool{}, isLenient: c.isLenient, waitsForIdentify: c.waitsForIdentify}
 	for _, d := range c.differs {
 		if p.host == ours && cmp.Or(d.peer, p.peer) == p.peer && cmp.Or(d.route, p.route) == p.route {
 			w.differs = append(w.differs, d)

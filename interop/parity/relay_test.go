@@ -36,6 +36,19 @@ var relayCases = []testCase{{
 		w.expectLimited(h, p, events)
 	},
 }, {
+	name: "or by default a stream needs no permission", isLenient: true,
+	differs: []difference{{row: "Limited connections", step: "Conn.NewStream", ours: nil}},
+	steps: func(w *world) {
+		h, p := w.host(hidden), w.peer(hidden)
+		w.connectThrough(withLimits, h, p)
+		s, err := w.identified(h, p).NewStream(w.ctx())
+		w.expect("Conn.NewStream", err, network.ErrLimitedConn)
+		if err == nil {
+			s.Reset()
+			w.expect("a stream", echo(w.ctx(), h, p.ID(), echoID), nil)
+		}
+	},
+}, {
 	name: "a relay without limits",
 	steps: func(w *world) {
 		w.eachWayWith(hidden, func(a, b host.Host) {
