@@ -3,6 +3,7 @@ package yamux
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/libp2p/go-yamux/v5"
@@ -37,6 +38,9 @@ type stream struct {
 	queued, sent int64 // bytes given to the library, and seen by the tap; the FIN counts as one
 	fin          finState
 	released     bool
+	head         head
+
+	read int64 // bytes; only the reader uses it
 }
 
 func (t *tap) adopt(lib *yamux.Stream, err error) (route.Stream, error) {
@@ -49,6 +53,7 @@ func (t *tap) adopt(lib *yamux.Stream, err error) (route.Stream, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.streams[s.StreamID()] = s
+	s.head.isKept = s.StreamID() > t.lastMissed[s.StreamID()%2]
 	return muxer.Adapt(s), nil
 }
 
@@ -56,9 +61,14 @@ func (s *stream) Read(b []byte) (int, error) {
 	n, err := s.Stream.Read(b)
 	if n > 0 { // an error is then the window update's, and the bytes behind these are still good
 		s.tap.memory.Read(uint64(s.StreamID()), n)
-		return n, nil
+	} else if errors.Is(err, yamux.ErrStreamReset) {
+		n = s.readHead(b)
 	}
-	return 0, streamCause(err)
+	if n == 0 {
+		return 0, streamCause(err)
+	}
+	s.read += int64(n)
+	return n, nil
 }
 
 // Write keeps each frame within a stride, because a peer reads none of one until it is whole.

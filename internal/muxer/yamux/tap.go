@@ -58,12 +58,16 @@ func (h *header) body() int64 {
 type scanner struct {
 	header header
 	got    int
-	body   int64 // bytes to skip
+	body   int64        // bytes to skip
+	onBody func([]byte) // gets those, unless it is nil
 }
 
 func (s *scanner) scan(data []byte, found func(*header)) {
 	for len(data) > 0 {
 		skipped := min(s.body, int64(len(data)))
+		if skipped > 0 && s.onBody != nil {
+			s.onBody(data[:skipped])
+		}
 		n := copy(s.header[s.got:], data[skipped:])
 		s.body -= skipped
 		s.got += n
@@ -82,15 +86,17 @@ type tap struct {
 	in, out  scanner
 	memory   *memory
 	overrun  error // ErrOverrun, once too much has arrived; only the reader uses it
+	filling  *head // that the arriving frame adds to; only the reader uses it
 	liveness *route.Liveness
 	timedOut atomic.Bool
 	writing  wait.Mutex // held for a whole frame
 
-	mu      sync.Mutex
-	changed wait.Cond
-	streams map[uint32]*stream // until they are released and all that they queued is sent
-	pings   pings
-	err     error // why the session ended
+	mu         sync.Mutex
+	changed    wait.Cond
+	streams    map[uint32]*stream // until they are released and all that they queued is sent
+	pings      pings
+	lastMissed [2]uint32 // of each end's streams, the last to have had data while it was not among those
+	err        error     // why the session ended
 }
 
 func (t *tap) Read(b []byte) (int, error) {
@@ -150,6 +156,7 @@ func (t *tap) onReceive(h *header) {
 		t.memory.Open(uint64(h.stream()))
 	}
 	if h.kind() == typeData {
+		t.filling = t.findHead(h.stream())
 		size := min(h.body(), largestWindow) // any more ends the connection
 		t.overrun = cmp.Or(t.overrun, t.memory.Received(uint64(h.stream()), size))
 	}

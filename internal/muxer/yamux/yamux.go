@@ -55,6 +55,7 @@ func New(carrier net.Conn, liveness *route.Liveness, initiator bool, limits Limi
 	config.EnableKeepAlive = false
 	config.ConnectionWriteTimeout = never
 	t := &tap{Conn: carrier, liveness: liveness, memory: newMemory(limits), streams: map[uint32]*stream{}}
+	t.in.onBody = t.onBody
 	t.pings = pings{next: stretch{began: time.Now()}, stride: minStride}
 	start := yamux.Server
 	if initiator {

@@ -1,6 +1,7 @@
 package libp2p_test
 
 import (
+	"errors"
 	"net"
 	"os"
 	"strings"
@@ -124,4 +125,22 @@ func TestQueryFollowsWritesAndFlushHurriesIt(t *testing.T) {
 		time.Sleep(rtt/2 + rtt + time.Millisecond) // the first answer, and the second with no delay
 		wantState(r, libp2p.Query, st, "none")
 	})
+}
+
+func TestARefusalOutlastsTheResetBehindIt(t *testing.T) {
+	for answer, want := range map[string]bool{"\x03na\n": true, "\x06" + protocol + "\n": false} {
+		simulate(t, func(r *rig) {
+			for range 20 { // the reader and the reset race
+				st := r.open(session.Offer{Protocol: protocol, Payload: []byte("data")})
+				theirs := must(r.peer.AcceptStream())
+				must(theirs.Write([]byte("\x13/multistream/1.0.0\n" + answer)))
+				theirs.Reset()
+				_, err := st.Read(make([]byte, 1))
+				if err == nil || errors.Is(err, fault.ErrUnsupported) != want {
+					r.Fatalf("after %q: %v", answer, err)
+				}
+				st.Close()
+			}
+		})
+	}
 }
