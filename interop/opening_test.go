@@ -1,10 +1,12 @@
 package interop_test
 
 import (
+	"io"
 	"testing"
 	"time"
 
 	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
@@ -26,6 +28,19 @@ func TestFallingBackCostsNothing(t *testing.T) {
 			check(w, other.Connect(w.ctx, peer.AddrInfo{ID: w.stock.ID(), Addrs: w.to.Multiaddrs()}))
 			must(ask(w.ctx, other, w.stock.ID(), "/echo", nil))
 			wantRoundTrips(w, "go-libp2p to "+listen, float64(time.Since(start))/float64(rtt), want.libp2p)
+		})
+	}
+}
+
+func TestAHandlerThatReadsToTheEndWaitsOnlyAtFirstContactOverYamux(t *testing.T) {
+	for listen, want := range map[string]float64{onTCP: 4, onQUIC: 2} {
+		simulate(t, listen, setup{}, func(w *world) {
+			w.stock.SetStreamHandler("/echo", func(s network.Stream) {
+				defer s.Close()
+				s.Write(must(io.ReadAll(s)))
+			})
+			wantRoundTrips(w, "first contact at "+listen, w.roundTrips(), want)
+			wantRoundTrips(w, "once connected", w.roundTrips(), 1)
 		})
 	}
 }

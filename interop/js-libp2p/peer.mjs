@@ -1,60 +1,69 @@
-// An unmodified js-libp2p node for js_test.go, on loopback. It prints one JSON value a line.
+// Unmodified js-libp2p nodes for js_test.go, on loopback: node --experimental-websocket peer.mjs VERSION
+// It reads commands and prints results, one JSON value a line, and ends with its input.
 //
-//   node peer.mjs listen       its addresses, then the bytes of each /log stream; ends with its input
-//   node peer.mjs dial ADDR    what it learned from the Missive node there
-import { noise } from '@chainsafe/libp2p-noise'
-import { yamux } from '@chainsafe/libp2p-yamux'
-import { identify, identifyPush } from '@libp2p/identify'
-import { ping } from '@libp2p/ping'
-import { tcp } from '@libp2p/tcp'
-import { webSockets } from '@libp2p/websockets'
-import { multiaddr } from '@multiformats/multiaddr'
-import { createLibp2p } from 'libp2p'
+//   {Security, Listen}       starts a node; prints its address, then each /record stream
+//   {Security, Dial, Count}  prints what each of so many new nodes learned from the Missive node there
 import { once } from 'node:events'
+import { createInterface } from 'node:readline'
 
-const [mode, address] = process.argv.slice(2)
+// Node.js 20 lacks this.
+Promise.withResolvers ??= () => {
+  const resolvers = {}
+  resolvers.promise = new Promise((resolve, reject) => Object.assign(resolvers, { resolve, reject }))
+  return resolvers
+}
+
+const js = await import(`./${process.argv[2]}/stack.mjs`)
 const say = value => console.log(JSON.stringify(value))
+
+const start = (security, address, listen) => js.createLibp2p({
+  addresses: { listen },
+  transports: address.includes('/quic-v1') ? [js.quic({ ipv6: false })] : [js.tcp(), js.webSockets()],
+  connectionEncrypters: [js[security]()],
+  streamMuxers: [js.yamux()],
+  connectionManager: { inboundConnectionThreshold: 1000 },
+  services: { echo: js.echo(), ping: js.ping(), identify: js.identify(), identifyPush: js.identifyPush() }
+})
 
 async function readAll (stream) {
   const pieces = []
-  for await (const piece of stream.source) pieces.push(piece.subarray())
+  for await (const piece of js.piecesOf(stream)) pieces.push(piece.subarray())
   return Buffer.concat(pieces)
 }
 
-const node = await createLibp2p({
-  addresses: { listen: mode === 'listen' ? ['/ip4/127.0.0.1/tcp/0', '/ip4/127.0.0.1/tcp/0/ws'] : [] },
-  transports: [tcp(), webSockets()],
-  connectionEncrypters: [noise()],
-  streamMuxers: [yamux()],
-  connectionManager: { inboundConnectionThreshold: 100 },
-  services: { ping: ping(), identify: identify(), identifyPush: identifyPush() }
-})
-
-if (mode === 'listen') {
-  await node.handle('/echo', ({ stream }) => stream.sink(stream.source).catch(() => {}))
-  await node.handle('/log', async ({ stream }) => {
-    say((await readAll(stream)).toString('base64'))
+async function listen (security, address) {
+  const node = await start(security, address, [address])
+  // It answers only once the stream has ended.
+  await js.handle(node, '/record', async (stream, connection) => {
+    const data = await readAll(stream)
+    say({ peer: connection.remotePeer.toString(), data: data.toString('base64') })
+    await js.writeAndClose(stream, data).catch(() => {}) // a sender may have left
+  })
+  await js.handle(node, '/push', async stream => {
+    await js.handle(node, '/pushed', () => {})
     await stream.close()
   })
-  say(node.getMultiaddrs().map(String))
-  process.stdin.on('end', () => process.exit(0)).resume()
-} else {
-  const options = { signal: AbortSignal.timeout(20000) }
-  // js-libp2p identifies each new connection, and refuses a second identify while that one runs.
+  say(node.getMultiaddrs()[0].toString())
+}
+
+async function dial (security, address, secondMessage) {
+  const node = await start(security, address, [])
+  const options = { signal: AbortSignal.timeout(60000) }
+  const nextProtocol = `/pushed/${node.peerId}`
   const identified = once(node, 'peer:identify', options)
-  const connection = await node.dial(multiaddr(address), options)
+  const pushed = new Promise(resolve => node.addEventListener('peer:update', ({ detail }) => {
+    if (detail.peer.protocols.includes(nextProtocol)) resolve(true)
+  }))
+  const connection = await node.dial(js.multiaddr(address), options)
+
+  const stream = await connection.newStream(['/echo/next', '/echo'], options)
+  const sent = Buffer.concat([Buffer.from([2]), Buffer.from('hi'), secondMessage])
+  const [echo] = await Promise.all([readAll(stream), js.writeAndClose(stream, sent)])
   const [{ detail: info }] = await identified
   for (let i = 0; i < 3; i++) await node.services.ping.ping(connection.remotePeer, options)
   const refusal = await connection.newStream('/nobody', options).then(() => 'none', error => error.name)
-
-  // The node registers /pushed when it first echoes.
-  const pushed = new Promise(resolve => node.addEventListener('peer:update', ({ detail }) => {
-    if (detail.peer.protocols.includes('/pushed')) resolve(true)
-  }))
-  const stream = await connection.newStream(['/echo/next', '/echo'], options)
-  // Two messages: "hi", and 0x80 0x80 0x20 = 512 KiB.
-  const sent = Buffer.concat([Buffer.from([2]), Buffer.from('hi'), Buffer.from([0x80, 0x80, 0x20]), Buffer.alloc(512 << 10, 'x')])
-  const [echo] = await Promise.all([readAll(stream), stream.sink([sent])])
+  // The node then registers nextProtocol.
+  await readAll(await connection.newStream('/push', options))
   say({
     agent: info.agentVersion,
     signed: info.signedPeerRecord !== undefined,
@@ -62,5 +71,15 @@ if (mode === 'listen') {
     echoed: echo.equals(sent),
     pushed: await pushed
   })
-  process.exit(0)
+  await node.stop()
 }
+
+// A message of 0x80 0x80 0x20 = 512 KiB, which is more than a window.
+const large = Buffer.concat([Buffer.from([0x80, 0x80, 0x20]), Buffer.alloc(512 << 10, 'x')])
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const { Security, Listen, Dial, Count = 0 } = JSON.parse(line)
+  if (Listen) await listen(Security, Listen)
+  for (let i = 0; i < Count; i++) await dial(Security, Dial, i === 0 ? large : Buffer.alloc(0))
+}
+process.exit(0)
