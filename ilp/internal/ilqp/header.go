@@ -1,6 +1,7 @@
 package ilqp
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"strconv"
@@ -37,11 +38,8 @@ func ReadHeader(data json.RawMessage) (*Header, error) {
 		return nil, nil
 	}
 	var memo struct {
-		Header *struct { // the form of 2016
-			Account ilp.Address `json:"account"`
-			Amount  number      `json:"amount"`
-		} `json:"ilp_header"`
-		Packet string `json:"ilp"` // the form of 2017
+		Header *json.RawMessage `json:"ilp_header"` // the form of 2016
+		Packet string           `json:"ilp"`        // the form of 2017
 	}
 	switch err := jsonx.Unmarshal(data, &memo); {
 	case err != nil:
@@ -51,7 +49,8 @@ func ReadHeader(data json.RawMessage) (*Header, error) {
 	case memo.Header == nil:
 		return nil, nil
 	default:
-		return &Header{Account: memo.Header.Account, Amount: ilp.Amount(memo.Header.Amount)}, memo.Header.Account.Validate()
+		h, err := readExactly[Header](*memo.Header)
+		return &h, cmp.Or(err, h.Account.Validate())
 	}
 }
 

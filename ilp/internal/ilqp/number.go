@@ -2,52 +2,33 @@ package ilqp
 
 import (
 	"encoding/json"
+	"slices"
 
 	"github.com/missive/missive/ilp"
 	"github.com/missive/missive/ilp/internal/jsonx"
 )
 
-// A number is a JSON string, or the digits of a JSON number, which never pass through a
-// float. The clients of 2016 send either.
-type number string
-
-func (n *number) UnmarshalJSON(data []byte) error {
-	if data[0] == '-' || '0' <= data[0] && data[0] <= '9' {
-		*n = number(data)
-		return nil
-	}
-	return json.Unmarshal(data, (*string)(n))
-}
+// numberFields are strings, for which the clients of 2016 may send a JSON number.
+var numberFields = []string{"amount", "source_amount", "destination_amount", "source_expiry_duration", "destination_expiry_duration", "slippage"}
 
 // ReadRequest decodes a JSON request for a quote.
 func ReadRequest(data json.RawMessage) (ilp.QuoteRequest, error) {
-	var in struct {
-		ilp.QuoteRequest
-		SourceAmount      number `json:"source_amount"`
-		DestinationAmount number `json:"destination_amount"`
-		SourceHold        number `json:"source_expiry_duration"`
-		DestinationHold   number `json:"destination_expiry_duration"`
-		Slippage          number `json:"slippage"`
-	}
-	err := jsonx.Unmarshal(data, &in)
-	q := in.QuoteRequest
-	q.SourceAmount, q.DestinationAmount = ilp.Amount(in.SourceAmount), ilp.Amount(in.DestinationAmount)
-	q.SourceExpiryDuration, q.DestinationExpiryDuration = string(in.SourceHold), string(in.DestinationHold)
-	q.Slippage = string(in.Slippage)
-	return q, err
+	return readExactly[ilp.QuoteRequest](data)
 }
 
-func readQuote(data json.RawMessage) (ilp.Quote, error) {
-	var in struct {
-		ilp.Quote
-		SourceAmount      number `json:"source_amount"`
-		DestinationAmount number `json:"destination_amount"`
-		SourceHold        number `json:"source_expiry_duration"`
-		DestinationHold   number `json:"destination_expiry_duration"`
+// readExactly decodes an object, and takes a number's digits for a string, so that it never
+// passes through a float.
+func readExactly[T any](data json.RawMessage) (value T, err error) {
+	var fields map[string]json.RawMessage
+	if err := jsonx.Unmarshal(data, &fields); err != nil {
+		return value, err
 	}
-	err := jsonx.Unmarshal(data, &in)
-	q := in.Quote
-	q.SourceAmount, q.DestinationAmount = ilp.Amount(in.SourceAmount), ilp.Amount(in.DestinationAmount)
-	q.SourceExpiryDuration, q.DestinationExpiryDuration = string(in.SourceHold), string(in.DestinationHold)
-	return q, err
+	for _, name := range numberFields {
+		if text := fields[name]; len(text) > 0 && (text[0] == '-' || '0' <= text[0] && text[0] <= '9') {
+			fields[name] = slices.Concat([]byte(`"`), text, []byte(`"`))
+		}
+	}
+	data, _ = jsonx.Marshal(fields) // its values were read as JSON
+	err = jsonx.Unmarshal(data, &value)
+	return value, err
 }

@@ -47,7 +47,7 @@ func Ask(ctx context.Context, request Requester, connector ilp.Address, question
 	if err != nil {
 		return quote, err
 	}
-	quote, err = readQuote(e.Data)
+	quote, err = readExactly[ilp.Quote](e.Data)
 	if err != nil {
 		return quote, err
 	}
