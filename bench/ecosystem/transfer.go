@@ -3,6 +3,7 @@ package ecosystem
 import (
 	"context"
 	"errors"
+	"runtime"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
@@ -20,6 +21,7 @@ type load func(ctx context.Context, client, server host.Host, timed func(func() 
 // transfer measures a load between two fresh hosts on loopback. Both are in this process, so
 // the processor time is that of both ends.
 func transfer(name, title string, l load) trial.Work {
+	warm := false
 	return trial.Work{
 		Name: name, Peers: carriers,
 		Measures: []report.Measure{
@@ -27,6 +29,12 @@ func transfer(name, title string, l load) trial.Work {
 			{Name: name + "-cpu", Title: title + ": processor time", Unit: "ms", LowerIsBetter: true},
 		},
 		Run: func(ctx context.Context, run trial.Run) ([]float64, error) {
+			if !warm { // or the first peer would pay for growing the heap
+				warm = true
+				if _, _, err := measure(ctx, run.Peer, run.Peer, l); err != nil {
+					return nil, err
+				}
+			}
 			wall, processor, err := measure(ctx, run.Peer, run.Peer, l)
 			return []float64{wall.Seconds() * 1000, processor.Seconds() * 1000}, err
 		},
@@ -50,6 +58,7 @@ func measure(ctx context.Context, clientKind, serverKind string, l load) (wall, 
 		if err := client.Connect(ctx, peer.AddrInfo{ID: server.ID(), Addrs: server.Addrs()}); err != nil {
 			return err
 		}
+		runtime.GC()
 		before, errBefore := cpu.Time()
 		start := time.Now()
 		err := move()
