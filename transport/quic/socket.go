@@ -18,7 +18,7 @@ func tolerant(conn net.PacketConn, o *udpsock.Observer) net.PacketConn {
 		return plainSocket{conn, o}
 	}
 	udpsock.GrowBuffers(system, o)
-	return systemSocket{system, o}
+	return withOffload(systemSocket{system, o})
 }
 
 // asLoss returns the outcome of sending packet, as the library is to hear it.

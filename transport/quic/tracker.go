@@ -97,13 +97,16 @@ func (t *tracker) onSent(packet qlog.PacketNumber, frames []qlog.Frame) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, frame := range frames {
-		if f, ok := frame.Frame.(*qlog.StreamFrame); ok && t.streams[f.StreamID] != nil {
+		switch f := frame.Frame.(type) {
+		case *qlog.StreamFrame:
 			p := piece{span{f.Offset, f.Offset + f.Length}, packet, t.streams[f.StreamID]}
 			if f.Fin {
 				p.to++
 			}
-			t.inFlight = append(t.inFlight, p)
-		} else if _, ok := frame.Frame.(*qlog.DatagramFrame); ok {
+			if p.state != nil {
+				t.inFlight = append(t.inFlight, p)
+			}
+		case *qlog.DatagramFrame:
 			t.datagrams.onLeft()
 		}
 	}
@@ -149,17 +152,30 @@ func (t *tracker) onAck(ack *qlog.AckFrame) {
 	}
 	// Those that stay move up against the later ones, so the cost does not grow with the window.
 	start := end
+	var run piece // acknowledged pieces that adjoin are settled together
 	for _, p := range slices.Backward(t.inFlight[:end]) {
-		if !ack.AcksPacket(p.packet) && p.packet+reordering > largest && p.to > p.state.acked {
+		switch acked := ack.AcksPacket(p.packet); {
+		case acked && p.state == run.state && p.to == run.from:
+			run.from = p.from
+		case acked:
+			t.settle(run)
+			run = p
+		case p.packet+reordering > largest && p.to > p.state.acked:
 			start--
 			t.inFlight[start] = p
-		} else if ack.AcksPacket(p.packet) {
-			t.liveness.Acked(int(p.to - p.from))
-			p.state.onAcked(p.span)
-			t.cleanUp(p.state)
 		}
 	}
+	t.settle(run)
 	t.inFlight = t.inFlight[start:]
+}
+
+// settle records that p, unless it is zero, has been acknowledged.
+func (t *tracker) settle(p piece) {
+	if p.state != nil {
+		t.liveness.Acked(int(p.to - p.from))
+		p.state.onAcked(p.span)
+		t.cleanUp(p.state)
+	}
 }
 
 func (s *streamState) onAcked(acked span) {

@@ -27,9 +27,12 @@ func TestTrackerStopsAtTheFirstHole(t *testing.T) {
 					t.Skip()
 				}
 				packet := qlog.PacketNumber(rapid.IntRange(0, len(sent)-1).Draw(t, "packet"))
-				l.onReceived([]qlog.Frame{{Frame: &qlog.AckFrame{AckRanges: []qlog.AckRange{{Smallest: packet, Largest: packet}}}}})
-				for i := sent[packet].from; i < sent[packet].to; i++ {
-					acknowledged[i] = true
+				last := qlog.PacketNumber(rapid.IntRange(int(packet), len(sent)-1).Draw(t, "last"))
+				l.onReceived([]qlog.Frame{{Frame: &qlog.AckFrame{AckRanges: []qlog.AckRange{{Smallest: packet, Largest: last}}}}})
+				for _, s := range sent[packet : last+1] {
+					for i := s.from; i < s.to; i++ {
+						acknowledged[i] = true
+					}
 				}
 			},
 			"": func(t *rapid.T) {

@@ -18,10 +18,9 @@ import (
 const maxSegments = 64 // in one offloaded send
 
 var (
-	sendOffload    = udpsock.Option{Level: unix.SOL_UDP, Name: unix.UDP_SEGMENT}
-	receiveOffload = udpsock.Option{Level: unix.SOL_UDP, Name: unix.UDP_GRO}
-	queueErrors4   = udpsock.Option{Level: unix.IPPROTO_IP, Name: unix.IP_RECVERR}
-	queueErrors6   = udpsock.Option{Level: unix.IPPROTO_IPV6, Name: unix.IPV6_RECVERR}
+	sendOffload  = udpsock.Option{Level: unix.SOL_UDP, Name: unix.UDP_SEGMENT}
+	queueErrors4 = udpsock.Option{Level: unix.IPPROTO_IP, Name: unix.IP_RECVERR}
+	queueErrors6 = udpsock.Option{Level: unix.IPPROTO_IPV6, Name: unix.IPV6_RECVERR}
 )
 
 // kernel drives a socket through Linux's batched calls.
@@ -41,7 +40,7 @@ func newKernel(s *socket) *kernel {
 	// The socket works without any of these.
 	k.gso.Store(!s.transport.config.NoGSO && sendOffload.Set(s.system, 0))
 	if !s.transport.config.NoGRO {
-		receiveOffload.Set(s.system, 1)
+		udpsock.JoinDatagrams(s.system)
 	}
 	if s.receiver != nil {
 		udpsock.ByFamily(s.system, queueErrors4, queueErrors6).Set(s.system, 1)

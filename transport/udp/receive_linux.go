@@ -33,11 +33,11 @@ type receiveBuffer struct {
 	names    [slots]unix.RawSockaddrInet6
 	controls [slots][udpsock.ControlSize]byte
 	batch    []*message.Message
-	data     *[slots][64 << 10]byte
+	data     *[slots][udpsock.MaxJoined]byte
 }
 
 var receiveBuffers = sync.Pool{New: func() any {
-	in := &receiveBuffer{data: new([slots][64 << 10]byte)}
+	in := &receiveBuffer{data: new([slots][udpsock.MaxJoined]byte)}
 	for i := range slots {
 		in.vectors[i].Base = &in.data[i][0]
 		in.vectors[i].SetLen(len(in.data[i]))
@@ -93,7 +93,7 @@ func (k *kernel) deliver(in *receiveBuffer, received int) {
 	for i := range received {
 		data := in.data[i][:in.headers[i].length]
 		control := in.controls[i][:in.headers[i].Controllen]
-		size := cmp.Or(segmentSize(control), len(data))
+		size := cmp.Or(udpsock.SegmentSize(control), len(data))
 		from, to := sender(&in.names[i]), s.destination(control)
 		for more := true; more; more = len(data) > 0 {
 			end := min(size, len(data))
@@ -109,15 +109,6 @@ func (k *kernel) deliver(in *receiveBuffer, received int) {
 	if n > 0 {
 		s.dispatch(in.batch[:n]...)
 	}
-}
-
-// segmentSize returns the size of the datagrams that the kernel has joined, or 0.
-func segmentSize(control []byte) int {
-	body := udpsock.Find(control, receiveOffload)
-	if len(body) < 4 {
-		return 0
-	}
-	return int(binary.NativeEndian.Uint32(body))
 }
 
 func sender(name *unix.RawSockaddrInet6) netip.AddrPort {
