@@ -69,9 +69,9 @@ func newRouter(config *Config, env *session.Env, relays route.Transport, shared 
 		frame.Layer{},
 		receipt.Layer{Timeout: config.Limits.PeerTimeout},
 		multigram.Layer{},
-		perstream.Yamux(yamux.Limits{Streams: maxStreams, Timeout: config.Limits.PeerTimeout}),
-		perstream.Mplex(maxStreams),
-		perstream.BuiltIn(),
+		perstream.Yamux(&env.Workers, yamux.Limits{Streams: maxStreams, Timeout: config.Limits.PeerTimeout}),
+		perstream.Mplex(&env.Workers, maxStreams),
+		perstream.BuiltIn(&env.Workers),
 		// For each protocol.
 		repeat.Layer{},
 		retransmit.Layer{},

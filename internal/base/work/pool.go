@@ -13,6 +13,12 @@ const maxIdle = 64
 // A Task is something to run. A pointer that implements it costs no allocation.
 type Task interface{ Run() }
 
+// A Func is a function as a Task.
+type Func func()
+
+// Run calls f.
+func (f Func) Run() { f() }
+
 // A Pool never lets one task wait for another to finish. While any is queued, one
 // more worker is on its way; so tasks that block each get a goroutine, and a run of
 // quick ones share a few. The zero value is ready.

@@ -2,27 +2,16 @@ package perstream
 
 import (
 	"bufio"
-	"encoding/binary"
-	"time"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/missive/missive/internal/base/drop"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
-	"github.com/missive/missive/internal/muxer"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/internal/wire/prefix"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
-)
-
-// How many bytes, and how many datagrams, a channel gathers while its writer is busy.
-const (
-	writeBatch  = 64 << 10
-	packetBatch = 16
-	// batchTime is how long those datagrams may take to send. On a slow link it gathers fewer, for
-	// here they can neither expire nor be replaced.
-	batchTime = 20 * time.Millisecond
 )
 
 var (
@@ -75,16 +64,18 @@ type channel struct {
 	header   headerState
 	end      endState
 
-	out     []byte   // for the stream
+	out     []byte   // for the stream; from the pool
+	limit   int      // how many of those bytes it gathers
 	packets [][]byte // for datagrams
 	batch   int      // how many of those it gathers
+	refused bool     // Room has said no since the writer last pulled
 	writing bool     // its writer is running, or has closed the stream
 	woken   bool     // it is in the stage's list to be pulled
 }
 
 func (s *stage) Open(id multiplex.ID, _ int, reliable bool) multiplex.Channel {
 	s.Refuse(id) // never to be opened again
-	c := &channel{mux: s, id: id, stream: s.offered[id], batch: packetBatch, datagram: !reliable && s.datagrams != nil}
+	c := &channel{mux: s, id: id, stream: s.offered[id], limit: bulk, batch: packetBatch, datagram: !reliable && s.datagrams != nil}
 	if c.stream != nil {
 		c.header = unanswered
 	}
@@ -110,7 +101,9 @@ func (c *channel) Announce(header *pb.StreamHeader, _ bool) error {
 	if header.GetIsResponse() {
 		c.header = accepted
 	}
-	c.out = append(append(binary.AppendUvarint(nil, uint64(len(data))), data...), c.out...)
+	data = prefix.Append(nil, data)
+	c.growOut(len(data))
+	c.out = slices.Insert(c.out, 0, data...)
 	c.startWriter()
 	return nil
 }
@@ -140,15 +133,11 @@ func (c *channel) Down(m *message.Message) error {
 		prefix.PushUvarint(m, uint64(c.id))
 		c.packets = append(c.packets, m.AppendTo(nil))
 	} else {
+		c.growOut(m.Len())
 		c.out = m.AppendTo(c.out)
 	}
 	c.startWriter()
 	return nil
-}
-
-// Room keeps datagrams back until the channel is accepted, because they would overtake its header.
-func (c *channel) Room(message.Props) bool {
-	return len(c.out) < writeBatch && len(c.packets) < c.batch && (c.header >= unanswered || !c.datagram)
 }
 
 func (c *channel) Up(m *message.Message) error { return c.hop.Up(m) }
@@ -172,75 +161,6 @@ func (c *channel) wake() {
 	}
 }
 
-func (c *channel) startWriter() {
-	if !c.writing && c.header != requested {
-		c.writing = true
-		go c.write()
-	}
-}
-
-// write opens the stream if need be, sends what is queued, and passes on the channel's end.
-func (c *channel) write() {
-	conn := c.hop.Conn()
-	conn.Lock()
-	defer conn.Unlock()
-	if c.stream == nil {
-		if err := c.openStream(); err != nil {
-			c.hop.Fail(muxer.EndCause(err))
-			return
-		}
-	}
-	for c.header != unanswered && len(c.out)+len(c.packets) > 0 {
-		out, packets := c.out, c.packets
-		c.out, c.packets = nil, nil
-		c.wake()
-		var began time.Time
-		if len(packets) > 0 { // a stream's bytes need no clock
-			began = c.hop.Now()
-		}
-		conn.Unlock()
-		failed := c.send(out, packets)
-		conn.Lock()
-		if len(packets) > 0 {
-			took := max(c.hop.Now().Sub(began), 1)
-			c.batch = int(max(1, min(time.Duration(len(packets))*batchTime/took, packetBatch)))
-		}
-		for range failed {
-			c.hop.Drop(drop.SendFailed)
-		}
-	}
-	if c.end == finishing || c.end == peerFinished {
-		conn.Unlock()
-		_ = c.stream.CloseWrite() // fails only if the stream has ended anyway
-		conn.Lock()
-	}
-	if c.end != closed {
-		c.writing = false
-		return
-	}
-	conn.Unlock()
-	_ = c.stream.Close() // the channel has ended
-	conn.Lock()
-}
-
-// openStream releases the lock while it waits for the muxer.
-func (c *channel) openStream() error {
-	conn, s := c.hop.Conn(), c.mux
-	conn.Unlock()
-	stream, err := s.muxer.OpenStream(s.ctx)
-	conn.Lock()
-	if err != nil {
-		return err
-	}
-	c.stream = stream
-	if c.header == proposed {
-		go s.read(stream, c)
-	} else { // the peer's header came in its ConnectionRequest
-		go c.read(bufio.NewReaderSize(stream, readBuffer))
-	}
-	return nil
-}
-
 // read passes the stream's bytes up the channel, until they end.
 func (c *channel) read(in *bufio.Reader) {
 	m := new(message.Message)
@@ -256,20 +176,6 @@ func (c *channel) read(in *bufio.Reader) {
 		c.hop.Conn().Unlock()
 		_, _ = in.Discard(len(data))
 	}
-}
-
-// send returns how many of the packets could not be sent. A stream that fails has
-// been closed by the peer, whose reason comes on the control channel.
-func (c *channel) send(out []byte, packets [][]byte) (failed int) {
-	if len(out) > 0 {
-		_, _ = c.stream.Write(out)
-	}
-	for _, packet := range packets {
-		if c.mux.datagrams.SendDatagram(packet) != nil {
-			failed++
-		}
-	}
-	return failed
 }
 
 func (c *channel) Close(error) {

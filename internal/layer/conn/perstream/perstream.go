@@ -1,7 +1,7 @@
 // Package perstream carries channels on the streams of an ordinary muxer: yamux,
 // mplex, or a transport's own. Each channel has a stream, which begins in each direction
 // with a StreamHeader after its uvarint length. The streams block, so each has a
-// goroutine that reads, and one that writes while there is something to write.
+// worker that reads, and one that writes while there is something to write.
 package perstream
 
 import (
@@ -11,9 +11,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/missive/missive/internal/base/wait"
+	"github.com/missive/missive/internal/base/work"
 	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/layer/conn/multiselect"
 	"github.com/missive/missive/internal/muxer"
@@ -34,24 +36,27 @@ const (
 )
 
 // Yamux returns the layer for yamux.
-func Yamux(limits yamux.Limits) route.Layer {
-	return layer{"yamux", wire.Yamux, func(conn net.Conn, liveness *route.Liveness, initiator bool) (route.Muxer, error) {
+func Yamux(workers *work.Pool, limits yamux.Limits) route.Layer {
+	return layer{"yamux", wire.Yamux, workers, func(conn net.Conn, liveness *route.Liveness, initiator bool) (route.Muxer, error) {
 		return yamux.New(conn, liveness, initiator, limits)
 	}}
 }
 
 // Mplex returns the layer for mplex, on which the peer may have limit streams open.
-func Mplex(limit int) route.Layer {
-	return layer{"mplex", wire.Mplex, func(conn net.Conn, _ *route.Liveness, _ bool) (route.Muxer, error) {
+func Mplex(workers *work.Pool, limit int) route.Layer {
+	return layer{"mplex", wire.Mplex, workers, func(conn net.Conn, _ *route.Liveness, _ bool) (route.Muxer, error) {
 		return mplex.New(conn, limit), nil
 	}}
 }
 
 // BuiltIn returns the layer for a transport that has streams of its own.
-func BuiltIn() route.Layer { return layer{name: "streams", protocol: wire.QUIC} }
+func BuiltIn(workers *work.Pool) route.Layer {
+	return layer{name: "streams", protocol: wire.QUIC, workers: workers}
+}
 
 type layer struct {
 	name, protocol string
+	workers        *work.Pool
 	start          func(conn net.Conn, liveness *route.Liveness, initiator bool) (route.Muxer, error)
 }
 
@@ -67,7 +72,7 @@ func (l layer) Spec() route.Spec {
 }
 
 func (l layer) Open(h *route.Hop) (route.Stage, error) {
-	s := &stage{hop: h, channels: map[multiplex.ID]*channel{}}
+	s := &stage{hop: h, workers: l.workers, channels: map[multiplex.ID]*channel{}, turns: make(chan struct{}, turnsAtOnce)}
 	s.liveness, _ = route.LivenessKey.Get(h.Context())
 	if l.start == nil {
 		var err error
@@ -95,6 +100,7 @@ func (l layer) Open(h *route.Hop) (route.Stage, error) {
 
 type stage struct {
 	hop             *route.Hop
+	workers         *work.Pool
 	muxer           route.Muxer
 	liveness        *route.Liveness
 	recordsLiveness bool                // neither the transport nor the router tells liveness what arrives on streams
@@ -108,7 +114,8 @@ type stage struct {
 	used     multiplex.Used
 	offered  map[multiplex.ID]route.Stream // while the owner handles its header
 	woken    []*channel
-	ended    wait.Cond // a channel has moved towards its end
+	turns    chan struct{} // holds one for each write of bulk that is under way
+	ended    wait.Cond     // a channel has moved towards its end
 }
 
 func (s *stage) Serve(owner multiplex.Owner) {
@@ -126,7 +133,7 @@ func (s *stage) accept() {
 			s.fail(err)
 			return
 		}
-		go s.read(stream, nil)
+		s.startReader(stream, nil)
 	}
 }
 
@@ -136,10 +143,28 @@ func (s *stage) fail(cause error) {
 	s.hop.Fail(muxer.EndCause(cause))
 }
 
+var readers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, readBuffer) }}
+
+// startReader reads a stream until it ends. If we opened it, c is its channel.
+func (s *stage) startReader(stream route.Stream, c *channel) {
+	hasHeader := c == nil || c.header == proposed // or the peer's came in its ConnectionRequest
+	s.workers.Go(work.Func(func() {
+		in := readers.Get().(*bufio.Reader)
+		in.Reset(stream)
+		if hasHeader {
+			s.read(stream, in, c)
+		} else {
+			c.read(in)
+		}
+		in.Reset(nil)
+		readers.Put(in)
+	}))
+}
+
 // read takes a stream's header, and then passes its bytes up its channel. That is c if we
 // opened the stream, and otherwise the one that the header names.
-func (s *stage) read(stream route.Stream, c *channel) {
-	in, header := bufio.NewReaderSize(stream, readBuffer), new(pb.StreamHeader)
+func (s *stage) read(stream route.Stream, in *bufio.Reader, c *channel) {
+	header := new(pb.StreamHeader)
 	stop := func() {}
 	if c == nil {
 		stop = s.liveness.AfterFunc(headerTimeout, func() { _ = stream.SetReadDeadline(time.Now()) }) // fails only once reading does
@@ -238,6 +263,7 @@ func (s *stage) Drain(ctx context.Context) {
 	defer cancel()
 	s.Pull()
 	for _, c := range s.channels {
+		c.gather(turnSize)
 		c.advance(finishing)
 	}
 	_ = s.ended.Until(ctx, s.hop.Conn(), s.drained) // the connection closes either way
