@@ -7,6 +7,8 @@ import (
 	"net"
 
 	"github.com/missive/missive/internal/base/stream"
+	"github.com/missive/missive/internal/base/work"
+	"github.com/missive/missive/internal/layer/channel/credit"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
@@ -16,8 +18,12 @@ import (
 	"github.com/missive/missive/route"
 )
 
-// streamPiece is the size of a record of a Write, on a channel whose chunks are small.
-const streamPiece = 32<<10 - 8
+const (
+	// streamPiece is the size of a record of a Write, on a channel whose chunks are small.
+	streamPiece = 32<<10 - 8
+	// firstQueue is what a new stream may have waiting to be sent.
+	firstQueue = 64 << 10
+)
 
 // A byteStream is either end of a channel of bytes: reliable, ordered messages whose
 // boundaries the reader ignores, and then a Fin. It is the driver of conn, which users hold.
@@ -77,7 +83,7 @@ func (st *byteStream) onProven() {
 	ctx, st.cancel = context.WithCancel(s.HandlerContext())
 	st.handler = nil
 	s.StartTask()
-	go func() {
+	s.Env.Workers.Go(work.Func(func() {
 		err := s.Env.HandleStream(ctx, h, &st.conn)
 		s.Conn.Lock()
 		defer s.Conn.Unlock()
@@ -88,7 +94,7 @@ func (st *byteStream) onProven() {
 		st.cancel()
 		s.EndTask()
 		s.signal()
-	}()
+	}))
 }
 
 func (st *byteStream) onAccepted(header *pb.StreamHeader) {
@@ -175,6 +181,16 @@ func (st *byteStream) TryWrite(b []byte) (int, error) {
 	}
 	st.flushMark = st.sent
 	return len(piece), nil
+}
+
+// hasRoom keeps a new stream's queue short until the connection has taken its first window. A program
+// that writes each piece on a stream of its own would otherwise never wait, and all its pieces
+// would share the link and arrive together, at the end.
+func (st *byteStream) hasRoom() bool {
+	if st.packer.Unsent() >= firstQueue && credit.InFirstWindow(st.hop.Context()) {
+		return false
+	}
+	return st.channel.hasRoom()
 }
 
 // Pull implements route.Puller.

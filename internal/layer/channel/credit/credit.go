@@ -45,10 +45,21 @@ func (Layer) Spec() route.Spec {
 // Open implements route.Layer.
 func (Layer) Open(h *route.Hop) (route.Stage, error) {
 	account, _ := budget.Key.Get(h.Context())
-	return &stage{
+	s := &stage{
 		hop: h, account: account, lossy: !h.Context().Provided().Has(message.Reliable),
 		allowed: initialWindow, granted: initialWindow, window: initialWindow,
-	}, nil
+	}
+	stageKey.Set(h.Context(), s)
+	return s, nil
+}
+
+var stageKey = message.NewKey[*stage]("credit")
+
+// InFirstWindow reports whether the channel with this context has yet to send what it may without
+// a grant. Until then only the connection can hold it up, and never the peer's reader.
+func InFirstWindow(ctx *message.Context) bool {
+	s, ok := stageKey.Get(ctx)
+	return ok && !s.pastFirstWindow
 }
 
 type stage struct {
@@ -58,10 +69,11 @@ type stage struct {
 	lossy   bool         // a grant can be lost
 
 	// The sending side.
-	sent, allowed uint32
-	waiting       bool      // Room has said no, and no grant has come since
-	askDue        bool      // a blocked frame is to be sent
-	grantedAt     time.Time // zero unless the grant lapses
+	sent, allowed   uint32
+	pastFirstWindow bool      // sent has reached initialWindow, though it may have wrapped since
+	waiting         bool      // Room has said no, and no grant has come since
+	askDue          bool      // a blocked frame is to be sent
+	grantedAt       time.Time // zero unless the grant lapses
 
 	// The receiving side.
 	received, granted uint32
@@ -81,6 +93,7 @@ func later(a, b uint32) uint32 {
 
 func (s *stage) Down(m *message.Message) error {
 	s.sent += uint32(m.Len())
+	s.pastFirstWindow = s.pastFirstWindow || s.sent >= initialWindow
 	return s.send(m, data, s.sent)
 }
 

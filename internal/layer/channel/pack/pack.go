@@ -56,6 +56,8 @@ type Stage interface {
 	WholeChunk() int
 	// Queued returns the bytes that wait to be sent, or to be acknowledged.
 	Queued() int
+	// Unsent returns the memory taken by what waits to be sent.
+	Unsent() int
 	// DropWaiting drops an unreliable channel's messages that have not begun to leave.
 	DropWaiting()
 }

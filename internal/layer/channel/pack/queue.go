@@ -249,6 +249,8 @@ func (s *stage) Queued() int {
 	return size
 }
 
+func (s *stage) Unsent() int { return s.queued }
+
 func (s *stage) DropWaiting() {
 	if !s.midMessage {
 		for s.chunks.Len() > 0 {
