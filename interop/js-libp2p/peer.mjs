@@ -60,7 +60,8 @@ async function dial (security, address, secondMessage) {
   const sent = Buffer.concat([Buffer.from([2]), Buffer.from('hi'), secondMessage])
   const [echo] = await Promise.all([readAll(stream), js.writeAndClose(stream, sent)])
   const [{ detail: info }] = await identified
-  for (let i = 0; i < 3; i++) await node.services.ping.ping(connection.remotePeer, options)
+  // Only once: js-libp2p 3 returns before the stream has ended, and allows itself no second.
+  await node.services.ping.ping(connection.remotePeer, options)
   const refusal = await connection.newStream('/nobody', options).then(() => 'none', error => error.name)
   // The node then registers nextProtocol.
   await readAll(await connection.newStream('/push', options))
