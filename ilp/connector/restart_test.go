@@ -45,9 +45,9 @@ func (s *simulation) killAtEveryStep() (began time.Time) {
 			s.accept(t, secret)
 		}},
 	} {
-		for step := range time.Duration(steps) {
+		for step := range steps {
 			payments.Go(func() {
-				time.Sleep(time.Until(killed) - payee.takes - step*linkDelay - linkDelay/2)
+				time.Sleep(time.Until(killed) - payee.takes - time.Duration(step)*linkDelay - linkDelay/2)
 				_, err := s.alice.Prepare(s.t.Context(), ilp.Transfer{
 					To: quote.Connector, Amount: quote.SourceAmount, Memo: []byte(header(s.bob.Address(), "1")),
 					Condition: s.bill(payee.answer), ExpiresAt: time.Now().Add(life),

@@ -28,7 +28,7 @@ func check(t testing.TB, err error) {
 }
 
 // fill stores n transfers, four a millisecond. The account busy is a party to all: those in
-// the states rejected and expired are its oldest, and those with rare the very oldest.
+// the states rejected and expired are its oldest. The account rare pays few.
 func fill(t testing.TB, s *Store, n int) {
 	id := "CAST(printf('%016d', seq) AS BLOB)"
 	if s.Bus != nil {
@@ -37,7 +37,7 @@ func fill(t testing.TB, s *Store, n int) {
 	_, err := s.db.Exec(s.rewrite(fmt.Sprintf(`
 		WITH RECURSIVE n(seq) AS (SELECT CAST(1 AS INTEGER) UNION ALL SELECT seq + 1 FROM n WHERE seq < %d)
 		INSERT INTO transfers (seq, id, payer, payee, amount, expires_at, prepared_at, state, settled_at)
-		SELECT seq, %s, CASE WHEN seq %% 2 = 0 THEN 'busy' WHEN seq < 10 THEN 'rare' ELSE 'other' END,
+		SELECT seq, %s, CASE WHEN seq %% 2 = 0 THEN 'busy' WHEN seq %% 150 = 1 THEN 'rare' ELSE 'other' END,
 			CASE WHEN seq %% 2 = 0 THEN 'other' ELSE 'busy' END, 1, 0, seq / 4,
 			CASE WHEN seq <= 300 THEN 'rejected' WHEN seq <= 600 THEN 'expired' WHEN seq %% 3 = 0 THEN 'prepared' ELSE 'executed' END, 0
 		FROM n`, n, id)))
