@@ -34,7 +34,7 @@ func TestHelpGroupsTheCommandsBySubject(t *testing.T) {
 		"Diagnostics":         " identify peers perf ping route",
 		"NAT and tunnels":     " relay tunnel",
 		"Mesh":                " mesh",
-		"Interledger":         " account balance connector ledger pay quote receive",
+		"Interledger":         " account balance connector ledger pay quote receive transfers",
 		"Additional Commands": " completion help id version",
 	} {
 		if listed[heading] != want {
