@@ -98,6 +98,11 @@ func (b backend) CanDial(addr ma.Multiaddr) bool {
 	return err == nil
 }
 
+func (b backend) MayDial(id peer.ID, addr ma.Multiaddr) bool {
+	_, err := b.n.env.Dialable(id, []ma.Multiaddr{addr})
+	return err == nil
+}
+
 // Its handlers.
 
 func (b backend) Protocols() []string { return b.n.env.Handlers.Disclosed() }

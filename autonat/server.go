@@ -78,8 +78,8 @@ func (s *server) answer(ctx context.Context, id peer.ID, request *pb.DialRequest
 	return &pb.DialResponse{Status: pb.DialResponse_OK, AddrIdx: uint32(index), DialStatus: status}
 }
 
-// choose returns the first address that is at the peer's own host, or nil. That host is unknown
-// if the peer comes through a relay, or by WebSocket and so perhaps through a proxy.
+// choose returns the first address that is at the peer's own host and that the gater passes, or nil. That host is
+// unknown if the peer comes through a relay, or by WebSocket and so perhaps through a proxy.
 func (s *server) choose(id peer.ID, addrs [][]byte) (int, ma.Multiaddr) {
 	session := s.node.Direct(id)
 	if session == nil {
@@ -92,7 +92,7 @@ func (s *server) choose(id peer.ID, addrs [][]byte) (int, ma.Multiaddr) {
 	from, _ := netaddr.IP(remote)
 	for i, b := range addrs {
 		addr, _ := ma.NewMultiaddrBytes(b) // a malformed one has no IP address
-		if ip, _ := netaddr.IP(addr); ip == from && isPlain(addr) {
+		if ip, _ := netaddr.IP(addr); ip == from && isPlain(addr) && s.node.MayDial(id, addr) {
 			return i, addr
 		}
 	}

@@ -3,7 +3,7 @@ package libp2phost
 // How a session becomes a connection, and when it is given up. The node asks admit before it opens one:
 //
 //	admit ──▶ admitted ──opened──▶ in byPeer ──closed──▶ unreported, until its last event
-//	             └──undo──▶ forgotten
+//	             └──undo──▶ forgotten, which is also how a single stream's ends
 
 import (
 	"errors"
@@ -88,14 +88,20 @@ func (n *hostNetwork) expect(c *conn) error {
 }
 
 func (n *hostNetwork) opened(s session.Session) {
+	if refused := n.enlist(s); refused != nil {
+		refused.scope.Done()
+	}
+}
+
+// enlist lists a session's connection and starts its events. It returns one that has come too late.
+func (n *hostNetwork) enlist(s session.Session) (refused *conn) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	c := n.admitted[s]
 	delete(n.admitted, s)
 	switch {
-	case n.closing && c != nil:
-		c.scope.Done()
 	case n.closing:
+		return c
 	case c == nil:
 		n.h.workers.Go(func() { n.adopt(s) })
 	default:
@@ -110,6 +116,7 @@ func (n *hostNetwork) opened(s session.Session) {
 			n.unreported--
 		})
 	}
+	return nil
 }
 
 // adopt takes on a session that is older than the host. One that has no path is left to moved.
@@ -172,11 +179,18 @@ func (n *hostNetwork) moved(s session.Session) {
 }
 
 func (n *hostNetwork) closed(s session.Session) {
+	if c := n.delist(s); c != nil {
+		c.ended()
+	}
+}
+
+// delist returns a session's connection, if that was still listed.
+func (n *hostNetwork) delist(s session.Session) *conn {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	c, id := n.lookUp(s), s.Identity().Peer
 	if c == nil {
-		return
+		return nil
 	}
 	n.byPeer.remove(c)
 	n.lingering[id] = append(n.lingering[id], c)
@@ -188,7 +202,7 @@ func (n *hostNetwork) closed(s session.Session) {
 	})
 	n.unreported++
 	n.changed.fire()
-	c.ended()
+	return c
 }
 
 // startClosing lets go of the streams that the node would otherwise wait for: the given peers', or everybody's.

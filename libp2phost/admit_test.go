@@ -7,16 +7,21 @@ import (
 	"context"
 	"errors"
 	"net"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/control"
 	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/net/conngater"
 	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/autonat"
 	"github.com/missive/missive/libp2phost"
 	"github.com/missive/missive/missivetest"
 )
@@ -147,4 +152,105 @@ func TestIdlePeersStay(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A lateGater passes all but the last hook.
+type lateGater struct {
+	*conngater.BasicConnectionGater
+}
+
+func (lateGater) InterceptUpgraded(network.Conn) (bool, control.DisconnectReason) { return false, 0 }
+
+func TestNoHandlerRunsBeforeTheLastHook(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim, ctx := missivetest.NewNetwork(delayed), t.Context()
+		_, node := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{ConnectionGater: lateGater{newGater(t)}})
+		node.Handle("/message", func(context.Context, *missive.Message) error {
+			t.Error("a message was handled")
+			return nil
+		}, missive.ReplaySafe)
+		node.HandleStream("/stream", func(context.Context, *missive.Stream) error {
+			t.Error("a single stream was served")
+			return nil
+		})
+		banned := sim.Host().Node(t, missive.Config{})
+		for range 2 { // the second comes in the first packet
+			if _, err := banned.Request(ctx, node.Addr(), "/message", nil, missive.ReplaySafe); err == nil {
+				t.Error("a request was answered")
+			}
+		}
+		if s, err := banned.OpenSingleStream(ctx, node.Addr(), missive.Offer{Protocol: "/stream"}); err == nil {
+			defer s.Close()
+		}
+		time.Sleep(time.Second)
+	})
+}
+
+// A noDialGater lets peers in, and no dial out.
+type noDialGater struct {
+	*conngater.BasicConnectionGater
+}
+
+func (noDialGater) InterceptAddrDial(peer.ID, ma.Multiaddr) bool { return false }
+
+func TestTheGaterGuardsADialBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim := missivetest.NewNetwork(delayed)
+		_, server := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{ConnectionGater: noDialGater{newGater(t)}, AutoNATv2: true})
+		results, err := autonat.NewClient(sim.Host().Node(t, missive.Config{})).Check(t.Context(), server.Addr())
+		if err == nil || server.Stats().Drops["gated"] == 0 {
+			t.Errorf("%v, %v; drops: %v", results, err, server.Stats().Drops)
+		}
+	})
+}
+
+// A tally is a resource manager that counts its open scopes, and calls onDone as each ends.
+type tally struct {
+	network.NullResourceManager
+	open   atomic.Int32
+	onDone func()
+}
+
+type talliedScope struct {
+	network.NullScope
+	of *tally
+}
+
+func (l *tally) OpenConnection(network.Direction, bool, ma.Multiaddr) (network.ConnManagementScope, error) {
+	l.open.Add(1)
+	return &talliedScope{of: l}, nil
+}
+
+func (l *tally) OpenStream(peer.ID, network.Direction) (network.StreamManagementScope, error) {
+	l.open.Add(1)
+	return &talliedScope{of: l}, nil
+}
+
+func (s *talliedScope) Done() {
+	s.of.onDone()
+	s.of.open.Add(-1)
+}
+
+func TestAScopeEndsOnceAndMayReadTheHost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim, resources := missivetest.NewNetwork(delayed), new(tally)
+		a, node := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{ResourceManager: resources})
+		b, other := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{})
+		b.SetStreamHandler("/echo", echo)
+		must(t, a.Connect(t.Context(), infoOf(b)))
+		s, err := a.NewStream(t.Context(), b.ID(), "/echo")
+		must(t, err)
+		resources.onDone = func() { _, _ = a.Network().Peers(), s.Conn().Stat() }
+		node.HandleStream("/single", func(context.Context, *missive.Stream) error { return nil })
+		single, err := other.OpenSingleStream(t.Context(), node.Addr(), missive.Offer{Protocol: "/single"})
+		must(t, err)
+		single.Close()
+		time.Sleep(time.Second)
+		must(t, s.Conn().CloseWithError(1))
+		s.Reset()
+		time.Sleep(time.Second)
+		if open := resources.open.Load(); open != 0 {
+			t.Errorf("%d scopes are open", open)
+		}
+	})
 }

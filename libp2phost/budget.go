@@ -18,7 +18,7 @@ type budget struct {
 	mu       sync.Mutex
 	attempts map[peer.ID]map[attemptKey]*attempt
 	counts   map[subnet]int
-	freed    beacon
+	waiters  map[subnet]map[chan<- struct{}]bool // of each full subnet, until it next has room
 }
 
 // A subnet is an IPv4 /24 or an IPv6 /48. Hearsay is counted apart, so that it takes no room from the rest.
@@ -38,7 +38,7 @@ type attempt struct {
 }
 
 func newBudget() *budget {
-	return &budget{attempts: map[peer.ID]map[attemptKey]*attempt{}, counts: map[subnet]int{}}
+	return &budget{attempts: map[peer.ID]map[attemptKey]*attempt{}, counts: map[subnet]int{}, waiters: map[subnet]map[chan<- struct{}]bool{}}
 }
 
 func subnetOf(ip netip.Addr) netip.Prefix {
@@ -55,14 +55,11 @@ func (t target) key() attemptKey {
 }
 
 // An allotment is what a budget makes of some targets.
-type allotment struct {
-	taken, waiting, backingOff []target
-	freed                      <-chan struct{} // closed when there may be more room
-}
+type allotment struct{ taken, waiting, backingOff []target }
 
 // take begins attempts on the first of a peer's targets that there is room for, up to a count. If
-// insistent, it takes those that have just failed too.
-func (b *budget) take(id peer.ID, targets []target, count int, insistent bool) (got allotment) {
+// insistent, it takes those that have just failed too. Freed is signalled when a subnet that was full has room.
+func (b *budget) take(id peer.ID, targets []target, count int, insistent bool, freed chan<- struct{}) (got allotment) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, t := range targets {
@@ -71,15 +68,24 @@ func (b *budget) take(id peer.ID, targets []target, count int, insistent bool) (
 		switch a := b.attempts[id][key]; {
 		case a != nil && a.failed && !insistent:
 			got.backingOff = append(got.backingOff, t)
-		case len(got.taken) == count, a == nil && isLimited && b.counts[key.subnet] >= maxUnanswered:
+		case len(got.taken) == count:
 			got.waiting = append(got.waiting, t)
+		case a == nil && isLimited && b.counts[key.subnet] >= maxUnanswered:
+			got.waiting = append(got.waiting, t)
+			b.addWaiter(key.subnet, freed)
 		default:
 			b.hold(id, key)
 			got.taken = append(got.taken, t)
 		}
 	}
-	got.freed = b.freed.next()
 	return got
+}
+
+func (b *budget) addWaiter(full subnet, freed chan<- struct{}) {
+	if b.waiters[full] == nil {
+		b.waiters[full] = map[chan<- struct{}]bool{}
+	}
+	b.waiters[full][freed] = true
 }
 
 func (b *budget) hold(id peer.ID, key attemptKey) {
@@ -135,5 +141,8 @@ func (b *budget) release(id peer.ID, key attemptKey) {
 	if b.counts[key.subnet] == 0 {
 		delete(b.counts, key.subnet)
 	}
-	b.freed.fire()
+	for freed := range b.waiters[key.subnet] {
+		signal(freed)
+	}
+	delete(b.waiters, key.subnet)
 }

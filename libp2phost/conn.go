@@ -83,14 +83,15 @@ func (c *conn) onIdentified(info identify.Info) {
 }
 
 func (c *conn) ended() {
-	close(c.closed)
-	c.scope.Done()
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	for s := range c.streams {
-		s.scope.Done()
-	}
+	streams := c.streams
 	c.streams = nil
+	c.mu.Unlock()
+	for s := range streams {
+		s.endScope()
+	}
+	c.scope.Done()
+	close(c.closed)
 }
 
 // isLimited reports whether the path in use goes through a relay that has limits.
@@ -128,11 +129,13 @@ func (c *conn) dialled() []ma.Multiaddr {
 // track lists a stream until forget, or until the connection ends and releases its scope.
 func (c *conn) track(s *stream) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.streams == nil {
-		s.scope.Done()
-	} else {
+	hasEnded := c.streams == nil
+	if !hasEnded {
 		c.streams[s] = struct{}{}
+	}
+	c.mu.Unlock()
+	if hasEnded {
+		s.endScope()
 	}
 }
 

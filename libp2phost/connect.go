@@ -98,6 +98,7 @@ func (h *Host) session(ctx context.Context, id peer.ID, given []ma.Multiaddr) (s
 	}
 	ctx, cancel := context.WithTimeout(ctx, network.GetDialPeerTimeout(ctx))
 	defer cancel()
+	defer context.AfterFunc(h.ctx, cancel)()
 	known := h.net.to(id) // they are relayed, are retiring, or have no path
 	s, err = h.dial(ctx, id, given)
 	if err != nil && ctx.Err() == nil && len(known) > 0 && !needsDirect && !errors.Is(err, errGated) {

@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	maxTargets = 256 // addresses in one dial
+	maxTargets = 256 // addresses on hearsay in one dial, and as many others
 	// The node races the addresses of a wave. The next wave follows when that fails, or after waveDelay.
 	waveSize  = 8
 	waveDelay = 500 * time.Millisecond
@@ -44,8 +44,10 @@ type dial struct {
 
 	queue    []target
 	seen     map[string]bool
+	counts   map[bool]int // of those seen, by whether they are hearsay
 	running  int
 	outcomes chan outcome
+	freed    chan struct{} // signals that the budget may have room
 	lookUps  struct{ firstHand, hearsay atomic.Int32 }
 
 	failure swarm.DialError
@@ -76,7 +78,7 @@ func (h *Host) dial(ctx context.Context, id peer.ID, given []ma.Multiaddr) (sess
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	d := &dial{
-		h: h, peer: id, seen: map[string]bool{}, outcomes: make(chan outcome),
+		h: h, peer: id, seen: map[string]bool{}, counts: map[bool]int{}, outcomes: make(chan outcome), freed: make(chan struct{}, 1),
 		failure: swarm.DialError{Peer: id, Cause: swarm.ErrNoGoodAddresses},
 	}
 	d.needsDirect, _ = network.GetForceDirectDial(ctx)
@@ -90,13 +92,13 @@ func (h *Host) dial(ctx context.Context, id peer.ID, given []ma.Multiaddr) (sess
 	return d.run(ctx)
 }
 
-// add queues a target, unless it may not be dialled.
+// add queues a target, unless it may not be dialled. One that is first hand goes before all hearsay.
 func (d *dial) add(t target) {
 	key := string(t.addr.Bytes())
 	if d.seen[key] || d.needsDirect && netaddr.IsRelayed(t.addr) {
 		return
 	}
-	if len(d.seen) == maxTargets {
+	if d.counts[t.hearsay] == maxTargets {
 		d.failure.Skipped++
 		return
 	}
@@ -105,7 +107,12 @@ func (d *dial) add(t target) {
 		return
 	}
 	d.seen[key] = true
-	d.queue = append(d.queue, t)
+	d.counts[t.hearsay]++
+	place := len(d.queue)
+	for place > 0 && !t.hearsay && d.queue[place-1].hearsay {
+		place--
+	}
+	d.queue = slices.Insert(d.queue, place, t)
 	d.failure.Cause = swarm.ErrAllDialsFailed
 }
 
@@ -159,13 +166,13 @@ func (d *dial) run(ctx context.Context) (session.Session, error) {
 
 // startWave returns nil if it has started one, and otherwise says when the budget may have room.
 func (d *dial) startWave(ctx context.Context) (freed <-chan struct{}) {
-	got := d.h.budget.take(d.peer, d.queue, waveSize, d.needsDirect)
+	got := d.h.budget.take(d.peer, d.queue, waveSize, d.needsDirect, d.freed)
 	d.queue = got.waiting
 	for _, t := range got.backingOff {
 		d.report(t.addr, swarm.ErrDialBackoff)
 	}
 	if len(got.taken) == 0 {
-		return got.freed
+		return d.freed
 	}
 	d.start(ctx, func() outcome {
 		var answered netip.Addr

@@ -16,10 +16,12 @@ import (
 	"github.com/libp2p/go-libp2p-kad-dht/amino"
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
 	"github.com/libp2p/go-libp2p/core/test"
 	"github.com/libp2p/go-libp2p/p2p/host/peerstore/pstoremem"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	ma "github.com/multiformats/go-multiaddr"
 	madns "github.com/multiformats/go-multiaddr-dns"
 
@@ -311,4 +313,117 @@ func TestHearsayTakesNoRoomFromTheProgram(t *testing.T) {
 		time.Sleep(time.Second)
 		must(t, a.Connect(ctx, infoOf(b)))
 	})
+}
+
+// deadAddrs returns addresses at which nothing answers a deaf, each on a subnet of its own.
+func deadAddrs(count int) (addrs []ma.Multiaddr) {
+	for i := range count {
+		addrs = append(addrs, ma.StringCast(fmt.Sprintf("/ip4/198.19.%d.1/tcp/1", i)))
+	}
+	return addrs
+}
+
+func TestHearsayDoesNotEvictTheProgramsAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim := missivetest.NewNetwork(missivetest.Link{})
+		a, _ := onMissive(t, missive.Config{Network: deaf{sim.Host()}}, libp2phost.Config{})
+		b, _ := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{})
+		a.Peerstore().AddAddrs(b.ID(), b.Addrs(), time.Minute)
+		must(t, onHearsay(t.Context(), a, peer.AddrInfo{ID: b.ID(), Addrs: deadAddrs(64)}))
+	})
+}
+
+// slowDNS takes longer over an IP address than over the entries of a /dnsaddr.
+type slowDNS struct{ *madns.MockResolver }
+
+func (r slowDNS) LookupIPAddr(ctx context.Context, name string) ([]net.IPAddr, error) {
+	time.Sleep(100 * time.Millisecond)
+	return r.MockResolver.LookupIPAddr(ctx, name)
+}
+
+func TestTheProgramsNameGoesBeforeHearsay(t *testing.T) {
+	defer func(usual *madns.Resolver) { madns.DefaultResolver = usual }(madns.DefaultResolver)
+	synctest.Test(t, func(t *testing.T) {
+		sim := missivetest.NewNetwork(missivetest.Link{})
+		a, _ := onMissive(t, missive.Config{Network: deaf{sim.Host()}}, libp2phost.Config{})
+		where := sim.Host()
+		b, _ := onMissive(t, missive.Config{Network: where, Listen: []string{"/ip4/0.0.0.0/tcp/4001"}}, libp2phost.Config{})
+		dns := &madns.MockResolver{IP: map[string][]net.IPAddr{"peer.invalid": {{IP: where.IP().AsSlice()}}}, TXT: map[string][]string{}}
+		for i, addr := range deadAddrs(256) {
+			name := fmt.Sprintf("crowd%d.invalid", i%4)
+			dns.TXT["_dnsaddr."+name] = append(dns.TXT["_dnsaddr."+name], "dnsaddr="+addr.String())
+			a.Peerstore().AddAddr(b.ID(), ma.StringCast("/dnsaddr/"+name), peerstore.TempAddrTTL)
+		}
+		madns.DefaultResolver, _ = madns.NewResolver(madns.WithDefaultResolver(slowDNS{dns}))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		must(t, a.Connect(ctx, at(b.ID(), "/dns4/peer.invalid/tcp/4001")))
+	})
+}
+
+func TestADeadRelayStartsNoLookUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		spy := &spy{Host: missivetest.NewNetwork(missivetest.Link{}).Host()}
+		h, _ := onMissive(t, missive.Config{Network: spy, FindPeer: func(context.Context, peer.ID) ([]ma.Multiaddr, error) {
+			t.Error("the relay was looked up")
+			return nil, nil
+		}}, libp2phost.Config{})
+		onHearsay(t.Context(), h, at(test.RandPeerIDFatal(t), "/ip4/198.19.1.1/tcp/1/p2p/"+test.RandPeerIDFatal(t).String()+"/p2p-circuit"))
+		if dialled := spy.take(); len(dialled) != 1 {
+			t.Errorf("dialled %v", dialled)
+		}
+	})
+}
+
+func TestCloseEndsTheDialsThatWaitForRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, _ := onMissive(t, missive.Config{Network: deaf{missivetest.NewNetwork(missivetest.Link{}).Host()}}, libp2phost.Config{})
+		var calls sync.WaitGroup
+		for range 40 {
+			to := peer.AddrInfo{ID: test.RandPeerIDFatal(t), Addrs: deadAddrs(1)}
+			calls.Go(func() {
+				if err := h.Connect(t.Context(), to); !errors.Is(err, swarm.ErrSwarmClosed) {
+					t.Error(err)
+				}
+			})
+		}
+		synctest.Wait()
+		began := time.Now()
+		must(t, h.Close())
+		calls.Wait()
+		if took := time.Since(began); took > 0 {
+			t.Errorf("they went on for %v", took)
+		}
+	})
+}
+
+func TestClosePeerFailsNoDial(t *testing.T) {
+	for name, meanwhile := range map[string]func(h host.Host, p peer.AddrInfo){
+		"that is under way": func(h host.Host, p peer.AddrInfo) {
+			time.AfterFunc(time.Millisecond, func() { h.Network().ClosePeer(p.ID) })
+		},
+		"while it waits for what was written": func(h host.Host, p peer.AddrInfo) {
+			h.Peerstore().AddAddrs(p.ID, p.Addrs, time.Hour)
+			s, _ := h.NewStream(context.Background(), p.ID, "/echo")
+			s.Write([]byte("hello"))
+			s.Close()
+			go h.Network().ClosePeer(p.ID)
+			synctest.Wait()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				sim := missivetest.NewNetwork(delayed)
+				a, _ := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{})
+				b, _ := onMissive(t, missive.Config{Network: sim.Host()}, libp2phost.Config{})
+				b.SetStreamHandler("/echo", echo)
+				meanwhile(a, infoOf(b))
+				must(t, a.Connect(t.Context(), infoOf(b)))
+				time.Sleep(time.Second)
+				if state := a.Network().Connectedness(b.ID()); state != network.Connected {
+					t.Error(state)
+				}
+			})
+		})
+	}
 }

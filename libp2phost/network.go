@@ -16,7 +16,7 @@ import (
 )
 
 // A hostNetwork is a network.Network: the node's sessions, as connections. Its lock is taken
-// after a connection's, so no session is called under it.
+// after a connection's, so no session is called under it. Nor is a hook or a scope, which may read the host.
 type hostNetwork struct {
 	h        *Host
 	adopting sync.Mutex // taken before a connection's lock

@@ -84,6 +84,16 @@ func (s *store) firstHand(id peer.ID) []ma.Multiaddr {
 	return slices.Concat(all, s.vouched.Addrs(id))
 }
 
+// candidates returns a peer's addresses, with the first-hand ones that hearsay has pushed out: a peerstore
+// keeps only so many. An empty one has pushed out nothing, and the program may have cleared it unseen.
+func (s *store) candidates(id peer.ID) []ma.Multiaddr {
+	stored := s.Addrs(id)
+	if len(stored) == 0 {
+		return nil
+	}
+	return slices.Concat(stored, s.vouched.Addrs(id))
+}
+
 func (s *store) isHearsay(id peer.ID, ttl time.Duration) bool {
 	if s.h.config.Hearsay != nil {
 		return ttl != peerstore.PermanentAddrTTL

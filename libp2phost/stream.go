@@ -36,7 +36,8 @@ type stream struct {
 	scope    network.StreamManagementScope
 	protocol atomic.Pointer[protocol.ID]
 	// holders keep the scope: the stream until it has finished, and its handler until that returns.
-	holders atomic.Int32
+	holders    atomic.Int32
+	scopeEnded atomic.Bool
 
 	reading                 sync.Mutex
 	readClosed, writeClosed atomic.Bool
@@ -70,6 +71,14 @@ func (c *conn) newStream(outbound bool) (*stream, error) {
 func (s *stream) release() {
 	holders := s.holders.Add(-1)
 	if holders == 0 {
+		s.endScope()
+	}
+}
+
+// endScope is called as the stream ends and as its connection does. The first counts.
+func (s *stream) endScope() {
+	hadEnded := s.scopeEnded.Swap(true)
+	if !hadEnded {
 		s.scope.Done()
 	}
 }

@@ -116,7 +116,7 @@ func (h *Host) targets(id peer.ID, given []ma.Multiaddr) []target {
 // known returns the given addresses and the peerstore's.
 func (h *Host) known(id peer.ID, given []ma.Multiaddr) (targets []target) {
 	firstHand := slices.Concat(given, h.store.firstHand(id))
-	for _, addr := range ma.Unique(slices.Concat(given, h.store.Addrs(id))) {
+	for _, addr := range ma.Unique(slices.Concat(given, h.store.candidates(id))) {
 		ip, _ := netaddr.IP(addr)
 		targets = append(targets, target{addr, ip, !ma.Contains(firstHand, addr)})
 	}

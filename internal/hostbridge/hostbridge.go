@@ -47,6 +47,8 @@ type Node interface {
 	AcceptCircuits(via func(relay peer.ID) bool)
 	// CanDial reports whether the node has a transport and layers for an address.
 	CanDial(ma.Multiaddr) bool
+	// MayDial reports whether the gater passes a peer and an address, and counts a refusal.
+	MayDial(peer.ID, ma.Multiaddr) bool
 	// Identify asks the peer of a session about itself. The watcher gets the answer too.
 	Identify(context.Context, session.Session) (identify.Info, error)
 	// SetVersions sets the agent and the protocol version that identify gives, and pushes them. An

@@ -16,12 +16,17 @@ import (
 	"github.com/missive/missive/internal/layer/bond"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
+	"github.com/missive/missive/route"
 )
 
 // Use calls do with a session to the peer, and again with another while do returns session.ErrGone.
 func (t *Table) Use(ctx context.Context, to peer.AddrInfo, do func(session.Session) error) error {
+	kind := anyAddress
+	if ctx.Value(noLookUpKey{}) != nil && len(to.Addrs) > 0 {
+		kind = knownOnly
+	}
 	for {
-		s, _, err := t.lockAndConnect(ctx, target{to, anyAddress}, nil)
+		s, _, err := t.lockAndConnect(ctx, target{to, kind}, nil)
 		if err != nil {
 			return err
 		}
@@ -33,10 +38,22 @@ func (t *Table) Use(ctx context.Context, to peer.AddrInfo, do func(session.Sessi
 }
 
 // ConnectAt returns a session to the peer. If it must dial, it tries only the given addresses, about
-// which the caller has asked the gater.
+// which the caller has asked the gater. A Disconnect only delays it.
 func (t *Table) ConnectAt(ctx context.Context, to peer.AddrInfo) (session.Session, error) {
-	s, _, err := t.lockAndConnect(ctx, target{to, givenOnly}, nil)
-	return s, err
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.hold(to.ID)
+	defer t.release(p)
+	for {
+		if err := p.changed.Until(ctx, &t.mu, func() bool { return p.disconnects == 0 }); err != nil {
+			return nil, err
+		}
+		_, err := t.connect(ctx, p, target{to, givenOnly}, nil)
+		_, isOnTheWay := errors.AsType[*route.DialError](err) // then it is a relay that was disconnected
+		if !errors.Is(err, errDisconnected) || isOnTheWay || ctx.Err() != nil {
+			return p.current(), err
+		}
+	}
 }
 
 // OpenEarly connects to the peer. If it must dial, it opens what streams it can with the

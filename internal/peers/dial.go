@@ -53,9 +53,13 @@ type dialKind int
 
 const (
 	anyAddress dialKind = iota // those given, then those in the book, then those that FindPeer finds
+	knownOnly                  // those given, then those in the book
 	givenOnly                  // those given, which the gater has passed
 	additional                 // those given, for a peer that has a session already; see DialAnother
 )
+
+// noLookUpKey marks the context of a givenOnly dial, so that FindPeer is not asked about a relay on its way.
+type noLookUpKey struct{}
 
 // A target is what a dial is for. Callers with equal targets share one dial.
 type target struct {

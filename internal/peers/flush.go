@@ -62,7 +62,10 @@ func (t *Table) Disconnect(id peer.ID) error {
 	p := t.hold(id)
 	defer t.release(p)
 	p.disconnects++
-	defer func() { p.disconnects-- }()
+	defer func() {
+		p.disconnects--
+		p.changed.Broadcast()
+	}()
 	t.stopDials(p)
 	ctx, cancel := WithTimeLimit(t.config.CloseTimeout)
 	defer cancel()

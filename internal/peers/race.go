@@ -28,11 +28,14 @@ func (t *Table) search(ctx context.Context, d *dial, need route.Need) error {
 		func() ([]ma.Multiaddr, error) { return d.to.Addrs, nil },
 		func() ([]ma.Multiaddr, error) { return t.book.Addrs(id), nil },
 	}
-	if t.config.FindPeer != nil {
-		sources = append(sources, func() ([]ma.Multiaddr, error) { return t.config.FindPeer(ctx, id) })
-	}
-	if d.to.kind != anyAddress {
+	switch kind := d.to.kind; {
+	case kind == givenOnly:
 		sources = sources[:1]
+		ctx = context.WithValue(ctx, noLookUpKey{}, true)
+	case kind == additional:
+		sources = sources[:1]
+	case kind == anyAddress && t.config.FindPeer != nil:
+		sources = append(sources, func() ([]ma.Multiaddr, error) { return t.config.FindPeer(ctx, id) })
 	}
 	var tried []ma.Multiaddr
 	var failed route.DialError // of all the sources

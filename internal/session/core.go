@@ -164,7 +164,7 @@ func (c *Core) Announce() error {
 	if c.err != nil {
 		return c.err
 	}
-	undo, err := c.Env.admit(c.self)
+	undo, err := c.Env.Admit(c.self)
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ type Policy struct {
 	// Gater may be nil.
 	Gater Gater
 	// Admit is asked as a session is about to open, and is given its chain. Undo is called if it does
-	// not open after all. An error that matches route.ErrLimit may not be met again.
+	// not open after all, and as a single stream's connection ends. An error that matches route.ErrLimit may not be met again.
 	Admit func(Session, []route.Step) (undo func(), err error)
 	// Keeps reports whether a session that we dialled stays open while unused.
 	Keeps func(Session) bool
@@ -108,8 +108,12 @@ func (e *Env) checkReached(chain *route.Chain, addrs []ma.Multiaddr) error {
 	return forbidden(e.CheckPath(id))
 }
 
-// admit asks the policy whether a session may open.
-func (e *Env) admit(s Kind) (undo func(), err error) {
+// ServesUnproven reports whether a handler may run on a connection that is not proven, and so has not
+// been admitted.
+func (a *Admission) ServesUnproven() bool { return a.gater() == nil }
+
+// Admit asks the policy whether a session, or the connection of a single stream, may open.
+func (e *Env) Admit(s Kind) (undo func(), err error) {
 	p := e.Policy.Load()
 	if p == nil {
 		return func() {}, nil

@@ -167,7 +167,7 @@ func (in *inbox) hold() {
 // need not wait for that, unless the lane is in use.
 func (in *inbox) dispatchIfReady() {
 	in.hold()
-	if h := in.handler(); in.sendAccept == nil || in.terms.ReplaySafe && h != nil && h.ReplaySafe && in.s.Env.Lanes.Latest(in.lane) == nil {
+	if in.sendAccept == nil || in.s.mayRunUnproven(in.terms, in.handler()) && in.s.Env.Lanes.Latest(in.lane) == nil {
 		in.dispatch()
 	}
 }

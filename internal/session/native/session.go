@@ -91,6 +91,11 @@ func (s *Session) Confirm() {
 	}
 }
 
+// mayRunUnproven reports whether a channel's handler need not wait for Confirm.
+func (s *Session) mayRunUnproven(terms session.Terms, h *session.Handler) bool {
+	return terms.ReplaySafe && h != nil && h.ReplaySafe && s.Env.ServesUnproven()
+}
+
 func (s *Session) activate() error {
 	if err := s.Announce(); err != nil {
 		return err

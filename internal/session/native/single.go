@@ -71,6 +71,11 @@ func (n *negotiation) single() bool {
 
 func (n *negotiation) startSingle(chain *route.Chain) error {
 	s := n.s
+	undo, err := s.Env.Admit(s)
+	if err != nil {
+		return err
+	}
+	s.Conn.OnClose(func(error) { undo() })
 	s.End(session.ErrGone) // it only says who the peer is
 	if n.opened != nil {
 		offer := n.early[0].Offer

@@ -64,7 +64,7 @@ func (st *byteStream) start(header *pb.StreamHeader, payload []byte) {
 	if header.GetOneWay() {
 		st.endWithHeader()
 	}
-	if st.s.Conn.Proven() || st.terms.ReplaySafe && st.handler.ReplaySafe {
+	if st.s.Conn.Proven() || st.s.mayRunUnproven(st.terms, st.handler) {
 		st.onProven()
 	}
 }
