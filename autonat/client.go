@@ -10,7 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/protocol/autonatv2/pb"
 	ma "github.com/multiformats/go-multiaddr"
 	"golang.org/x/sync/errgroup"
@@ -50,30 +49,21 @@ func NewClient(node *missive.Node) *Client {
 // Check has a peer that serves AutoNAT, such as a relay, dial each of the node's UDP, TCP and QUIC ports at
 // the IP address where it sees the node. It leaves out what the peer cannot dial, and fails if that is all.
 func (c *Client) Check(ctx context.Context, server missive.Addr) ([]Result, error) {
-	if err := c.node.Connect(ctx, server); err != nil {
-		return nil, notAnswered(server.ID(), err)
-	}
-	return c.CheckConnected(ctx, server.ID())
-}
-
-// CheckConnected is Check with no dial: it fails unless the server is connected.
-func (c *Client) CheckConnected(ctx context.Context, server peer.ID) ([]Result, error) {
 	results, err := c.check(ctx, server)
 	if err != nil {
-		return nil, notAnswered(server, err)
+		return nil, fmt.Errorf("ask %s which addresses are public: %w", server.ID(), err)
 	}
 	return results, nil
 }
 
-func notAnswered(server peer.ID, cause error) error {
-	return fmt.Errorf("ask %s which addresses are public: %w", server, cause)
-}
-
-func (c *Client) check(ctx context.Context, id peer.ID) ([]Result, error) {
+func (c *Client) check(ctx context.Context, at missive.Addr) ([]Result, error) {
+	if err := c.node.Connect(ctx, at); err != nil {
+		return nil, err
+	}
 	host := hostbridge.Of(c.node)
-	server := host.Direct(id)
+	server := host.Direct(at.ID())
 	if server == nil {
-		return nil, errors.New("it cannot see this node's IP address: it is not connected, or only by a relay")
+		return nil, errors.New("it cannot see this node's IP address, as by a relay")
 	}
 	info, err := host.Identify(ctx, server)
 	if err != nil {

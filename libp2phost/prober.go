@@ -15,6 +15,7 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/protocol/autonatv2"
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/missive/missive"
 	"github.com/missive/missive/autonat"
 	"github.com/missive/missive/internal/base/netaddr"
 	"github.com/missive/missive/internal/peers/addrbook"
@@ -124,7 +125,7 @@ func (p *prober) ask(servers map[netip.Prefix]peer.ID) {
 	var asking sync.WaitGroup
 	for source, id := range servers {
 		asking.Go(func() {
-			results, err := p.client.CheckConnected(p.h.ctx, id)
+			results, err := p.client.Check(p.h.ctx, missive.AddrOf(id))
 			mu.Lock()
 			defer mu.Unlock()
 			// It sees us at its own address if it is behind our NAT.
