@@ -192,6 +192,7 @@ func (n *hostNetwork) delist(s session.Session) *conn {
 	if c == nil {
 		return nil
 	}
+	c.delisted.Store(true)
 	n.byPeer.remove(c)
 	n.lingering[id] = append(n.lingering[id], c)
 	time.AfterFunc(closeLinger, func() {

@@ -9,8 +9,10 @@ import (
 )
 
 const (
-	maxUnanswered = 32              // attempts on one subnet
-	backoff       = 5 * time.Second // how long an unanswered attempt goes on counting
+	maxUnanswered = 32 // attempts on one subnet
+	// maxUnansweredNear is room for a whole /24, since a program may well try all of its own.
+	maxUnansweredNear = 512
+	backoff           = 5 * time.Second // how long an unanswered attempt goes on counting
 )
 
 // A budget bounds the attempts on each subnet that are under way or have lately gone unanswered.
@@ -54,6 +56,13 @@ func (t target) key() attemptKey {
 	return attemptKey{subnet{subnetOf(t.ip), t.hearsay}, string(t.addr.Bytes())}
 }
 
+func (t target) maxUnanswered() int {
+	if t.hearsay || distanceOf(t.addr) == far {
+		return maxUnanswered
+	}
+	return maxUnansweredNear
+}
+
 // An allotment is what a budget makes of some targets.
 type allotment struct{ taken, waiting, backingOff []target }
 
@@ -64,13 +73,12 @@ func (b *budget) take(id peer.ID, targets []target, count int, insistent bool, f
 	defer b.mu.Unlock()
 	for _, t := range targets {
 		key := t.key()
-		isLimited := t.hearsay || distanceOf(t.addr) == far // the program's own network is its own affair
 		switch a := b.attempts[id][key]; {
 		case a != nil && a.failed && !insistent:
 			got.backingOff = append(got.backingOff, t)
 		case len(got.taken) == count:
 			got.waiting = append(got.waiting, t)
-		case a == nil && isLimited && b.counts[key.subnet] >= maxUnanswered:
+		case a == nil && b.counts[key.subnet] >= t.maxUnanswered():
 			got.waiting = append(got.waiting, t)
 			b.addWaiter(key.subnet, freed)
 		default:

@@ -38,6 +38,7 @@ type conn struct {
 	scope    network.ConnManagementScope
 	state    atomic.Pointer[network.ConnectionState]
 
+	delisted     atomic.Bool // set a moment before closed is
 	askedToRelay atomic.Bool
 	ownClose     atomic.Pointer[network.ConnErrorCode] // set once the program has closed it
 
@@ -220,14 +221,7 @@ func (c *conn) CloseWithError(code network.ConnErrorCode) error {
 	return nil
 }
 
-func (c *conn) IsClosed() bool {
-	select {
-	case <-c.closed:
-		return true
-	default:
-		return false
-	}
-}
+func (c *conn) IsClosed() bool { return c.delisted.Load() }
 
 func (c *conn) ID() string { return c.id }
 

@@ -157,7 +157,7 @@ func (d *dial) run(ctx context.Context) (session.Session, error) {
 			}
 		case <-ctx.Done():
 			if freed != nil && len(d.queue) > 0 {
-				return nil, fmt.Errorf("dial %s: %w: %d unanswered dials to one network: %w", d.peer, missive.ErrLimit, maxUnanswered, context.Cause(ctx))
+				return nil, fmt.Errorf("dial %s: %w: %d unanswered dials to one network: %w", d.peer, missive.ErrLimit, d.queue[0].maxUnanswered(), context.Cause(ctx))
 			}
 			return nil, fmt.Errorf("dial %s: %w", d.peer, context.Cause(ctx))
 		}

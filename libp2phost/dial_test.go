@@ -427,3 +427,23 @@ func TestClosePeerFailsNoDial(t *testing.T) {
 		})
 	}
 }
+
+// Pubsub's peer exchange passes strangers' addresses to Connect.
+func TestDialsOnTheLANAreBoundedToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		spy := &spy{Host: missivetest.NewNetwork(missivetest.Link{}).Host()}
+		h, _ := onMissive(t, missive.Config{Network: spy}, libp2phost.Config{})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		for i := range 3 {
+			var ports []string
+			for port := range 200 {
+				ports = append(ports, fmt.Sprintf("/ip4/192.168.1.%d/tcp/%d", 1+i, 1+port))
+			}
+			h.Connect(ctx, at(test.RandPeerIDFatal(t), ports...))
+		}
+		if dialled := spy.take(); len(dialled) != 512 {
+			t.Errorf("600 addresses drew %d attempts", len(dialled))
+		}
+	})
+}
