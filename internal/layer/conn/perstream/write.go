@@ -40,9 +40,10 @@ func (c *channel) Room(message.Props) bool {
 // growOut makes room for n more bytes.
 func (c *channel) growOut(n int) {
 	if size := len(c.out) + n; size > cap(c.out) {
-		old := c.out
-		c.out = append(pool.Get(size)[:0], old...)
-		pool.Put(old)
+		grown := pool.Get(size)[:len(c.out)]
+		copy(grown, c.out)
+		pool.Put(c.out)
+		c.out = grown
 	}
 }
 
