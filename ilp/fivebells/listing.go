@@ -19,6 +19,7 @@ func (c *call) listTransfers() error {
 	if err != nil {
 		return err
 	}
+	query.After = strings.TrimPrefix(query.After, c.base+"/transfers/") // a page shows ids as URLs
 	query.Account, err = c.pathName()
 	if err != nil {
 		return err

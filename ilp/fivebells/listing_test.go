@@ -19,6 +19,7 @@ func TestListingTransfers(t *testing.T) {
 	for _, c := range [][3]string{
 		{"bob", "?limit=1", `}],"next":"` + newest.ID + `"}`},
 		{"bob", "?after=" + newest.ID, held},
+		{"bob", "?after=" + a.url + "/transfers/" + newest.ID, held},
 		{"admin", "?state=prepared&direction=incoming&since=2020-01-02T03:04:05+01:00", held},
 		{"bob", "?until=2020-01-02T03:04:05Z", none},
 		{"bob", "?direction=outgoing", none},
