@@ -123,6 +123,10 @@ func (p *payment) forward(header *ilqp.Header, headerErr error) error {
 				return err
 			}
 		}
+		if reason != nil && reason.Code == unreachable.code {
+			p.log.Warn("an earlier run may have paid this on a ledger that is now left out; if so, it is lost",
+				"to", header.Account, "outgoing", p.outID, "due", p.amountOf(p.in), "from", p.in.From, "incoming", p.in.ID)
+		}
 	}
 	if reason != nil {
 		return p.reject(reason)

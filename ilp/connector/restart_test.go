@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -11,10 +12,12 @@ import (
 	"time"
 
 	"github.com/missive/missive/ilp"
+	"github.com/missive/missive/ilp/client"
 	"github.com/missive/missive/ilp/connector"
 	"github.com/missive/missive/ilp/internal/ilptest"
 	"github.com/missive/missive/ilp/internal/ilqp"
 	"github.com/missive/missive/ilp/internal/wire"
+	"github.com/missive/missive/ilp/ledger"
 )
 
 // killAtEveryStep staggers payments by one link's delay, so that one kill finds some at each
@@ -178,6 +181,23 @@ func TestAStartLooksBackOverItsLastPayments(t *testing.T) {
 			s.t.Errorf("it checks %d", got)
 		}
 	})
+}
+
+func TestAStartWithoutThePayeesLedgerWarnsOfALoss(t *testing.T) {
+	w, log := newWorld(t), new(journal)
+	first := w.start(connector.Config{MaxHold: time.Hour})
+	w.send("10", header(w.bob.Address(), "10"), time.Hour)
+	outgoing := ilptest.Await(t, w.bobSees, ilp.Prepared)
+	abandon(first)
+	w.accept(w.bob, outgoing)
+
+	other := ilptest.Start(t, ledger.Config{Prefix: "example.other.", Currency: "USD"}).Account("connie", "0")
+	w.start(connector.Config{Ledgers: []*client.Client{w.connie[0], other}, Logger: slog.New(slog.NewJSONHandler(log, nil))})
+	incoming := ilptest.Await(t, w.aliceSees, ilp.Rejected)
+	got := log.with("an earlier run may have paid this on a ledger that is now left out; if so, it is lost")
+	if len(got) != 1 || got[0]["incoming"] != incoming.ID || got[0]["outgoing"] != outgoing.ID {
+		t.Errorf("it logged %v", log.lines)
+	}
 }
 
 func TestALedgerThatCannotList(t *testing.T) {
