@@ -33,7 +33,7 @@ type Config struct {
 	// Window is how much sooner an outgoing transfer expires than its incoming one: the
 	// time that the connector has to pass a fulfillment back. A crash that lasts longer
 	// can cost it the payments under way. Zero means 40 seconds, which covers a restart
-	// of 30.
+	// of 30; but one second, with a warning, if MaxHold is above ten seconds and MinWindow is zero.
 	Window time.Duration
 	// MinWindow is the least that the connector accepts from a payer whose own expiry
 	// leaves less than Window; it rejects a payment that leaves less still. Zero means
@@ -71,6 +71,9 @@ func configure(config Config) (c *Connector, err error) {
 	c.prices, err = readPrices(config, c.ledgers)
 	if err != nil {
 		return nil, err
+	}
+	if config.keepsShortWindow() {
+		c.log.Warn("with a longest hold above 10 s the window is 1 s, which does not cover a restart; set the window to 40 s for that, or to 1 s to keep it")
 	}
 	c.warnOfCycles(c.log)
 	return c, c.readRoutes(config.Routes)

@@ -265,7 +265,7 @@ func TestSeveralHops(t *testing.T) {
 	})
 	sees := ilptest.Watch(t, carol)
 	// 10 x 1.1 x 0.99 x 0.999 is 10.87 dollars, and those / 0.007 x 0.98 are 1521.8 yen.
-	if quote, arrived := w.pay(carol, sees, ilp.QuoteRequest{SourceAmount: "10"}); arrived != "1521.8" || quote.SourceExpiryDuration != "102" || quote.DestinationLedger != "example.yen." {
+	if quote, arrived := w.pay(carol, sees, ilp.QuoteRequest{SourceAmount: "10"}); arrived != "1521.8" || quote.SourceExpiryDuration != "63" || quote.DestinationLedger != "example.yen." {
 		t.Errorf("%s arrived: %+v", arrived, quote)
 	}
 	// 1000 x 0.007 / 0.98 is 7.15 dollars, and those / 1.1 / 0.99 are 6.57 euros.

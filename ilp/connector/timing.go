@@ -45,7 +45,16 @@ type timing struct {
 	holdShare time.Duration
 }
 
+// keepsShortWindow reports whether a connector is set up for long holds, and for no window. The full
+// one would come out of the time that its payees, and the connectors before it, count on.
+func (c Config) keepsShortWindow() bool {
+	return c.MaxHold > defaultPayeeHold && c.Window == 0 && c.MinWindow == 0
+}
+
 func readTiming(config Config) (timing, error) {
+	if config.keepsShortWindow() {
+		config.Window = defaultMinWindow
+	}
 	t := timing{
 		window:        cmp.Or(config.Window, max(defaultWindow, config.MinWindow)),
 		minWindow:     cmp.Or(config.MinWindow, config.Window, defaultMinWindow),

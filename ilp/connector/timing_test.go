@@ -34,6 +34,8 @@ func TestWindowsOnAPathFitWhatEachAskerCanHold(t *testing.T) {
 		{connector.Config{}, "30", "30"},
 		{connector.Config{MaxHold: 10 * time.Second}, "", "50"},
 		{connector.Config{MaxHold: 10 * time.Second, Window: time.Second}, "", "7"},
+		{connector.Config{MaxHold: time.Minute}, "", "51"},
+		{connector.Config{MaxHold: time.Minute, MinWindow: time.Second}, "", "90"},
 	} {
 		c.config.Routes = routes
 		first := w.start(c.config)

@@ -44,7 +44,7 @@ On Ctrl-C, SIGTERM or SIGHUP it first settles the payments under way.`,
 	flags.StringArrayVar(&f.rates, "rate", nil, "a `RATE` such as EUR/USD=1.10; repeatable")
 	textFlag(cmd, &f.Spread, "spread", "0.002", "the `FRACTION` of each payment to keep")
 	flags.StringArrayVar(&f.routes, "route", nil, "a `ROUTE` through another connector, such as example.yen.=example.usd.mark; repeatable")
-	flags.DurationVar(&f.Window, "window", 0, "the time kept for passing a fulfillment back; a longer crash can lose payments (default 40s)")
+	flags.DurationVar(&f.Window, "window", 0, "the time kept for passing a fulfillment back; a longer crash can lose payments (default 40s, or 1s if --max-hold is above 10s)")
 	flags.DurationVar(&f.MinWindow, "min-window", 0, "reject a payment whose own expiry leaves a shorter window (default 1s, or --window if given)")
 	flags.DurationVar(&f.MaxHold, "max-hold", 0, "the longest that the connector's own money is held (default 10s, or 5m for another connector)")
 	f.node.AddNode(cmd)
