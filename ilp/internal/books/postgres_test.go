@@ -31,6 +31,7 @@ func TestALostDatabaseGivesErrorsAndComesBack(t *testing.T) {
 		}
 
 		dbtest.Exec(t, server, "ALTER DATABASE "+name+" ALLOW_CONNECTIONS true")
+		dbtest.AwaitOpen(t, database)
 		b.want(ilp.Prepared, true)(b.Prepare(ctx, alice, during))
 		other.history(bob, 0, 2)
 		b.funds("alice 70+30")

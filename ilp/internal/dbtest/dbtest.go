@@ -4,11 +4,13 @@ package dbtest
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -55,5 +57,23 @@ func Exec(t testing.TB, database, statement string) {
 	defer conn.Close(ctx)
 	if _, err := conn.Exec(ctx, statement); err != nil {
 		t.Fatal(err)
+	}
+}
+
+// AwaitOpen waits until a PostgreSQL database takes connections. After a failed login,
+// a pooler refuses them until its own next try.
+func AwaitOpen(t testing.TB, database string) {
+	t.Helper()
+	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		conn, err := pgx.Connect(t.Context(), database)
+		if err == nil {
+			err = errors.Join(conn.Ping(t.Context()), conn.Close(t.Context()))
+		}
+		if err == nil {
+			return
+		}
+		if time.Since(start) > 30*time.Second {
+			t.Fatal(err)
+		}
 	}
 }
