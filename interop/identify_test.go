@@ -3,10 +3,12 @@ package interop_test
 import (
 	"reflect"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/p2p/protocol/identify"
 	"github.com/libp2p/go-libp2p/p2p/protocol/identify/pb"
 	"google.golang.org/protobuf/proto"
@@ -49,5 +51,27 @@ func TestNewVersionsArePushed(t *testing.T) {
 				w.Errorf("after %q: %v and %v", c[:2], agent, family)
 			}
 		}
+	})
+}
+
+func TestALaterIdentifyThatIsResetIsRepeated(t *testing.T) {
+	simulate(t, onTCP, setup{}, func(w *world) {
+		must(w.node.Identify(w.ctx, w.to))
+		var resets atomic.Int32 // still to come
+		w.stock.SetStreamHandler(identify.ID, func(s network.Stream) {
+			if resets.Add(-1) >= 0 {
+				s.Reset()
+				return
+			}
+			s.Write(frame(must(proto.Marshal(&pb.Identify{AgentVersion: new("patient")}))))
+			s.Close()
+		})
+		resets.Store(3)
+		if info, err := w.node.Identify(w.ctx, w.to); err != nil || info.Agent != "patient" {
+			w.Errorf("after three resets: %+v, error %v", info, err)
+		}
+		resets.Store(4)
+		_, err := w.node.Identify(w.ctx, w.to)
+		wantError(w, err, missive.ErrReset)
 	})
 }

@@ -2,13 +2,18 @@ package identify
 
 import (
 	"context"
+	"time"
 
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire"
+	"github.com/missive/missive/internal/wire/fault"
 )
 
 // Someone waits for an answer, such as a hole punch that is to relieve a busy relay.
 var askTerms = session.Terms{Require: session.Default, Priority: 1}
+
+// repeatPauses are the waits before each repeat of a question that was reset.
+var repeatPauses = []time.Duration{20 * time.Millisecond, 80 * time.Millisecond, 320 * time.Millisecond}
 
 // A question is an identify stream that its callers share: js-libp2p allows one at a time.
 type question struct {
@@ -69,7 +74,26 @@ func (v *Service) withdraw(s session.Session, q *question) {
 	}
 }
 
+// ask repeats a question that the peer resets, unless it is the session's first: it may have
+// overtaken the end of the one before, which js-libp2p then counts as still open.
 func (v *Service) ask(ctx context.Context, s session.Session) (Info, error) {
+	follows := v.remoteOf(s).wasAsked.Swap(true)
+	info, err := v.askOnce(ctx, s)
+	for _, pause := range repeatPauses {
+		if _, byPeer := fault.ResetCode(err); !byPeer || !follows {
+			break
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return Info{}, err
+		}
+		info, err = v.askOnce(ctx, s)
+	}
+	return info, err
+}
+
+func (v *Service) askOnce(ctx context.Context, s session.Session) (Info, error) {
 	stream, err := s.OpenStream(ctx, session.Offer{Protocol: wire.Identify}, askTerms)
 	if err != nil {
 		return Info{}, err

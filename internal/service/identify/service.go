@@ -63,7 +63,8 @@ type versions struct{ agent, protocol string }
 // A remote is the other end of a session.
 type remote struct {
 	hasAsked atomic.Bool // so it gets pushes
-	pusher   pusher      // under the service's lock
+	wasAsked atomic.Bool
+	pusher   pusher // under the service's lock
 
 	mu   sync.Mutex // keeps updates and their reports in one order
 	info Info
