@@ -65,7 +65,6 @@ type channel struct {
 	end      endState
 
 	out     []byte   // for the stream; from the pool
-	limit   int      // how many of those bytes it gathers
 	packets [][]byte // for datagrams
 	batch   int      // how many of those it gathers
 	refused bool     // Room has said no since the writer last pulled
@@ -75,7 +74,7 @@ type channel struct {
 
 func (s *stage) Open(id multiplex.ID, _ int, reliable bool) multiplex.Channel {
 	s.Refuse(id) // never to be opened again
-	c := &channel{mux: s, id: id, stream: s.offered[id], limit: bulk, batch: packetBatch, datagram: !reliable && s.datagrams != nil}
+	c := &channel{mux: s, id: id, stream: s.offered[id], batch: packetBatch, datagram: !reliable && s.datagrams != nil}
 	if c.stream != nil {
 		c.header = unanswered
 	}

@@ -72,7 +72,7 @@ func (l layer) Spec() route.Spec {
 }
 
 func (l layer) Open(h *route.Hop) (route.Stage, error) {
-	s := &stage{hop: h, workers: l.workers, channels: map[multiplex.ID]*channel{}, turns: make(chan struct{}, turnsAtOnce)}
+	s := &stage{hop: h, workers: l.workers, channels: map[multiplex.ID]*channel{}}
 	s.liveness, _ = route.LivenessKey.Get(h.Context())
 	if l.start == nil {
 		var err error
@@ -114,8 +114,7 @@ type stage struct {
 	used     multiplex.Used
 	offered  map[multiplex.ID]route.Stream // while the owner handles its header
 	woken    []*channel
-	turns    chan struct{} // holds one for each write of bulk that is under way
-	ended    wait.Cond     // a channel has moved towards its end
+	ended    wait.Cond // a channel has moved towards its end
 }
 
 func (s *stage) Serve(owner multiplex.Owner) {
@@ -263,7 +262,7 @@ func (s *stage) Drain(ctx context.Context) {
 	defer cancel()
 	s.Pull()
 	for _, c := range s.channels {
-		c.gather(turnSize)
+		c.gather()
 		c.advance(finishing)
 	}
 	_ = s.ended.Until(ctx, s.hop.Conn(), s.drained) // the connection closes either way

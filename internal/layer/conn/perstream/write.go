@@ -1,8 +1,7 @@
 package perstream
 
 // The way out. A channel gathers a little while its writer is busy, and the rest waits in the layers
-// above until the writer pulls it. Bulk is written in turns: QUIC gives each stream that has data one
-// packet in rotation, so with many at once the peer would wake a reader for every packet.
+// above until the writer pulls it.
 
 import (
 	"time"
@@ -16,13 +15,8 @@ import (
 )
 
 const (
-	// A write of bulk bytes or more waits for a turn, and then takes up to turnSize. A
-	// smaller one waits for no other channel.
-	bulk     = 16 << 10
-	turnSize = 64 << 10
-	// turnsAtOnce leaves the muxer something to send as a turn ends.
-	turnsAtOnce = 2
-
+	// writeBatch is how many bytes a channel gathers.
+	writeBatch = 64 << 10
 	// packetBatch is how many datagrams a channel gathers.
 	packetBatch = 16
 	// batchTime is how long those datagrams may take to send. On a slow link it gathers fewer, for
@@ -32,7 +26,7 @@ const (
 
 // Room keeps datagrams back until the channel is accepted, because they would overtake its header.
 func (c *channel) Room(message.Props) bool {
-	room := len(c.out) < c.limit && len(c.packets) < c.batch && (c.header >= unanswered || !c.datagram)
+	room := len(c.out) < writeBatch && len(c.packets) < c.batch && (c.header >= unanswered || !c.datagram)
 	c.refused = c.refused || !room
 	return room
 }
@@ -47,18 +41,12 @@ func (c *channel) growOut(n int) {
 	}
 }
 
-// gather pulls what Room has refused, until the channel has limit bytes.
-func (c *channel) gather(limit int) {
-	if !c.refused || c.Chain().Err() != nil {
-		return
+// gather pulls what Room has refused.
+func (c *channel) gather() {
+	if c.refused && c.Chain().Err() == nil {
+		c.refused = false
+		c.hop.Pull()
 	}
-	if limit > bulk {
-		c.growOut(limit + bulk - len(c.out)) // once, and not by doubling
-	}
-	c.refused = false
-	c.limit = limit
-	c.hop.Pull()
-	c.limit = bulk
 }
 
 func (c *channel) startWriter() {
@@ -80,12 +68,8 @@ func (c *channel) write() {
 		}
 	}
 	for c.header != unanswered && len(c.out)+len(c.packets) > 0 {
-		if len(c.out) < bulk {
-			c.flush()
-		} else {
-			c.flushInTurn()
-		}
-		c.gather(bulk)
+		c.flush()
+		c.gather()
 	}
 	if c.end == finishing || c.end == peerFinished {
 		conn.Unlock()
@@ -113,17 +97,6 @@ func (c *channel) openStream() error {
 	c.stream = stream
 	s.startReader(stream, c)
 	return nil
-}
-
-// flushInTurn releases the lock while it waits. Every turn ends, for the peer's readers never stop,
-// and a write fails with its connection.
-func (c *channel) flushInTurn() {
-	c.hop.Conn().Unlock()
-	c.mux.turns <- struct{}{}
-	c.hop.Conn().Lock()
-	c.gather(turnSize)
-	c.flush()
-	<-c.mux.turns
 }
 
 // flush sends what is gathered, and releases the lock meanwhile.
