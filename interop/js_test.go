@@ -219,7 +219,7 @@ func TestJSListens(t *testing.T) {
 			check(t, v.identify())
 			must(v.node.Request(v.ctx, to, "/push", nil))
 			awaitInfo(t, events, to.ID(), func(info *missive.PeerInfo) bool {
-				return slices.Contains(info.Protocols, "/pushed") && info.Agent != ""
+				return slices.Contains(info.Protocols, "/pushed/"+v.node.ID().String()) && info.Agent != ""
 			})
 		})
 		// Not ECDSA: js-libp2p refuses it from go-libp2p too.

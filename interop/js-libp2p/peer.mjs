@@ -39,8 +39,12 @@ async function listen (security, address) {
     say({ peer: connection.remotePeer.toString(), data: data.toString('base64') })
     await js.writeAndClose(stream, data).catch(() => {}) // a sender may have left
   })
-  await js.handle(node, '/push', async stream => {
-    await js.handle(node, '/pushed', () => {})
+  // js-libp2p pushes only to the peers that it has identified by then.
+  const identified = new Set()
+  node.addEventListener('peer:identify', ({ detail }) => identified.add(detail.connection.id))
+  await js.handle(node, '/push', async (stream, connection) => {
+    while (!identified.has(connection.id)) await once(node, 'peer:identify')
+    await js.handle(node, `/pushed/${connection.remotePeer}`, () => {})
     await stream.close()
   })
   say(node.getMultiaddrs()[0].toString())
