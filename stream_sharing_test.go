@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -64,8 +63,7 @@ func TestPiecesOnStreamsOfTheirOwnArriveAsTheyGo(t *testing.T) {
 			return
 		}
 		first, last := arrivals[0], arrivals[pieces-1]
-		// QUIC gives each busy stream one packet in rotation, so there they arrive together.
-		if first > last/3 && !strings.HasSuffix(p.Name(), "quic-v1") {
+		if first > last/3 {
 			p.Errorf("the first piece took %v, and all of them %v", first, last)
 		}
 		if share := pieces * pieceSize * 8 / last.Seconds() / rate; share < 0.8 {

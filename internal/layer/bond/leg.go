@@ -1,6 +1,7 @@
 package bond
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/missive/missive/internal/base/drop"
@@ -178,8 +179,11 @@ func (l *leg) deliver(m *message.Message) error {
 }
 
 // Close implements route.Closer.
-func (l *leg) Close(error) {
+func (l *leg) Close(cause error) {
 	c := l.channel
+	if errors.Is(cause, multiplex.ErrHeaderLate) { // its path is sound, so no move will mend it
+		c.hop.Chain().Close(cause)
+	}
 	l.path.forget(l)
 	c.legs = slices.DeleteFunc(slices.Clone(c.legs), func(other *leg) bool { return other == l })
 	if c.out == l {

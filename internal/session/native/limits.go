@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/missive/missive/internal/layer/conn/multiplex"
 	"github.com/missive/missive/internal/session"
 	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
@@ -25,8 +26,8 @@ func limitDetail(err error) string {
 	return strings.TrimPrefix(err.Error(), route.ErrLimit.Error()+": ")
 }
 
-// Close implements route.Closer. The router or a layer closes a channel that is over a limit, and
-// the bond one that has left the byte stream which gave it order.
+// Close implements route.Closer. The router or a layer closes a channel that is over a limit, the
+// bond one that has left the byte stream which gave it order, and a muxer one whose header was late.
 func (c *channel) Close(cause error) {
 	switch {
 	case c.err != nil:
@@ -34,6 +35,8 @@ func (c *channel) Close(cause error) {
 		c.reset(pb.Reset_LIMIT, limitDetail(cause), cause)
 	case errors.Is(cause, fault.ErrGuarantees):
 		c.reset(pb.Reset_GUARANTEES, message.Ordered.String(), cause)
+	case errors.Is(cause, multiplex.ErrHeaderLate):
+		c.reset(pb.Reset_ABORTED, "", cause)
 	}
 }
 

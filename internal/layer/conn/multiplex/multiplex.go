@@ -18,6 +18,9 @@ var Multiplexed = message.NewProperty("multiplexed")
 // Responder says which end this is, in the options of the need that a muxer is planned for.
 var Responder = message.NewKey[bool]("responder")
 
+// ErrHeaderLate ends a channel that the peer never learned of.
+var ErrHeaderLate = fmt.Errorf("%w: it gave up waiting for the channel's header", route.ErrTimeout)
+
 // An ID names a channel within a connection, and is never used again. Its lowest bit
 // is set if the responder opened the channel. The next is set for short-lived channels,
 // so that long-lived ones keep small ids. The other bits are a number that counts from 1.

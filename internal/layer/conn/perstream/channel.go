@@ -65,6 +65,8 @@ type channel struct {
 	end      endState
 
 	out     []byte   // for the stream; from the pool
+	lead    int      // how many of those bytes are our header
+	limit   int      // how many of those bytes it gathers
 	packets [][]byte // for datagrams
 	batch   int      // how many of those it gathers
 	refused bool     // Room has said no since the writer last pulled
@@ -74,7 +76,7 @@ type channel struct {
 
 func (s *stage) Open(id multiplex.ID, _ int, reliable bool) multiplex.Channel {
 	s.Refuse(id) // never to be opened again
-	c := &channel{mux: s, id: id, stream: s.offered[id], batch: packetBatch, datagram: !reliable && s.datagrams != nil}
+	c := &channel{mux: s, id: id, stream: s.offered[id], limit: bulk, batch: packetBatch, datagram: !reliable && s.datagrams != nil}
 	if c.stream != nil {
 		c.header = unanswered
 	}
@@ -103,6 +105,7 @@ func (c *channel) Announce(header *pb.StreamHeader, _ bool) error {
 	data = prefix.Append(nil, data)
 	c.growOut(len(data))
 	c.out = slices.Insert(c.out, 0, data...)
+	c.lead = len(data)
 	c.startWriter()
 	return nil
 }
@@ -121,6 +124,14 @@ func (c *channel) onStreamEnd() {
 	c.hop.Conn().Lock()
 	defer c.hop.Conn().Unlock()
 	c.advance(peerFinished)
+}
+
+// giveUp ends a channel whose stream the peer has reset with no answer. Had the peer refused it,
+// the control channel would have said so by now.
+func (c *channel) giveUp() {
+	c.hop.Conn().Lock()
+	defer c.hop.Conn().Unlock()
+	c.Chain().Close(multiplex.ErrHeaderLate)
 }
 
 func (c *channel) Down(m *message.Message) error {

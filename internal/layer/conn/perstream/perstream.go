@@ -23,6 +23,7 @@ import (
 	"github.com/missive/missive/internal/muxer/yamux"
 	"github.com/missive/missive/internal/wire"
 	"github.com/missive/missive/internal/wire/delimited"
+	"github.com/missive/missive/internal/wire/fault"
 	"github.com/missive/missive/internal/wire/pb"
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/route"
@@ -72,7 +73,7 @@ func (l layer) Spec() route.Spec {
 }
 
 func (l layer) Open(h *route.Hop) (route.Stage, error) {
-	s := &stage{hop: h, workers: l.workers, channels: map[multiplex.ID]*channel{}}
+	s := &stage{hop: h, workers: l.workers, channels: map[multiplex.ID]*channel{}, turns: make(chan struct{}, turnsAtOnce)}
 	s.liveness, _ = route.LivenessKey.Get(h.Context())
 	if l.start == nil {
 		var err error
@@ -114,7 +115,8 @@ type stage struct {
 	used     multiplex.Used
 	offered  map[multiplex.ID]route.Stream // while the owner handles its header
 	woken    []*channel
-	ended    wait.Cond // a channel has moved towards its end
+	turns    chan struct{} // holds one for each write of bulk that is under way
+	ended    wait.Cond     // a channel has moved towards its end
 }
 
 func (s *stage) Serve(owner multiplex.Owner) {
@@ -173,8 +175,11 @@ func (s *stage) read(stream route.Stream, in *bufio.Reader, c *channel) {
 	switch {
 	case err != nil && c == nil:
 		_ = stream.Reset()
-	case err != nil: // refused, and the control channel says why
+	case err != nil:
 		c.onStreamEnd()
+		if errors.Is(err, fault.ErrReset) {
+			s.liveness.AfterFunc(headerTimeout, c.giveUp)
+		}
 	default:
 		_ = stream.SetReadDeadline(time.Time{})
 		c = s.onHeader(stream, header, c)
@@ -262,7 +267,7 @@ func (s *stage) Drain(ctx context.Context) {
 	defer cancel()
 	s.Pull()
 	for _, c := range s.channels {
-		c.gather()
+		c.gather(turnSize)
 		c.advance(finishing)
 	}
 	_ = s.ended.Until(ctx, s.hop.Conn(), s.drained) // the connection closes either way

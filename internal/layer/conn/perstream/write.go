@@ -1,9 +1,11 @@
 package perstream
 
 // The way out. A channel gathers a little while its writer is busy, and the rest waits in the layers
-// above until the writer pulls it.
+// above until the writer pulls it. Bulk is written in turns: QUIC gives each stream that has data one
+// packet in rotation, so with many at once the peer would wake a reader for every packet.
 
 import (
+	"slices"
 	"time"
 
 	pool "github.com/libp2p/go-buffer-pool"
@@ -15,8 +17,13 @@ import (
 )
 
 const (
-	// writeBatch is how many bytes a channel gathers.
-	writeBatch = 64 << 10
+	// A write of bulk bytes or more waits for a turn, and then takes up to turnSize. A
+	// smaller one waits for no other channel.
+	bulk     = 16 << 10
+	turnSize = 64 << 10
+	// turnsAtOnce leaves the muxer something to send as a turn ends.
+	turnsAtOnce = 2
+
 	// packetBatch is how many datagrams a channel gathers.
 	packetBatch = 16
 	// batchTime is how long those datagrams may take to send. On a slow link it gathers fewer, for
@@ -26,7 +33,7 @@ const (
 
 // Room keeps datagrams back until the channel is accepted, because they would overtake its header.
 func (c *channel) Room(message.Props) bool {
-	room := len(c.out) < writeBatch && len(c.packets) < c.batch && (c.header >= unanswered || !c.datagram)
+	room := len(c.out) < c.limit && len(c.packets) < c.batch && (c.header >= unanswered || !c.datagram)
 	c.refused = c.refused || !room
 	return room
 }
@@ -41,12 +48,18 @@ func (c *channel) growOut(n int) {
 	}
 }
 
-// gather pulls what Room has refused.
-func (c *channel) gather() {
-	if c.refused && c.Chain().Err() == nil {
-		c.refused = false
-		c.hop.Pull()
+// gather pulls what Room has refused, until the channel has limit bytes.
+func (c *channel) gather(limit int) {
+	if !c.refused || c.Chain().Err() != nil {
+		return
 	}
+	if limit > bulk {
+		c.growOut(limit + bulk - len(c.out)) // once, and not by doubling
+	}
+	c.refused = false
+	c.limit = limit
+	c.hop.Pull()
+	c.limit = bulk
 }
 
 func (c *channel) startWriter() {
@@ -68,8 +81,15 @@ func (c *channel) write() {
 		}
 	}
 	for c.header != unanswered && len(c.out)+len(c.packets) > 0 {
-		c.flush()
-		c.gather()
+		switch {
+		case len(c.out) < bulk:
+			c.flush()
+		case c.lead > 0:
+			c.flushHeader()
+		default:
+			c.flushInTurn()
+		}
+		c.gather(bulk)
 	}
 	if c.end == finishing || c.end == peerFinished {
 		conn.Unlock()
@@ -99,10 +119,33 @@ func (c *channel) openStream() error {
 	return nil
 }
 
+// flushHeader sends the header ahead of its bulk, for the peer would not wait as long as a turn
+// may take to come. It releases the lock meanwhile.
+func (c *channel) flushHeader() {
+	header := slices.Clone(c.out[:c.lead])
+	c.out = slices.Delete(c.out, 0, c.lead)
+	c.lead = 0
+	c.hop.Conn().Unlock()
+	c.send(header, nil)
+	c.hop.Conn().Lock()
+}
+
+// flushInTurn releases the lock while it waits. Every turn ends, for the peer's readers never stop,
+// and a write fails with its connection.
+func (c *channel) flushInTurn() {
+	c.hop.Conn().Unlock()
+	c.mux.turns <- struct{}{}
+	c.hop.Conn().Lock()
+	c.gather(turnSize)
+	c.flush()
+	<-c.mux.turns
+}
+
 // flush sends what is gathered, and releases the lock meanwhile.
 func (c *channel) flush() {
 	out, packets := c.out, c.packets
 	c.out, c.packets = nil, nil
+	c.lead = 0
 	var began time.Time
 	if len(packets) > 0 { // a stream's bytes need no clock
 		began = c.hop.Now()
