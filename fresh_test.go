@@ -109,7 +109,10 @@ func TestStateStaysFreshOnASlowLink(t *testing.T) {
 				if strings.HasSuffix(p.Name(), "quic-v1") { // its controller keeps the link's buffer full
 					limit = c.onQUIC
 				}
-				if share := float64(s.handled*c.size*8) / 20 / float64(narrowLink.BitsPerSecond); s.worst() > limit || share < 0.45 {
+				crossing := time.Duration(c.size*8) * time.Second / time.Duration(narrowLink.BitsPerSecond)
+				// Nothing replaces the last message, so it also ages while the one before it leaves.
+				worst := max(slices.Max(s.ages[:len(s.ages)-1]), s.ages[len(s.ages)-1]-crossing)
+				if share := float64(s.handled) * crossing.Seconds() / 20; worst > limit || share < 0.45 {
 					p.Errorf("%v, which is %.2f of the link", s, share)
 				}
 			})
