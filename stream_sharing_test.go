@@ -106,3 +106,20 @@ func TestRequestsOverQUICDoNotWaitForBulksTurns(t *testing.T) {
 		}
 	})
 }
+
+func TestUrgentBulkOverQUICWaitsForNoTurn(t *testing.T) {
+	t.Parallel()
+	simulate(t, "quic-v1", missivetest.Link{Delay: rtt / 2, BitsPerSecond: 10e6}, func(p *pair) {
+		p.bob.Handle("/echo", echo)
+		p.ask()
+		var bulk sync.WaitGroup
+		defer bulk.Wait()
+		bulk.Go(func() { p.sendPieces(64, 1) })
+		time.Sleep(time.Second)
+		start := time.Now()
+		_, err := p.alice.Request(p.ctx, p.to, "/echo", make([]byte, 40<<10), missive.Urgent)
+		if took := time.Since(start); err != nil || took > time.Second { // a round of turns takes 3 s
+			p.Errorf("the request took %v: %v", took, err)
+		}
+	})
+}

@@ -61,6 +61,7 @@ type channel struct {
 	id       multiplex.ID
 	stream   route.Stream // nil until there is one
 	datagram bool         // its messages travel in datagrams
+	urgent   bool         // it waits for no turn
 	header   headerState
 	end      endState
 
@@ -74,9 +75,12 @@ type channel struct {
 	woken   bool     // it is in the stage's list to be pulled
 }
 
-func (s *stage) Open(id multiplex.ID, _ int, reliable bool) multiplex.Channel {
+func (s *stage) Open(id multiplex.ID, priority int, reliable bool) multiplex.Channel {
 	s.Refuse(id) // never to be opened again
-	c := &channel{mux: s, id: id, stream: s.offered[id], limit: bulk, batch: packetBatch, datagram: !reliable && s.datagrams != nil}
+	c := &channel{
+		mux: s, id: id, stream: s.offered[id], limit: bulk, batch: packetBatch,
+		datagram: !reliable && s.datagrams != nil, urgent: priority > 0,
+	}
 	if c.stream != nil {
 		c.header = unanswered
 	}

@@ -82,7 +82,7 @@ func (c *channel) write() {
 	}
 	for c.header != unanswered && len(c.out)+len(c.packets) > 0 {
 		switch {
-		case len(c.out) < bulk:
+		case len(c.out) < bulk || c.urgent:
 			c.flush()
 		case c.lead > 0:
 			c.flushHeader()
