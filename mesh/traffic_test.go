@@ -83,6 +83,7 @@ func TestTrafficFollowsTheWrites(t *testing.T) {
 				small := c.write(test.writes, test.every, peers...)
 				time.Sleep(5 * time.Second)
 				load(4<<20, peers...)
+				time.Sleep(5 * time.Second) // a repair that began before the load sees a difference
 				large := c.write(test.writes, test.every, peers...)
 				c.Logf("%d bytes with a small state, and %d with 4 MiB", small, large)
 				if large > small*3/2 {
