@@ -7,9 +7,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/missive/missive/internal/base/wait"
 	"github.com/missive/missive/internal/wire/fault"
@@ -27,6 +30,9 @@ const (
 	flagFIN = 4
 	flagRST = 8
 )
+
+// lastReadTimeout is how long reading goes on after a write has failed.
+const lastReadTimeout = time.Second
 
 type header [12]byte
 
@@ -90,6 +96,7 @@ type tap struct {
 	liveness *route.Liveness
 	timedOut atomic.Bool
 	writing  wait.Mutex // held for a whole frame
+	writeErr atomic.Pointer[error]
 
 	mu         sync.Mutex
 	changed    wait.Cond
@@ -105,13 +112,30 @@ func (t *tap) Read(b []byte) (int, error) {
 	if t.overrun != nil {
 		return 0, t.overrun
 	}
+	if writeErr := t.writeErr.Load(); writeErr != nil && errors.Is(err, os.ErrDeadlineExceeded) {
+		return n, *writeErr
+	}
 	return n, err
 }
 
-// Write takes one frame.
+// Write takes one frame. It leaves a failure for Read to report, because the library would discard
+// what has arrived and is yet to be read, such as the code that the peer closed with.
 func (t *tap) Write(b []byte) (int, error) {
 	t.writing.Lock()
 	defer t.writing.Unlock()
+	if t.writeErr.Load() != nil {
+		return len(b), nil
+	}
+	n, err := t.writeFrame(b)
+	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		return n, err
+	}
+	t.writeErr.Store(new(err))
+	_ = t.SetReadDeadline(time.Now().Add(lastReadTimeout)) // fails only once reading does
+	return len(b), nil
+}
+
+func (t *tap) writeFrame(b []byte) (int, error) {
 	t.out.scan(b, t.onSend) // first, because the answer may come before Write returns
 	n, err := t.Conn.Write(b)
 	if err == nil && t.pingDue() {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -90,4 +91,40 @@ func TestCloseWithErrorNamesTheCause(t *testing.T) {
 			}
 		}
 	})
+}
+
+// A mute connection fails every write, and is slow to read.
+type mute struct{ net.Conn }
+
+var errMute = errors.New("cannot write")
+
+func (mute) Write([]byte) (int, error) { return 0, errMute }
+
+func (m mute) Read(b []byte) (int, error) {
+	time.Sleep(10 * time.Millisecond)
+	return m.Conn.Read(b)
+}
+
+func TestAFailedWriteDoesNotDiscardWhatHasArrived(t *testing.T) {
+	goAway := []byte{0, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 42}
+	for name, test := range map[string]struct {
+		arrived []byte
+		want    error
+	}{"a close code": {goAway, fault.PeerClosed(42)}, "nothing": {nil, errMute}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				near, far := net.Pipe()
+				defer far.Close()
+				go far.Write(test.arrived)
+				start := time.Now()
+				client := must(yamux.New(mute{near}, route.NewLiveness(), true, yamux.Limits{}))
+				defer client.Close()
+				_, _ = client.OpenStream(t.Context())
+				_, err := client.AcceptStream()
+				if err == nil || !strings.HasSuffix(err.Error(), test.want.Error()) || time.Since(start) > 2*time.Second {
+					t.Fatalf("after %v: %v", time.Since(start), err)
+				}
+			})
+		})
+	}
 }
