@@ -90,14 +90,21 @@ func TestBothEndsMayWriteAPieceBeforeTheyRead(t *testing.T) {
 	})
 }
 
-func TestRequestsOverQUICDoNotWaitForBulksTurns(t *testing.T) {
+// besideBulk runs test on QUIC at 10 Mbit/s, while so many streams send a piece each.
+func besideBulk(t *testing.T, streams int, test func(*pair)) {
 	t.Parallel()
 	simulate(t, "quic-v1", missivetest.Link{Delay: rtt / 2, BitsPerSecond: 10e6}, func(p *pair) {
 		p.bob.Handle("/echo", echo)
 		p.ask()
 		var bulk sync.WaitGroup
 		defer bulk.Wait()
-		bulk.Go(func() { p.sendPieces(16, 1) })
+		bulk.Go(func() { p.sendPieces(streams, 1) })
+		test(p)
+	})
+}
+
+func TestRequestsOverQUICDoNotWaitForBulksTurns(t *testing.T) {
+	besideBulk(t, 16, func(p *pair) {
 		for range 10 {
 			time.Sleep(100 * time.Millisecond)
 			if took := p.ask(); took > 10*rtt { // a round of turns takes 20 round trips
@@ -108,13 +115,7 @@ func TestRequestsOverQUICDoNotWaitForBulksTurns(t *testing.T) {
 }
 
 func TestUrgentBulkOverQUICWaitsForNoTurn(t *testing.T) {
-	t.Parallel()
-	simulate(t, "quic-v1", missivetest.Link{Delay: rtt / 2, BitsPerSecond: 10e6}, func(p *pair) {
-		p.bob.Handle("/echo", echo)
-		p.ask()
-		var bulk sync.WaitGroup
-		defer bulk.Wait()
-		bulk.Go(func() { p.sendPieces(64, 1) })
+	besideBulk(t, 64, func(p *pair) {
 		time.Sleep(time.Second)
 		start := time.Now()
 		_, err := p.alice.Request(p.ctx, p.to, "/echo", make([]byte, 40<<10), missive.Urgent)
