@@ -64,7 +64,7 @@ func (t *tap) ping() error {
 	h := header{1: typePing, 3: flagSYN}
 	binary.BigEndian.PutUint32(h[8:], uint32(p.sent)|ownPing)
 	t.mu.Unlock()
-	_, err := t.Conn.Write(h[:])
+	_, err := t.send(h[:])
 	return err
 }
 

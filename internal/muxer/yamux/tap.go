@@ -118,30 +118,34 @@ func (t *tap) Read(b []byte) (int, error) {
 	return n, err
 }
 
-// Write takes one frame. It leaves a failure for Read to report, because the library would discard
-// what has arrived and is yet to be read, such as the code that the peer closed with.
+// Write takes one frame.
 func (t *tap) Write(b []byte) (int, error) {
 	t.writing.Lock()
 	defer t.writing.Unlock()
-	if t.writeErr.Load() != nil {
-		return len(b), nil
+	if t.writeErr.Load() == nil { // or it is not sent
+		t.out.scan(b, t.onSend) // first, because the answer may come before Write returns
 	}
-	n, err := t.writeFrame(b)
+	n, err := t.send(b)
+	if err == nil && t.pingDue() {
+		err = t.ping()
+	}
+	return n, err
+}
+
+// send writes a frame, unless a write has failed. It leaves that failure for Read to report, because
+// the library would discard what has arrived and is yet to be read, such as the code that the peer
+// closed with. The caller holds t.writing.
+func (t *tap) send(frame []byte) (int, error) {
+	if t.writeErr.Load() != nil {
+		return len(frame), nil
+	}
+	n, err := t.Conn.Write(frame)
 	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		return n, err
 	}
 	t.writeErr.Store(new(err))
 	_ = t.SetReadDeadline(time.Now().Add(lastReadTimeout)) // fails only once reading does
-	return len(b), nil
-}
-
-func (t *tap) writeFrame(b []byte) (int, error) {
-	t.out.scan(b, t.onSend) // first, because the answer may come before Write returns
-	n, err := t.Conn.Write(b)
-	if err == nil && t.pingDue() {
-		err = t.ping()
-	}
-	return n, err
+	return len(frame), nil
 }
 
 // Close leaves a connection that has timed out to the muxer's owner, who can name the cause.

@@ -128,3 +128,28 @@ func TestAFailedWriteDoesNotDiscardWhatHasArrived(t *testing.T) {
 		})
 	}
 }
+
+// A picky connection fails the writes that end with "lost", and no others.
+type picky struct{ net.Conn }
+
+func (p picky) Write(b []byte) (int, error) {
+	if bytes.HasSuffix(b, []byte("lost")) {
+		return 0, errMute
+	}
+	return p.Conn.Write(b)
+}
+
+func TestFlushFailsAfterAFailedWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		client := must(yamux.New(picky{near}, route.NewLiveness(), true, yamux.Limits{}))
+		defer client.Close()
+		server := must(yamux.New(far, route.NewLiveness(), false, yamux.Limits{}))
+		defer server.Close()
+		out := must(client.OpenStream(t.Context()))
+		must(out.Write([]byte("lost")))
+		if err := muxer.Flush(t.Context(), out); !errors.Is(err, errMute) {
+			t.Fatalf("Flush returned %v", err)
+		}
+	})
+}
