@@ -65,6 +65,7 @@ func (n *Node) close(ctx context.Context, graceful bool) (late, err error) {
 	n.refuseLastDialers(ctx)
 	err = errors.Join(undelivered, unsaved, n.env.Router.Close())
 	n.stopWatchingHost()
+	n.listeners.renewal.stop()
 	n.cancel()
 	n.nat.wait()
 	n.env.Workers.Close()

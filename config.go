@@ -34,6 +34,10 @@ type Config struct {
 	// before anything is sent for one that we have. It is not asked again when the peer moves to another
 	// path. Its error is sent to a peer that has dialled. It must be quick, and must not call the node.
 	Gate func(Visitor) error
+	// Origins, if there are any, are the only web pages that may connect by WebSocket or WebTransport, each
+	// like "https://example.com". That keeps other sites from using their visitors' browsers. It
+	// does not keep out any other program, which may state what origin it likes.
+	Origins []string
 	// Token, if set, returns what to present to the Gate of a peer that we dial, or "". That is up to 4,096
 	// bytes of text, and is sent inside the encryption once the peer has proved its id. It must be
 	// quick, and must not call the node. With a Gate or a Token, [ReplaySafe] saves our dials no round trip.

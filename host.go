@@ -47,6 +47,7 @@ func (n *Node) stopWatchingHost() {
 }
 
 func (n *Node) onHostChanged() {
+	n.renewAddrs() // a timer stands still while the host sleeps
 	n.peers.HostChanged()
 	n.nat.relays.HostChanged()
 }

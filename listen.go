@@ -28,6 +28,8 @@ type listeners struct {
 	mu            sync.Mutex // held while listeners are added
 	stopWatching  func()     // the host; nil if New failed before that
 	hasInterfaces bool       // they are watched too
+
+	renewal renewal
 }
 
 func (n *Node) startListening(config *Config) error {
@@ -43,6 +45,7 @@ func (n *Node) startListening(config *Config) error {
 	}
 	n.addrs.SetSubstitutes(substitutes)
 	n.listeners.network, n.listeners.hasSubstitutes = config.Network, len(substitutes) > 0
+	n.listeners.renewal.transports = config.Transports
 	_, err := backend{n}.Listen(config.Listen)
 	return err
 }
@@ -55,9 +58,7 @@ func (b backend) Listen(texts []string) (bound []ma.Multiaddr, err error) {
 		return nil, ErrClosed
 	}
 	l.shared.Set(quicPorts(texts...))
-	// QUIC comes last, for it may join native UDP on a port.
-	quicLast := func(a, b string) int { return len(quicPorts(a)) - len(quicPorts(b)) }
-	for _, text := range slices.SortedStableFunc(slices.Values(texts), quicLast) {
+	for _, text := range slices.SortedStableFunc(slices.Values(texts), func(a, b string) int { return turnToBind(a) - turnToBind(b) }) {
 		addrs, failure := n.listenOn(text)
 		bound = append(bound, addrs...)
 		if failure != nil {
@@ -66,7 +67,16 @@ func (b backend) Listen(texts []string) (bound []ma.Multiaddr, err error) {
 	}
 	err = errors.Join(err, n.watchHost(slices.ContainsFunc(bound, manet.IsIPUnspecified)))
 	n.onAddrsChanged(n.addrs.AddListeners(bound))
+	n.renewAddrs()
 	return bound, err
+}
+
+// turnToBind puts QUIC after native UDP, which it may join on a port. WebTransport joins nothing, and comes last to say so.
+func turnToBind(text string) int {
+	if strings.Contains(text, "/webtransport") {
+		return 2
+	}
+	return len(quicPorts(text))
 }
 
 func (b backend) Listeners() (bound, expanded []ma.Multiaddr) { return b.n.addrs.Listeners() }
@@ -98,7 +108,7 @@ func (n *Node) isTooLateToShare(addr ma.Multiaddr) bool {
 	port, err := addr.ValueForProtocol(ma.P_UDP)
 	return err == nil && slices.ContainsFunc(earlier, func(other ma.Multiaddr) bool {
 		taken, _ := other.ValueForProtocol(ma.P_UDP)
-		return taken == port && netaddr.IsQUIC(other) != netaddr.IsQUIC(addr)
+		return taken == port && (netaddr.IsQUIC(other) && netaddr.IsNative(addr) || netaddr.IsNative(other) && netaddr.IsQUIC(addr))
 	})
 }
 
@@ -152,7 +162,7 @@ func quicPorts(listen ...string) []string {
 	var ports []string
 	for _, text := range listen {
 		addr, _ := ma.NewMultiaddr(strings.TrimSpace(text)) // listen says what is wrong with it
-		if port, err := addr.ValueForProtocol(ma.P_UDP); err == nil && port != "0" && netaddr.Has(addr, ma.P_QUIC_V1) {
+		if port, err := addr.ValueForProtocol(ma.P_UDP); err == nil && port != "0" && netaddr.IsQUIC(addr) {
 			ports = append(ports, port)
 		}
 	}

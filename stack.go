@@ -87,6 +87,7 @@ func newRouter(config *Config, env *session.Env, relays route.Transport, shared 
 		Limits:      config.Limits.forRouter(),
 		QuickLayers: len(config.Layers) == 0,
 		Accept:      env.CheckAccepted,
+		Origins:     config.Origins,
 	})
 	udpsock.Observe(transports, config.Logger, router.Drop)
 	stack := session.NewStack(layers, config.Layers)

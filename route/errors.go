@@ -16,6 +16,8 @@ var (
 	ErrWrongPeer  = errors.New("wrong peer")
 	ErrLimit      = errors.New("over a limit")
 	ErrMalformed  = errors.New("malformed data from the peer")
+	// ErrReset is what the calls of a [Stream] match once either end has reset it.
+	ErrReset = errors.New("the stream was reset")
 	// ErrBusy, from Up, refuses a message for now. It is not acknowledged, so a
 	// reliable sender tries again. Only a chain over a lossy carrier may return it.
 	ErrBusy = errors.New("no room for the message")

@@ -16,6 +16,7 @@ package route
 
 import (
 	"context"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
@@ -98,6 +99,13 @@ type Transport interface {
 	Send(batch ...*message.Message) error
 	// Close releases every socket, and returns when no receiver will be called again.
 	Close() error
+}
+
+// A Renewer is a Transport whose addresses run out, as those do that name a certificate. A node passes
+// the addresses of its listeners through it, and those that it announces in their place.
+type Renewer interface {
+	// Renew returns an address of the transport's kind as peers should be given it now, and when that will change.
+	Renew(addr ma.Multiaddr) (current ma.Multiaddr, until time.Time)
 }
 
 // A Receiver takes what a transport emits. For one connection, calls come one at a time.

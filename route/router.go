@@ -35,6 +35,8 @@ type Config struct {
 	// comes before any layer's handshake; but over datagrams, whose source may be forged, just before the
 	// listener's Ready. It must be quick, and must not call the router.
 	Accept func(local, remote ma.Multiaddr) error
+	// Origins, if there are any, are the only web pages that may connect; see [Port.RefusesOrigin].
+	Origins []string
 }
 
 // Limits bound what peers can make a router spend. Zero means the default.
@@ -73,6 +75,7 @@ type Router struct {
 	finder     finder // nil unless the sorter is one
 	limits     Limits
 	mayAccept  func(local, remote ma.Multiaddr) error // or nil
+	origins    []string
 	born       time.Time
 	workers    work.Pool // write, and empty mailboxes
 	ctx        context.Context
@@ -113,7 +116,11 @@ func New(config Config) (*Router, error) {
 	if min(l.Conns, l.ConnsPerSource, l.Handshakes, l.HandshakesPerSource, l.PeerBuffer, l.NodeBuffer) < 0 || l.HandshakeTimeout < 0 {
 		return nil, fmt.Errorf("a limit is negative: %+v", l)
 	}
-	r := &Router{limits: l.withDefaults(), born: time.Now().Add(-time.Nanosecond), conns: map[*Conn]struct{}{}, drops: map[string]uint64{}}
+	origins, err := parseOrigins(config.Origins)
+	if err != nil {
+		return nil, err
+	}
+	r := &Router{origins: origins, limits: l.withDefaults(), born: time.Now().Add(-time.Nanosecond), conns: map[*Conn]struct{}{}, drops: map[string]uint64{}}
 	r.accepted = acceptTable{limits: &r.limits, sources: map[netip.Prefix]*source{}, flows: map[flowKey]*waiter{}}
 	r.memory = budget.NewNode(r.limits.NodeBuffer, r.limits.PeerBuffer, r.limits.Conns)
 	r.quickLayers, r.mayAccept = config.QuickLayers, config.Accept

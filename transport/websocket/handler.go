@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/netip"
 
-	"github.com/coder/websocket"
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
@@ -71,7 +70,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		http.Error(w, "a node listens here for WebSockets, which need HTTP/1.1", http.StatusHTTPVersionNotSupported)
 	default:
 		switching := &switcher{ResponseWriter: w}
-		if ws, err := websocket.Accept(switching, request, anyOrigin); err == nil {
+		if ws := accept(switching, request, receiver); ws != nil {
 			a, _ := split(public)
 			_, _ = h.adopt(ws, switching.socket, public, a.at(clientOf(request)), receiver) // it has closed the socket
 		}

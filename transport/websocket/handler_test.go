@@ -55,6 +55,36 @@ func trusting(server *httptest.Server) route.Transport {
 	return websocket.New(websocket.Config{DialTLS: server.Client().Transport.(*http.Transport).TLSClientConfig})
 }
 
+func TestOnlyTheNamedOriginsAreUpgraded(t *testing.T) {
+	origins, handler := []string{"https://game.example/"}, websocket.NewHandler(websocket.Config{})
+	server := httptest.NewServer(handler)
+	defer server.Close()
+	for _, node := range []*missive.Node{
+		start(t, handler, missive.Config{Listen: []string{tcpOf(server.Listener) + "/ws"}, Origins: origins}),
+		start(t, websocket.New(websocket.Config{}), missive.Config{Listen: []string{"/ip4/127.0.0.1/tcp/0/ws"}, Origins: origins}),
+	} {
+		url := "http://" + must(manet.ToNetAddr(node.Addr().Multiaddrs()[0][:2])).String()
+		for origin, want := range map[string]int{"https://game.example": 101, "": 101, "https://other.example": 403, url: 403} {
+			request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil))
+			request.Header = http.Header{
+				"Origin": {origin}, "Connection": {"Upgrade"}, "Upgrade": {"websocket"},
+				"Sec-Websocket-Version": {"13"}, "Sec-Websocket-Key": {"AAAAAAAAAAAAAAAAAAAAAA=="},
+			}
+			response, err := http.DefaultClient.Do(request)
+			if err != nil {
+				t.Fatal(err)
+			}
+			response.Body.Close()
+			if response.StatusCode != want {
+				t.Errorf("%q got %s", origin, response.Status)
+			}
+		}
+		if drops := node.Stats().Drops; drops["origin_refused"] != 2 {
+			t.Errorf("drops: %v", drops)
+		}
+	}
+}
+
 func TestPathsAreAskedForAsTheyAreSpelled(t *testing.T) {
 	handler, asked := websocket.NewHandler(websocket.Config{}), make(chan string, 1)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -19,8 +19,16 @@ import (
 // acmeChallenge is the protocol by which a certificate authority checks a name (RFC 8737).
 const acmeChallenge = "acme-tls/1"
 
-// anyOrigin lets every web page connect: no cookie means anything here, and the peer has yet to authenticate.
-var anyOrigin = &websocket.AcceptOptions{InsecureSkipVerify: true}
+// accept answers an upgrade, and returns nil if it refuses. Unless the node names its origins, every web
+// page may connect: no cookie means anything here, and the peer has yet to authenticate.
+func accept(w http.ResponseWriter, request *http.Request, r route.Receiver) *websocket.Conn {
+	if port, ok := r.(*route.Port); ok && port.RefusesOrigin(request.Header.Get("Origin")) {
+		http.Error(w, "this origin may not connect", http.StatusForbidden)
+		return nil
+	}
+	ws, _ := websocket.Accept(w, request, &websocket.AcceptOptions{InsecureSkipVerify: true}) // it answers with the cause
+	return ws
+}
 
 type socketKey struct{}
 
@@ -51,7 +59,7 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 		ConnState:   pending.track,
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, socketKey{}, c) },
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			if ws, err := websocket.Accept(w, request, anyOrigin); err == nil {
+			if ws := accept(w, request, r); ws != nil {
 				socket := bare(request.Context().Value(socketKey{}).(net.Conn))
 				_, _ = t.adopt(ws, socket, a.at(socket.LocalAddr()), a.at(socket.RemoteAddr()), r) // it has closed the socket
 			}

@@ -17,6 +17,7 @@ const (
 	UnwantedReply  = "unwanted_reply" // a libp2p peer answered a one-way message
 	Hearsay        = "hearsay"        // an unverified address from a peer, which is not to be dialled
 	Gated          = "gated"          // a dial or a connection that a gater has refused
+	Origin         = "origin_refused" // a web page that may not connect
 	Handshake      = "handshake_failed"
 	NoPath         = "no_path" // an unreliable message, while its session had no connection
 	SendFailed     = "send_failed"

@@ -4,6 +4,7 @@ package ticket
 // then perhaps a relay and that one's endpoints.
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"math/big"
@@ -58,6 +59,15 @@ const (
 	hasTail // TCP, and then more
 )
 
+// With none of those bits, the port has WebTransport. A count follows, and so many SHA-256 hashes of certificates.
+const isWebTransport = 0
+
+var (
+	webTransport = ma.StringCast("/quic-v1/webtransport")
+	// hashPrefix is /certhash, its length, and a multihash's head.
+	hashPrefix = []byte{0xd2, 0x03, 2 + sha256.Size, 0x12, sha256.Size}
+)
+
 // A tail begins with a byte: an index into commonTails, and in six bits the length of what follows.
 const tailShift = 6
 
@@ -68,7 +78,7 @@ type endpoint struct {
 	host       *ma.Component
 	port       string // two bytes
 	transports byte
-	tail       ma.Multiaddr
+	tail       ma.Multiaddr // after the TCP port, or WebTransport's hashes
 }
 
 // contents is what a ticket holds.
@@ -125,6 +135,12 @@ func (e endpoint) append(b []byte, last *endpoint) []byte {
 	if e.transports&hasTail != 0 {
 		common, rest := splitTail(e.tail)
 		b = append(append(b, byte(common<<tailShift|len(rest))), rest...)
+	}
+	if e.transports == isWebTransport {
+		b = append(b, byte(len(e.tail)))
+		for _, hash := range e.tail {
+			b = append(b, hash.Bytes()[len(hashPrefix):]...)
+		}
 	}
 	*last = e
 	return b
@@ -253,6 +269,9 @@ func (d *decoder) endpoint(tag uint8) ([]ma.Multiaddr, error) {
 	if e.transports&hasTail != 0 {
 		e.tail, err = d.tail()
 	}
+	if e.transports == isWebTransport {
+		e.tail, err = d.hashes()
+	}
 	d.last = e
 	return e.addrs(), err
 }
@@ -287,13 +306,36 @@ func (d *decoder) tail() (ma.Multiaddr, error) {
 	return slices.Concat(commonTails[head>>tailShift], more), err
 }
 
+func (d *decoder) hashes() (ma.Multiaddr, error) {
+	var count uint8
+	if !d.in.ReadUint8(&count) {
+		return nil, errShort
+	}
+	var hashes ma.Multiaddr
+	for range count {
+		var digest []byte
+		if !d.in.ReadBytes(&digest, sha256.Size) {
+			return nil, errShort
+		}
+		hashes = append(hashes, ma.Cast(slices.Concat(hashPrefix, digest))...)
+	}
+	return hashes, nil
+}
+
+func (e endpoint) at(form string) ma.Multiaddr {
+	return slices.Concat(e.host.Multiaddr(), ma.StringCast(fmt.Sprintf(form, int(e.port[0])<<8|int(e.port[1]))))
+}
+
 func (e endpoint) addrs() []ma.Multiaddr {
+	if e.transports == isWebTransport {
+		return []ma.Multiaddr{slices.Concat(e.at("/udp/%d"), webTransport, e.tail)}
+	}
 	var addrs []ma.Multiaddr
 	for i, form := range []string{"/udp/%d/noise", "/udp/%d/quic-v1", "/tcp/%d", "/tcp/%d"} {
 		if e.transports&(1<<i) == 0 {
 			continue
 		}
-		addr := slices.Concat(e.host.Multiaddr(), ma.StringCast(fmt.Sprintf(form, int(e.port[0])<<8|int(e.port[1]))))
+		addr := e.at(form)
 		if 1<<i == hasTail {
 			addr = append(addr, e.tail...)
 		}

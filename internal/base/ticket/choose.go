@@ -3,6 +3,7 @@ package ticket
 // Which of a peer's addresses a ticket has room for.
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -61,7 +62,19 @@ func bestFirst(addrs []ma.Multiaddr) []ma.Multiaddr {
 			hosts[r] = append(hosts[r], host)
 		}
 	}
-	return slices.SortedStableFunc(slices.Values(addrs), func(a, b ma.Multiaddr) int { return rank[a[0].String()] - rank[b[0].String()] })
+	return slices.SortedStableFunc(slices.Values(addrs), func(a, b ma.Multiaddr) int {
+		// WebTransport's hashes would leave no room for the host's other ports.
+		return cmp.Or(rank[a[0].String()]-rank[b[0].String()], countHashes(a)-countHashes(b))
+	})
+}
+
+// countHashes returns how many SHA-256 hashes of certificates addr ends in.
+func countHashes(addr ma.Multiaddr) int {
+	n := 0
+	for n < len(addr) && bytes.HasPrefix(addr[len(addr)-1-n].Bytes(), hashPrefix) {
+		n++
+	}
+	return n
 }
 
 // surestFirst orders a relay's addresses. A WebSocket gets through where nothing else does.
@@ -127,13 +140,14 @@ func choose(t Ticket) (contents, error) {
 	return c, nil
 }
 
-// add puts an address in one of c's lists, and reports whether there was room.
+// add puts an address in one of c's lists, and reports whether there was room. A WebTransport
+// address gives up its later hashes for that, and then runs out sooner.
 func (c *contents) add(list *[]endpoint, addr ma.Multiaddr) bool {
 	before := *list
 	*list = merge(slices.Clone(before), endpointOf(addr))
 	if len(c.encode()) > maxBytes {
 		*list = before
-		return false
+		return countHashes(addr) > 1 && c.add(list, addr[:len(addr)-1])
 	}
 	return true
 }
@@ -141,6 +155,12 @@ func (c *contents) add(list *[]endpoint, addr ma.Multiaddr) bool {
 func merge(list []endpoint, e endpoint) []endpoint {
 	for i, other := range list {
 		sameTail := e.tail.Equal(other.tail)
+		if e.host != nil && (e.transports == isWebTransport || other.transports == isWebTransport) {
+			if e.host.Equal(other.host) && e.port == other.port && e.transports == other.transports {
+				return list
+			}
+			continue
+		}
 		if e.host.Equal(other.host) && e.port == other.port && (sameTail || e.host != nil && (e.tail == nil || other.tail == nil)) {
 			list[i].transports |= e.transports
 			if e.tail != nil {
@@ -166,6 +186,8 @@ func endpointOf(addr ma.Multiaddr) endpoint {
 		e.transports = hasNative
 	case netaddr.IsQUIC(addr):
 		e.transports = hasQUIC
+	case addr[1].Code() == ma.P_UDP && addr[2:len(addr)-countHashes(addr)].Equal(webTransport):
+		e.transports, e.tail = isWebTransport, addr[2+len(webTransport):]
 	case isTCP && len(addr) == 2:
 		e.transports = hasTCP
 	case isTCP && len(addr[2:].Bytes()) < 1<<tailShift:

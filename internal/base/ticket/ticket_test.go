@@ -38,6 +38,31 @@ func both(host string, port int, suffix string) []string {
 	return []string{fmt.Sprintf("%s/udp/%d/noise%s", host, port, suffix), fmt.Sprintf("%s/tcp/%d%s", host, port, suffix)}
 }
 
+func TestWhatATicketKeepsOfWebTransport(t *testing.T) {
+	const (
+		first  = "/quic-v1/webtransport/certhash/uEiBfyBJCFrZxfGSyI42AfKS_15TKr-sVoPNW7RIDTYvMXA"
+		second = first + "/certhash/uEiB5BROjqZ9O-R9kdb_lwIiNRQO6IMEWhDPPiIK1s1DLNw"
+		ip     = "/ip4/203.0.113.9"
+		name   = "/dns/game.example.com"
+	)
+	native := both(ip, 4001, "")
+	for what, c := range map[string]struct{ given, want []string }{
+		"both hashes":        {[]string{ip + "/udp/4002" + second, ip + "/tcp/8080/ws"}, []string{ip + "/tcp/8080/ws", ip + "/udp/4002" + second}},
+		"on the port of ws":  {append(native, ip+"/tcp/443/ws", ip+"/udp/443"+second), append(native, ip+"/tcp/443/ws", ip+"/udp/443"+second)},
+		"beside other ports": {append(native, ip+"/tcp/80/ws", ip+"/udp/443"+second), append(native, ip+"/tcp/80/ws", ip+"/udp/443"+first)},
+		"at a name":          {[]string{name + "/tcp/443/wss", name + "/udp/443" + second}, []string{name + "/tcp/443/wss", name + "/udp/443" + first}},
+		"with no hash":       {[]string{ip + "/udp/1/quic-v1/webtransport"}, []string{ip + "/udp/1/quic-v1/webtransport"}},
+	} {
+		text, err := Ticket{Peer: bob, Addrs: multiaddrs(c.given...)}.Format()
+		if err != nil || !oneWord.MatchString(text) {
+			t.Fatal(what, text, err)
+		}
+		if got, err := Parse(text); err != nil || !slices.EqualFunc(got.Addrs, multiaddrs(c.want...), ma.Multiaddr.Equal) {
+			t.Errorf("%s: %v, error %v", what, got.Addrs, err)
+		}
+	}
+}
+
 func TestWhatATicketKeeps(t *testing.T) {
 	var (
 		local  = both("/ip4/127.0.0.1", 4001, "")

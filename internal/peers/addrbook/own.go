@@ -85,6 +85,23 @@ func (o *Own) AddListeners(bound []ma.Multiaddr) Change {
 	return o.update(func() { o.listeners = slices.Concat(o.listeners, bound) })
 }
 
+// Renew replaces each address that is not through a relay with what current returns for it.
+func (o *Own) Renew(current func(ma.Multiaddr) ma.Multiaddr) Change {
+	renewed := func(addrs []ma.Multiaddr) []ma.Multiaddr {
+		addrs = slices.Clone(addrs)
+		for i, addr := range addrs {
+			addrs[i] = current(addr)
+		}
+		return addrs
+	}
+	return o.update(func() {
+		o.listeners, o.substitutes, o.choice = renewed(o.listeners), renewed(o.substitutes), renewed(o.choice)
+		for source, addrs := range o.external {
+			o.external[source] = renewed(addrs)
+		}
+	})
+}
+
 // SetInterfaces replaces the IP addresses that a wildcard stands for.
 func (o *Own) SetInterfaces(interfaces []netip.Addr) Change {
 	return o.update(func() { o.interfaces = interfaces })

@@ -23,7 +23,7 @@ var (
 	ErrNoDatagrams    = errors.New("no path to the peer carries datagrams")
 	ErrPanicked       = errors.New("the handler panicked")
 	ErrExpired        = errors.New("expired, or dropped from a full queue")
-	ErrReset          = errors.New("the stream was reset")
+	ErrReset          = route.ErrReset
 	ErrNoReply        = errors.New("nobody waits for a reply")
 	ErrNotAdmitted    = errors.New("the peer does not admit us")
 	ErrNoMuxer        = errors.New("no muxer in common")

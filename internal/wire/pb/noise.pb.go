@@ -85,8 +85,10 @@ func (x *NoisePayload) GetExtensions() *NoiseExtensions {
 
 // Fields above 1024 are Missive's.
 type NoiseExtensions struct {
-	state        protoimpl.MessageState `protogen:"open.v1"`
-	StreamMuxers []string               `protobuf:"bytes,2,rep,name=stream_muxers,json=streamMuxers" json:"stream_muxers,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// WebTransport only: the multihashes of the listener's certificates.
+	WebtransportCerthashes [][]byte `protobuf:"bytes,1,rep,name=webtransport_certhashes,json=webtransportCerthashes" json:"webtransport_certhashes,omitempty"`
+	StreamMuxers           []string `protobuf:"bytes,2,rep,name=stream_muxers,json=streamMuxers" json:"stream_muxers,omitempty"`
 	// The sender has AES in hardware. If both do, AES-128-GCM protects the data.
 	AesGcm *bool `protobuf:"varint,1025,opt,name=aes_gcm,json=aesGcm" json:"aes_gcm,omitempty"`
 	// The sender would choose multigram, if it is offered.
@@ -100,7 +102,9 @@ type NoiseExtensions struct {
 	// The sender's instance, as in multiselect. It also says that the sender has the feature of paths.
 	Instance *uint64 `protobuf:"fixed64,1030,opt,name=instance" json:"instance,omitempty"`
 	// Those of multiselect's features that a dialer may use before the response has come.
-	Features      *uint32 `protobuf:"varint,1031,opt,name=features" json:"features,omitempty"`
+	Features *uint32 `protobuf:"varint,1031,opt,name=features" json:"features,omitempty"`
+	// WebTransport only: the sender speaks multiselect 2.
+	Multiselect   *bool `protobuf:"varint,1032,opt,name=multiselect" json:"multiselect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -133,6 +137,13 @@ func (x *NoiseExtensions) ProtoReflect() protoreflect.Message {
 // Deprecated: Use NoiseExtensions.ProtoReflect.Descriptor instead.
 func (*NoiseExtensions) Descriptor() ([]byte, []int) {
 	return file_noise_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *NoiseExtensions) GetWebtransportCerthashes() [][]byte {
+	if x != nil {
+		return x.WebtransportCerthashes
+	}
+	return nil
 }
 
 func (x *NoiseExtensions) GetStreamMuxers() []string {
@@ -191,6 +202,13 @@ func (x *NoiseExtensions) GetFeatures() uint32 {
 	return 0
 }
 
+func (x *NoiseExtensions) GetMultiselect() bool {
+	if x != nil && x.Multiselect != nil {
+		return *x.Multiselect
+	}
+	return false
+}
+
 var File_noise_proto protoreflect.FileDescriptor
 
 const file_noise_proto_rawDesc = "" +
@@ -201,8 +219,9 @@ const file_noise_proto_rawDesc = "" +
 	"\fidentity_sig\x18\x02 \x01(\fR\videntitySig\x128\n" +
 	"\n" +
 	"extensions\x18\x04 \x01(\v2\x18.missive.NoiseExtensionsR\n" +
-	"extensions\"\x91\x02\n" +
-	"\x0fNoiseExtensions\x12#\n" +
+	"extensions\"\xed\x02\n" +
+	"\x0fNoiseExtensions\x127\n" +
+	"\x17webtransport_certhashes\x18\x01 \x03(\fR\x16webtransportCerthashes\x12#\n" +
 	"\rstream_muxers\x18\x02 \x03(\tR\fstreamMuxers\x12\x18\n" +
 	"\aaes_gcm\x18\x81\b \x01(\bR\x06aesGcm\x12\x1d\n" +
 	"\tmultigram\x18\x82\b \x01(\bR\tmultigram\x12 \n" +
@@ -212,7 +231,8 @@ const file_noise_proto_rawDesc = "" +
 	"early_data\x18\x84\b \x01(\fR\tearlyData\x12$\n" +
 	"\rconnection_id\x18\x85\b \x01(\x06R\fconnectionId\x12\x1b\n" +
 	"\binstance\x18\x86\b \x01(\x06R\binstance\x12\x1b\n" +
-	"\bfeatures\x18\x87\b \x01(\rR\bfeaturesB3Z1github.com/missive/missive/internal/wire/pb"
+	"\bfeatures\x18\x87\b \x01(\rR\bfeatures\x12!\n" +
+	"\vmultiselect\x18\x88\b \x01(\bR\vmultiselectB3Z1github.com/missive/missive/internal/wire/pb"
 
 var (
 	file_noise_proto_rawDescOnce sync.Once

@@ -29,7 +29,7 @@ type NodeFlags struct {
 	verbose               bool
 	allow                 []string
 	admit                 func(peer.ID) error // what Config made of allow
-	via                   []string
+	via, origins          []string
 	mdns, mapPort, ticket bool
 	relays                relayFlags
 	stops                 []func() // of what Expose has started
@@ -66,12 +66,13 @@ func (f *NodeFlags) AddListening(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.mapPort, "map-port", false, "have the gateway forward a port, by UPnP or NAT-PMP; --addr then defaults to every interface")
 	cmd.Flags().StringArrayVar(&f.Addrs, "addr", []string{cmp.Or(f.DefaultAddr, "127.0.0.1:0")}, "listen on `HOST:PORT` or a multiaddr; repeatable")
 	cmd.Flags().StringArrayVar(&f.allow, "allow", nil, "admit only this `PEER` id; repeatable (default anyone)")
+	cmd.Flags().StringArrayVar(&f.origins, "origin", nil, "of web pages, admit only those from this `URL`; repeatable (default any)")
 }
 
 // OnlyDial is for a command that has the flags to listen, but dials this time. It refuses those
 // that need mode, the flag that would make it listen.
 func (f *NodeFlags) OnlyDial(cmd *cobra.Command, mode string) error {
-	for _, name := range []string{"allow", "ticket", "map-port", "relay", "nearest", "autonat", "wait"} {
+	for _, name := range []string{"allow", "origin", "ticket", "map-port", "relay", "nearest", "autonat", "wait"} {
 		if cmd.Flags().Changed(name) {
 			return Usagef("--%s has no effect without %s", name, mode)
 		}
@@ -125,6 +126,10 @@ func (f *NodeFlags) Config(cmd *cobra.Command) (missive.Config, error) {
 	if len(f.Addrs) > 0 && !cmd.Flags().Changed("addr") && (f.mdns || f.mapPort) {
 		config.Listen = []string{":0"}
 	}
+	config.Origins = pasted.List(f.origins...)
+	if len(f.origins) > 0 && len(config.Origins) == 0 {
+		return config, Usagef("--origin is empty: it needs one like https://example.com")
+	}
 	allowed, err := f.Allowed()
 	if err != nil {
 		return config, err
@@ -144,6 +149,9 @@ func (f *NodeFlags) Config(cmd *cobra.Command) (missive.Config, error) {
 		return config, err
 	}
 	config.Key, err = f.Key(cmd)
+	if err == nil {
+		err = addWebTransport(&config)
+	}
 	if err == nil && f.Configure != nil {
 		err = f.Configure(&config)
 	}
