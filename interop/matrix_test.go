@@ -25,10 +25,12 @@ import (
 	libp2pquic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	libp2pws "github.com/libp2p/go-libp2p/p2p/transport/websocket"
+	libp2pwt "github.com/libp2p/go-libp2p/p2p/transport/webtransport"
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/route"
 	"github.com/missive/missive/transport/websocket"
+	"github.com/missive/missive/transport/webtransport"
 )
 
 var (
@@ -69,15 +71,17 @@ func TestMatrix(t *testing.T) {
 			{onTCP + "/tls/ws", onlyNoise, "websocket > multistream > noise > yamux"},
 			{onTCP + "/tls/ws", onlyTLS, "websocket > multistream > tls > yamux"},
 			{onQUIC, libp2p.DefaultSecurity, "quic"},
+			{onQUIC + "/webtransport", libp2p.DefaultSecurity, "webtransport"},
 		} {
 			for _, dialer := range []string{"missive", "libp2p"} {
 				t.Run(fmt.Sprint(keyName, " ", dialer, " dials ", c.listen, " ", c.route), func(t *testing.T) {
 					t.Parallel()
 					ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 					defer cancel()
-					n := newNode(t, missive.Config{Key: ours, Listen: []string{c.listen}, Transports: secureWebSocket()})
+					transports := append(secureWebSocket(), webtransport.New(webtransport.Config{Key: ours}))
+					n := newNode(t, missive.Config{Key: ours, Listen: []string{c.listen}, Transports: transports})
 					h := newHost(t, libp2p.Identity(theirs), libp2p.ListenAddrStrings(c.listen), c.security,
-						libp2p.Transport(tcp.NewTCPTransport), libp2p.Transport(libp2pquic.NewTransport),
+						libp2p.Transport(tcp.NewTCPTransport), libp2p.Transport(libp2pquic.NewTransport), libp2p.Transport(libp2pwt.New),
 						libp2p.Transport(libp2pws.New, libp2pws.WithTLSConfig(server.Clone()), libp2pws.WithTLSClientConfig(client.Clone())))
 					if dialer == "missive" {
 						check(t, n.Connect(ctx, addrOf(h)))

@@ -72,7 +72,8 @@ func (t *transport) authenticate(ctx context.Context, c *conn, e *extensions) er
 	if err != nil {
 		return c.explain(err)
 	}
-	secured, err := secure(ctx, streamConn{c.newStream(first)}, want)
+	stream := c.newStream(first)
+	secured, err := secure(ctx, streamConn{stream}, want)
 	if mismatch, ok := errors.AsType[sec.ErrPeerIDMismatch](err); ok {
 		return fmt.Errorf("%w: dialled %s, reached %s", route.ErrWrongPeer, mismatch.Expected, mismatch.Actual)
 	}
@@ -87,7 +88,7 @@ func (t *transport) authenticate(ctx context.Context, c *conn, e *extensions) er
 	c.link.SetPeer(secured.RemotePeer())
 	route.SecurityKey.Set(&c.link, route.Security{Key: secured.RemotePublicKey(), Binding: binding, RTT: c.RTT(), Libp2p: !e.peerIsMissive})
 	if !e.peerIsMissive {
-		return secured.Close()
+		return stream.CloseWrite() // js-libp2p's dial fails if its direction is stopped before it has closed it
 	}
 	c.negotiation = secured
 	return nil

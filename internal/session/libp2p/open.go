@@ -14,9 +14,9 @@ import (
 )
 
 // negotiation is how far a stream's ends have agreed on its protocol. Bytes are held back if a
-// peer that refuses could take them for a proposal, or if the offer has alternatives, each with
-// its own payload. So is the end of an early stream. A refusal aborts the stream, and leaves this
-// state as it is.
+// peer that refuses could take them for a proposal, or could not then say why, or if the offer has
+// alternatives, each with its own payload. So is the end of an early stream. A refusal aborts the
+// stream, and leaves this state as it is.
 //
 //	proposed ──────────────────────accepted───────────────────────▶ agreed
 //	    └──bytes held──▶ holding ──accepted──▶ releasing ──written──▶─┘
@@ -69,16 +69,11 @@ func (s *Session) openStream(ctx context.Context, offer session.Offer, role role
 	if !st.isBackground() {
 		s.Touch()
 	}
-	var first []byte
-	if len(offer.Alternatives) == 0 {
-		first = offer.Payload[:st.guard.Safe(offer.Payload)]
-		st.guard.Wrote(first)
-		st.held = slices.Clone(offer.Payload[len(first):])
+	s.unlocked(func() { st.raw, err = s.muxer.OpenStream(ctx) })
+	if err == nil {
+		opening := append(multistream.Opening(offer.Protocol), st.splitPayload(offer)...)
+		s.unlocked(func() { err = propose(ctx, st.raw, opening) })
 	}
-	if len(offer.Alternatives) > 0 || len(st.held) > 0 {
-		st.negotiation = holding
-	}
-	s.unlocked(func() { st.raw, err = s.propose(ctx, append(multistream.Opening(offer.Protocol), first...)) })
 	if err != nil {
 		s.leaveEarlyPlace()
 		st.slot.Free()
@@ -101,19 +96,49 @@ func (s *Session) checkConnected() error {
 	return nil
 }
 
-// propose opens a stream and writes its first bytes, without the lock. It fails only if the
-// muxer has ended, or ctx has: anything else shows in the answer.
-func (s *Session) propose(ctx context.Context, opening []byte) (route.Stream, error) {
-	raw, err := s.muxer.OpenStream(ctx)
-	if err != nil {
-		return nil, err
+// splitPayload returns what may leave with the proposal, and holds the rest.
+func (st *substream) splitPayload(offer session.Offer) (first []byte) {
+	switch {
+	case len(offer.Alternatives) > 0:
+		st.negotiation = holding
+	case st.couldLoseRefusal(offer.Protocol):
+		st.negotiation = holding
+		st.held = slices.Clone(offer.Payload)
+	default:
+		first = offer.Payload[:st.guard.Safe(offer.Payload)]
+		st.guard.Wrote(first)
+		st.held = slices.Clone(offer.Payload[len(first):])
+		if len(st.held) > 0 {
+			st.negotiation = holding
+		}
 	}
+	return first
+}
+
+// couldLoseRefusal reports whether early bytes could hide that the peer lacks a protocol. A peer that refuses
+// resets the stream on reading them, which may overtake its "na"; and then only the reset's code says why.
+func (st *substream) couldLoseRefusal(protocol string) bool {
+	_, hasCodes := st.raw.(route.ErrorCloser)
+	return !hasCodes && !slices.Contains(st.s.accepted, protocol)
+}
+
+// onAccepted remembers a protocol that the peer serves, for couldLoseRefusal.
+func (st *substream) onAccepted(protocol string) {
+	const remembered = 64
+	if s := st.s; st.couldLoseRefusal(protocol) {
+		s.accepted = append(s.accepted[max(0, len(s.accepted)+1-remembered):], protocol)
+	}
+}
+
+// propose writes a stream's first bytes, without the lock. It fails only if ctx has ended:
+// anything else shows in the answer.
+func propose(ctx context.Context, raw route.Stream, opening []byte) error {
 	stop := context.AfterFunc(ctx, func() { _ = raw.Reset() }) // fails only if the stream has ended anyway
 	_, _ = raw.Write(opening)
 	if !stop() {
-		return nil, context.Cause(ctx)
+		return context.Cause(ctx)
 	}
-	return raw, nil
+	return nil
 }
 
 // negotiate reads the peer's answer, and then sends what was held back. It takes the lock.
@@ -143,6 +168,7 @@ func (st *substream) negotiate(offers []session.Offer) {
 		return
 	}
 	st.Accept(protocols[chosen])
+	st.onAccepted(protocols[chosen])
 	if len(offers) > 1 {
 		st.held = slices.Concat(offers[chosen].Payload, st.held)
 		st.onWritten(len(offers[chosen].Payload))

@@ -54,6 +54,8 @@ type Session struct {
 	served  map[string]*servedProtocol
 	serving int  // tasks that serve the peer's streams; the others send
 	replied bool // a handler has written since the last flush
+	// accepted has the last protocols that the peer has accepted, if its resets carry no code.
+	accepted []string
 	// hangingUp is set while the muxer writes its last frame, so the connection must stay.
 	hangingUp bool
 }
