@@ -1,0 +1,1 @@
+export const openSocket = (url: string): WebSocket => new WebSocket(url)

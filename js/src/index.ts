@@ -1,0 +1,7 @@
+export type { Transport } from './address/address.js'
+export { dial, type Client, type DisconnectEvent } from './client.js'
+export type { Data } from './data.js'
+export { DeliveryError, MissiveError, RemoteError, type ErrorCode } from './errors.js'
+export type { Handler, MessageInfo, Stream, StreamHandler } from './handlers.js'
+export type { Abortable, DialOptions, RequestOptions, SendOptions, Target } from './options.js'
+export type { DropReason } from './session/context.js'
