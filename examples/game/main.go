@@ -1,115 +1,74 @@
-// Command game is an authoritative 60 Hz server, and a few bots that play on it for a second.
+// Command game is an authoritative 60 Hz server, a few bots, and a web page where each visitor moves a
+// dot among them and chats. It runs until it is interrupted.
 package main
 
 import (
 	"context"
-	"encoding/binary"
-	"errors"
+	"embed"
+	"flag"
 	"fmt"
+	"io/fs"
 	"log"
-	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
 	"sync"
-	"time"
+	"syscall"
 
+	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/missive/missive"
+	"github.com/missive/missive/route"
+	"github.com/missive/missive/transport/websocket"
+	"github.com/missive/missive/transport/webtransport"
 )
 
-const tick = time.Second / 60
-
-// tickets holds the name that each token gives. A lobby would hand them out.
-type tickets map[string]string
-
-func (t tickets) check(v missive.Visitor) error {
-	if t[v.Token] == "" {
-		return errors.New("no such ticket")
-	}
-	return nil
-}
-
-type player struct {
-	name string
-	x, y byte
-}
-
-// host sets up the game, and returns its loop, which runs until ctx ends.
-func host(node *missive.Node, names tickets) (loop func(context.Context)) {
-	say := func(line string) {
-		for id, err := range node.SendAll(node.Peers(), "/chat/1", []byte(line)) {
-			if errors.Is(err, missive.ErrWouldBlock) {
-				err = errors.Join(err, node.Kick(id, "too slow"))
-			}
-			log.Printf("%s missed a line: %v", id, err)
-		}
-	}
-	players := missive.NewRoster(node,
-		func(v missive.Visitor) player { return player{name: names[v.Token]} },
-		func(_ peer.ID, p player) { say(p.name + " has left") })
-	node.Handle("/chat/1", func(_ context.Context, m *missive.Message) error {
-		if p, ok := players.Get(m.Peer()); ok {
-			say(fmt.Sprintf("%s: %.1000q", p.name, m.Data()))
-		}
-		return nil
-	})
-	node.Handle("/move/1", func(_ context.Context, m *missive.Message) error {
-		if len(m.Data()) != 2 {
-			return node.Kick(m.Peer(), "a move is two bytes")
-		}
-		players.Update(m.Peer(), func(p *player) { p.x, p.y = p.x+m.Data()[0]%2, p.y+m.Data()[1]%2 }) // a step at most
-		return nil
-	})
-	return func(ctx context.Context) {
-		for ticks := time.Tick(tick); ctx.Err() == nil; {
-			state := binary.BigEndian.AppendUint64(nil, uint64((<-ticks).UnixNano()))
-			for _, p := range players.All() {
-				state = append(state, p.x, p.y)
-			}
-			node.SendAll(node.Peers(), "/state/1", state, missive.Latest) // who misses one gets the next
-		}
-	}
-}
-
-// play is a bot. It says hello, answers some states with a move, and returns why it had to stop.
-func play(ctx context.Context, node *missive.Node, server missive.Addr, onState, onChat func([]byte)) error {
-	node.Handle("/chat/1", func(_ context.Context, m *missive.Message) error {
-		onChat(m.Data())
-		return nil
-	})
-	node.Handle("/state/1", func(ctx context.Context, m *missive.Message) error {
-		onState(m.Data())
-		if rand.N(10) > 0 {
-			return nil
-		}
-		return node.Send(ctx, server, "/move/1", []byte{rand.N[byte](2), rand.N[byte](2)}, missive.Latest, missive.NoWait)
-	})
-	if err := node.Send(ctx, server, "/chat/1", []byte("hello")); err != nil {
-		return err
-	}
-	return node.StayConnected(ctx, server)
-}
+//go:embed web
+var files embed.FS
 
 func main() {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
+	port := flag.Int("port", 8080, "where the page is served on localhost; 0 picks one")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	web := must(net.Listen("tcp", fmt.Sprint("127.0.0.1:", *port)))
+	*port = web.Addr().(*net.TCPAddr).Port
+	origin := fmt.Sprint("http://localhost:", *port)
+
 	names := tickets{"t-1": "Ada", "t-2": "Bo", "t-3": "Cy"}
-	server := start(missive.Config{Listen: []string{"127.0.0.1:0"}, Gate: names.check})
+	key, _, err := crypto.GenerateEd25519Key(nil)
+	server := must(missive.New(missive.Config{
+		Key:        must(key, err),
+		Listen:     []string{"127.0.0.1:0", "/ip4/127.0.0.1/udp/0/quic-v1/webtransport", "/ip4/127.0.0.1/tcp/0/ws"},
+		Transports: []route.Transport{webtransport.New(webtransport.Config{Key: key}), websocket.New(websocket.Config{})},
+		Origins:    []string{origin, "http://" + web.Addr().String()},
+		Gate:       names.check,
+	}))
 	defer server.Close()
 	go host(server, names)(ctx)
-	var all sync.WaitGroup
+
+	http.Handle("GET /", http.FileServerFS(must(fs.Sub(files, "web"))))
+	http.HandleFunc("GET /address", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, server.Addr()) })
+	go func() { log.Fatal(http.Serve(web, nil)) }()
+	fmt.Println("Play at", origin)
+
+	var bots sync.WaitGroup
 	for _, token := range []string{"t-1", "t-2", "t-3", "forged"} {
-		bot := start(missive.Config{Token: func(peer.ID) string { return token }})
-		defer bot.Close()
-		hear := func(line []byte) { fmt.Printf("%s hears %s\n", names[token], line) }
-		all.Go(func() { fmt.Println(token, "stops:", play(ctx, bot, server.Addr(), func([]byte) {}, hear)) })
+		bot := must(missive.New(missive.Config{Token: func(peer.ID) string { return token }}))
+		hear := func(line []byte) { fmt.Printf("%s hears %q\n", names[token], line) }
+		bots.Go(func() {
+			defer bot.Close()
+			fmt.Println(token, "stops:", play(ctx, bot, server.Addr(), func([]byte) {}, hear))
+		})
 	}
-	all.Wait()
+	bots.Wait()
 }
 
-func start(config missive.Config) *missive.Node {
-	node, err := missive.New(config)
+func must[T any](value T, err error) T {
 	if err != nil {
 		log.Fatal(err)
 	}
-	return node
+	return value
 }

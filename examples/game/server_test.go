@@ -39,14 +39,14 @@ func (b *bot) onState(state []byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.states++
-	b.players = (len(state) - 8) / 2
+	b.players = (len(state) - 8) / 4
 	b.oldest = max(b.oldest, time.Since(time.Unix(0, int64(binary.BigEndian.Uint64(state)))))
 }
 
 func (b *bot) onChat(line []byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.lines = append(b.lines, strings.TrimRight(string(line), `."`))
+	b.lines = append(b.lines, strings.TrimRight(string(line), "."))
 	b.heardAt = append(b.heardAt, time.Now())
 }
 
@@ -92,7 +92,7 @@ func TestAStoppedPlayerHoldsUpNobody(t *testing.T) {
 		start, saidAt := time.Now(), map[string]time.Time{}
 		var said []string
 		for n := range lines {
-			said = append(said, fmt.Sprintf(`bot1: "%d`, n))
+			said = append(said, fmt.Sprintf("bot1: %d", n))
 			saidAt[said[n]] = time.Now()
 			if err := talker.node.Send(ctx, server.Addr(), "/chat/1", fmt.Append(nil, n, strings.Repeat(".", 990))); err != nil {
 				t.Fatal(err)
