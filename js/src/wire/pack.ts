@@ -2,7 +2,7 @@
 
 import { malformed } from '../errors.js'
 import { Queue } from '../queue.js'
-import { lengthOf, Reader, uv, type Part } from './bytes.js'
+import { empty, lengthOf, Reader, uv, type Part } from './bytes.js'
 import { MAX_DATA, MAX_UNRELIABLE_DATA } from './record.js'
 
 /** What a queue counts for a record, beside its bytes. */
@@ -106,6 +106,9 @@ export class Unpacker {
     if (length === 0 || size !== record.size || offset + length > size || length > record.missing) {
       throw malformed('a fragment does not fit its record')
     }
+    // An overlap with any but the last shows when the record is put together.
+    const [start, last] = record.pieces.at(-1) ?? [0, empty]
+    if (offset < start + last.length && start < offset + length) throw malformed('fragments overlap')
     const piece = chunk.left > 0 ? chunk.take(length) : undefined
     record.missing -= length
     if (piece) {

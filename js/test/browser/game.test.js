@@ -78,9 +78,9 @@ test('chat stays text', async (t) => {
 
 test('a page that comes too early keeps trying', async (t) => {
   const { url } = await startGame(t)
-  const unblock = dropPackets(t, `meta l4proto { tcp, udp } th dport != ${url.port} th sport != ${url.port}`)
-  const page = await visit(t, url.href)
-  await page.locator('#trouble', { hasText: 'no answer in time' }).waitFor()
-  unblock()
-  await shows([page], /Web/)
+  const page = await visit(t, 'about:blank')
+  await page.route('**/address', (route) => route.abort(), { times: 1 })
+  await page.goto(url.href, { waitUntil: 'commit' })
+  await page.locator('#trouble', { hasText: 'Failed to fetch' }).waitFor()
+  await shows([page], 'WebTransport')
 })
