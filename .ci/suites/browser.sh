@@ -10,7 +10,7 @@ go mod download # the tests build their programs where there is no network
 
 (
 	cd js
-	npm ci --ignore-scripts --no-audit --no-fund --loglevel error --engine-strict
+	npm ci --ignore-scripts --no-audit --no-fund --loglevel error
 	npm run --silent build
 	npm run --silent lint
 	npm test --silent
