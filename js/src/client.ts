@@ -6,17 +6,21 @@
 import type { Transport } from './address/address.js'
 import { identityKeyOf, peerIdOf } from './address/identity.js'
 import { connect, type Dialled } from './connect.js'
-import { checkProtocol, checkSize, toBytes, type Data } from './data.js'
+import { checkProtocol, checkSize, checkToken, toBytes, type Data } from './data.js'
 import { DeliveryError, MissiveError, notRun } from './errors.js'
 import { Handlers, type Handler, type Stream, type StreamHandler } from './handlers.js'
 import type { Abortable, DialOptions, RequestOptions, SendOptions, Target } from './options.js'
 import type { ClientContext, DropReason } from './session/context.js'
 import type { Call, Sender } from './session/sender.js'
 import { Session } from './session/session.js'
-import { pause, Waiting } from './waiting.js'
+import { MAX_DELAY, pause, Waiting, withTimeout } from './waiting.js'
 import { empty } from './wire/bytes.js'
 import { newSigningKey } from './wire/crypto.js'
 import { Waived } from './wire/messages.js'
+
+/** How many bytes the calls may hold that wait for a connection or for room, and what each counts for beside its data. */
+const MAX_BACKLOG = 128 << 20
+const CALL_COST = 512
 
 // All in ms.
 const UNRELIABLE_LIFETIME = 1000
@@ -71,6 +75,7 @@ export class Client extends (EventTarget as new () => ClientEventTarget) {
   readonly #doubts = { send: new Map<string, DeliveryError>(), flush: new Map<string, DeliveryError>() }
   /** The newest `latest` call that waits in each line. */
   readonly #newest = new Map<string, Call>()
+  #backlog = 0
   #dialled: Dialled
   #session: Session
   #dialFailure?: MissiveError
@@ -79,6 +84,7 @@ export class Client extends (EventTarget as new () => ClientEventTarget) {
   /** @internal */
   static async dial(target: Target, options: DialOptions): Promise<Client> {
     const { key = await newSigningKey(), token, transports = ['webtransport', 'websocket'], signal } = options
+    checkToken(token)
     const id = await peerIdOf(await identityKeyOf(key))
     signal?.throwIfAborted()
     const [random = 0n] = crypto.getRandomValues(new BigUint64Array(1))
@@ -139,16 +145,18 @@ export class Client extends (EventTarget as new () => ClientEventTarget) {
    * If earlier messages of the protocol were refused or are in doubt, it fails with a DeliveryError, once.
    */
   async send(protocol: string, data: Data, options: SendOptions = {}): Promise<void> {
-    await this.#submit(protocol, data, options, {}, (sender, call) => sender.send(call), this.#doubts.send)
+    await this.#submit(protocol, data, options, undefined, (sender, call) => sender.send(call), this.#doubts.send)
   }
 
   /** Sends a request, after the protocol's earlier calls with the same options, and gives its reply. */
   async request(protocol: string, data: Data = empty, options: RequestOptions = {}): Promise<Uint8Array> {
-    const { timeout } = options
+    const { timeout = Infinity } = options
     if ('latest' in options && options.latest) throw new TypeError('a request cannot be latest')
-    if (timeout === undefined) return this.#submit(protocol, data, options, {}, (sender, call) => sender.request(call))
-    const signal = AbortSignal.any([AbortSignal.timeout(Math.ceil(timeout)), ...(options.signal ? [options.signal] : [])])
-    return this.#submit(protocol, data, { ...options, signal }, { deadline: performance.now() + timeout }, (sender, call) => sender.request(call))
+    if (typeof timeout !== 'number' || Number.isNaN(timeout)) throw new TypeError('a timeout is a number of ms')
+    const submit = (signal?: AbortSignal, deadline?: number) =>
+      this.#submit(protocol, data, { ...options, signal }, deadline, (sender, call) => sender.request(call))
+    if (timeout > MAX_DELAY) return submit(options.signal)
+    return withTimeout(timeout, options.signal, (signal) => submit(signal, performance.now() + timeout))
   }
 
   /** Opens a stream, which costs no round trip. It ends with its connection. The signal bounds only the wait to open it. */
@@ -166,10 +174,9 @@ export class Client extends (EventTarget as new () => ClientEventTarget) {
     await Promise.all(this.#waiting.lines.map((line) => this.#waiting.until(() => true, signal, line)))
     const marks = this.#session.senders.map((sender) => [sender, sender.lastMessage] as const)
     await this.#waiting.until(() => marks.every(([sender, place]) => sender.error ?? sender.hasDelivered(place)), signal)
-    const [doubt] = this.#doubts.flush.values()
-    if (!doubt) return
-    this.#doubts.flush.delete(doubt.protocol)
-    throw doubt
+    const [doubt, ...others] = this.#doubts.flush.values()
+    this.#doubts.flush.clear()
+    if (doubt) throw new DeliveryError(doubt.protocol, doubt.cause, others)
   }
 
   /** Measures a round trip to the node, in ms. */
@@ -229,7 +236,7 @@ export class Client extends (EventTarget as new () => ClientEventTarget) {
     protocol: string,
     data: Data,
     { unreliable = false, unordered = false, latest = false, signal }: SendOptions,
-    limits: Pick<Call, 'deadline'>,
+    deadline: number | undefined,
     start: (sender: Sender, call: Call) => T,
     doubts?: Map<string, DeliveryError>,
   ): Promise<Awaited<T>> {
@@ -240,7 +247,9 @@ export class Client extends (EventTarget as new () => ClientEventTarget) {
     const bytes = toBytes(data)
     checkProtocol(protocol)
     checkSize(bytes, isReliable)
-    const call = { ...limits, data: bytes.slice(), signal, expires: isReliable || latest ? undefined : performance.now() + UNRELIABLE_LIFETIME }
+    const cost = bytes.length + CALL_COST
+    if (this.#backlog + cost > MAX_BACKLOG) throw new MissiveError('limit', 'too many calls wait to be sent: await them', { notRun: true })
+    const call = { deadline, data: bytes.slice(), signal, expires: isReliable || latest ? undefined : performance.now() + UNRELIABLE_LIFETIME }
     if (latest) this.#supersede(line, call)
     const checkDoubt = () => {
       const doubt = doubts?.get(protocol)
@@ -250,11 +259,25 @@ export class Client extends (EventTarget as new () => ClientEventTarget) {
       this.#context.drop('superseded')
       return undefined as T
     }
+    const stopCounting = this.#count(cost)
     const use = (session: Session) => {
       const sender = session.sender(line, protocol, terms)
-      return sender?.hasRoom ? start(sender, call) : false
+      if (!sender?.hasRoom) return false
+      stopCounting()
+      return start(sender, call)
     }
-    return this.#whenConnected(use, signal, line, checkDoubt)
+    const outcome = this.#whenConnected(use, signal, line, checkDoubt)
+    outcome.then(stopCounting, stopCounting)
+    return outcome
+  }
+
+  /** Adds to the backlog, until the result is first called. */
+  #count(cost: number): () => void {
+    this.#backlog += cost
+    return () => {
+      this.#backlog -= cost
+      cost = 0
+    }
   }
 
   #supersede(line: string, call: Call): void {

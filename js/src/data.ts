@@ -24,3 +24,9 @@ export function checkProtocol(protocol: string): void {
     throw new TypeError(`a protocol is 1 to 255 bytes of text with no control characters, and not ${JSON.stringify(protocol)}`)
   }
 }
+
+export function checkToken(token = ''): void {
+  if (typeof token !== 'string' || /[\p{Cc}\p{Cs}]/u.test(token) || utf8(token).length > 4096) {
+    throw new TypeError('a token is at most 4,096 bytes of text, with no line break or other control character')
+  }
+}

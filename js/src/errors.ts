@@ -49,10 +49,14 @@ export class DeliveryError extends MissiveError {
   override name = 'DeliveryError'
   readonly protocol: string
   declare readonly cause: MissiveError
+  /** Those of any further protocols, from `flush` or `close`. */
+  readonly others: DeliveryError[]
 
-  constructor(protocol: string, cause: MissiveError) {
-    super('undelivered', `messages on ${protocol} may not have arrived: ${cause.message}`, { cause })
+  constructor(protocol: string, cause: MissiveError, others: DeliveryError[] = []) {
+    const lines = [`messages on ${protocol} may not have arrived: ${cause.message}`, ...others.map(({ message }) => message)]
+    super('undelivered', lines.join('\n'), { cause })
     this.protocol = protocol
+    this.others = others
   }
 }
 

@@ -15,6 +15,10 @@ export class Queue<T> {
     this.#items.push(item)
   }
 
+  pop(): T | undefined {
+    return this.size > 0 ? this.#items.pop() : undefined
+  }
+
   shift(): T | undefined {
     const item = this.first
     this.#items[this.#head++] = undefined

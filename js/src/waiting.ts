@@ -1,3 +1,6 @@
+/** The longest that a timer can wait, in ms. */
+export const MAX_DELAY = 2 ** 31 - 1
+
 /** Returns a function that runs `task` in a microtask, once however often it is called until then. */
 export function coalesced(task: () => void): () => void {
   let isDue = false
@@ -22,6 +25,23 @@ export const pause = (ms: number, signal: AbortSignal) =>
     const timer = setTimeout(wake, signal.aborted ? 0 : ms)
     signal.addEventListener('abort', wake)
   })
+
+/** Runs a call under a signal that also aborts after a time. Node.js may collect an AbortSignal.timeout that only AbortSignal.any refers to. */
+export async function withTimeout<T>(ms: number, signal: AbortSignal | undefined, call: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const limit = new AbortController()
+  const abort = () => limit.abort(signal?.reason)
+  signal?.throwIfAborted()
+  signal?.addEventListener('abort', abort)
+  const timer = setTimeout(() => limit.abort(timedOut()), ms)
+  try {
+    return await call(limit.signal)
+  } finally {
+    clearTimeout(timer)
+    signal?.removeEventListener('abort', abort)
+  }
+}
+
+export const timedOut = () => new DOMException('the request has timed out', 'TimeoutError')
 
 /** The calls that wait for something to change. */
 export class Waiting {

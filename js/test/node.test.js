@@ -3,6 +3,9 @@
 import assert from 'node:assert/strict'
 import { once } from 'node:events'
 import test from 'node:test'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { setFlagsFromString } from 'node:v8'
+import { runInNewContext } from 'node:vm'
 import { connect } from '../dist/connect.js'
 import { dial } from '../dist/index.js'
 import { newSigningKey } from '../dist/wire/crypto.js'
@@ -35,10 +38,15 @@ test('a dial that fails says why', async (t) => {
   await assert.rejects(dial(peer.address, { token: 'barley' }), { code: 'not-admitted', message: /wrong token/ })
   await assert.rejects(dial(peer.address, { signal: AbortSignal.abort() }), { name: 'AbortError' })
   await assert.rejects(dial(peer.address, { key: new Uint8Array(32) }), { name: 'TypeError', message: /Ed25519/ })
+  await assert.rejects(dial(peer.address, { token: 'sesame\n' }), { name: 'TypeError', message: /line break/ })
+  await assert.rejects(dial(undefined), { code: 'bad-address', message: /is a string/ })
   await open(t, peer.address, { token: 'sesame' })
   await assert.rejects(dial(peer.address, { token: 'sesame' }), { code: 'limit' })
   peer.freeze()
   await assert.rejects(dial(peer.address, { signal: AbortSignal.timeout(200) }), { name: 'TimeoutError' })
+  const early = new AbortController()
+  const abortWhileParsing = () => (setImmediate(() => early.abort()), peer.ticket)
+  await assert.rejects(dial(abortWhileParsing, { signal: early.signal }), { name: 'AbortError' })
   await peer.kill()
   await assert.rejects(dial(peer.address), { code: 'unreachable', message: /ECONNREFUSED/ })
 })
@@ -98,6 +106,50 @@ test('it gives up on a node that has gone silent', async (t) => {
   t.mock.timers.tick(5000)
   await assert.rejects(request, { code: 'timeout' })
   await peer.kill()
+})
+
+test('a timeout holds with a signal, through a garbage collection, and at any size', async (t) => {
+  const peer = await startPeer(t)
+  const client = await open(t, peer.address)
+  for (const timeout of [Infinity, 2 ** 31 + 5]) assert.equal(text(await client.request('/echo', 'hi', { timeout })), 'hi')
+  peer.freeze()
+  const request = assert.rejects(client.request('/echo', '', { timeout: 200, signal: new AbortController().signal }), { name: 'TimeoutError' })
+  await sleep(10)
+  setFlagsFromString('--expose-gc')
+  runInNewContext('gc')()
+  await request
+  await peer.kill()
+})
+
+test('streams that are abandoned unread give their memory back', async (t) => {
+  const client = await open(t, (await startPeer(t)).address)
+  const data = new Uint8Array(900_000)
+  // Together they pass the 128 MiB that a connection may keep.
+  for (let i = 0; i < 200; i++) {
+    const { writable } = await client.openStream('/copy')
+    const writer = writable.getWriter()
+    await writer.write(data)
+    await client.request('/echo', data.subarray(0, 1))
+    await writer.abort()
+  }
+  assert.equal((await client.request('/echo', data)).length, data.length)
+})
+
+test('towards a node that has stopped, only the newest state waits, and calls are bounded', async (t) => {
+  const peer = await startPeer(t)
+  const client = await open(t, peer.address)
+  peer.freeze()
+  for (let i = 0; i < 30; i++) {
+    await client.send('/log', String(i).padEnd(40_000), { latest: true })
+    await sleep(1)
+  }
+  // One has left, the second is halfway, and the last waits.
+  assert.deepEqual(client.drops, { superseded: 27 })
+  const data = new Uint8Array(16 << 20)
+  const sends = Array.from({ length: 8 }, () => client.send('/log', data))
+  await assert.rejects(client.send('/log', data), { code: 'limit', notRun: true })
+  await Promise.allSettled([peer.kill(), ...sends])
+  await assert.rejects(client.request('/echo', data), { code: 'unreachable' })
 })
 
 test('a malformed frame ends only the connection that sent it', async (t) => {

@@ -19,14 +19,14 @@ const client = await connect()
 
 // The connection
 
-function showTransport(event) {
+function showTransport(event, otherwise = 'Reconnecting…') {
   transport.dataset.transport = client.transport ?? ''
-  transport.textContent = { webtransport: 'WebTransport', websocket: 'WebSocket' }[client.transport] ?? 'Reconnecting…'
+  transport.textContent = { webtransport: 'WebTransport', websocket: 'WebSocket' }[client.transport] ?? otherwise
   complain(event.error ?? client.fallback)
 }
 client.addEventListener('connect', showTransport)
 client.addEventListener('disconnect', showTransport)
-client.closed.catch(complain)
+client.closed.catch((error) => showTransport({ error }, 'Disconnected'))
 
 let states = 0
 setInterval(async () => {
@@ -116,7 +116,12 @@ client.handle('/chat/1', (data) => {
 
 form.addEventListener('submit', (event) => {
   event.preventDefault()
-  client.send('/chat/1', form.line.value).then(() => form.reset(), complain)
+  const line = form.line.value
+  form.reset()
+  client.send('/chat/1', line).catch((error) => {
+    complain(error)
+    form.line.value ||= line
+  })
 })
 
 /** Strings become text, and never markup. */

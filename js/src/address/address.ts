@@ -30,6 +30,7 @@ const WEBSOCKET = new RegExp(
 /** Reads a ticket, or multiaddrs that end in /p2p/ID and are joined by commas, as a person pastes them. */
 export async function parseAddress(pasted: string): Promise<Address> {
   try {
+    if (typeof pasted !== 'string') throw new Error(`an address is a string, and not ${Object.prototype.toString.call(pasted)}`)
     if (pasted.length > MAX_LENGTH) throw new Error(`the address has over ${MAX_LENGTH} characters`)
     const { peer, multiaddrs } = isTicket(pasted) ? await parseTicket(pasted) : parseMultiaddrs(pasted)
     const endpoints = multiaddrs.flatMap(endpointsOf)

@@ -6,7 +6,7 @@ import { join, Reader, text } from '../wire/bytes.js'
 import { sha256 } from '../wire/crypto.js'
 
 const DIGITS = '123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz'
-const MAX_LENGTH = 160
+const MAX_LENGTH = 250
 const HAS_SECRET = 4
 const SAME_PORT = 16
 const RELAY = 6

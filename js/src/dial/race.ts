@@ -60,6 +60,7 @@ export function race({ peer, endpoints }: Address, transports: Transport[], sign
         life.abort()
       }
     }
+    if (signal.aborted) return giveUp()
     signal.addEventListener('abort', giveUp)
     const first = Promise.all(preferred.map(attempt)).then(() => headStart.abort())
     const second = pause(HEAD_START, headStart.signal).then(() => Promise.all(others.map(attempt)))

@@ -61,6 +61,8 @@ export abstract class Channel {
   error?: MissiveError
   /** How many of our records have arrived, on a reliable channel. */
   protected arrived = 0
+  /** How many received bytes wait for the application. */
+  protected kept = 0
 
   readonly #unpacker: Unpacker
   readonly #hasOrder: boolean
@@ -74,7 +76,6 @@ export abstract class Channel {
   #blockedTimer?: ReturnType<typeof setTimeout>
   #received = 0
   #granted = FIRST_GRANT
-  #backlog = 0
 
   constructor({ session, id, protocol, header, lane }: Setup) {
     const { waived = 0, latest = false, layers } = header
@@ -154,7 +155,7 @@ export abstract class Channel {
   /** Queues a record, and returns its place among the channel's. */
   protected enqueue(outgoing: Outgoing): number {
     const { packer } = this
-    if (this.isLatest && packer.droppable) this.#dropOldest('superseded')
+    if (this.isLatest && packer.pop()) this.session.drop('superseded')
     packer.push(outgoing)
     while (!this.isReliable && packer.cost > QUEUE_LIMIT) this.#dropOldest('queue_full')
     this.#pumpSoon()
@@ -163,7 +164,7 @@ export abstract class Channel {
 
   /** Counts received bytes that wait for the application, or releases them. The node gets that much less credit. */
   protected keep(bytes: number): void {
-    this.#backlog += bytes
+    this.kept += bytes
     this.#hold(bytes)
     if (bytes < 0) this.#grant(false)
   }
@@ -223,7 +224,7 @@ export abstract class Channel {
     if (this.#seen) this.lane.send(frame)
   }
 
-  #dropOldest(reason: 'superseded' | 'queue_full' | 'expired'): void {
+  #dropOldest(reason: 'queue_full' | 'expired'): void {
     this.session.drop(reason)
     this.packer.shift()?.onDropped?.()
   }
@@ -252,7 +253,7 @@ export abstract class Channel {
   }
 
   #grant(wasAsked: boolean): void {
-    const grant = (this.#received + WINDOW - this.#backlog) >>> 0
+    const grant = (this.#received + WINDOW - this.kept) >>> 0
     const gain = (grant - this.#granted) | 0
     if (this.error || (gain < WINDOW / 4 && !wasAsked)) return
     if (gain > 0) this.#granted = grant

@@ -2,6 +2,7 @@ import { checkSize, toBytes } from '../data.js'
 import type { MissiveError } from '../errors.js'
 import type { Handler } from '../handlers.js'
 import { Queue } from '../queue.js'
+import { MAX_DELAY, timedOut } from '../waiting.js'
 import { empty, utf8 } from '../wire/bytes.js'
 import { Reason } from '../wire/messages.js'
 import { RECORD_COST } from '../wire/pack.js'
@@ -13,8 +14,6 @@ import { describeFailure, errorOfReset, REFUSED_AS_EXPIRED } from './reset.js'
 const MAX_REQUESTS = 1024
 /** How many cancellations are remembered for requests that have not started. */
 const MAX_CANCELLED = 16384
-/** The longest that a timer can wait, in ms. */
-const MAX_DELAY = 2 ** 31 - 1
 
 interface Waiting extends ChannelRecord {
   arrivedAt: number
@@ -116,7 +115,7 @@ export class Inbox extends Channel {
     }
     const request = new AbortController()
     const timeLeft = Math.min(arrivedAt + timeout / 1000 - performance.now(), MAX_DELAY)
-    const timer = timeout ? setTimeout(() => request.abort(new DOMException('the caller waits no longer', 'TimeoutError')), timeLeft) : undefined
+    const timer = timeout ? setTimeout(() => request.abort(timedOut()), timeLeft) : undefined
     this.#running.set(number, request)
     try {
       const reply = toBytes((await handler(data, { isRequest: true, signal: request.signal })) ?? empty)

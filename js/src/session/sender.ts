@@ -1,4 +1,5 @@
 import { MissiveError, notRun } from '../errors.js'
+import { timedOut } from '../waiting.js'
 import { Reason, type Reset } from '../wire/messages.js'
 import { encodeRecord, RecordKind, type ChannelRecord } from '../wire/record.js'
 import { Channel } from './channel.js'
@@ -53,7 +54,7 @@ export class Sender extends Channel {
         forget()
         if (!(outcome instanceof Error)) resolve(outcome)
         // The handler has the same deadline, and its failure may come before our own timer fires.
-        else reject(deadline && performance.now() >= deadline ? new DOMException('the request has timed out', 'TimeoutError') : outcome)
+        else reject(deadline && performance.now() >= deadline ? timedOut() : outcome)
       }
       const onDropped = () => settle(new MissiveError('expired', 'the request was dropped before it left', { notRun: true }))
       this.#requests.set(number, settle)

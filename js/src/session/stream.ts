@@ -4,7 +4,7 @@ import type { Stream, StreamHandler } from '../handlers.js'
 import { Queue } from '../queue.js'
 import { Waiting } from '../waiting.js'
 import { empty } from '../wire/bytes.js'
-import { Reason } from '../wire/messages.js'
+import { Reason, type Reset } from '../wire/messages.js'
 import { RECORD_COST } from '../wire/pack.js'
 import { encodeRecord, RecordKind, type ChannelRecord } from '../wire/record.js'
 import { Channel, type Setup } from './channel.js'
@@ -22,6 +22,8 @@ export class StreamChannel extends Channel {
   #readEnded = false
   #writeEnded = false
   #lastData = 0 // its place among our records
+  #unwritten = 0 // the chunks that `writable` has taken, and we have yet to queue
+  #writeController?: WritableStreamDefaultController
 
   constructor(setup: Setup) {
     super(setup)
@@ -29,15 +31,20 @@ export class StreamChannel extends Channel {
       { pull: (controller) => this.#pull(controller), cancel: () => this.#stopReading() },
       { highWaterMark: 0 },
     )
-    const writable = new WritableStream<Data>({
+    const sink: UnderlyingSink<Data> = {
       start: (controller) => {
+        this.#writeController = controller
         // A sink's own abort would wait for the write that is under way.
-        controller.signal.addEventListener('abort', () => this.abort(new MissiveError('reset', 'the stream was aborted')))
+        controller.signal.addEventListener('abort', () => this.#abort())
       },
-      write: (data) => this.#write(toBytes(data)),
+      write: (data) => this.#write(data),
       close: () => this.#closeWrite(),
-    })
-    this.stream = { readable, writable }
+    }
+    const size = () => {
+      this.#unwritten++
+      return 1
+    }
+    this.stream = { readable, writable: new WritableStream(sink, { size }) }
   }
 
   override get isBusy(): boolean {
@@ -48,18 +55,13 @@ export class StreamChannel extends Channel {
   async serve(handler: StreamHandler): Promise<void> {
     try {
       await handler(this.stream)
-      // A writer may still hold chunks. If it is released, the stream's own queue sees to them.
-      if (!this.stream.writable.locked) await this.stream.writable.close().catch(() => undefined)
-      this.#endWriting()
       this.#stopReading()
+      await this.#waiting.until(() => this.#unwritten === 0 || !!this.error) // writes that it has not awaited
+      this.#endWriting()
     } catch (error) {
       const failure = describeFailure(error, this.session.hasFeatures)
       this.reset({ reason: Reason.Failed, ...failure }, new MissiveError('reset', failure.detail, { cause: error }))
     }
-  }
-
-  abort(error: MissiveError): void {
-    this.reset({ reason: Reason.Aborted }, error)
   }
 
   onRecord({ kind, data }: ChannelRecord): void {
@@ -81,8 +83,16 @@ export class StreamChannel extends Channel {
     }
   }
 
-  protected onEnd(): void {
+  protected onEnd(error: MissiveError, reset?: Reset): void {
+    this.keep(-this.kept) // what is unread is now the caller's, who may never read it
+    // If the node has merely closed the stream, our direction may still end well.
+    if (!this.#writeEnded && reset?.reason !== Reason.Done) this.#writeController?.error(error)
     this.#waiting.notify()
+  }
+
+  #abort(cause?: unknown): void {
+    this.#writeController = undefined // `writable` is failing already
+    this.reset({ reason: Reason.Aborted }, new MissiveError('reset', 'the stream was aborted', { cause }))
   }
 
   /** What has arrived can be read even after a reset. */
@@ -99,7 +109,7 @@ export class StreamChannel extends Channel {
 
   #take(): Uint8Array | undefined {
     const data = this.#unread.shift()
-    if (data) this.keep(-data.length - RECORD_COST)
+    if (data && !this.error) this.keep(-data.length - RECORD_COST)
     return data
   }
 
@@ -109,7 +119,19 @@ export class StreamChannel extends Channel {
     this.onProgress()
   }
 
-  async #write(data: Uint8Array): Promise<void> {
+  /** A write that fails resets the stream, so the node does not take a part for the whole. */
+  async #write(data: Data): Promise<void> {
+    try {
+      await this.#enqueueAll(toBytes(data))
+    } catch (error) {
+      this.#abort(error)
+      throw error
+    }
+    this.#unwritten--
+    this.#waiting.notify()
+  }
+
+  async #enqueueAll(data: Uint8Array): Promise<void> {
     for (let offset = 0; offset < data.length; offset += RECORD_SIZE) {
       await this.#waiting.until(() => {
         if (this.error) throw this.error

@@ -48,6 +48,15 @@ export class Packer {
     return outgoing
   }
 
+  /** Takes back the newest record, unless part of it has left. */
+  pop(): Outgoing | undefined {
+    const outgoing = this.#queue.size > (this.#offset > 0 ? 1 : 0) ? this.#queue.pop() : undefined
+    if (!outgoing) return undefined
+    this.cost -= outgoing.record.length + RECORD_COST
+    this.pushed--
+    return outgoing
+  }
+
   /** Returns the next chunk. It splits only a record that no chunk could hold. */
   cut(size: number): Part[] {
     const chunk: Part[] = []

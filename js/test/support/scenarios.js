@@ -175,6 +175,28 @@ export const scenarios = {
     await order(client, { do: 'stream', protocol: '/mirror', size: 10, count: 100 })
   },
 
+  async 'what a stream handler has written arrives, awaited or not'(client) {
+    client.handleStream('/hasty', async ({ readable, writable }) => {
+      const [data, writer] = [await readAll(readable), writable.getWriter()]
+      for (const half of [data.subarray(0, 1 << 19), data.subarray(1 << 19)]) void writer.write(half)
+    })
+    await order(client, { do: 'stream', protocol: '/hasty', size: 1 << 20 })
+  },
+
+  async 'either half of a stream fails with the other'(client) {
+    const { readable, writable } = await client.openStream('/copy')
+    await wantFailure(write(writable, new Blob(['no bytes'])), { name: 'TypeError' })
+    await wantFailure(readable.getReader().read(), { code: 'reset' })
+    await wantFailure(new ReadableStream().pipeTo((await client.openStream('/break')).writable), { code: 'remote' })
+  },
+
+  async 'flush reports every protocol that is in doubt'(client) {
+    await Promise.all([client.send('/a', ''), client.send('/b', '')])
+    const error = await client.flush().catch((error) => error)
+    want([error, ...error.others].map(({ protocol }) => protocol).sort(), ['/a', '/b'])
+    await client.flush()
+  },
+
   async 'a kick ends the client, with its reason'(client) {
     await wantFailure(order(client, { do: 'kick' }), { code: 'kicked' })
     await wantFailure(client.closed, { code: 'kicked', message: /as ordered/ })
