@@ -157,7 +157,8 @@ func (a Addr) String() string {
 	return strings.Join(parts, suffix+",") + suffix
 }
 
-// Ticket returns the address as one word of at most 160 letters and digits, to paste in a chat or a shell.
+// Ticket returns the address as one word of at most 160 letters and digits, to paste in a chat or a shell;
+// or of 250, with the certificate hashes of WebTransport.
 // It holds the first relay and as many of the best other addresses as fit; loopback ones only if there
 // are no others. It fails for a relay whose name is too long: there is room for 58 characters.
 func (a Addr) Ticket() (string, error) { return ticket.Ticket{Peer: a.id, Addrs: a.addrs}.Format() }

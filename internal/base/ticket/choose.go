@@ -5,6 +5,7 @@ package ticket
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -63,7 +64,7 @@ func bestFirst(addrs []ma.Multiaddr) []ma.Multiaddr {
 		}
 	}
 	return slices.SortedStableFunc(slices.Values(addrs), func(a, b ma.Multiaddr) int {
-		// WebTransport's hashes would leave no room for the host's other ports.
+		// WebTransport is the slowest to dial.
 		return cmp.Or(rank[a[0].String()]-rank[b[0].String()], countHashes(a)-countHashes(b))
 	})
 }
@@ -140,16 +141,24 @@ func choose(t Ticket) (contents, error) {
 	return c, nil
 }
 
-// add puts an address in one of c's lists, and reports whether there was room. A WebTransport
-// address gives up its later hashes for that, and then runs out sooner.
+// add puts an address in one of c's lists, and reports whether there was room.
 func (c *contents) add(list *[]endpoint, addr ma.Multiaddr) bool {
 	before := *list
 	*list = merge(slices.Clone(before), endpointOf(addr))
-	if len(c.encode()) > maxBytes {
+	if len(c.encode()) > maxBytes+c.roomForHashes() {
 		*list = before
-		return countHashes(addr) > 1 && c.add(list, addr[:len(addr)-1])
+		return false
 	}
 	return true
+}
+
+// roomForHashes is what a ticket may have beyond the usual. With one hash it could run out at any moment.
+func (c *contents) roomForHashes() int {
+	hashes := 0
+	for _, e := range slices.Concat(c.own, c.via) {
+		hashes += countHashes(e.tail)
+	}
+	return min(hashes, 2) * sha256.Size
 }
 
 func merge(list []endpoint, e endpoint) []endpoint {

@@ -18,8 +18,10 @@ import (
 )
 
 const (
-	// MaxLength is the most characters that a ticket has.
-	MaxLength = 160
+	// usualLength is the most characters that a ticket has, apart from one WebTransport address's hashes.
+	usualLength = 160
+	// MaxLength is the most with those.
+	MaxLength = 250
 	// SecretSize is 96 bits, which leaves room for a relay and is still far beyond guessing.
 	SecretSize = 12
 
@@ -28,7 +30,7 @@ const (
 	headLength      = len(family) + len(version) + 2
 	checksumSize    = 3
 	// maxBytes is what fits between the head and the checksum: a digit holds 5.857 bits.
-	maxBytes = (MaxLength-headLength)*5857/8000 - checksumSize
+	maxBytes = (usualLength-headLength)*5857/8000 - checksumSize
 )
 
 var (

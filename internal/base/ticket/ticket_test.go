@@ -49,12 +49,13 @@ func TestWhatATicketKeepsOfWebTransport(t *testing.T) {
 	for what, c := range map[string]struct{ given, want []string }{
 		"both hashes":        {[]string{ip + "/udp/4002" + second, ip + "/tcp/8080/ws"}, []string{ip + "/tcp/8080/ws", ip + "/udp/4002" + second}},
 		"on the port of ws":  {append(native, ip+"/tcp/443/ws", ip+"/udp/443"+second), append(native, ip+"/tcp/443/ws", ip+"/udp/443"+second)},
-		"beside other ports": {append(native, ip+"/tcp/80/ws", ip+"/udp/443"+second), append(native, ip+"/tcp/80/ws", ip+"/udp/443"+first)},
-		"at a name":          {[]string{name + "/tcp/443/wss", name + "/udp/443" + second}, []string{name + "/tcp/443/wss", name + "/udp/443" + first}},
+		"beside other ports": {append(native, ip+"/tcp/80/ws", ip+"/udp/443"+second), append(native, ip+"/tcp/80/ws", ip+"/udp/443"+second)},
+		"at a name":          {[]string{name + "/tcp/443/wss", name + "/udp/443" + second}, []string{name + "/tcp/443/wss", name + "/udp/443" + second}},
+		"only once":          {[]string{ip + "/udp/1" + second, "/ip6/2a00::1/udp/1" + second}, []string{ip + "/udp/1" + second}},
 		"with no hash":       {[]string{ip + "/udp/1/quic-v1/webtransport"}, []string{ip + "/udp/1/quic-v1/webtransport"}},
 	} {
 		text, err := Ticket{Peer: bob, Addrs: multiaddrs(c.given...)}.Format()
-		if err != nil || !oneWord.MatchString(text) {
+		if err != nil || len(text) > MaxLength {
 			t.Fatal(what, text, err)
 		}
 		if got, err := Parse(text); err != nil || !slices.EqualFunc(got.Addrs, multiaddrs(c.want...), ma.Multiaddr.Equal) {
