@@ -89,10 +89,28 @@ func newRouter(config *Config, env *session.Env, relays route.Transport, shared 
 		Accept:      env.CheckAccepted,
 		Origins:     config.Origins,
 	})
+	if err != nil {
+		return nil, session.Stack{}, err
+	}
+	node := route.Node{Key: config.Key, Network: config.Network, Limits: router.Limits(), Streams: maxStreams, PeerTimeout: config.Limits.PeerTimeout}
+	if err := attach(config.Transports, node); err != nil {
+		return nil, session.Stack{}, err // the transport may be another node's, so it stays open
+	}
 	udpsock.Observe(transports, config.Logger, router.Drop)
 	stack := session.NewStack(layers, config.Layers)
 	_, stack.JumboUDP = transports[portshare.UDP(transports)].(route.JumboTransport)
-	return router, stack, err
+	return router, stack, nil
+}
+
+func attach(transports []route.Transport, node route.Node) error {
+	for _, t := range transports {
+		if attacher, ok := t.(route.Attacher); ok {
+			if err := attacher.Attach(node); err != nil {
+				return fmt.Errorf("transport %s: %w", t.Spec().Name, err)
+			}
+		}
+	}
+	return nil
 }
 
 func newPathLayer(config *Config) (*path.Layer, error) {

@@ -78,7 +78,7 @@ func TestMatrix(t *testing.T) {
 					t.Parallel()
 					ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 					defer cancel()
-					transports := append(secureWebSocket(), webtransport.New(webtransport.Config{Key: ours}))
+					transports := append(secureWebSocket(), webtransport.New())
 					n := newNode(t, missive.Config{Key: ours, Listen: []string{c.listen}, Transports: transports})
 					h := newHost(t, libp2p.Identity(theirs), libp2p.ListenAddrStrings(c.listen), c.security,
 						libp2p.Transport(tcp.NewTCPTransport), libp2p.Transport(libp2pquic.NewTransport), libp2p.Transport(libp2pwt.New),

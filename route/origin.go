@@ -5,6 +5,7 @@ package route
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -35,12 +36,17 @@ func parseOrigin(text string) (string, error) {
 	switch {
 	case err != nil || u.Scheme == "" || u.Hostname() == "":
 		return "", errors.New("it needs a scheme and a host, as in https://example.com")
+	case u.Scheme == "ws" || u.Scheme == "wss":
+		return "", errors.New("it is where the page comes from, with http or https, and not what the page dials")
 	case strings.Contains(u.Host, "*"):
 		return "", errors.New("there are no wildcards: list each origin")
 	case strings.TrimSuffix(u.Path, "/") != "" || u.RawQuery != "" || u.Fragment != "" || u.User != nil:
 		return "", fmt.Errorf("it is only a scheme, a host and a port, as in %s://%s", u.Scheme, u.Host)
 	}
 	host := strings.TrimSuffix(strings.TrimSuffix(u.Host, ":"), ":"+defaultPorts[u.Scheme])
+	if ip, err := netip.ParseAddr(u.Hostname()); err == nil {
+		host = strings.Replace(host, u.Hostname(), ip.String(), 1)
+	}
 	host, err = idna.ToASCII(strings.ToLower(host))
 	return u.Scheme + "://" + host, err
 }

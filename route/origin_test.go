@@ -12,6 +12,7 @@ func TestOriginsAsTyped(t *testing.T) {
 		"http://localhost:8080/":        "http://localhost:8080",
 		"http://localhost:443":          "http://localhost:443",
 		"http://[::1]:80":               "http://[::1]",
+		"http://[0:0:0:0:0:0:0:1]:8080": "http://[::1]:8080",
 		"https://Bücher.example:8443":   "https://xn--bcher-kva.example:8443",
 		"chrome-extension://abcdef":     "chrome-extension://abcdef",
 	} {
@@ -23,6 +24,7 @@ func TestOriginsAsTyped(t *testing.T) {
 		"":                         "a scheme and a host",
 		"example.com":              "a scheme and a host",
 		"localhost:8080":           "a scheme and a host",
+		"wss://example.com":        "not what the page dials",
 		"https://*.example.com":    "no wildcards",
 		"https://example.com/game": "as in https://example.com",
 	} {

@@ -18,6 +18,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
@@ -99,6 +100,25 @@ type Transport interface {
 	Send(batch ...*message.Message) error
 	// Close releases every socket, and returns when no receiver will be called again.
 	Close() error
+}
+
+// An Attacher is a Transport that proves its node's identity, or has limits of its own that should be the node's.
+type Attacher interface {
+	// Attach is called once, before the transport listens or dials. Its error is that of missive.New.
+	Attach(Node) error
+}
+
+// A Node is what an [Attacher] learns of its node.
+type Node struct {
+	Key crypto.PrivKey
+	// Network is where sockets come from; nil is the operating system.
+	Network Network
+	// Limits are those in force: none is zero.
+	Limits Limits
+	// Streams is how many a peer may need to have open on a connection.
+	Streams int
+	// PeerTimeout bounds a peer's silence.
+	PeerTimeout time.Duration
 }
 
 // A Renewer is a Transport whose addresses run out, as those do that name a certificate. A node passes

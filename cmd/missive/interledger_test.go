@@ -130,6 +130,20 @@ func TestFromEurosToDollars(t *testing.T) {
 	prints("balance"+alice, "90 EUR")
 }
 
+func TestALedgerKeepsItsIDAcrossARestart(t *testing.T) {
+	t.Setenv(adminPasswordVar, "root")
+	args := ledgerArgs(t, "usd")
+	run := func() string {
+		ledger := clitest.Start(t, nil, nil, args...)
+		defer ledger.Stop()
+		_, id, _ := strings.Cut(ledger.Stdout.Await(t, "/p2p/"), "/p2p/")
+		return id
+	}
+	if first, second := run(), run(); first != second {
+		t.Errorf("%q became %q", first, second)
+	}
+}
+
 func TestALedgerHasNoUnsafeDefaults(t *testing.T) {
 	t.Setenv(adminPasswordVar, "")
 	clitest.Execute(t, "", ledgerArgs(t, "usd")...).Exits(cli.ExitUsage, adminPasswordVar)

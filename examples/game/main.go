@@ -16,7 +16,6 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/missive/missive"
@@ -38,11 +37,9 @@ func main() {
 	origin := fmt.Sprint("http://localhost:", *port)
 
 	names := tickets{"t-1": "Ada", "t-2": "Bo", "t-3": "Cy"}
-	key, _, err := crypto.GenerateEd25519Key(nil)
 	server := must(missive.New(missive.Config{
-		Key:        must(key, err),
 		Listen:     []string{"127.0.0.1:0", "/ip4/127.0.0.1/udp/0/quic-v1/webtransport", "/ip4/127.0.0.1/tcp/0/ws"},
-		Transports: []route.Transport{webtransport.New(webtransport.Config{Key: key}), websocket.New(websocket.Config{})},
+		Transports: []route.Transport{webtransport.New(), websocket.New(websocket.Config{})},
 		Origins:    []string{origin, "http://" + web.Addr().String()},
 		Gate:       names.check,
 	}))

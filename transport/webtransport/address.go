@@ -1,6 +1,7 @@
 package webtransport
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -61,8 +62,8 @@ func (t *transport) resolve(addr ma.Multiaddr) (address, *net.UDPAddr, error) {
 	if !ok {
 		return a, nil, fmt.Errorf("%v is not a WebTransport address", addr)
 	}
-	if t.invalid != nil {
-		return a, nil, t.invalid
+	if t.node.Key == nil {
+		return a, nil, errors.New("webtransport: the transport is attached to no node")
 	}
 	udp, err := manet.ToNetAddr(a.udp)
 	if err != nil {
@@ -87,7 +88,7 @@ func format(udp net.Addr) ma.Multiaddr {
 // Renew implements [route.Renewer].
 func (t *transport) Renew(addr ma.Multiaddr) (ma.Multiaddr, time.Time) {
 	a, ok := split(addr)
-	if !ok || t.invalid != nil {
+	if !ok || t.node.Key == nil {
 		return addr, time.Time{}
 	}
 	p := t.schedule.at(time.Now())

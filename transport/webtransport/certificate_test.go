@@ -18,7 +18,7 @@ import (
 func TestCertificatesFollowFromTheKeyAndTheDate(t *testing.T) {
 	inLab(t, missivetest.Link{}, func(l *lab) { // at the start of 2000
 		const want = "/certhash/uEiBfyBJCFrZxfGSyI42AfKS_15TKr-sVoPNW7RIDTYvMXA/certhash/uEiB5BROjqZ9O-R9kdb_lwIiNRQO6IMEWhDPPiIK1s1DLNw"
-		got, _ := webtransport.New(webtransport.Config{Key: keyOf(1)}).(route.Renewer).Renew(ma.StringCast(listen))
+		got, _ := alone(1, nil).(route.Renewer).Renew(ma.StringCast(listen))
 		if got.String() != listen+want {
 			l.Errorf("got %v", got)
 		}
@@ -29,7 +29,7 @@ func TestAnAddressOutlivesARolloverAndARestart(t *testing.T) {
 	inLab(t, missivetest.Link{}, func(l *lab) {
 		server := l.server(missive.Config{})
 		first := server.Addr()
-		_, rollover := webtransport.New(webtransport.Config{Key: keyOf(1)}).(route.Renewer).Renew(ma.StringCast(listen))
+		_, rollover := alone(1, nil).(route.Renewer).Renew(ma.StringCast(listen))
 
 		time.Sleep(time.Until(rollover) - 10*time.Second)
 		connected := l.client()
@@ -79,7 +79,7 @@ func TestAWrongHashFailsByName(t *testing.T) {
 	inLab(t, missivetest.Link{}, func(l *lab) {
 		server := l.server(missive.Config{})
 		right := server.Addr().Multiaddrs()[0]
-		others, _ := webtransport.New(webtransport.Config{Key: keyOf(2)}).(route.Renewer).Renew(right)
+		others, _ := alone(2, nil).(route.Renewer).Renew(right)
 		for want, addr := range map[string]ma.Multiaddr{
 			"the address is another's": others,
 			"has no /certhash":         right[:4],
@@ -97,7 +97,7 @@ func TestAWrongHashFailsByName(t *testing.T) {
 
 func TestATicketHoldsTheAddress(t *testing.T) {
 	inLab(t, missivetest.Link{}, func(l *lab) {
-		server := l.server(missive.Config{Listen: []string{listen, "/ip4/0.0.0.0/tcp/8080/ws"}})
+		server := l.server(missive.Config{Listen: []string{listen, "0.0.0.0:4001", "/ip4/0.0.0.0/tcp/8080/ws"}})
 		parsed := must(missive.ParseAddr(must(server.Addr().Ticket())))
 		if parsed.String() != server.Addr().String() {
 			l.Errorf("%v became %v", server.Addr(), parsed)

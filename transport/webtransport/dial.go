@@ -28,7 +28,7 @@ func (t *transport) Dial(ctx context.Context, addr ma.Multiaddr, r route.Receive
 	if len(a.hashes) == 0 {
 		return nil, fmt.Errorf("%w: the address has no /certhash", ErrCertificateHash)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, t.config.HandshakeTimeout, route.ErrTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, t.node.Limits.HandshakeTimeout, route.ErrTimeout)
 	defer cancel()
 	q, err := t.dialQUIC(ctx, a, remote)
 	if err != nil {

@@ -14,7 +14,6 @@ import (
 	"github.com/missive/missive/message"
 	"github.com/missive/missive/missivetest"
 	"github.com/missive/missive/route"
-	"github.com/missive/missive/transport/webtransport"
 )
 
 // muxers is a receiver that passes on each connection's muxer.
@@ -31,8 +30,8 @@ func (m muxers) Notify(e route.Event) {
 func (l *lab) connect() (dialer, listener route.Muxer, dialerHost *missivetest.Host) {
 	dialerHost = l.network.Host()
 	ours, theirs := make(muxers, 1), make(muxers, 1)
-	a := webtransport.New(webtransport.Config{Key: keyOf(2), Network: dialerHost})
-	b := webtransport.New(webtransport.Config{Key: keyOf(1), Network: l.host})
+	a := alone(2, dialerHost)
+	b := alone(1, l.host)
 	l.Cleanup(func() {
 		a.Close()
 		b.Close()

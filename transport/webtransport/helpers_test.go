@@ -50,12 +50,18 @@ func keyOf(seed byte) crypto.PrivKey {
 	return key
 }
 
+// alone returns a transport that has no router.
+func alone(seed byte, network route.Network) route.Transport {
+	t := webtransport.New()
+	limits := route.Limits{Handshakes: 16, HandshakesPerSource: 16, HandshakeTimeout: 10 * time.Second}
+	return must(t, t.(route.Attacher).Attach(route.Node{Key: keyOf(seed), Network: network, Limits: limits, Streams: 16, PeerTimeout: 20 * time.Second}))
+}
+
 // A lab is a simulated network with one server.
 type lab struct {
 	*testing.T
 	network *missivetest.Network
 	host    *missivetest.Host // the server's
-	limits  webtransport.Config
 }
 
 func inLab(t *testing.T, link missivetest.Link, test func(*lab)) {
@@ -67,9 +73,8 @@ func inLab(t *testing.T, link missivetest.Link, test func(*lab)) {
 	})
 }
 
-func (l *lab) start(host *missivetest.Host, config missive.Config, limits webtransport.Config) *missive.Node {
-	limits.Key, limits.Network = config.Key, host
-	config.Transports = []route.Transport{webtransport.New(limits)}
+func (l *lab) start(host *missivetest.Host, config missive.Config) *missive.Node {
+	config.Transports = []route.Transport{webtransport.New()}
 	return host.Node(l, config)
 }
 
@@ -79,14 +84,13 @@ func (l *lab) server(config missive.Config) *missive.Node {
 	if config.Listen == nil {
 		config.Listen = []string{listen}
 	}
-	node := l.start(l.host, config, l.limits)
+	node := l.start(l.host, config)
 	node.Handle("/echo", func(_ context.Context, m *missive.Message) error { return m.Reply(m.Data()) })
 	return node
 }
 
 func (l *lab) client() *missive.Node {
-	key, _, _ := crypto.GenerateEd25519Key(nil)
-	return l.start(l.network.Host(), missive.Config{Key: key, Listen: []string{}}, webtransport.Config{})
+	return l.start(l.network.Host(), missive.Config{Listen: []string{}})
 }
 
 func (l *lab) echo(from *missive.Node, to missive.Addr, size int) error {

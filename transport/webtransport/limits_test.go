@@ -75,8 +75,8 @@ func TestSessionsCountAgainstTheNodesLimit(t *testing.T) {
 
 func TestStalledHandshakesAreBounded(t *testing.T) {
 	inLab(t, missivetest.Link{}, func(l *lab) {
-		l.limits.Handshakes = 8
-		server, crowded := l.server(missive.Config{}), l.network.Host()
+		limits := missive.Limits{Handshakes: 8, HandshakesPerSource: 2, HandshakeTimeout: 5 * time.Second}
+		server, crowded := l.server(missive.Config{Limits: limits}), l.network.Host()
 		var stalled []*quic.Conn
 		for range 2 {
 			stalled = append(stalled, must(l.dialQUIC(crowded)))
@@ -84,13 +84,13 @@ func TestStalledHandshakesAreBounded(t *testing.T) {
 		l.wantClosed(must(l.dialQUIC(crowded)), 4*oneWay) // over its source's share
 		check(l, l.dial(server.Addr()))
 
-		for len(stalled) < l.limits.Handshakes {
+		for len(stalled) < limits.Handshakes {
 			q, _, _ := l.openSession(sessionURL, "")
 			stalled = append(stalled, q)
 		}
 		wantError(l, l.dial(server.Addr()), missive.ErrLimit)
 		for _, q := range stalled {
-			l.wantClosed(q, 10*time.Second)
+			l.wantClosed(q, limits.HandshakeTimeout)
 		}
 		check(l, l.dial(server.Addr()))
 		if drops := server.Stats().Drops; drops["handshake_limit"] < 2 || drops["handshake_failed"] != 8 {

@@ -72,7 +72,7 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 	// Safari opens no stream in a session that has no limits of its own. QUIC's are the ones that bind.
 	l.server.Config = &webtransport.Config{MaxIncomingStreams: 1 << 60, MaxIncomingUniStreams: 1 << 60, MaxIncomingData: 1 << 60}
 	socket.ConnContext = l.reserve
-	socket.VerifySourceAddress = func(net.Addr) bool { return t.handshakes.count() >= t.handshakesPerSource() }
+	socket.VerifySourceAddress = func(net.Addr) bool { return 4*t.handshakes.count() >= t.node.Limits.Handshakes }
 	l.quic, err = socket.Listen(&tls.Config{
 		NextProtos: []string{http3.NextProtoH3},
 		// A browser checks a hash only where it is shown the certificate.
@@ -93,8 +93,6 @@ func (t *transport) Listen(addr ma.Multiaddr, r route.Receiver) (ma.Multiaddr, e
 	return bound, nil
 }
 
-func (t *transport) handshakesPerSource() int { return (t.config.Handshakes + 3) / 4 }
-
 func (l *listener) drop(reason string) {
 	if l.port != nil {
 		l.port.Drop(reason)
@@ -107,7 +105,7 @@ func (l *listener) reserve(ctx context.Context, client *quic.ClientInfo) (contex
 	if l.port != nil && l.port.Refuses(format(client.RemoteAddr)) {
 		return nil, route.ErrLimit
 	}
-	v := &visit{slot: t.handshakes.take(t.config.Handshakes)}
+	v := &visit{slot: t.handshakes.take(t.node.Limits.Handshakes)}
 	if v.slot == nil {
 		l.drop(dropHandshakeLimit)
 		return nil, route.ErrLimit
@@ -135,7 +133,7 @@ func (l *listener) accept(ctx context.Context) bool {
 func (l *listener) serve(q *quic.Conn) {
 	t, v := l.transport, q.Context().Value(visitKey{}).(*visit)
 	// Only now is the address proven, so nobody can use up another's share.
-	if !v.slot.assign(q.RemoteAddr(), t.handshakesPerSource()) {
+	if !v.slot.assign(q.RemoteAddr(), t.node.Limits.HandshakesPerSource) {
 		l.refuse(v, dropHandshakeLimit)
 		closeQUIC(q, route.ErrLimit)
 		return
@@ -144,7 +142,7 @@ func (l *listener) serve(q *quic.Conn) {
 	defer hangUp()
 	defer context.AfterFunc(t.ctx, hangUp)()
 	v.quic = q
-	v.timeout = time.AfterFunc(t.config.HandshakeTimeout, hangUp)
+	v.timeout = time.AfterFunc(t.node.Limits.HandshakeTimeout, hangUp)
 	defer v.timeout.Stop()
 	_ = l.server.ServeQUICConn(q) // fails only with the connection
 }

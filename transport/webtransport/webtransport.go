@@ -9,11 +9,10 @@
 //
 // A node has this transport only if it is given it:
 //
-//	missive.Config{Key: key, Transports: []route.Transport{webtransport.New(webtransport.Config{Key: key})}}
+//	missive.Config{Transports: []route.Transport{webtransport.New()}}
 package webtransport
 
 import (
-	"cmp"
 	"context"
 	"crypto/hkdf"
 	"crypto/sha256"
@@ -21,9 +20,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
-	"time"
 
-	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/p2p/security/noise"
 	"github.com/quic-go/quic-go"
 
@@ -36,33 +33,23 @@ var ErrCertificateHash = errors.New("wrong certificate hash")
 
 const props = message.Encrypted | message.Reliable | message.Ordered | message.FlowControl | message.CongestionControl | message.MergeSplit
 
-// Config adjusts the transport. Only the key is needed.
-type Config struct {
-	// Key is the identity, which must be the node's.
-	Key crypto.PrivKey
-	// Network is where sockets come from; nil is the operating system.
-	Network route.Network
-	// Streams bounds what a peer may have open on a connection: 2,080, which suits a node's default limits.
-	Streams int
-	// Handshakes bounds the connections whose dialer has yet to prove its id: 1,024, and a quarter of that
-	// for one IPv4 address or IPv6 /64. From a quarter, a dialer must first prove its address.
-	Handshakes int
-	// HandshakeTimeout bounds a handshake, and PeerTimeout a peer's silence: 10 s and 20 s.
-	HandshakeTimeout, PeerTimeout time.Duration
+// New returns the transport for one node, whose key, network and limits it takes. It is a
+// [route.Attacher] and a [route.Renewer].
+func New() route.Transport {
+	t := new(transport)
+	t.shared.SetProvided(props)
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	return t
 }
 
-// New returns the transport, which is a [route.Renewer].
-func New(config Config) route.Transport {
-	config.Handshakes = cmp.Or(config.Handshakes, 1024)
-	config.HandshakeTimeout = cmp.Or(config.HandshakeTimeout, 10*time.Second)
-	silence := cmp.Or(config.PeerTimeout, 20*time.Second)
-	t := &transport{config: config, quic: &quic.Config{
+func newQUICConfig(node route.Node) *quic.Config {
+	return &quic.Config{
 		Versions:              []quic.Version{quic.Version1},
-		HandshakeIdleTimeout:  config.HandshakeTimeout,
-		MaxIdleTimeout:        silence,
-		KeepAlivePeriod:       silence / 3,
-		MaxIncomingStreams:    int64(cmp.Or(config.Streams, 2080)) + 2, // the session's and the handshake's
-		MaxIncomingUniStreams: 8,                                       // HTTP/3's own
+		HandshakeIdleTimeout:  node.Limits.HandshakeTimeout,
+		MaxIdleTimeout:        node.PeerTimeout,
+		KeepAlivePeriod:       node.PeerTimeout / 3,
+		MaxIncomingStreams:    int64(node.Streams) + 2, // the session's and the handshake's
+		MaxIncomingUniStreams: 8,                       // HTTP/3's own
 		// A stranger may fill the first windows. They grow only as they are read.
 		InitialStreamReceiveWindow:       128 << 10,
 		InitialConnectionReceiveWindow:   2 << 20,
@@ -71,16 +58,11 @@ func New(config Config) route.Transport {
 		EnableDatagrams:                  true,
 		EnableStreamResetPartialDelivery: true,
 		Tracer:                           newTrace,
-	}}
-	t.invalid = t.useKey(config.Key)
-	t.shared.SetProvided(props)
-	t.ctx, t.cancel = context.WithCancel(context.Background())
-	return t
+	}
 }
 
 type transport struct {
-	config     Config
-	invalid    error // why the key is of no use
+	node       route.Node // with no key until it is attached
 	secret     []byte
 	noise      *noise.Transport
 	schedule   *schedule
@@ -96,19 +78,26 @@ type transport struct {
 	dialing map[string]*quic.Transport // by network
 }
 
-var _ route.Renewer = (*transport)(nil)
+var (
+	_ route.Attacher = (*transport)(nil)
+	_ route.Renewer  = (*transport)(nil)
+)
 
-func (t *transport) useKey(key crypto.PrivKey) (err error) {
-	if key == nil {
-		return errors.New("webtransport: the configuration has no key")
+// Attach implements [route.Attacher].
+func (t *transport) Attach(node route.Node) (err error) {
+	if t.node.Key != nil {
+		return errors.New("it has had a node: each needs one of its own")
 	}
-	t.secret, err = key.Raw()
+	t.secret, err = node.Key.Raw()
 	if err != nil {
-		return fmt.Errorf("webtransport: key: %w", err)
+		return fmt.Errorf("key: %w", err)
 	}
-	t.schedule = newSchedule(t.secret)
-	t.noise, err = noise.New(noise.ID, key, nil)
-	return err
+	t.noise, err = noise.New(noise.ID, node.Key, nil)
+	if err != nil {
+		return err
+	}
+	t.node, t.schedule, t.quic = node, newSchedule(t.secret), newQUICConfig(node)
+	return nil
 }
 
 // Spec ranks it after QUIC, whose handshake is three round trips shorter.
@@ -147,8 +136,8 @@ func (t *transport) bind(network, local string) (*quic.Transport, error) {
 		return nil, route.ErrClosed
 	}
 	listen := new(net.ListenConfig).ListenPacket
-	if t.config.Network != nil {
-		listen = t.config.Network.ListenPacket
+	if t.node.Network != nil {
+		listen = t.node.Network.ListenPacket
 	}
 	udp, err := listen(t.ctx, network, local)
 	if err != nil {

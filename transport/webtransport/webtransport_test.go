@@ -130,19 +130,16 @@ func TestAWrongPeerFailsByName(t *testing.T) {
 }
 
 func TestUnfitConfigurationsFailByName(t *testing.T) {
-	with := func(config webtransport.Config, listen ...string) missive.Config {
-		return missive.Config{Key: config.Key, Listen: listen, Transports: []route.Transport{webtransport.New(config)}}
-	}
-	for want, config := range map[string]func(route.Network) missive.Config{
-		"has no key": func(n route.Network) missive.Config { return with(webtransport.Config{Network: n}, listen) },
-		"a UDP port of its own": func(n route.Network) missive.Config {
-			return with(webtransport.Config{Key: keyOf(1), Network: n}, listen, "/ip4/0.0.0.0/udp/4002/quic-v1", "0.0.0.0:4002")
-		},
-		"no transport for the address": func(route.Network) missive.Config { return missive.Config{Listen: []string{listen}} },
+	for want, c := range map[string]missive.Config{
+		"each needs one of its own":    {Transports: []route.Transport{alone(1, nil)}},
+		"a UDP port of its own":        {Listen: []string{listen, "/ip4/0.0.0.0/udp/4002/quic-v1", "0.0.0.0:4002"}},
+		"no transport for the address": {Listen: []string{listen}, Transports: []route.Transport{}},
 	} {
 		inLab(t, missivetest.Link{}, func(l *lab) {
-			c := config(l.host)
 			c.Network = l.host
+			if c.Transports == nil {
+				c.Transports = []route.Transport{webtransport.New()}
+			}
 			if _, err := missive.New(c); err == nil || !strings.Contains(err.Error(), want) {
 				l.Errorf("got %v, want %q", err, want)
 			}

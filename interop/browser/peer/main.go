@@ -32,7 +32,7 @@ func main() {
 	node, err := missive.New(missive.Config{
 		Key:        key,
 		Listen:     strings.Split(*listen, ","),
-		Transports: []route.Transport{webtransport.New(webtransport.Config{Key: key}), websocket.New(websocket.Config{})},
+		Transports: []route.Transport{webtransport.New(), websocket.New(websocket.Config{})},
 		Origins:    strings.Fields(*origin),
 		Limits:     missive.Limits{Conns: *conns},
 		Gate: func(v missive.Visitor) error {

@@ -15,6 +15,7 @@ import (
 	"github.com/missive/missive/cmd/missive/internal/terminal"
 	"github.com/missive/missive/internal/base/keyfile"
 	"github.com/missive/missive/internal/base/pasted"
+	"github.com/missive/missive/transport/webtransport"
 )
 
 // NodeFlags are the flags that configure a command's node.
@@ -148,10 +149,8 @@ func (f *NodeFlags) Config(cmd *cobra.Command) (missive.Config, error) {
 	if err != nil {
 		return config, err
 	}
+	config.Transports = append(config.Transports, webtransport.New())
 	config.Key, err = f.Key(cmd)
-	if err == nil {
-		err = addWebTransport(&config)
-	}
 	if err == nil && f.Configure != nil {
 		err = f.Configure(&config)
 	}
