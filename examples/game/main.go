@@ -20,7 +20,6 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/route"
-	"github.com/missive/missive/transport/websocket"
 	"github.com/missive/missive/transport/webtransport"
 )
 
@@ -39,7 +38,7 @@ func main() {
 	names := tickets{"t-1": "Ada", "t-2": "Bo", "t-3": "Cy"}
 	server := must(missive.New(missive.Config{
 		Listen:     []string{"127.0.0.1:0", "/ip4/127.0.0.1/udp/0/quic-v1/webtransport", "/ip4/127.0.0.1/tcp/0/ws"},
-		Transports: []route.Transport{webtransport.New(), websocket.New(websocket.Config{})},
+		Transports: []route.Transport{webtransport.New()},
 		Origins:    []string{origin, "http://" + web.Addr().String()},
 		Gate:       names.check,
 	}))

@@ -12,7 +12,7 @@ import (
 var quoted = map[string][]string{
 	"README.md":         {"examples/hello/main.go"},
 	"docs/extending.md": {"examples/internal/pace/pace.go", "examples/internal/pace/pace_test.go"},
-	"docs/guide.md":     {"examples/greeter/main.go", "example_calls_test.go", "example_server_test.go", "bench/ecosystem/grpc_test.go"},
+	"docs/guide.md":     {"examples/greeter/main.go", "examples/game/main.go", "example_calls_test.go", "example_server_test.go", "bench/ecosystem/grpc_test.go"},
 }
 
 func lines(t *testing.T, name string) (all []string) {

@@ -15,7 +15,6 @@ import (
 
 	"github.com/missive/missive"
 	"github.com/missive/missive/route"
-	"github.com/missive/missive/transport/websocket"
 	"github.com/missive/missive/transport/webtransport"
 )
 
@@ -32,7 +31,7 @@ func main() {
 	node, err := missive.New(missive.Config{
 		Key:        key,
 		Listen:     strings.Split(*listen, ","),
-		Transports: []route.Transport{webtransport.New(), websocket.New(websocket.Config{})},
+		Transports: []route.Transport{webtransport.New()},
 		Origins:    strings.Fields(*origin),
 		Limits:     missive.Limits{Conns: *conns},
 		Gate: func(v missive.Visitor) error {
