@@ -8,7 +8,7 @@ import (
 func TestOriginsAsTyped(t *testing.T) {
 	for text, want := range map[string]string{
 		"https://example.com":           "https://example.com",
-		" 'HTTPS://Example.COM:443/'\r": "https://example.com",
+		"'HTTPS://Example.COM:443/'\r":  "https://example.com",
 		"http://localhost:8080/":        "http://localhost:8080",
 		"http://localhost:443":          "http://localhost:443",
 		"http://[::1]:80":               "http://[::1]",

@@ -30,7 +30,9 @@ func serve(node *missive.Node) {
 		note(m, fmt.Sprintf("%.16s", m.Data()))
 		return nil
 	})
-	node.Handle("/fail", func(context.Context, *missive.Message) error { return fmt.Errorf("no such user: %w", missive.Code(404)) })
+	node.Handle("/fail", func(context.Context, *missive.Message) error {
+		return fmt.Errorf("no such user: %w", missive.Code(404))
+	})
 	node.Handle("/hang", func(ctx context.Context, m *missive.Message) error {
 		_, hasDeadline := ctx.Deadline()
 		note(m, fmt.Sprint("deadline: ", hasDeadline))
