@@ -2,6 +2,7 @@
 
 import { execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
+import { readdirSync, readFileSync } from 'node:fs'
 import { createInterface } from 'node:readline'
 import { fileURLToPath } from 'node:url'
 
@@ -33,7 +34,14 @@ export async function start(t, directory, args, prefix = []) {
     child.stdin.end()
     return exited
   }
-  return { line, kill, close, freeze: () => child.kill('SIGSTOP') }
+  return { line, kill, close, freeze: () => freeze(child) }
+}
+
+/** Returns once every thread has stopped, which is some time after the signal. */
+function freeze(child) {
+  const tasks = `/proc/${child.pid}/task`
+  child.kill('SIGSTOP')
+  while (!readdirSync(tasks).every((task) => readFileSync(`${tasks}/${task}/stat`, 'utf8').includes(') T ')));
 }
 
 /** Starts interop/browser/peer. Its `restart` starts another at the same ports. */
