@@ -5,6 +5,7 @@ package netconn
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -53,6 +54,7 @@ type conn struct {
 	set     *Set
 	ctx     message.Context
 	closing atomic.Bool
+	cause   atomic.Pointer[error] // why the reader has stopped
 }
 
 // Serve accepts from l until the set closes. Each connection's addresses come from addrs.
@@ -129,6 +131,7 @@ func (c *conn) run(r route.Receiver) {
 	if c.closing.Load() {
 		err = route.ErrClosed
 	}
+	c.cause.Store(&err)
 	_ = c.Conn.Close() // err is the cause
 	c.set.mu.Lock()
 	delete(c.set.conns, c)
@@ -165,10 +168,22 @@ func (s *Set) Send(batch ...*message.Message) error {
 			return fmt.Errorf("the message requires what a byte stream does not give: %v", missing)
 		}
 		if _, err := c.Write(m.Data()); err != nil {
-			return err
+			return c.explain(err)
 		}
 	}
 	return nil
+}
+
+// explain gives the reader's cause for a write that failed because the reader had closed the socket.
+func (c *conn) explain(err error) error {
+	cause := c.cause.Load()
+	switch {
+	case cause == nil || !errors.Is(err, net.ErrClosed):
+		return err
+	case *cause == nil || errors.Is(*cause, io.EOF):
+		return route.ErrPeerClosed
+	}
+	return *cause
 }
 
 // Close closes everything, and waits for the readers.
