@@ -393,11 +393,12 @@ func TestReplaySafe(t *testing.T) {
 				mu.Lock()
 				for _, packet := range tape {
 					p.net.Inject(packet.From, packet.To, packet.Data)
+					synctest.Wait() // or the tape's hang-up may cancel the request before its handler starts
 				}
 				mu.Unlock()
 				time.Sleep(time.Second)
 				if again := ran.Load() > 2; again != (c.trips == 1) || len(p.bob.Stats().Conns) > 0 {
-					p.Errorf("after a replay the handler has run %d times; connections: %v", ran.Load(), p.bob.Stats().Conns)
+					p.Errorf("after a replay the handler has run %d times; connections: %v; drops: %v", ran.Load(), p.bob.Stats().Conns, p.bob.Stats().Drops)
 				}
 
 				p.bobHost.Kill() // its static key changes
