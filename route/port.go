@@ -147,9 +147,6 @@ func (p *Port) start(c *Conn) {
 
 // lost ends a connection whose transport has closed it.
 func (c *Conn) lost(cause error) {
-	if errors.Is(cause, io.EOF) || cause == nil {
-		cause = ErrPeerClosed
-	}
 	c.Lock()
 	defer c.Unlock()
 	c.lose(cause)
@@ -157,6 +154,9 @@ func (c *Conn) lost(cause error) {
 
 // lose is lost under the lock.
 func (c *Conn) lose(cause error) {
+	if errors.Is(cause, io.EOF) || cause == nil {
+		cause = ErrPeerClosed
+	}
 	c.wasLost = c.wasLost || c.root.err == nil
 	c.root.Close(cause)
 }

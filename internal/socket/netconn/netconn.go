@@ -5,7 +5,6 @@ package netconn
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -176,14 +175,10 @@ func (s *Set) Send(batch ...*message.Message) error {
 
 // explain gives the reader's cause for a write that failed because the reader had closed the socket.
 func (c *conn) explain(err error) error {
-	cause := c.cause.Load()
-	switch {
-	case cause == nil || !errors.Is(err, net.ErrClosed):
-		return err
-	case *cause == nil || errors.Is(*cause, io.EOF):
-		return route.ErrPeerClosed
+	if cause := c.cause.Load(); cause != nil && errors.Is(err, net.ErrClosed) {
+		return *cause
 	}
-	return *cause
+	return err
 }
 
 // Close closes everything, and waits for the readers.
